@@ -16,6 +16,7 @@
 #include "core/status.h"
 #include "core/tier.h"
 #include "core/token.h"
+#include "core/token_constraint.h"
 
 namespace rekindle {
 
@@ -39,16 +40,6 @@ struct SamplingParams {
   std::vector<Token> stop_tokens;
   // If set, each token comes with its log-probability and this many of the likeliest.
   std::optional<int> top_logprobs;
-};
-
-// Limits what may be generated. Called on the engine's loop only.
-class TokenConstraint {
- public:
-  virtual ~TokenConstraint() = default;
-
-  // Sets bit `t % 32` of `mask[t / 32]` for each token t that may follow `generated`. `mask`
-  // arrives zeroed; at least one bit must be set.
-  virtual void Allow(std::span<const Token> generated, std::span<uint32_t> mask) = 0;
 };
 
 // Another agent, whose host and NVMe tiers held the first `blocks` of a prompt when last heard

@@ -87,7 +87,7 @@ Draw PlanDraw(const GenerateRequest& request, std::span<const Token> generated, 
 
   if (request.constraint) {
     draw.mask.resize((vocab + 31) / 32);
-    request.constraint->Allow(generated, draw.mask);
+    REKINDLE_CHECK(request.constraint->Allow(generated, draw.mask).ok());
   }
   const bool must_go_on = generated_count < params.min_tokens &&
                           (draw.mask.empty() || AllowsOthers(draw.mask, params.stop_tokens, vocab));

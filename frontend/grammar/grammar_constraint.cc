@@ -30,16 +30,17 @@ class GrammarConstraint final : public PortableConstraint {
 
   std::string Encode() const override { return grammar_->Encode(); }
 
-  void Allow(std::span<const Token> generated, std::span<uint32_t> mask) override {
+  Status Allow(std::span<const Token> generated, std::span<uint32_t> mask) override {
     const std::lock_guard lock(mutex_);
     Follow(generated);
     if (const auto known = masks_.find(state_); known != masks_.end()) {
       std::ranges::copy(known->second, mask.begin());
-      return;
+      return OkStatus();
     }
     FillMask(mask);
     if (masks_.size() == kMaxMasks) masks_.clear();
     masks_[state_].assign(mask.begin(), mask.end());
+    return OkStatus();
   }
 
  private:

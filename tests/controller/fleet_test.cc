@@ -164,7 +164,7 @@ TEST_F(FleetTest, EveryFieldCrossesTheWire) {
 
 TEST_F(FleetTest, AnAgentThatWouldIgnoreAGrammarIsNotSentOne) {
   struct Constraint final : PortableConstraint {
-    void Allow(std::span<const Token>, std::span<uint32_t>) override {}
+    Status Allow(std::span<const Token>, std::span<uint32_t>) override { return OkStatus(); }
     std::string Encode() const override { return "grammar"; }
   };
   GenerateRequest request;

@@ -35,8 +35,9 @@ Edits EditsOf(const Draw& draw) {
 // Allows the last token generated, and the one after it.
 class SameOrNext final : public TokenConstraint {
  public:
-  void Allow(std::span<const Token> generated, std::span<uint32_t> mask) override {
+  Status Allow(std::span<const Token> generated, std::span<uint32_t> mask) override {
     for (const Token t : {generated.back(), generated.back() + 1}) mask[t / 32] |= 1U << (t % 32);
+    return OkStatus();
   }
 };
 

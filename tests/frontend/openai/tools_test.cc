@@ -86,7 +86,7 @@ class ToolsTest : public ApiTest {
     tokens.push_back(kEnd);
     for (size_t i = 0; i < tokens.size(); ++i) {
       std::vector<uint32_t> mask(model_.vocab_size / 32);
-      request.constraint->Allow(std::span(tokens).first(i), mask);
+      EXPECT_TRUE(request.constraint->Allow(std::span(tokens).first(i), mask).ok());
       if ((mask[tokens[i] / 32] >> (tokens[i] % 32) & 1) == 0) return false;
     }
     return true;

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "agent/agent.h"
+#include "cli/front_door.h"
+#include "cli/serve.h"
+#include "core/model_card.h"
+#include "frontend/openai/served_model.h"
+#include "net/http_server.h"
+
+namespace rekindle {
+
+// Returns null unless this is an agent of a cluster.
+StatusOr<std::unique_ptr<HttpServer>> BindClusterPort(const ServeSettings& settings);
+
+// Starts an agent behind its ports, and returns once it has been told to stop and has drained.
+Status RunNode(const ServeSettings& settings, FrontDoor& door, HttpServer* cluster_port,
+               const AgentOptions& options, const ModelCard& card, ModelText text);
+
+}  // namespace rekindle

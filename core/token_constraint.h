@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/status.h"
+#include "core/token.h"
+
+namespace rekindle {
+
+// Limits what one stream may generate. Thread-safe.
+class TokenConstraint {
+ public:
+  virtual ~TokenConstraint() = default;
+
+  // Sets bit `t % 32` of `mask[t / 32]` for each token t that may follow `generated`. `mask`
+  // arrives zeroed; at least one bit must be set. Returns kInvalidArgument if the mask would take
+  // more work or memory than one request may have. That ends the stream, on any engine.
+  virtual Status Allow(std::span<const Token> generated, std::span<uint32_t> mask) = 0;
+};
+
+}  // namespace rekindle
