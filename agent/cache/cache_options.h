@@ -11,6 +11,9 @@
 
 namespace rekindle {
 
+// KV stands for its users' text, so a server forgets it after a week unless told otherwise.
+inline constexpr absl::Duration kDefaultCacheMaxAge = absl::Hours(7 * 24);
+
 struct CacheOptions {
   // Blocks on disk are shared only between caches that agree on these three.
   std::string model_digest;
@@ -34,6 +37,8 @@ struct CacheOptions {
 
   // A block that nobody has used for this long is removed from every tier.
   absl::Duration max_age = absl::InfiniteDuration();
+  // On the shared volume, a pool's new `max_age` replaces its old one, but not another pool's.
+  std::string pool{};
 
   Eviction eviction = Eviction::kLru;  // Of the host and NVMe tiers.
   Predictions predictions{};
