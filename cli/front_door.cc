@@ -79,6 +79,19 @@ bool FrontDoor::AcceptsClusterToken(std::string_view token) const {
   return !token_ || token_->Current()->accepted.TenantOf(token).has_value();
 }
 
+void FrontDoor::OpenMetrics(const Metrics& metrics) {
+  if (!metrics_server_ || monitoring_) return;
+  const auto once_open = [this](const ReadinessCheck& check) {
+    return [this, &check] {
+      if (!is_open_) return Unavailable("still starting");
+      return check ? check() : OkStatus();
+    };
+  };
+  monitoring_ = std::make_unique<MonitoringHandler>(&metrics, once_open(ready_), once_open(alive_));
+  metrics_server_->Serve(*monitoring_);
+  LogInfo("metrics at {}/metrics", metrics_server_->url());
+}
+
 void FrontDoor::Open(Catalog& catalog, const Metrics& metrics, ApiOptions options,
                      TenantSink tenants) {
   if (keys_) {
@@ -97,15 +110,14 @@ void FrontDoor::Open(Catalog& catalog, const Metrics& metrics, ApiOptions option
   options.max_pending_bytes =
       std::max(options.max_pending_bytes, kBodiesPending * settings_.server_limits.max_body_bytes);
   options.serve_metrics = metrics_server_ == nullptr;
-  monitoring_ = std::make_unique<MonitoringHandler>(&metrics, options.ready, options.alive);
+  ready_ = options.ready;
+  alive_ = options.alive;
   api_ = OpenAiApi::Create(catalog, metrics, std::move(options));
   tenants_ = std::move(tenants);
   Upkeep();
   api_server_->Serve(*api_);
-  if (metrics_server_) {
-    metrics_server_->Serve(*monitoring_);
-    LogInfo("metrics at {}/metrics", metrics_server_->url());
-  }
+  is_open_ = true;
+  OpenMetrics(metrics);
 }
 
 void FrontDoor::Upkeep() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <set>
@@ -32,6 +33,10 @@ class FrontDoor {
   // Makes the cluster token the API's key, if there is a token and there are no keys.
   void GuardApiWithClusterToken() { token_is_key_ = true; }
 
+  // Starts answering on the metrics port, if there is one, so that the cost of a long start is
+  // scraped. The probes there fail until Open(). `metrics` must outlive this object.
+  void OpenMetrics(const Metrics& metrics);
+
   // All three references must last until Close(). `tenants` is called now and then, on any thread.
   void Open(Catalog& catalog, const Metrics& metrics, ApiOptions options, TenantSink tenants);
   std::string api_url() const { return api_server_->url(); }
@@ -50,6 +55,9 @@ class FrontDoor {
   std::shared_ptr<WatchedFiles<TlsIdentity>> identity_;
   std::shared_ptr<RequestLog> log_;
   bool token_is_key_ = false;
+  ReadinessCheck ready_;  // This and `alive_` are set before `is_open_`, and read only after it.
+  ReadinessCheck alive_;
+  std::atomic<bool> is_open_ = false;
   TenantSink tenants_;
   std::unique_ptr<OpenAiApi> api_;
   std::unique_ptr<MonitoringHandler> monitoring_;

@@ -18,8 +18,9 @@ namespace {
 // One agent, with a router of its own for those who call its API, and a service for controllers.
 class Node {
  public:
-  Node(const ServeSettings& settings, FrontDoor& door, HttpServer* cluster_port)
-      : settings_(settings), door_(door), cluster_port_(cluster_port) {}
+  Node(const ServeSettings& settings, FrontDoor& door, HttpServer* cluster_port,
+       const Metrics& metrics)
+      : settings_(settings), door_(door), cluster_port_(cluster_port), metrics_(metrics) {}
 
   Status Start(AgentOptions options, const ModelCard& card, const ModelText& text) {
     if (cluster_port_ != nullptr) {
@@ -94,7 +95,7 @@ class Node {
   const std::vector<std::string> names_ = settings_.served_model_names.empty()
                                               ? std::vector{settings_.model}
                                               : settings_.served_model_names;
-  Metrics metrics_{settings_.pool, names_[0]};
+  Metrics metrics_;
   PlacementLog placements_;
   // In a cluster a router's series are the controllers' to give, so this one's go unseen.
   const std::shared_ptr<Router> router_ =
@@ -116,9 +117,11 @@ StatusOr<std::unique_ptr<HttpServer>> BindClusterPort(const ServeSettings& setti
 }
 
 Status RunNode(const ServeSettings& settings, FrontDoor& door, HttpServer* cluster_port,
-               const AgentOptions& options, const ModelCard& card, ModelText text) {
-  Node node(settings, door, cluster_port);
+               const AgentOptions& options, const ModelCard& card, ModelText text,
+               const Metrics& metrics, const std::function<void()>& on_started) {
+  Node node(settings, door, cluster_port, metrics);
   RETURN_IF_ERROR(node.Start(options, card, text));
+  on_started();
   node.ServeUntilStopped(ServedModel::From(card, std::move(text)));
   return OkStatus();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "agent/agent.h"
@@ -15,7 +16,9 @@ namespace rekindle {
 StatusOr<std::unique_ptr<HttpServer>> BindClusterPort(const ServeSettings& settings);
 
 // Starts an agent behind its ports, and returns once it has been told to stop and has drained.
+// It calls `on_started` when the agent has begun to count its own cost in `metrics`.
 Status RunNode(const ServeSettings& settings, FrontDoor& door, HttpServer* cluster_port,
-               const AgentOptions& options, const ModelCard& card, ModelText text);
+               const AgentOptions& options, const ModelCard& card, ModelText text,
+               const Metrics& metrics, const std::function<void()>& on_started);
 
 }  // namespace rekindle

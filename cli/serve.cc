@@ -12,7 +12,10 @@ namespace rekindle {
 
 // What is quick to check comes first, so that a mistake shows before a long download or load.
 Status Serve(const ServeSettings& settings) {
+  const std::vector<std::string>& names = settings.served_model_names;
+  const Metrics metrics(settings.pool, names.empty() ? settings.model : names[0]);
   ASSIGN_OR_RETURN(const std::unique_ptr<FrontDoor> door, FrontDoor::Bind(settings));
+  door->OpenMetrics(metrics);
   ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> cluster_port, BindClusterPort(settings));
   ASSIGN_OR_RETURN(const auto folder, ResolveModel(settings.model, settings.revision));
   ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
@@ -25,7 +28,8 @@ Status Serve(const ServeSettings& settings) {
                        config.shape.vocab,         config.end_tokens,
                        config.sampling_defaults,   std::move(files)};
 
-  return RunNode(settings, *door, cluster_port.get(), setup.options, card, *std::move(text));
+  return RunNode(settings, *door, cluster_port.get(), setup.options, card, *std::move(text),
+                 metrics, [] {});
 }
 
 }  // namespace rekindle

@@ -39,6 +39,7 @@ struct ServeSettings : ApiSettings {
   std::optional<absl::Duration> slo_itl;
   absl::Duration slo_ttft = absl::Seconds(2);
   absl::Duration step_timeout = absl::Seconds(10);
+  absl::Duration stall_timeout = absl::Minutes(10);
 
   std::optional<int64_t> device_cache_bytes;
   std::optional<int64_t> host_cache_bytes;  // 0: off.

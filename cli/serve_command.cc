@@ -34,6 +34,8 @@ std::vector<Flag> ServeFlags(ServeSettings& to) {
       {"slo-itl", to.slo_itl, TimeValue(absl::Milliseconds(1)), "The target time between tokens"},
       {"step-timeout", to.step_timeout, TimeValue(absl::Seconds(1)),
        "A step that takes longer, and far longer than it should, is stuck"},
+      {"stall-timeout", to.stall_timeout, TimeValue(absl::Seconds(1)),
+       "Exit if downloading or loading the model makes no progress for this long"},
 
       {"kv-type", to.kv_type, KvTypeValue(), "How KV is stored, in every tier"},
       {"device-cache", to.device_cache_bytes, SizeValue(1), "KV memory per engine"},
