@@ -21,9 +21,13 @@ struct ApiSettings {
   RequestLimits request_limits;
 
   std::optional<std::filesystem::path> api_keys;
+  bool open_api = false;
+  std::optional<std::filesystem::path> metrics_token_file;
   std::optional<std::filesystem::path> tls_cert;
   std::optional<std::filesystem::path> tls_key;
   std::optional<std::filesystem::path> cluster_token_file;
+  // The command sets this. An agent that has no `api_keys` takes the cluster token as its API key.
+  bool is_agent = false;
 };
 
 }  // namespace rekindle

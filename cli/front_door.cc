@@ -15,6 +15,8 @@ constexpr absl::Duration kUpkeepInterval = absl::Milliseconds(500);
 // The totals over all requests have room for this many of the largest, at least.
 constexpr size_t kBodiesArriving = 4;
 constexpr size_t kBodiesPending = 8;
+constexpr const char* kApiKeyName = "the API key";
+constexpr const char* kMetricsTokenName = "the metrics token";
 
 ServerLimits ApiPortLimits(ServerLimits limits) {
   limits.max_upload_bytes =
@@ -27,6 +29,15 @@ ServerLimits MetricsPortLimits(const ServerLimits& api) {
   return {.max_connections = 256, .max_header_bytes = api.max_header_bytes, .max_body_bytes = kKiB};
 }
 
+StatusOr<ApiKeys> ParseApiKey(const std::string& text) {
+  ASSIGN_OR_RETURN(Tokens tokens, ParseTokens(kApiKeyName, text));
+  return std::move(tokens.as_keys);
+}
+
+StatusOr<WatchedSecret<Tokens>::Ptr> WatchTokens(const std::filesystem::path& file) {
+  return WatchedSecret<Tokens>::FromFiles({file}, [file] { return ReadTokens(file); });
+}
+
 }  // namespace
 
 bool IsLoopback(const std::string& host) {
@@ -36,10 +47,12 @@ bool IsLoopback(const std::string& host) {
   return host == "localhost" || host == "::1" || host == "[::1]";
 }
 
-StatusOr<std::unique_ptr<FrontDoor>> FrontDoor::Bind(const ApiSettings& settings) {
+StatusOr<std::unique_ptr<FrontDoor>> FrontDoor::Bind(const ApiSettings& settings,
+                                                     const SecretSources& sources) {
   auto door = std::make_unique<FrontDoor>();
   door->settings_ = settings;
-  RETURN_IF_ERROR(door->ReadSecrets(settings));
+  RETURN_IF_ERROR(door->ReadSecrets(sources));
+  RETURN_IF_ERROR(door->CheckExposure());
   ASSIGN_OR_RETURN(door->log_,
                    RequestLog::Open(settings.request_log == "-" ? "" : settings.request_log));
   ASSIGN_OR_RETURN(door->api_server_, HttpServer::Bind(settings.host, settings.port,
@@ -55,28 +68,72 @@ StatusOr<std::unique_ptr<FrontDoor>> FrontDoor::Bind(const ApiSettings& settings
   return door;
 }
 
-Status FrontDoor::ReadSecrets(const ApiSettings& settings) {
-  if (const auto file = settings.api_keys) {
-    ASSIGN_OR_RETURN(keys_,
-                     WatchedFiles<ApiKeys>::Open({*file}, [file] { return ReadApiKeys(*file); }));
+Status FrontDoor::ReadSecrets(const SecretSources& sources) {
+  if (const auto file = settings_.api_keys) {
+    ASSIGN_OR_RETURN(
+        keys_, WatchedSecret<ApiKeys>::FromFiles({*file}, [file] { return ReadApiKeys(*file); }));
+  } else if (sources.api_key) {
+    keys_ = WatchedSecret<ApiKeys>::FromText(kApiKeyName, sources.api_key, ParseApiKey);
   }
-  if (const auto file = settings.cluster_token_file) {
-    ASSIGN_OR_RETURN(token_, WatchedFiles<ClusterToken>::Open(
-                                 {*file}, [file] { return ReadClusterToken(*file); }));
+  if (const auto file = settings_.cluster_token_file) {
+    ASSIGN_OR_RETURN(cluster_token_, WatchTokens(*file));
   }
-  if (settings.tls_key && !settings.tls_cert) return InvalidArgument("--tls-key needs --tls-cert");
-  if (const auto chain = settings.tls_cert) {
-    const std::filesystem::path key = settings.tls_key.value_or(*chain);
-    ASSIGN_OR_RETURN(identity_, WatchedFiles<TlsIdentity>::Open(
+  if (const auto file = settings_.metrics_token_file) {
+    ASSIGN_OR_RETURN(metrics_token_, WatchTokens(*file));
+  } else if (sources.metrics_token) {
+    metrics_token_ = WatchedSecret<Tokens>::FromText(
+        kMetricsTokenName, sources.metrics_token, std::bind_front(ParseTokens, kMetricsTokenName));
+  }
+  if (settings_.tls_key && !settings_.tls_cert)
+    return InvalidArgument("--tls-key needs --tls-cert");
+  if (const auto chain = settings_.tls_cert) {
+    const std::filesystem::path key = settings_.tls_key.value_or(*chain);
+    ASSIGN_OR_RETURN(identity_, WatchedSecret<TlsIdentity>::FromFiles(
                                     {*chain, key}, [=] { return TlsIdentity::Load(*chain, key); }));
   }
   return OkStatus();
 }
 
-std::string FrontDoor::ClusterTokenToSend() const { return token_ ? token_->Current()->sent : ""; }
+Status FrontDoor::CheckExposure() const {
+  if (IsLoopback(settings_.host)) return OkStatus();
+  if (settings_.is_agent && !cluster_token_) {
+    return InvalidArgument("--host {} is not loopback, so --cluster-token-file is required",
+                           settings_.host);
+  }
+  if (CurrentKeys() || settings_.open_api) return OkStatus();
+  return InvalidArgument(
+      "--host {} is not loopback, so the API needs keys: give --api-keys FILE, with lines such as "
+      "\"team-a: its-key\", or --open-api to let anyone who can reach the port use it",
+      settings_.host);
+}
+
+std::string FrontDoor::ClusterTokenToSend() const {
+  return cluster_token_ ? cluster_token_->Current()->all[0] : "";
+}
 
 bool FrontDoor::AcceptsClusterToken(std::string_view token) const {
-  return !token_ || token_->Current()->accepted.TenantOf(token).has_value();
+  return !cluster_token_ || cluster_token_->Current()->as_keys.TenantOf(token).has_value();
+}
+
+std::shared_ptr<const ApiKeys> FrontDoor::CurrentKeys() const {
+  if (keys_) return keys_->Current();
+  if (!settings_.is_agent || !cluster_token_) return nullptr;
+  const auto token = cluster_token_->Current();
+  return {token, &token->as_keys};
+}
+
+MetricsAccess FrontDoor::AccessToMetrics() const {
+  using enum Metrics::View;
+  if (!metrics_token_) {
+    return [view = IsLoopback(settings_.host) ? kByTenant : kSummed](std::string_view) {
+      return view;
+    };
+  }
+  return [this](std::string_view token) -> std::optional<Metrics::View> {
+    if (token.empty()) return kSummed;
+    if (metrics_token_->Current()->as_keys.TenantOf(token)) return kByTenant;
+    return std::nullopt;
+  };
 }
 
 void FrontDoor::OpenMetrics(const Metrics& metrics) {
@@ -87,19 +144,19 @@ void FrontDoor::OpenMetrics(const Metrics& metrics) {
       return check ? check() : OkStatus();
     };
   };
-  monitoring_ = std::make_unique<MonitoringHandler>(&metrics, once_open(ready_), once_open(alive_));
+  monitoring_ = std::make_unique<MonitoringHandler>(&metrics, once_open(ready_), once_open(alive_),
+                                                    AccessToMetrics());
   metrics_server_->Serve(*monitoring_);
   LogInfo("metrics at {}/metrics", metrics_server_->url());
 }
 
 void FrontDoor::Open(Catalog& catalog, const Metrics& metrics, ApiOptions options,
                      TenantSink tenants) {
-  if (keys_) {
-    options.keys = [keys = keys_] { return keys->Current(); };
-  } else if (token_ && token_is_key_) {
-    options.keys = [token = token_] {
-      const std::shared_ptr<const ClusterToken> current = token->Current();
-      return std::shared_ptr<const ApiKeys>(current, &current->accepted);
+  if (CurrentKeys()) {
+    options.keys = [this] { return CurrentKeys(); };
+    options.ready = [this, ready = std::move(options.ready)] {
+      if (CurrentKeys()->tenants().empty()) return Unavailable("there is no API key yet");
+      return ready ? ready() : OkStatus();
     };
   } else if (!IsLoopback(settings_.host)) {
     LogWarning("the API is open: anyone who can reach {} can use it; see --api-keys", api_url());
@@ -110,6 +167,7 @@ void FrontDoor::Open(Catalog& catalog, const Metrics& metrics, ApiOptions option
   options.max_pending_bytes =
       std::max(options.max_pending_bytes, kBodiesPending * settings_.server_limits.max_body_bytes);
   options.serve_metrics = metrics_server_ == nullptr;
+  options.metrics_access = AccessToMetrics();
   ready_ = options.ready;
   alive_ = options.alive;
   api_ = OpenAiApi::Create(catalog, metrics, std::move(options));
@@ -120,12 +178,20 @@ void FrontDoor::Open(Catalog& catalog, const Metrics& metrics, ApiOptions option
   OpenMetrics(metrics);
 }
 
-void FrontDoor::Upkeep() {
+void FrontDoor::PollSecrets() {
   if (keys_) keys_->Poll();
-  if (token_) token_->Poll();
+  if (cluster_token_) cluster_token_->Poll();
+  if (metrics_token_) metrics_token_->Poll();
   if (identity_) identity_->Poll();
+}
+
+void FrontDoor::Upkeep() {
+  PollSecrets();
   api_->DeclareSeries();
-  if (keys_) tenants_(keys_->Current()->tenants());
+  if (keys_ && announced_keys_ != keys_->Current()) {
+    announced_keys_ = keys_->Current();
+    tenants_(announced_keys_->tenants());
+  }
   upkeep_.PostAfter(kUpkeepInterval, [this] { Upkeep(); });
 }
 
@@ -133,6 +199,7 @@ void FrontDoor::Close() {
   upkeep_.Stop();
   StopApi(absl::ZeroDuration());
   metrics_server_.reset();
+  monitoring_.reset();
   api_.reset();
 }
 

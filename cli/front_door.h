@@ -9,7 +9,7 @@
 
 #include "cli/api_settings.h"
 #include "cli/key_files.h"
-#include "cli/watched_files.h"
+#include "cli/watched_secret.h"
 #include "core/event_loop.h"
 #include "frontend/openai/api.h"
 #include "net/http_server.h"
@@ -19,25 +19,35 @@ namespace rekindle {
 
 bool IsLoopback(const std::string& host);
 
+// Secrets that do not come from files. Either function may be null, and the corresponding flag
+// takes precedence over it. Each returns the secret's present text: a token, or two on separate
+// lines. Nothing is accepted in its place until it has returned one. They are called from
+// FrontDoor::Open() until Close(), on any thread.
+struct SecretSources {
+  std::function<std::string()> api_key = nullptr;  // The default tenant's.
+  std::function<std::string()> metrics_token = nullptr;
+};
+
 // A process's API and metrics ports, and its secrets, which are read again when they change.
 class FrontDoor {
  public:
   using TenantSink = std::function<void(const std::set<std::string>&)>;
 
-  // Reads the secrets and takes the ports. Clients wait until Open().
-  static StatusOr<std::unique_ptr<FrontDoor>> Bind(const ApiSettings& settings);
+  // Reads the secrets and takes the ports. Clients wait until Open(). Refuses an address other than
+  // loopback if the API would need no key, unless the settings ask for that.
+  static StatusOr<std::unique_ptr<FrontDoor>> Bind(const ApiSettings& settings,
+                                                   const SecretSources& sources = {});
 
   // Thread-safe. Without a cluster token, the first is empty and the second accepts anything.
   std::string ClusterTokenToSend() const;
   bool AcceptsClusterToken(std::string_view token) const;
-  // Makes the cluster token the API's key, if there is a token and there are no keys.
-  void GuardApiWithClusterToken() { token_is_key_ = true; }
 
   // Starts answering on the metrics port, if there is one, so that the cost of a long start is
   // scraped. The probes there fail until Open(). `metrics` must outlive this object.
   void OpenMetrics(const Metrics& metrics);
 
-  // All three references must last until Close(). `tenants` is called now and then, on any thread.
+  // Both references must last until Close(). `tenants` is called now and whenever the keys change,
+  // on any thread.
   void Open(Catalog& catalog, const Metrics& metrics, ApiOptions options, TenantSink tenants);
   std::string api_url() const { return api_server_->url(); }
 
@@ -46,19 +56,26 @@ class FrontDoor {
   void Close();
 
  private:
-  Status ReadSecrets(const ApiSettings& settings);
+  Status ReadSecrets(const SecretSources& sources);
+  Status CheckExposure() const;
+  // Null if the API is open.
+  std::shared_ptr<const ApiKeys> CurrentKeys() const;
+  MetricsAccess AccessToMetrics() const;
+  void PollSecrets();
   void Upkeep();
 
   ApiSettings settings_;
-  std::shared_ptr<WatchedFiles<ApiKeys>> keys_;
-  std::shared_ptr<WatchedFiles<ClusterToken>> token_;
-  std::shared_ptr<WatchedFiles<TlsIdentity>> identity_;
+  // Each of these is null if that secret is not configured.
+  WatchedSecret<ApiKeys>::Ptr keys_;
+  WatchedSecret<Tokens>::Ptr cluster_token_;
+  WatchedSecret<Tokens>::Ptr metrics_token_;
+  WatchedSecret<TlsIdentity>::Ptr identity_;
   std::shared_ptr<RequestLog> log_;
-  bool token_is_key_ = false;
   ReadinessCheck ready_;  // This and `alive_` are set before `is_open_`, and read only after it.
   ReadinessCheck alive_;
   std::atomic<bool> is_open_ = false;
   TenantSink tenants_;
+  std::shared_ptr<const ApiKeys> announced_keys_;  // Those whose tenants `tenants_` has been given.
   std::unique_ptr<OpenAiApi> api_;
   std::unique_ptr<MonitoringHandler> monitoring_;
   std::unique_ptr<HttpServer> api_server_;

@@ -40,27 +40,30 @@ StatusOr<ApiKeys> ReadApiKeys(const std::filesystem::path& file) {
   return keys;
 }
 
-StatusOr<ClusterToken> ReadClusterToken(const std::filesystem::path& file) {
-  ASSIGN_OR_RETURN(const std::string saved, ReadTextFile(file));
-  const std::string text = WithPlainLineEnds(saved);
+StatusOr<Tokens> ParseTokens(std::string_view source, const std::string& text) {
+  const std::string plain = WithPlainLineEnds(text);
   const std::vector<absl::string_view> lines =
-      absl::StrSplit(absl::StripPrefix(text, "\uFEFF"), '\n', absl::SkipWhitespace());
+      absl::StrSplit(absl::StripPrefix(plain, "\uFEFF"), '\n', absl::SkipWhitespace());
   if (lines.empty() || lines.size() > kMaxTokens) {
     return InvalidArgument("{} has {} lines; it takes a token, or two while one replaces the other",
-                           file.native(), lines.size());
+                           source, lines.size());
   }
-  ClusterToken token;
+  Tokens tokens;
   const std::string tenant(kDefaultTenant);
-  RETURN_IF_ERROR(token.accepted.AddTenant(tenant));
+  RETURN_IF_ERROR(tokens.as_keys.AddTenant(tenant));
   for (const absl::string_view line : lines) {
-    const std::string secret(absl::StripAsciiWhitespace(line));
-    if (!token.accepted.AddKey(tenant, secret).ok()) {
-      return InvalidArgument("{}:{}: a token holds a space or a character beyond ASCII",
-                             file.native(), std::count(text.data(), line.data(), '\n') + 1);
+    const std::string& token = tokens.all.emplace_back(absl::StripAsciiWhitespace(line));
+    if (!tokens.as_keys.AddKey(tenant, token).ok()) {
+      return InvalidArgument("{}:{}: a token holds a space or a character beyond ASCII", source,
+                             std::count(plain.data(), line.data(), '\n') + 1);
     }
-    if (token.sent.empty()) token.sent = secret;
   }
-  return token;
+  return tokens;
+}
+
+StatusOr<Tokens> ReadTokens(const std::filesystem::path& file) {
+  ASSIGN_OR_RETURN(const std::string text, ReadTextFile(file));
+  return ParseTokens(file.native(), text);
 }
 
 }  // namespace rekindle

@@ -1,8 +1,11 @@
-// The files of --api-keys and --cluster-token-file. An error names the file, and never a secret.
+// The files of --api-keys, --cluster-token-file and --metrics-token-file. An error names the file,
+// and never a secret.
 #pragma once
 
 #include <filesystem>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "core/status.h"
 #include "frontend/openai/api_keys.h"
@@ -12,12 +15,14 @@ namespace rekindle {
 // A YAML map from a tenant's name to a key or a list of keys.
 StatusOr<ApiKeys> ReadApiKeys(const std::filesystem::path& file);
 
-struct ClusterToken {
-  std::string sent;  // The first.
-  ApiKeys accepted;  // All of them, as the default tenant's.
+// A token, or two while one replaces the other.
+struct Tokens {
+  std::vector<std::string> all;
+  ApiKeys as_keys;  // The same tokens, as the default tenant's keys.
 };
 
-// One token a line.
-StatusOr<ClusterToken> ReadClusterToken(const std::filesystem::path& file);
+// The text has one token on each line. `source` names it in an error.
+StatusOr<Tokens> ParseTokens(std::string_view source, const std::string& text);
+StatusOr<Tokens> ReadTokens(const std::filesystem::path& file);
 
 }  // namespace rekindle

@@ -25,7 +25,6 @@ class Node {
   Status Start(AgentOptions options, const ModelCard& card, const ModelText& text) {
     if (cluster_port_ != nullptr) {
       options.cache.cluster_token = [this] { return door_.ClusterTokenToSend(); };
-      door_.GuardApiWithClusterToken();
       service_ = std::make_unique<ClusterService>(card, ServiceOptions(text));
     }
     ASSIGN_OR_RETURN(agent_, Agent::Start(std::move(options), metrics_, [this](AgentReport report) {
@@ -81,7 +80,10 @@ class Node {
             [this](ServerRequest request, std::shared_ptr<Responder> responder) {
               agent_->ServeBlocks(std::move(request), std::move(responder));
             },
-        .on_tenant = [this](const std::string& tenant) { agent_->DeclareTenant(tenant); },
+        .on_tenant =
+            [this](const std::string& tenant) {
+              declarations_.Post([this, tenant] { agent_->DeclareTenant(tenant); });
+            },
         .constrain =
             [index = text.token_index](std::string_view grammar, GenerateRequest& request) {
               return RestoreGrammarConstraint(grammar, index, request);
@@ -103,16 +105,14 @@ class Node {
   std::unique_ptr<ClusterService> service_;
   std::unique_ptr<Agent> agent_;
   std::atomic<bool> stopping_ = false;
+  // A controller names all its tenants at once, on the thread that carries every stream's tokens.
+  EventLoop declarations_{"tenants"};
 };
 
 }  // namespace
 
 StatusOr<std::unique_ptr<HttpServer>> BindClusterPort(const ServeSettings& settings) {
   if (!settings.cluster_port) return nullptr;
-  if (!IsLoopback(settings.host) && !settings.cluster_token_file) {
-    return InvalidArgument("--host {} is not loopback, so --cluster-token-file is required",
-                           settings.host);
-  }
   return HttpServer::Bind(settings.host, *settings.cluster_port, ClusterService::Limits());
 }
 

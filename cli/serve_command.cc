@@ -99,6 +99,9 @@ std::vector<Flag> ApiFlags(ApiSettings& to) {
       {"metrics-port", to.metrics_port, PortValue(), "Moves /metrics off the API's port"},
       {"drain-timeout", to.drain_timeout, TimeValue(), "How long requests may run on at shutdown"},
       {"api-keys", to.api_keys, PathValue("FILE"), "A YAML map of tenants to their keys"},
+      Switch("open-api", to.open_api, "Allows a --host other than loopback without --api-keys"),
+      {"metrics-token-file", to.metrics_token_file, PathValue("FILE"),
+       "The bearer token with which a scrape sees each tenant's series"},
       {"request-log", to.request_log, PathValue("FILE"),
        "A JSON line for each request; - is standard output"},
       {"tls-cert", to.tls_cert, PathValue("FILE"), "Serves the API over HTTPS with this PEM chain"},
@@ -123,6 +126,7 @@ Command ServeCommand(ServeFunction serve) {
 Command AgentCommand(ServeFunction serve) {
   const auto settings = std::make_shared<ServeSettings>();
   settings->cluster_port = kDefaultClusterPort;
+  settings->is_agent = true;
   Command command =
       ServingCommand("agent", "Serve a model as one node of a cluster", settings, std::move(serve));
   command.flags.emplace_back("cluster-port", *settings->cluster_port, PortValue(),

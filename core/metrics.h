@@ -9,10 +9,6 @@
 #include <string>
 #include <vector>
 
-namespace prometheus {
-class Registry;
-}
-
 namespace rekindle {
 
 // A process's metrics, each labelled with its pool and model. Thread-safe. Asking again for the
@@ -20,6 +16,9 @@ namespace rekindle {
 class Metrics {
  public:
   using Labels = std::map<std::string, std::string>;
+
+  // kSummed adds up the series that differ only in their "tenant" label, and leaves that label out.
+  enum class View { kByTenant, kSummed };
 
   Metrics(const std::string& pool, const std::string& model);
 
@@ -33,14 +32,16 @@ class Metrics {
   prometheus::Histogram& Histogram(const std::string& name, const std::string& help,
                                    const std::vector<double>& bucket_bounds);
 
-  // In Prometheus's text format.
-  std::string Render() const;
+  // In Prometheus's text format. It holds up no other call, however many series there are.
+  std::string Render(View view = View::kByTenant) const;
 
  private:
+  struct Registry;
+
   Labels WithCommon(Labels labels) const;
 
   Labels common_;
-  std::shared_ptr<prometheus::Registry> registry_;
+  std::shared_ptr<Registry> registry_;
 };
 
 }  // namespace rekindle

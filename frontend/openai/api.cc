@@ -66,7 +66,8 @@ class Api final : public OpenAiApi {
         options_(std::move(options)),
         metrics_(metrics),
         no_pool_(metrics),
-        monitoring_(options_.serve_metrics ? &metrics_ : nullptr, options_.ready, options_.alive),
+        monitoring_(options_.serve_metrics ? &metrics_ : nullptr, options_.ready, options_.alive,
+                    options_.metrics_access),
         text_work_(options_.text_threads, options_.max_pending_requests,
                    options_.max_pending_bytes) {
     for (const int status : {400, 408, 413, 429, 431}) Refusals(status);
@@ -104,13 +105,14 @@ class Api final : public OpenAiApi {
   }
 
   void DeclareSeries() override {
-    const std::set<std::string> tenants =
-        options_.keys ? options_.keys()->tenants() : std::set{std::string(kDefaultTenant)};
+    const std::shared_ptr<const ApiKeys> keys = options_.keys ? options_.keys() : nullptr;
     std::set<RequestMetrics*> pools = {&no_pool_};
     for (const ModelListing& model : catalog_.List()) pools.insert(&MetricsOf(model.labels));
     const std::lock_guard lock(declared_mutex_);
-    if (std::exchange(declared_, {pools, tenants}) == std::pair(pools, tenants)) return;
-    if (options_.keys) no_pool_.Declare("");
+    if (std::exchange(declared_, {pools, keys}) == std::pair(pools, keys)) return;
+    if (keys) no_pool_.Declare("");
+    const std::set<std::string> tenants =
+        keys ? keys->tenants() : std::set{std::string(kDefaultTenant)};
     for (RequestMetrics* pool : pools) {
       for (const std::string& tenant : tenants) pool->Declare(tenant);
     }
@@ -223,7 +225,7 @@ class Api final : public OpenAiApi {
   std::mutex pools_mutex_;
   std::map<PoolLabels, RequestMetrics> pools_;
   std::mutex declared_mutex_;
-  std::pair<std::set<RequestMetrics*>, std::set<std::string>> declared_;
+  std::pair<std::set<RequestMetrics*>, std::shared_ptr<const ApiKeys>> declared_;
   MonitoringHandler monitoring_;
   absl::BitGen random_;  // For the server's thread only.
   WorkQueue text_work_;  // Last, so that its threads end before what they use.

@@ -19,11 +19,13 @@ struct ApiOptions {
   ReadinessCheck ready;            // What /readyz says. Requests are served either way.
   ReadinessCheck alive = nullptr;  // What /healthz says: an error asks for a restart.
   bool serve_metrics = true;       // False when /metrics has a port of its own.
-  // Asked at each request. Without it the API is open, and everyone is one tenant.
+  // Asked at each request. Without it the API is open, and everyone is one tenant. It gives
+  // the same pointer for as long as the keys are the same.
   std::function<std::shared_ptr<const ApiKeys>()> keys = nullptr;
   // How often a request that no engine took is bound and tokenised again: its model may have gone.
   int rebinds = 0;
   std::shared_ptr<RequestLog> log = nullptr;
+  MetricsAccess metrics_access = nullptr;
   RequestLimits limits{};
 
   // These threads parse, render and tokenise. A request that would take the bodies which they have

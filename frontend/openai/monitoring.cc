@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "frontend/openai/errors.h"
+#include "frontend/openai/scrape_queue.h"
 
 namespace rekindle {
 
@@ -12,31 +13,43 @@ using openai::NoSuchRoute;
 using openai::WrongMethod;
 
 MonitoringHandler::MonitoringHandler(const Metrics* metrics, ReadinessCheck ready,
-                                     ReadinessCheck alive)
-    : metrics_(metrics), ready_(std::move(ready)), alive_(std::move(alive)) {}
+                                     ReadinessCheck alive, MetricsAccess access)
+    : ready_(std::move(ready)),
+      alive_(std::move(alive)),
+      access_(std::move(access)),
+      scrapes_(metrics == nullptr
+                   ? nullptr
+                   : std::make_unique<ScrapeQueue>(std::bind_front(&Metrics::Render, *metrics))) {}
+
+MonitoringHandler::~MonitoringHandler() = default;
 
 bool MonitoringHandler::Serves(std::string_view path) const {
-  return path == "/healthz" || path == "/readyz" || (path == "/metrics" && metrics_ != nullptr);
+  return path == "/healthz" || path == "/readyz" || (path == "/metrics" && scrapes_ != nullptr);
 }
 
 void MonitoringHandler::Handle(ServerRequest request, std::shared_ptr<Responder> responder) {
-  responder->Send(Answer(request));
+  if (!Serves(request.path)) return responder->Send(NoSuchRoute(request));
+  if (request.method != "GET") return responder->Send(WrongMethod(request, "GET"));
+  if (request.path == "/metrics") return Scrape(request.BearerToken(), responder);
+  const ReadinessCheck& check = request.path == "/readyz" ? ready_ : alive_;
+  const Status status = check ? check() : OkStatus();
+  responder->Send(status.ok() ? JsonResponse(R"({"status":"ok"})")
+                              : ErrorResponse(503, Message(status)));
 }
 
 ServerResponse MonitoringHandler::Refuse(int status, std::string_view message) {
   return ErrorResponse(status, message);
 }
 
-ServerResponse MonitoringHandler::Answer(const ServerRequest& request) const {
-  if (!Serves(request.path)) return NoSuchRoute(request);
-  if (request.method != "GET") return WrongMethod(request, "GET");
-  if (request.path == "/metrics") {
-    return {
-        200, {{"content-type", "text/plain; version=0.0.4; charset=utf-8"}}, metrics_->Render()};
+void MonitoringHandler::Scrape(std::string_view token,
+                               const std::shared_ptr<Responder>& responder) {
+  const std::optional<Metrics::View> view = access_ ? access_(token) : Metrics::View::kByTenant;
+  if (!view) {
+    responder->Send(ErrorResponse(
+        401, "the metrics token is not valid; send none to get the sums over all tenants"));
+  } else if (!scrapes_->TryAdd(*view, responder)) {
+    responder->Send(ErrorResponse(429, "too many scrapes are waiting; try again"));
   }
-  const ReadinessCheck& check = request.path == "/readyz" ? ready_ : alive_;
-  const Status status = check ? check() : OkStatus();
-  return status.ok() ? JsonResponse(R"({"status":"ok"})") : ErrorResponse(503, Message(status));
 }
 
 }  // namespace rekindle

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "core/metrics.h"
@@ -14,11 +15,19 @@ namespace rekindle {
 // must not block. An empty function means always ready.
 using ReadinessCheck = std::function<Status()>;
 
+// Says what a scrape with this bearer token, which may be empty, is allowed to see. Nothing means
+// that the token is wrong. An empty function shows everything to everyone.
+using MetricsAccess = std::function<std::optional<Metrics::View>(std::string_view token)>;
+
+class ScrapeQueue;
+
 // Answers /healthz, /readyz and /metrics, and everything else with a 404.
 class MonitoringHandler final : public HttpHandler {
  public:
-  // `metrics` must outlive this. If it is null, there is no /metrics.
-  MonitoringHandler(const Metrics* metrics, ReadinessCheck ready, ReadinessCheck alive = {});
+  // If `metrics` is null, there is no /metrics.
+  MonitoringHandler(const Metrics* metrics, ReadinessCheck ready, ReadinessCheck alive = {},
+                    MetricsAccess access = {});
+  ~MonitoringHandler() override;
 
   bool Serves(std::string_view path) const;
 
@@ -26,11 +35,12 @@ class MonitoringHandler final : public HttpHandler {
   ServerResponse Refuse(int status, std::string_view message) override;
 
  private:
-  ServerResponse Answer(const ServerRequest& request) const;
+  void Scrape(std::string_view token, const std::shared_ptr<Responder>& responder);
 
-  const Metrics* metrics_;
-  ReadinessCheck ready_;
-  ReadinessCheck alive_;
+  const ReadinessCheck ready_;
+  const ReadinessCheck alive_;
+  const MetricsAccess access_;
+  const std::unique_ptr<ScrapeQueue> scrapes_;  // Null if there is no /metrics.
 };
 
 }  // namespace rekindle

@@ -1,6 +1,7 @@
 """API keys, the cluster token and TLS."""
 
 import json
+import re
 import socket
 import ssl
 import subprocess
@@ -99,6 +100,7 @@ def test_keys_as_editors_save_them(start_server, tiny_model, tmp_path, content):
         ("--cluster-token-file", "s3cret\nb\nc\n", "has 3 lines"),
         ("--cluster-token-file", "\rok\r\ntoken: s3cret\n", ":3: a token holds a space"),
         ("--cluster-token-file", "s3cret\r\n".encode("utf-16"), "UTF-16"),
+        ("--metrics-token-file", "", "has 0 lines"),
         ("--tls-cert", "s3cret", "holds no private key in PEM form"),
     ],
 )
@@ -116,6 +118,54 @@ def test_keys_are_read_again_and_a_bad_edit_changes_nothing(start_server, tiny_m
     write(tmp_path / "next", "alpha: []\nbeta: new\n").replace(file)
     wait_for(lambda: status_of(server, "new") == 200, "the new key to work")
     assert status_of(server, "old") == 401
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::"])
+@pytest.mark.parametrize("words", [["serve", "model"], ["controller", "--agent", "127.0.0.1:1"]])
+def test_an_open_api_stays_on_loopback(tmp_path, words, host):
+    if words[0] == "controller":
+        words = [*words, "--cluster-token-file", write(tmp_path / "token", "t-1")]
+    result = subprocess.run(
+        [BINARY, *words, "--host", host, "--port", "0"], capture_output=True, text=True, timeout=60
+    )
+    assert result.returncode == 1
+    assert "--api-keys" in result.stderr and "--open-api" in result.stderr
+
+
+def on_loopback(process):
+    """Makes the tests reach a process that listens on every address through 127.0.0.1."""
+    process.url = process.url.replace("0.0.0.0", "127.0.0.1")
+    return process
+
+
+def test_open_api_allows_a_server_without_keys_and_turns_no_keys_off(cluster, tmp_path):
+    flags = ("--host", "0.0.0.0", "--open-api")
+    keys = ("--api-keys", write(tmp_path / "keys.yaml", KEYS))
+    for extra, status in (((), 200), (keys, 401)):
+        controller = on_loopback(cluster.controller(["127.0.0.1:1"], *flags, *extra))
+        assert http(f"{controller.url}/v1/models")[0] == status
+        assert ("the API is open" in controller.log()) == (status == 200)
+
+
+def test_only_the_metrics_token_shows_tenants_off_loopback(cluster, tiny_model, tmp_path):
+    flags = ("--host", "0.0.0.0", "--cluster-token-file", write(tmp_path / "token", "t-1"))
+    metrics_token = ("--metrics-token-file", write(tmp_path / "metrics", "m-1\n"))
+    agent = on_loopback(cluster.agent(tiny_model, *flags, *metrics_token, "--metrics-port", 0))
+    keys = ("--api-keys", write(tmp_path / "keys.yaml", KEYS))
+    controller = on_loopback(cluster.controller([f"127.0.0.1:{agent.cluster_port}"], *flags, *keys))
+    assert [status_of(controller, key) for key in ("a-1", "b-1", "b-1")] == [200] * 3
+    assert status_of(agent, None) == 401
+
+    agent.url = agent.wait_for_log(r"metrics at (\S+)/metrics")[1]
+    on_loopback(agent)
+    assert agent.metric("rekindle_output_tokens_total") == 3
+    wait_for(lambda: controller.metric("rekindle_requests_total", code=200) == 3, "the count")
+    for process, key in ((agent, None), (controller, None), (controller, "a-1")):
+        status, _, page = http(f"{process.url}/metrics", key=key)
+        assert status == 200 and b"tenant=" not in page and b"alpha" not in page
+    assert [http(f"{agent.url}/metrics", key=key)[0] for key in ("a-1", "t-1")] == [401, 401]
+    page = http(f"{agent.url}/metrics", key="m-1")[2].decode()
+    assert re.search(r'^rekindle_output_tokens_total{.*tenant="alpha"} 1$', page, re.MULTILINE)
 
 
 def test_the_cluster_token_rotates_under_a_session(cluster, tiny_model, tmp_path):
