@@ -67,12 +67,13 @@ StatusOr<int64_t> SliceEnd(const Value& end, int64_t omitted, int64_t size, bool
   return std::clamp(index < 0 ? index + size : index, lowest, size + lowest);
 }
 
-StatusOr<std::span<const Value>> Characters(Heap& heap, std::string_view text) {
+StatusOr<std::span<const Value>> Characters(Heap& heap, Text text) {
+  text.markup = false;
   std::vector<Value> characters;
-  while (!text.empty()) {
-    const std::string_view character = FirstCharacter(text);
-    text.remove_prefix(character.size());
-    RETURN_IF_ERROR(heap.Push(characters, Text{character}));
+  for (std::string_view rest = text.view; !rest.empty();) {
+    const std::string_view character = FirstCharacter(rest);
+    rest.remove_prefix(character.size());
+    RETURN_IF_ERROR(heap.Push(characters, text.Part(character)));
   }
   return heap.NewList(std::move(characters)).items();
 }
@@ -122,14 +123,14 @@ StatusOr<Value> GetSlice(Heap& heap, const Value& object, const Value& start, co
   std::vector<Value> taken;
   for (int64_t i = first; backwards ? i > end : i < end; i += stride) taken.push_back(items[i]);
   if (const auto* list = object.as<List>()) return heap.NewList(std::move(taken), list->type);
-  std::string text;
-  for (const Value& character : taken) text += character.as<Text>()->view;
+  AuthoredText text;
+  for (const Value& character : taken) RETURN_IF_ERROR(heap.Append(text, *character.as<Text>()));
   return heap.NewText(std::move(text));
 }
 
 StatusOr<std::span<const Value>> Iterate(Heap& heap, const Value& value) {
   if (const auto* list = value.as<List>()) return list->items();
-  if (const auto* text = value.as<Text>()) return Characters(heap, text->view);
+  if (const auto* text = value.as<Text>()) return Characters(heap, *text);
   if (auto* generator = value.pointer<Generator>()) return std::exchange(generator->remaining, {});
   if (const auto* dict = value.pointer<const Dict>()) {
     ASSIGN_OR_RETURN(const List keys, ViewOf(heap, *dict, List::Type::kDictKeys));

@@ -145,7 +145,8 @@ StatusOr<Value> StrftimeNow(const Call& call) {
   const size_t size =
       std::strftime(buffer.data(), buffer.size(), fmt::format(" {}", format.view).c_str(), &local);
   if (size == 0) return InvalidArgument("the date is longer than {} bytes", buffer.size());
-  return call.heap.NewText(std::string(buffer.data() + 1, size - 1));
+  const Text date = format.ReplacedBy({buffer.data() + 1, size - 1});
+  return call.heap.NewText(AuthoredText(date.view, date.author));
 }
 
 constexpr Builtin kFunctions[] = {

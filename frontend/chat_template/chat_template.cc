@@ -1,5 +1,6 @@
 #include "frontend/chat_template/chat_template.h"
 
+#include <algorithm>
 #include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -22,6 +23,8 @@ constexpr std::string_view kTokensFile = "special_tokens_map.json";
 // The only templates that transformers picks by itself.
 constexpr char kDefault[] = "default";
 constexpr char kToolUse[] = "tool_use";
+
+constexpr const char* kReasoningNames[] = {"reasoning_content", "thinking", "reasoning"};
 
 // A missing file is an empty object.
 StatusOr<Json> ParseObject(std::string_view file, std::optional<std::string_view> text) {
@@ -88,12 +91,28 @@ Status AddPrograms(const Json& field, Programs& programs) {
   return OkStatus();
 }
 
+StatusOr<Json> ParseDefaultVariables(std::string_view name, std::optional<std::string_view> json) {
+  ASSIGN_OR_RETURN(Json variables, ParseObject(name, json));
+  for (const char* key :
+       {"messages", "add_generation_prompt", "chat_template", "continue_final_message"}) {
+    if (variables.contains(key)) return InvalidArgument("{}: {} cannot have a default", name, key);
+  }
+  return variables;
+}
+
+// Templates build control tokens from a role, as in '<|' + message.role + '|>'. A client only picks
+// one of these names, so they count as the template's own text.
+bool IsStandardRole(const Json& role) {
+  return role == "system" || role == "user" || role == "assistant" || role == "tool";
+}
+
 // Presents a request's JSON to the template, without copying its strings.
 class Importer {
  public:
   explicit Importer(jinja::Heap& heap) : heap_(heap) {}
 
-  StatusOr<const jinja::Dict*> Variables(const Json& given, const SpecialTokens& tokens) {
+  StatusOr<const jinja::Dict*> Variables(const Json& given, const Json& defaults,
+                                         const SpecialTokens& tokens) {
     jinja::Dict* variables = heap_.NewDict();
     for (const auto& [name, token] : tokens) {
       RETURN_IF_ERROR(Set(*variables, name, jinja::Text{token}));
@@ -101,9 +120,10 @@ class Importer {
     RETURN_IF_ERROR(Set(*variables, "tools", jinja::None{}));
     RETURN_IF_ERROR(Set(*variables, "documents", jinja::None{}));
     RETURN_IF_ERROR(Set(*variables, "add_generation_prompt", false));
+    RETURN_IF_ERROR(AddMembers(defaults, Author::kTemplate, *variables));
     for (const auto& [name, json] : given.get_ref<const Json::object_t&>()) {
-      const StatusOr<jinja::Value> value =
-          name == "messages" ? Items(json, &Importer::Message) : Any(json);
+      if (json.is_null() && defaults.contains(name)) continue;
+      const Result value = name == "messages" ? Messages(json) : Any(json, Author::kClient);
       if (!value.ok()) return WithContext(value.status(), fmt::format("{:.80}", name));
       RETURN_IF_ERROR(Set(*variables, name, *value));
     }
@@ -113,22 +133,23 @@ class Importer {
  private:
   using Result = StatusOr<jinja::Value>;
 
-  Status Set(jinja::Dict& dict, std::string_view name, const jinja::Value& value) {
+  Status Set(jinja::Dict& dict, std::string_view name, const jinja::Value& value,
+             Author author_of_name = Author::kClient) {
     if (!jinja::IsUtf8(name)) return InvalidArgument("a key is not valid UTF-8");
-    return heap_.Set(dict, jinja::Text{name}, value);
+    return heap_.Set(dict, jinja::Text{name, nullptr, author_of_name}, value);
   }
 
-  Result Any(const Json& json) {
+  Result Any(const Json& json, Author author) {
     const jinja::Heap::Level level(heap_);
     RETURN_IF_ERROR(heap_.Step());
     if (const auto* text = json.get_ptr<const std::string*>()) {
       if (!jinja::IsUtf8(*text)) return InvalidArgument("a string is not valid UTF-8");
-      return jinja::Text{*text};
+      return jinja::Text{*text, nullptr, author};
     }
-    if (json.is_array()) return Items(json, &Importer::Any);
+    if (json.is_array()) return Items(json, [&](const Json& item) { return Any(item, author); });
     if (json.is_object()) {
       jinja::Dict* dict = heap_.NewDict();
-      RETURN_IF_ERROR(AddMembers(json, /*keep_null=*/true, *dict));
+      RETURN_IF_ERROR(AddMembers(json, author, *dict));
       return dict;
     }
     if (json.is_boolean()) return json.get<bool>();
@@ -140,37 +161,50 @@ class Importer {
     return jinja::None{};
   }
 
-  Result Items(const Json& array, Result (Importer::*import)(const Json&)) {
+  Result Items(const Json& array, absl::FunctionRef<Result(const Json&)> import_item) {
     std::vector<jinja::Value> items;
     items.reserve(array.size());
     for (const Json& item : array) {
-      ASSIGN_OR_RETURN(items.emplace_back(), (this->*import)(item));
+      ASSIGN_OR_RETURN(items.emplace_back(), import_item(item));
     }
     return heap_.NewList(std::move(items));
   }
 
-  Status AddMembers(const Json& object, bool keep_null, jinja::Dict& dict) {
+  Status AddMembers(const Json& object, Author author, jinja::Dict& dict) {
     for (const auto& [name, member] : object.get_ref<const Json::object_t&>()) {
-      if (member.is_null() && !keep_null) continue;
-      ASSIGN_OR_RETURN(const jinja::Value value, Any(member));
-      RETURN_IF_ERROR(Set(dict, name, value));
+      ASSIGN_OR_RETURN(const jinja::Value value, Any(member, author));
+      RETURN_IF_ERROR(Set(dict, name, value, author));
     }
     return OkStatus();
+  }
+
+  Result Messages(const Json& array) {
+    return Items(array, [&](const Json& message) { return Message(message); });
   }
 
   // As transformers does, drops null fields and offers reasoning under the names that templates
   // read.
   Result Message(const Json& message) {
     if (!message.is_object()) return InvalidArgument("each must be an object");
+    const std::string* role = FindString(message, "role");
+    const Author speaker =
+        role != nullptr && *role == "assistant" ? Author::kAssistant : Author::kClient;
     jinja::Value reasoning;
-    for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
+    for (const char* name : kReasoningNames) {
       if (!reasoning.is<jinja::None>() || !message.contains(name)) continue;
-      ASSIGN_OR_RETURN(reasoning, Any(message[name]));
+      ASSIGN_OR_RETURN(reasoning, Any(message[name], speaker));
     }
     const bool has_reasoning = !reasoning.is<jinja::None>();
     jinja::Dict* dict = heap_.NewDict();
     if (has_reasoning) RETURN_IF_ERROR(Set(*dict, "thinking", reasoning));
-    RETURN_IF_ERROR(AddMembers(message, /*keep_null=*/false, *dict));
+    for (const auto& [name, member] : message.get_ref<const Json::object_t&>()) {
+      if (member.is_null()) continue;
+      Author author = Author::kClient;
+      if (name == "content" || std::ranges::count(kReasoningNames, name) > 0) author = speaker;
+      if (name == "role" && IsStandardRole(member)) author = Author::kTemplate;
+      ASSIGN_OR_RETURN(const jinja::Value value, Any(member, author));
+      RETURN_IF_ERROR(Set(*dict, name, value));
+    }
     if (has_reasoning) RETURN_IF_ERROR(Set(*dict, "reasoning_content", reasoning));
     return dict;
   }
@@ -183,14 +217,19 @@ class Importer {
 struct ChatTemplate::Parsed {
   Programs programs;  // Empty, or has kDefault.
   SpecialTokens special_tokens;
+  Json default_variables;
 };
 
 ChatTemplate::ChatTemplate(std::shared_ptr<const Parsed> parsed) : parsed_(std::move(parsed)) {}
 
 StatusOr<ChatTemplate> ChatTemplate::Load(std::optional<std::string_view> tokenizer_config_json,
                                           std::optional<std::string_view> chat_template_jinja,
-                                          std::optional<std::string_view> special_tokens_map_json) {
+                                          std::optional<std::string_view> special_tokens_map_json,
+                                          std::optional<std::string_view> default_variables_json) {
   auto parsed = std::make_shared<Parsed>();
+  ASSIGN_OR_RETURN(
+      parsed->default_variables,
+      ParseDefaultVariables("the template's default variables", default_variables_json));
   ASSIGN_OR_RETURN(const Json config, ParseObject(kConfigFile, tokenizer_config_json));
   RETURN_IF_ERROR(ReadSpecialTokens(kConfigFile, config, parsed->special_tokens));
   // transformers reads the older file only beside a config of the older kind, and lets it win.
@@ -206,16 +245,41 @@ StatusOr<ChatTemplate> ChatTemplate::Load(std::optional<std::string_view> tokeni
   return ChatTemplate(std::move(parsed));
 }
 
+Status ChatTemplate::CheckSource(std::string_view name, std::string_view source) {
+  Programs programs;
+  RETURN_IF_ERROR(AddProgram(name, kDefault, source, programs));
+  const bool reads_messages =
+      std::ranges::any_of(programs.at(kDefault)->tokens, [](const jinja::Token& token) {
+        return token.kind == jinja::Token::Kind::kName && token.text == "messages";
+      });
+  if (reads_messages) return OkStatus();
+  return InvalidArgument("{}: not a chat template, since it never reads `messages`", name);
+}
+
+Status ChatTemplate::CheckDefaultVariables(std::string_view name, std::string_view json) {
+  ASSIGN_OR_RETURN(const Json defaults, ParseDefaultVariables(name, json));
+  jinja::Heap heap;
+  return WithContext(Importer(heap).Variables(Json::object(), defaults, {}).status(), name);
+}
+
 bool ChatTemplate::has_template() const { return !parsed_->programs.empty(); }
 
-std::optional<std::string> ChatTemplate::eos_token() const {
-  const auto found = parsed_->special_tokens.find("eos_token");
+std::optional<std::string> ChatTemplate::SpecialToken(const std::string& name) const {
+  const auto found = parsed_->special_tokens.find(name);
   if (found == parsed_->special_tokens.end()) return std::nullopt;
   return found->second;
 }
 
-StatusOr<std::string> ChatTemplate::Render(const Json& variables,
-                                           const RenderLimits& limits) const {
+bool ChatTemplate::Mentions(std::string_view text) const {
+  const auto holds = [&](std::string_view own) { return jinja::Find(own, text) != own.npos; };
+  for (const auto& [name, program] : parsed_->programs) {
+    if (std::ranges::any_of(program->tokens, holds, &jinja::Token::text)) return true;
+  }
+  return std::ranges::any_of(parsed_->special_tokens, holds, &SpecialTokens::value_type::second);
+}
+
+StatusOr<AuthoredText> ChatTemplate::Render(const Json& variables,
+                                            const RenderLimits& limits) const {
   if (!has_template()) {
     return InvalidArgument("this model has no chat template, in {} or {}; send it a plain prompt",
                            kTemplateFile, kConfigFile);
@@ -229,9 +293,10 @@ StatusOr<std::string> ChatTemplate::Render(const Json& variables,
   const auto& program = programs.at(has_tools && programs.contains(kToolUse) ? kToolUse : kDefault);
 
   jinja::Heap heap(limits);
-  ASSIGN_OR_RETURN(const jinja::Dict* imported,
-                   Importer(heap).Variables(variables, parsed_->special_tokens));
-  StatusOr<std::string> prompt = jinja::Run(*program, *imported, heap);
+  ASSIGN_OR_RETURN(
+      const jinja::Dict* imported,
+      Importer(heap).Variables(variables, parsed_->default_variables, parsed_->special_tokens));
+  StatusOr<AuthoredText> prompt = jinja::Run(*program, *imported, heap);
   if (!prompt.ok()) return WithContext(prompt.status(), "chat template");
   return prompt;
 }

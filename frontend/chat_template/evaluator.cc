@@ -39,8 +39,8 @@ class Evaluator {
  public:
   Evaluator(const Dict& variables, Heap& heap) : variables_(variables), heap_(heap) {}
 
-  StatusOr<std::string> Run(const Program& program) {
-    std::string out;
+  StatusOr<AuthoredText> Run(const Program& program) {
+    AuthoredText out;
     const Status status = Execute(program.body, ScopeWithin(nullptr), out).status();
     if (!status.ok()) return InvalidArgument("line {}: {}", failed_line_, Message(status));
     return out;
@@ -54,7 +54,7 @@ class Evaluator {
     return result;
   }
 
-  StatusOr<Flow> Execute(const Block& block, const ScopePtr& scope, std::string& out) {
+  StatusOr<Flow> Execute(const Block& block, const ScopePtr& scope, AuthoredText& out) {
     const Heap::Level level(heap_);
     for (const Statement* statement : block) {
       ASSIGN_OR_RETURN(const Flow flow, At(statement->line, Execute(*statement, scope, out)));
@@ -63,13 +63,13 @@ class Evaluator {
     return Flow::kNormal;
   }
 
-  StatusOr<Flow> Execute(const Statement& statement, const ScopePtr& scope, std::string& out) {
+  StatusOr<Flow> Execute(const Statement& statement, const ScopePtr& scope, AuthoredText& out) {
     RETURN_IF_ERROR(heap_.Step());
     switch (statement.kind) {
       case Statement::Kind::kOutput: {
         ASSIGN_OR_RETURN(const Value value, Evaluate(*statement.value, scope));
         ASSIGN_OR_RETURN(const Text text, ToText(heap_, value));
-        RETURN_IF_ERROR(heap_.Append(out, text.view));
+        RETURN_IF_ERROR(heap_.Append(out, text));
         break;
       }
       case Statement::Kind::kIf: {
@@ -94,7 +94,7 @@ class Evaluator {
     return Flow::kNormal;
   }
 
-  StatusOr<Flow> ExecuteLoop(const Statement& statement, const ScopePtr& scope, std::string& out) {
+  StatusOr<Flow> ExecuteLoop(const Statement& statement, const ScopePtr& scope, AuthoredText& out) {
     ASSIGN_OR_RETURN(const Value sequence, Evaluate(*statement.value, scope));
     ASSIGN_OR_RETURN(auto candidates, Iterate(heap_, sequence));
     Loop& loop = *heap_.NewLoop();
@@ -283,7 +283,7 @@ class Evaluator {
   }
 
   StatusOr<Value> Capture(const Block& body, const ScopePtr& scope) {
-    std::string out;
+    AuthoredText out;
     RETURN_IF_ERROR(Execute(body, scope, out).status());
     return heap_.NewText(std::move(out));
   }
@@ -295,7 +295,7 @@ class Evaluator {
 
 }  // namespace
 
-StatusOr<std::string> Run(const Program& program, const Dict& variables, Heap& heap) {
+StatusOr<AuthoredText> Run(const Program& program, const Dict& variables, Heap& heap) {
   return Evaluator(variables, heap).Run(program);
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "core/status.h"
 #include "frontend/chat_template/heap.h"
 #include "frontend/chat_template/syntax.h"
@@ -10,6 +8,6 @@
 namespace rekindle::jinja {
 
 // The text that `program` writes. An error starts with "line N".
-StatusOr<std::string> Run(const Program& program, const Dict& variables, Heap& heap);
+StatusOr<AuthoredText> Run(const Program& program, const Dict& variables, Heap& heap);
 
 }  // namespace rekindle::jinja

@@ -16,9 +16,8 @@ Status CheckTextSize(size_t size_bytes) {
 }
 
 template <typename Buffer, typename T>
-bool CanExtend(const Buffer* buffer, const T* end, size_t more) {
-  return buffer != nullptr && end == buffer->data() + buffer->size() &&
-         more <= buffer->capacity() - buffer->size();
+bool CanExtend(const Buffer& buffer, const T* end, size_t more) {
+  return end == buffer.data() + buffer.size() && more <= buffer.capacity() - buffer.size();
 }
 
 }  // namespace
@@ -31,11 +30,17 @@ Status Heap::LimitReached() const {
                          FormatSize(static_cast<int64_t>(limits_.memory_bytes)));
 }
 
-Status Heap::Append(std::string& text, std::string_view more) {
-  RETURN_IF_ERROR(CheckTextSize(text.size() + more.size()));
-  bytes_ += more.size();
+void Heap::Copy(const Text& from, AuthoredText& to) {
+  const size_t before = to.overhead_bytes();
+  from.ForEachRun([&](std::string_view run, Author author) { to.Append(run, author); });
+  bytes_ += to.overhead_bytes() - before;
+}
+
+Status Heap::Append(AuthoredText& text, const Text& more) {
+  RETURN_IF_ERROR(CheckTextSize(text.text().size() + more.view.size()));
+  bytes_ += more.view.size();
   RETURN_IF_ERROR(Step());
-  text += more;
+  Copy(more, text);
   return OkStatus();
 }
 
@@ -52,11 +57,11 @@ Status Heap::Set(Dict& dict, const Value& key, const Value& value) {
   return Scan(key.is<Text>() ? key.as<Text>()->view.size() : 0);
 }
 
-Text Heap::NewText(std::string text) {
-  std::string* buffer = New(texts_);
+Text Heap::NewText(AuthoredText text) {
+  AuthoredText* buffer = New(texts_);
   *buffer = std::move(text);
-  bytes_ += buffer->capacity();
-  return {*buffer, buffer};
+  bytes_ += buffer->text().capacity();
+  return {buffer->text(), buffer};
 }
 
 List Heap::NewList(std::vector<Value> items, List::Type type) {
@@ -79,23 +84,25 @@ const Macro* Heap::NewMacro(const Statement& definition, std::shared_ptr<const S
   return macro;
 }
 
-StatusOr<Text> Heap::Concatenate(const Text& left, std::string_view right) {
-  const size_t size = left.view.size() + right.size();
+StatusOr<Text> Heap::Concatenate(const Text& left, const Text& right) {
+  const size_t size = left.view.size() + right.view.size();
   RETURN_IF_ERROR(CheckTextSize(size));
-  if (CanExtend(left.buffer, left.view.data() + left.view.size(), right.size())) {
-    left.buffer->append(right);
+  if (left.buffer != nullptr &&
+      CanExtend(left.buffer->text(), left.view.data() + left.view.size(), right.view.size())) {
+    Copy(right, *left.buffer);
     return Text{{left.view.data(), size}, left.buffer};
   }
-  std::string joined;
-  joined.reserve(size + size / 2);
-  joined.append(left.view).append(right);
+  AuthoredText joined;
+  joined.Reserve(size + size / 2);
+  Copy(left, joined);
+  Copy(right, joined);
   return NewText(std::move(joined));
 }
 
 StatusOr<List> Heap::Concatenate(const List& left, const List& right) {
   const size_t size = left.size + right.size;
   List joined = left;
-  if (!CanExtend(left.buffer, left.data + left.size, right.size)) {
+  if (left.buffer == nullptr || !CanExtend(*left.buffer, left.data + left.size, right.size)) {
     const size_t capacity = size + size / 2;
     if (bytes_ + capacity * sizeof(Value) > limits_.memory_bytes) return LimitReached();
     std::vector<Value> items;

@@ -44,11 +44,11 @@ class Heap {
   // The steps of one pass over so much text.
   Status Scan(size_t size_bytes) { return Step(1 + size_bytes / 32); }
 
-  Status Append(std::string& text, std::string_view more);
+  Status Append(AuthoredText& text, const Text& more);
   Status Push(std::vector<Value>& items, const Value& item);
   Status Set(Dict& dict, const Value& key, const Value& value);
 
-  Text NewText(std::string text);
+  Text NewText(AuthoredText text);
   List NewList(std::vector<Value> items, List::Type type = List::Type::kList);
   Generator* NewGenerator(std::vector<Value> items);
   Dict* NewDict() { return New(dicts_); }
@@ -57,11 +57,14 @@ class Heap {
 
   // Both write into the spare room after `left` when it ends its buffer, so a template that
   // gathers the conversation with `ns.all = ns.all + more` takes linear time.
-  StatusOr<Text> Concatenate(const Text& left, std::string_view right);
+  StatusOr<Text> Concatenate(const Text& left, const Text& right);
   StatusOr<List> Concatenate(const List& left, const List& right);
 
  private:
   Status LimitReached() const;
+
+  // Counts the memory for the authors, but not for the bytes.
+  void Copy(const Text& from, AuthoredText& to);
 
   template <typename T>
   T* New(std::deque<T>& pool) {
@@ -75,7 +78,7 @@ class Heap {
   int depth_ = 0;
 
   // A text or list never grows past its capacity, so views of it stay valid.
-  std::deque<std::string> texts_;
+  std::deque<AuthoredText> texts_;
   std::deque<std::vector<Value>> lists_;
   std::deque<Dict> dicts_;
   std::deque<Generator> generators_;

@@ -20,7 +20,7 @@ StatusOr<Value> OfText(const Call& call) {
 
 template <LetterCase kCase>
 StatusOr<Value> WithCase(const Call& call, const Text& text) {
-  return call.heap.NewText(ChangeCase(text.view, kCase));
+  return call.heap.NewText(ChangeCase(text, kCase));
 }
 
 template <bool kLeading, bool kTrailing>
@@ -117,7 +117,7 @@ StatusOr<Value> Replace(const Call& call, const Text& text) {
   ASSIGN_OR_RETURN(const Text old_text, ExpectText(call.Get(0)));
   ASSIGN_OR_RETURN(const Text new_text, ExpectText(call.Get(1)));
   ASSIGN_OR_RETURN(const int64_t limit, ExpectInteger(call.Get(2, int64_t{-1})));
-  std::string replaced;
+  AuthoredText replaced;
   std::string_view rest = text.view;
   for (int64_t count = 0; count != limit; ++count) {
     size_t start = Find(rest, old_text.view);
@@ -127,11 +127,11 @@ StatusOr<Value> Replace(const Call& call, const Text& text) {
     }
     if (start == kNotFound && count == 0) return text;
     if (start == kNotFound) break;
-    RETURN_IF_ERROR(call.heap.Append(replaced, rest.substr(0, start)));
-    RETURN_IF_ERROR(call.heap.Append(replaced, new_text.view));
+    RETURN_IF_ERROR(call.heap.Append(replaced, text.Part(rest.substr(0, start))));
+    RETURN_IF_ERROR(call.heap.Append(replaced, new_text));
     rest.remove_prefix(start + old_text.view.size());
   }
-  RETURN_IF_ERROR(call.heap.Append(replaced, rest));
+  RETURN_IF_ERROR(call.heap.Append(replaced, text.Part(rest)));
   return call.heap.NewText(std::move(replaced));
 }
 
@@ -144,11 +144,11 @@ StatusOr<Value> FindPart(const Call& call, const Text& text) {
 
 StatusOr<Value> Join(const Call& call, const Text& separator) {
   ASSIGN_OR_RETURN(const auto items, Iterate(call.heap, call.Get(0)));
-  std::string joined;
+  AuthoredText joined;
   for (const Value& item : items) {
     ASSIGN_OR_RETURN(const Text text, ExpectText(item));
-    if (&item != items.data()) RETURN_IF_ERROR(call.heap.Append(joined, separator.view));
-    RETURN_IF_ERROR(call.heap.Append(joined, text.view));
+    if (&item != items.data()) RETURN_IF_ERROR(call.heap.Append(joined, separator));
+    RETURN_IF_ERROR(call.heap.Append(joined, text));
   }
   return call.heap.NewText(std::move(joined));
 }

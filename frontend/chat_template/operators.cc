@@ -154,12 +154,12 @@ StatusOr<Text> EscapeHtml(Heap& heap, const Text& text) {
   if (text.markup) return text;
   constexpr std::string_view kSpecial = "&<>'\"";
   constexpr std::string_view kEscapes[] = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
-  std::string escaped;
+  AuthoredText escaped;
   for (const char& byte : text.view) {
     const size_t special = kSpecial.find(byte);
-    RETURN_IF_ERROR(heap.Append(escaped, special == std::string_view::npos
-                                             ? std::string_view(&byte, 1)
-                                             : kEscapes[special]));
+    const Text part = text.Part({&byte, 1});
+    RETURN_IF_ERROR(heap.Append(
+        escaped, special == std::string_view::npos ? part : part.ReplacedBy(kEscapes[special])));
   }
   return heap.NewText(std::move(escaped));
 }
@@ -170,7 +170,7 @@ StatusOr<Value> AddTexts(Heap& heap, Text left, Text right) {
     ASSIGN_OR_RETURN(left, EscapeHtml(heap, left));
     ASSIGN_OR_RETURN(right, EscapeHtml(heap, right));
   }
-  ASSIGN_OR_RETURN(Text sum, heap.Concatenate(left, right.view));
+  ASSIGN_OR_RETURN(Text sum, heap.Concatenate(left, right));
   sum.markup = markup;
   return sum;
 }
@@ -178,8 +178,8 @@ StatusOr<Value> AddTexts(Heap& heap, Text left, Text right) {
 StatusOr<Value> Repeat(Heap& heap, const Value& sequence, int64_t count) {
   if (!sequence.truthy()) return sequence;
   if (const auto* text = sequence.as<Text>()) {
-    std::string repeated;
-    for (; count > 0; --count) RETURN_IF_ERROR(heap.Append(repeated, text->view));
+    AuthoredText repeated;
+    for (; count > 0; --count) RETURN_IF_ERROR(heap.Append(repeated, *text));
     return heap.NewText(std::move(repeated));
   }
   const List& list = *sequence.as<List>();
@@ -213,7 +213,7 @@ StatusOr<Value> Calculate(Heap& heap, Operator op, const Value& left, const Valu
   if (op == Operator::kJoin) {
     ASSIGN_OR_RETURN(const Text head, ToText(heap, left));
     ASSIGN_OR_RETURN(const Text tail, ToText(heap, right));
-    return heap.Concatenate(head, tail.view);
+    return heap.Concatenate(head, tail);
   }
   if (op == Operator::kAdd && left.is<Text>() && right.is<Text>()) {
     return AddTexts(heap, *left.as<Text>(), *right.as<Text>());

@@ -49,12 +49,14 @@ class Printer {
   }
 
  private:
-  Status Put(std::string_view text) { return heap_.Append(out_, text); }
+  Status Put(const Text& text) { return heap_.Append(out_, text); }
+  // Only for punctuation, numbers and constants, which count as the template's own text.
+  Status Put(std::string_view syntax) { return Put(Text{syntax}); }
 
   Status Write(const Value& value) {
     const Heap::Level level(heap_);
     RETURN_IF_ERROR(heap_.Step());
-    if (const auto* text = value.as<Text>()) return WriteText(text->view);
+    if (const auto* text = value.as<Text>()) return WriteText(*text);
     if (const auto* dict = value.pointer<const Dict>()) return WriteDict(*dict);
     if (const auto* list = value.as<List>()) {
       if (list->type == List::Type::kList) return WriteItems("[", *list, "]");
@@ -84,25 +86,26 @@ class Printer {
     return WrongType(value, json_ ? "something that JSON can hold" : "something to print");
   }
 
-  Status WriteText(std::string_view text) {
+  Status WriteText(const Text& source) {
+    const std::string_view text = source.view;
     RETURN_IF_ERROR(heap_.Scan(text.size()));
     const auto has = [&](char c) { return text.find(c) != std::string_view::npos; };
     const char quote = json_ || (has('\'') && !has('"')) ? '"' : '\'';
-    RETURN_IF_ERROR(Put({&quote, 1}));
+    RETURN_IF_ERROR(Put(std::string_view(&quote, 1)));
     size_t written = 0;
     for (size_t offset = 0; offset < text.size();) {
       const std::string_view character = FirstCharacter(text.substr(offset));
       const std::string escape =
           json_ ? JsonEscape(character, style_.ensure_ascii) : PythonEscape(character, quote);
       if (!escape.empty()) {
-        RETURN_IF_ERROR(Put(text.substr(written, offset - written)));
-        RETURN_IF_ERROR(Put(escape));
+        RETURN_IF_ERROR(Put(source.Part(text.substr(written, offset - written))));
+        RETURN_IF_ERROR(Put(source.Part(character).ReplacedBy(escape)));
         written = offset + character.size();
       }
       offset += character.size();
     }
-    RETURN_IF_ERROR(Put(text.substr(written)));
-    return Put({&quote, 1});
+    RETURN_IF_ERROR(Put(source.Part(text.substr(written))));
+    return Put(std::string_view(&quote, 1));
   }
 
   Status WriteItems(std::string_view open, const List& list, std::string_view close) {
@@ -153,7 +156,7 @@ class Printer {
 
   Status NewLine() {
     if (!style_.indent) return OkStatus();
-    const std::string_view indent = *style_.indent;
+    const Text indent = *style_.indent;
     RETURN_IF_ERROR(Put("\n"));
     for (int i = 0; i < indentation_; ++i) RETURN_IF_ERROR(Put(indent));
     return OkStatus();
@@ -163,7 +166,7 @@ class Printer {
   bool json_;
   JsonStyle style_;
   int indentation_ = 0;
-  std::string out_;
+  AuthoredText out_;
 };
 
 }  // namespace

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
 
 #include "core/status.h"
 #include "frontend/chat_template/heap.h"
@@ -17,9 +16,9 @@ StatusOr<Text> ToText(Heap& heap, const Value& value);
 struct JsonStyle {
   bool ensure_ascii = false;
   bool sort_keys = false;
-  std::optional<std::string_view> indent;
-  std::string_view item_separator = ", ";
-  std::string_view key_separator = ": ";
+  std::optional<Text> indent;
+  Text item_separator{", "};
+  Text key_separator{": "};
 };
 
 StatusOr<Text> ToJson(Heap& heap, const Value& value, const JsonStyle& style);

@@ -22,7 +22,7 @@ StatusOr<Value> Safe(const Call& call) {
 template <LetterCase kCase>
 StatusOr<Value> WithCase(const Call& call) {
   ASSIGN_OR_RETURN(const Text text, ToText(call.heap, call.self));
-  return call.heap.NewText(ChangeCase(text.view, kCase));
+  return call.heap.NewText(ChangeCase(text, kCase));
 }
 
 StatusOr<Value> Trim(const Call& call) {
@@ -50,14 +50,14 @@ StatusOr<Value> Indent(const Call& call) {
   ASSIGN_OR_RETURN(const Text indentation, Indentation(heap, call.Get(0, int64_t{4})));
   ASSIGN_OR_RETURN(const Value ended, Calculate(heap, Operator::kAdd, call.self, Text{"\n"}));
   ASSIGN_OR_RETURN(const Value split, Invoke(heap, *FindMethod("splitlines"), ended, {}));
-  std::string indented;
+  AuthoredText indented;
   bool first = true;
   for (const Value& line : split.as<List>()->items()) {
-    if (!first) RETURN_IF_ERROR(heap.Append(indented, "\n"));
+    if (!first) RETURN_IF_ERROR(heap.Append(indented, Text{"\n"}));
     if (first ? call.Get(1).truthy() : line.truthy() || call.Get(2).truthy()) {
-      RETURN_IF_ERROR(heap.Append(indented, indentation.view));
+      RETURN_IF_ERROR(heap.Append(indented, indentation));
     }
-    RETURN_IF_ERROR(heap.Append(indented, line.as<Text>()->view));
+    RETURN_IF_ERROR(heap.Append(indented, *line.as<Text>()));
     first = false;
   }
   return heap.NewText(std::move(indented));
@@ -69,16 +69,16 @@ StatusOr<Value> Json(const Call& call) {
   style.sort_keys = call.Get(3).truthy();
   if (!call.Get(1).is<None>()) {
     ASSIGN_OR_RETURN(const Text indentation, Indentation(call.heap, call.Get(1)));
-    style.indent = indentation.view;
-    style.item_separator = ",";
+    style.indent = indentation;
+    style.item_separator = Text{","};
   }
   if (!call.Get(2).is<None>()) {
     ASSIGN_OR_RETURN(const auto separators, Iterate(call.heap, call.Get(2)));
     if (separators.size() != 2) return InvalidArgument("tojson takes two separators");
     ASSIGN_OR_RETURN(const Text after_item, ExpectText(separators[0]));
     ASSIGN_OR_RETURN(const Text after_key, ExpectText(separators[1]));
-    style.item_separator = after_item.view;
-    style.key_separator = after_key.view;
+    style.item_separator = after_item;
+    style.key_separator = after_key;
   }
   return ToJson(call.heap, call.self, style);
 }

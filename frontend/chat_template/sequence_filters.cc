@@ -40,7 +40,7 @@ StatusOr<KeyedItems> WithKeys(Heap& heap, const Value& sequence, const Value& ca
     RETURN_IF_ERROR(heap.Step());
     ASSIGN_OR_RETURN(Value key, Follow(heap, item, path));
     if (key.is<Text>() && !case_sensitive.truthy()) {
-      key = heap.NewText(ChangeCase(key.as<Text>()->view, LetterCase::kLower));
+      key = heap.NewText(ChangeCase(*key.as<Text>(), LetterCase::kLower));
     }
     keyed.emplace_back(key, item);
   }
@@ -110,11 +110,11 @@ StatusOr<Value> Sum(const Call& call) {
 StatusOr<Value> Join(const Call& call) {
   ASSIGN_OR_RETURN(const Text separator, ToText(call.heap, call.Get(0, Text{""})));
   ASSIGN_OR_RETURN(const KeyedItems keyed, WithKeys(call.heap, call.self, true, call.Get(1)));
-  std::string joined;
+  AuthoredText joined;
   for (size_t i = 0; i < keyed.size(); ++i) {
     ASSIGN_OR_RETURN(const Text text, ToText(call.heap, keyed[i].first));
-    if (i > 0) RETURN_IF_ERROR(call.heap.Append(joined, separator.view));
-    RETURN_IF_ERROR(call.heap.Append(joined, text.view));
+    if (i > 0) RETURN_IF_ERROR(call.heap.Append(joined, separator));
+    RETURN_IF_ERROR(call.heap.Append(joined, text));
   }
   return call.heap.NewText(std::move(joined));
 }

@@ -121,16 +121,18 @@ size_t Find(std::string_view text, std::string_view needle) {
   return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
 }
 
-std::string ChangeCase(std::string_view text, LetterCase letter_case) {
-  std::string changed;
+AuthoredText ChangeCase(const Text& text, LetterCase letter_case) {
+  AuthoredText changed;
   bool upper = letter_case != LetterCase::kLower;
-  while (!text.empty()) {
-    const std::string_view character = FirstCharacter(text);
-    text.remove_prefix(character.size());
-    const auto code_point = static_cast<utf8proc_int32_t>(CodePoint(character));
-    changed += Encode(upper ? utf8proc_toupper(code_point) : utf8proc_tolower(code_point));
-    upper = WantsUpperAfter(character, letter_case);
-  }
+  text.ForEachRun([&](std::string_view run, Author author) {
+    while (!run.empty()) {
+      const std::string_view character = FirstCharacter(run);
+      run.remove_prefix(character.size());
+      const auto code = static_cast<utf8proc_int32_t>(CodePoint(character));
+      changed.Append(Encode(upper ? utf8proc_toupper(code) : utf8proc_tolower(code)), author);
+      upper = WantsUpperAfter(character, letter_case);
+    }
+  });
   return changed;
 }
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "frontend/chat_template/value.h"
+
 namespace rekindle::jinja {
 
 bool IsUtf8(std::string_view text);
@@ -41,6 +43,6 @@ enum class LetterCase {
 };
 
 // Maps one character to one, so it lacks Unicode's special casing (ß to SS, final sigma).
-std::string ChangeCase(std::string_view text, LetterCase letter_case);
+AuthoredText ChangeCase(const Text& text, LetterCase letter_case);
 
 }  // namespace rekindle::jinja

@@ -4,6 +4,18 @@
 
 namespace rekindle::jinja {
 
+void Text::ForEachRun(absl::FunctionRef<void(std::string_view, Author)> visit) const {
+  if (buffer != nullptr) {
+    buffer->ForEachRun(view, visit);
+  } else {
+    visit(view, author);
+  }
+}
+
+Text Text::ReplacedBy(std::string_view replacement) const {
+  return {replacement, nullptr, buffer != nullptr ? buffer->LeastTrustedAuthor(view) : author};
+}
+
 std::optional<int64_t> Value::integer() const {
   if (const auto* flag = as<bool>()) return *flag ? 1 : 0;
   if (const auto* whole = as<int64_t>()) return *whole;

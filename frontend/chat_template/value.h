@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "core/status.h"
+#include "frontend/tokenizer/authored_text.h"
 
 namespace rekindle::jinja {
 
@@ -31,13 +32,22 @@ struct Undefined {
   std::string_view name = "a value";  // What was looked for.
 };
 
+// A string. Whatever is made from one must keep its bytes' authors, so that a request's text never
+// passes for the template's: take a Part() of it, or copy it with Heap::Append.
 struct Text {
   std::string_view view;
-  std::string* buffer = nullptr;  // The heap's string that `view` is a part of, if any.
-  bool markup = false;            // Went through `safe`, so `+` escapes the other side as HTML.
+  AuthoredText* buffer = nullptr;     // The heap's text that `view` is a part of, if any.
+  Author author = Author::kTemplate;  // Of all of `view`, unless there is a `buffer`.
+  bool markup = false;                // Went through `safe`, so `+` escapes the other side as HTML.
 
   // `part` lies within `view`.
-  Text Part(std::string_view part) const { return {part, buffer, markup}; }
+  Text Part(std::string_view part) const { return {part, buffer, author, markup}; }
+
+  // Calls `visit` for each stretch of `view` that has one author.
+  void ForEachRun(absl::FunctionRef<void(std::string_view, Author)> visit) const;
+
+  // A text that takes this one's place, such as its escape, and so has its least trusted author.
+  Text ReplacedBy(std::string_view replacement) const;
 };
 
 struct List {

@@ -22,7 +22,8 @@ constexpr std::string_view kProbe = R"({
 }  // namespace
 
 AnswerFormat DetectAnswerFormat(const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
-  const std::string text = chat_template.Render(nlohmann::ordered_json::parse(kProbe)).value_or("");
+  const std::string text =
+      chat_template.Render(nlohmann::ordered_json::parse(kProbe)).value_or(AuthoredText()).text();
   const bool thinks =
       absl::StrContains(text, std::string(kThinkingEnd)) || tokenizer.Find(kThinkingEnd);
   for (const ToolFormat& format : kToolFormats) {

@@ -17,21 +17,25 @@ inline constexpr std::string_view kThinkingEnd = "</think>";
 struct ToolFormat {
   std::string_view marker;
   std::string_view opening;
-  std::string_view separator;  // Empty if an answer has one call at most.
+  std::string_view separator;
   std::string_view closing;
   std::string_view arguments_key;
   bool needs_marker = true;  // If not, an answer that starts with a call needs none.
   bool short_ids = false;    // The template takes only ids of nine letters and digits.
+  // Some models of the family, such as Qwen2.5-Coder, leave the marker out and write bare or fenced
+  // JSON.
+  bool marker_may_be_missing = false;
 };
 
 inline constexpr auto kToolFormats = std::to_array<ToolFormat>({
     // Qwen and Hermes.
-    {"<tool_call>", "\n", "\n</tool_call>\n<tool_call>\n", "\n</tool_call>", "arguments"},
+    {"<tool_call>", "\n", "\n</tool_call>\n<tool_call>\n", "\n</tool_call>", "arguments",
+     /*needs_marker=*/true, /*short_ids=*/false, /*marker_may_be_missing=*/true},
     // Mistral, with a SentencePiece tokenizer and with Tekken.
     {"[TOOL_CALLS]", " [", ", ", "]", "arguments", /*needs_marker=*/true, /*short_ids=*/true},
     {"[TOOL_CALLS]", "[", ", ", "]", "arguments", /*needs_marker=*/true, /*short_ids=*/true},
-    // Llama 3, whose template refuses a message with two calls.
-    {"<|python_tag|>", "", "", "", "parameters", /*needs_marker=*/false},
+    // Llama 3.
+    {"<|python_tag|>", "", "; ", "", "parameters", /*needs_marker=*/false},
 });
 
 struct AnswerFormat {

@@ -11,6 +11,7 @@ namespace rekindle::openai {
 namespace {
 
 constexpr std::string_view kSpace = " \n\r\t";
+constexpr std::string_view kFence = "```";
 // More is passed on, or an answer of nothing else would be read again at each token.
 constexpr size_t kMaxHeldSpace = 64;
 
@@ -25,9 +26,25 @@ bool MayBecome(std::string_view held, std::string_view marker) {
   return rest.size() < marker.size() && marker.starts_with(rest);
 }
 
+// Reads words, with any white space between them, from the start of a text that is still arriving.
+struct Lookahead {
+  bool Take(std::string_view word) {
+    needs_more = needs_more || MayBecome(rest, word);
+    if (!TrimFront(rest).starts_with(word)) return false;
+    rest = TrimFront(rest).substr(word.size());
+    return true;
+  }
+
+  std::string_view rest;
+  bool needs_more = false;  // A word that was not there may yet come.
+};
+
 }  // namespace
 
-AnswerParser::AnswerParser(const AnswerSyntax& syntax) : syntax_(&syntax) {
+AnswerParser::AnswerParser(const AnswerSyntax& syntax, bool constrained)
+    : syntax_(&syntax),
+      reads_unmarked_calls_(!constrained && syntax.tools != nullptr &&
+                            syntax.tools->marker_may_be_missing) {
   if (syntax.thinking == AnswerSyntax::Thinking::kNever) MoveTo(Place::kAnswerStart, false);
   if (syntax.thinking == AnswerSyntax::Thinking::kStarted) MoveTo(Place::kThinking, true);
 }
@@ -39,7 +56,8 @@ void AnswerParser::Push(std::string_view piece, AnswerParts& parts) {
 }
 
 void AnswerParser::Flush(AnswerParts& parts) {
-  if (place_ == Place::kAfterCall) held_.clear();
+  // What is held after a call is part of a closing mark, unless another call was cut off.
+  if (place_ == Place::kAfterCall && held_.find('{') == held_.npos) held_.clear();
   (place_ == Place::kThinking ? parts.reasoning : parts.text) += std::exchange(held_, {});
 }
 
@@ -85,6 +103,11 @@ bool AnswerParser::ReadThinking(AnswerParts& parts) {
 }
 
 bool AnswerParser::ReadAnswerStart() {
+  // Only here, because JSON that follows prose is as likely an example as a call.
+  if (reads_unmarked_calls_) {
+    const std::optional<bool> began = TryUnmarkedCall();
+    return began.has_value() && (*began || MoveTo(Place::kText, false));
+  }
   if (syntax_->tools == nullptr || syntax_->tools->needs_marker) return MoveTo(Place::kText, false);
   if (MayBecome(held_, "{")) return false;
   return TrimFront(held_).starts_with('{') ? BeginCall(0) : MoveTo(Place::kText, false);
@@ -96,7 +119,9 @@ bool AnswerParser::ReadText(AnswerParts& parts) {
     return false;
   }
   const std::string_view marker = syntax_->tools->marker;
-  return PassUntil(marker, parts.text) && BeginCall(held_.find(marker) + marker.size());
+  if (!PassUntil(marker, parts.text)) return false;
+  opening_ = {};
+  return BeginCall(held_.find(marker) + marker.size());
 }
 
 bool AnswerParser::ReadCall(AnswerParts& parts) {
@@ -126,13 +151,33 @@ bool AnswerParser::ReadCall(AnswerParts& parts) {
 
 bool AnswerParser::ReadAfterCall() {
   if (held_.starts_with('{')) return BeginCall(0);
-  for (const std::string_view end : {TrimFront(syntax_->tools->closing), {","}, {";"}}) {
+  const std::string_view list_end = opening_.in_list ? "]" : "";
+  const std::string_view fence_end = opening_.in_fence ? kFence : "";
+  for (const std::string_view end :
+       {TrimFront(syntax_->tools->closing), {","}, {";"}, list_end, fence_end}) {
     if (MayBecome(held_, end)) return false;
     if (end.empty() || !held_.starts_with(end)) continue;
     held_.erase(0, end.size());
+    if (end == list_end) opening_.in_list = false;
+    if (end == fence_end) opening_.in_fence = false;
     return MoveTo(Place::kAfterCall, true);
   }
-  return MoveTo(Place::kText, false);
+  const std::optional<bool> began = opening_.unmarked ? TryUnmarkedCall() : false;
+  return began.has_value() && (*began || MoveTo(Place::kText, false));
+}
+
+std::optional<bool> AnswerParser::TryUnmarkedCall() {
+  Lookahead ahead{held_};
+  const bool in_fence = ahead.Take(kFence);
+  if (in_fence && !ahead.Take("json")) ahead.Take("xml");
+  const bool in_list = ahead.Take("[");
+  const size_t position = held_.size() - ahead.rest.size();
+  // Looking at the first key lets an answer that is other JSON stream without waiting for its end.
+  if (!ahead.Take("{") || !(ahead.Take(R"("name")") || ahead.Take(R"("arguments")"))) {
+    return ahead.needs_more ? std::nullopt : std::optional(false);
+  }
+  opening_ = {.unmarked = true, .in_fence = in_fence || opening_.in_fence, .in_list = in_list};
+  return BeginCall(position);
 }
 
 bool AnswerParser::PassUntil(std::string_view marker, std::string& out) {
@@ -158,8 +203,9 @@ bool AnswerParser::AddCall(std::string_view json, AnswerParts& parts) {
   const std::string name(call["name"].Required().String().value_or(""));
   const Field arguments = call["arguments"].present() ? call["arguments"] : call["parameters"];
   if (!error.ok() || (arguments.present() && !arguments.json().is_object())) return false;
-  // Where calls need no marker, only this tells one from an answer in JSON.
-  if (!syntax_->tools->needs_marker &&
+  // Without a marker, only these tell a call from an answer in JSON or from a tool's definition.
+  if (opening_.unmarked && (!call["arguments"].present() || (*parsed)->size() != 2)) return false;
+  if ((opening_.unmarked || !syntax_->tools->needs_marker) &&
       (!arguments.present() || std::ranges::count(syntax_->tool_names, name) == 0)) {
     return false;
   }

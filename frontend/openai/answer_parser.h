@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,8 +39,10 @@ struct AnswerParts {
 // dropped, since templates write it again. A call comes whole; a malformed one stays text.
 class AnswerParser {
  public:
-  // `syntax` must outlive this.
-  explicit AnswerParser(const AnswerSyntax& syntax);
+  // `syntax` must outlive this. In a `constrained` answer, a call is never read from JSON that
+  // lacks the format's marker: that JSON is the answer that was asked for, or has escaped a tool's
+  // schema.
+  AnswerParser(const AnswerSyntax& syntax, bool constrained);
 
   // Each adds what is now certain to `parts`. Flush() ends the answer.
   void Push(std::string_view piece, AnswerParts& parts);
@@ -50,6 +53,13 @@ class AnswerParser {
 
  private:
   enum class Place : uint8_t { kStart, kThinking, kAnswerStart, kText, kCall, kAfterCall };
+
+  // How the latest call began, and what remains to be closed of that.
+  struct Opening {
+    bool unmarked = false;  // The format's marker was left out.
+    bool in_fence = false;  // Of a Markdown code block.
+    bool in_list = false;
+  };
 
   // Follows the brackets and strings of a call, from the start of `held_`.
   struct Scan {
@@ -69,6 +79,10 @@ class AnswerParser {
   bool ReadCall(AnswerParts& parts);
   bool ReadAfterCall();
 
+  // Begins a call if `held_` starts like one without its marker. Returns whether it did, or nothing
+  // if only more text can tell.
+  std::optional<bool> TryUnmarkedCall();
+
   // Moves the text before `marker` to `out`. Returns whether `held_` now starts with the marker.
   bool PassUntil(std::string_view marker, std::string& out);
   bool AddCall(std::string_view json, AnswerParts& parts);
@@ -77,6 +91,8 @@ class AnswerParser {
   bool MoveTo(Place place, bool skip_space);
 
   const AnswerSyntax* syntax_;
+  bool reads_unmarked_calls_;
+  Opening opening_;
   Place place_ = Place::kStart;
   bool skips_space_ = false;
   std::string held_;

@@ -14,7 +14,7 @@ Choice::Choice(const CompletionRequest& request, size_t index, const Tokenizer& 
                    request.kind == CompletionKind::kText ? std::span(prompt_->tokens)
                                                          : std::span<const Token>()),
       stop_strings_(request.stop_strings, request.include_stop),
-      parser_(request.syntax) {}
+      parser_(request.syntax, /*constrained=*/request.grammar != nullptr) {}
 
 Delta Choice::Push(SampledToken token) {
   Delta delta = NewDelta();

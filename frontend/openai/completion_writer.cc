@@ -93,7 +93,7 @@ std::string_view ObjectName(const CompletionRequest& request) {
 }  // namespace
 
 size_t CompletionWriter::Content::size_bytes() const {
-  return text.size() + reasoning.size() + calls.size() + tokens.size() + logprobs.size() +
+  return text.size() + 2 * reasoning.size() + calls.size() + tokens.size() + logprobs.size() +
          tops.size() + offsets.size();
 }
 
@@ -169,7 +169,10 @@ std::string CompletionWriter::ChoiceJson(size_t index, const Content& content,
                                          bool with_role) const {
   const std::string text = Quote(content.text);
   std::string extras;
-  if (!content.reasoning.empty()) extras = R"(,"reasoning_content":)" + Quote(content.reasoning);
+  if (!content.reasoning.empty()) {
+    // Some clients read one name, and some the other.
+    extras = fmt::format(R"(,"reasoning":{0},"reasoning_content":{0})", Quote(content.reasoning));
+  }
   if (!content.calls.empty()) extras += fmt::format(R"(,"tool_calls":[{}])", content.calls);
   std::string member;
   if (!chat()) {

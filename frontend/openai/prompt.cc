@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 
 #include "frontend/openai/tools.h"
@@ -53,6 +54,16 @@ std::string ReadContent(const Field& content) {
   return fmt::format("{}", fmt::join(texts, "\n"));
 }
 
+// A client may leave one of the fields empty and fill another.
+std::optional<std::string_view> ReadReasoning(const Field& message) {
+  std::optional<std::string_view> reasoning;
+  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
+    const std::optional<std::string_view> text = message[name].String();
+    if (text && reasoning.value_or("").empty()) reasoning = text;
+  }
+  return reasoning;
+}
+
 Json ReadMessage(const Field& field, const AnswerFormat& format, TemplateData& data) {
   const std::string_view role = ReadRole(field["role"]);
   for (const char* name : {"function_call", "audio"}) RefuseUnlessEmpty(field[name]);
@@ -60,14 +71,18 @@ Json ReadMessage(const Field& field, const AnswerFormat& format, TemplateData& d
   message["role"] = role;
   message["content"] =
       ReadContent(role == "assistant" ? field["content"] : field["content"].Required());
-  for (const char* name : {"name", "reasoning_content", "reasoning", "thinking"}) {
-    if (const auto text = field[name].String()) message[name] = *text;
+  if (const auto name = field["name"].String()) message["name"] = *name;
+  // Templates differ in which of these names they read, as clients do in which they send.
+  if (const auto reasoning = ReadReasoning(field)) {
+    message["reasoning_content"] = *reasoning;
+    message["reasoning"] = *reasoning;
   }
   AddToolFields(field, format, data, message);
   return message;
 }
 
-Json ReadTemplateVariables(const Field& body, const AnswerFormat& format) {
+Json ReadTemplateVariables(const Field& body, const ModelText& text) {
+  const AnswerFormat& format = text.answer_format;
   for (const char* name : {"functions", "documents", "chat_template", "continue_final_message"}) {
     RefuseUnlessEmpty(body[name]);
   }
@@ -88,12 +103,14 @@ Json ReadTemplateVariables(const Field& body, const AnswerFormat& format) {
     if (!body.status().ok()) return {};
   }
   if (messages.empty()) body["messages"].Invalid("must hold at least one message");
+  FitToTemplate(*text.prompt_format, messages);
   variables["messages"] = std::move(messages);
   return variables;
 }
 
-std::vector<Token> Encode(const Field& source, std::string_view text, bool add_special_tokens,
-                          const ServedModel& model) {
+std::vector<Token> Encode(const Field& source, const AuthoredText& prompt, bool add_special_tokens,
+                          const ControlTokens& controls, const ServedModel& model) {
+  const std::string& text = prompt.text();
   if (text.size() > MaxTextBytes(model)) {
     source.Blame(
         OutOfRange("the prompt has {} bytes; with this model's context of {} tokens the limit is "
@@ -101,7 +118,8 @@ std::vector<Token> Encode(const Field& source, std::string_view text, bool add_s
                    text.size(), model.max_model_len, MaxTextBytes(model)));
   }
   if (!source.status().ok()) return {};
-  StatusOr<std::vector<Token>> tokens = model.text.tokenizer->Encode(text, add_special_tokens);
+  StatusOr<std::vector<Token>> tokens =
+      model.text.tokenizer->Encode(prompt, controls, add_special_tokens);
   if (tokens.ok()) return *std::move(tokens);
   source.Blame(tokens.status());
   return {};
@@ -110,23 +128,28 @@ std::vector<Token> Encode(const Field& source, std::string_view text, bool add_s
 }  // namespace
 
 std::vector<Token> ReadChatPrompt(const Field& body, const ServedModel& model) {
-  const Json variables = ReadTemplateVariables(body, model.text.answer_format);
+  const Json variables = ReadTemplateVariables(body, model.text);
   // The template writes any BOS token itself.
   const bool add_special_tokens = body["add_special_tokens"].Bool().value_or(false);
   if (!body.status().ok()) return {};
-  const StatusOr<std::string> text =
+  const StatusOr<AuthoredText> text =
       model.text.chat_template.Render(variables, body.limits().rendering);
   if (!text.ok()) {
     body["messages"].Blame(text.status());
     return {};
   }
-  if (text->empty()) body["messages"].Invalid("come out of the model's chat template as no text");
-  return Encode(body["messages"], *text, add_special_tokens, model);
+  if (text->text().empty()) {
+    body["messages"].Invalid("come out of the model's chat template as no text");
+  }
+  return Encode(body["messages"], *text, add_special_tokens,
+                model.text.prompt_format->control_tokens, model);
 }
 
 std::vector<Token> ReadTextPrompt(const Field& body, const Field& text, const ServedModel& model) {
   const bool add_special_tokens = body["add_special_tokens"].Bool().value_or(true);
-  return Encode(text, text.String().value_or(""), add_special_tokens, model);
+  // The client of a raw prompt applies the template itself, so it may write any token.
+  return Encode(text, AuthoredText(text.String().value_or(""), Author::kClient), add_special_tokens,
+                ControlTokens(), model);
 }
 
 std::string Tokenize(const Field& body, const ServedModel& model) {

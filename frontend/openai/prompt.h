@@ -11,7 +11,7 @@
 
 namespace rekindle::openai {
 
-// `messages` through the chat template.
+// `messages` through the chat template. A control token's spelling in them stays text.
 std::vector<Token> ReadChatPrompt(const Field& body, const ServedModel& model);
 
 // `text`, which is the body's `prompt` or one of its items.

@@ -13,6 +13,7 @@
 #include "frontend/chat_template/chat_template.h"
 #include "frontend/grammar/token_index.h"
 #include "frontend/openai/answer_format.h"
+#include "frontend/openai/prompt_format.h"
 #include "frontend/tokenizer/tokenizer.h"
 
 namespace rekindle {
@@ -23,9 +24,14 @@ struct ModelText {
   ChatTemplate chat_template;
   std::shared_ptr<const TokenIndex> token_index;
   AnswerFormat answer_format;
+  std::shared_ptr<const PromptFormat> prompt_format;
 };
 
 using TextFiles = decltype(ModelCard::text_files);
+
+// The entries of TextFiles that flags can set. The second never comes from a model's folder.
+inline constexpr const char* kChatTemplateFile = "chat_template.jinja";
+inline constexpr const char* kDefaultKwargsFile = "default_chat_template_kwargs.json";
 
 // Reads tokenizer.json and, where they exist, tokenizer_config.json, chat_template.jinja and
 // special_tokens_map.json. An error names the file.

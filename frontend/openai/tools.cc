@@ -104,8 +104,7 @@ std::vector<Tool> ReadTools(const Field& body, const AnswerFormat& format) {
 
 ToolOffer ReadToolOffer(const Field& body, const AnswerFormat& format) {
   ToolOffer offer{ReadTools(body, format)};
-  offer.parallel = body["parallel_tool_calls"].Bool().value_or(true) && format.tools != nullptr &&
-                   !format.tools->separator.empty();
+  offer.parallel = body["parallel_tool_calls"].Bool().value_or(true);
   const Field choice = body["tool_choice"];
   if (choice.present() && !choice.is_string() && !choice["type"].Is(R"("allowed_tools")")) {
     return {Chosen(offer.tools, {choice}), /*required=*/true, /*parallel=*/false};

@@ -45,19 +45,21 @@ void AddedTokenFinder::Add(const AddedToken& token) {
   first_bytes_.set(static_cast<unsigned char>(token.text[0]));
 }
 
-const AddedToken* AddedTokenFinder::LongestAtStart(std::string_view text) const {
+const AddedToken* AddedTokenFinder::LongestAtStart(std::string_view text, Filter counts) const {
   const AddedToken* longest = nullptr;
   int node = 0;
   for (const char byte : text) {
     const auto child = children_.find(std::pair<int, int>(node, byte));
     if (child == children_.end()) break;
     node = child->second;
-    if (token_at_node_[node] >= 0) longest = &tokens_[token_at_node_[node]];
+    if (token_at_node_[node] < 0) continue;
+    const AddedToken& token = tokens_[token_at_node_[node]];
+    if (counts(token.id, text.substr(0, token.text.size()))) longest = &token;
   }
   return longest;
 }
 
-Status AddedTokenFinder::Split(std::string_view text,
+Status AddedTokenFinder::Split(std::string_view text, Filter counts,
                                absl::FunctionRef<Status(std::string_view, bool)> on_text,
                                std::vector<Token>& out) const {
   size_t done = 0;
@@ -65,7 +67,7 @@ Status AddedTokenFinder::Split(std::string_view text,
   size_t space_end = 0;
   for (size_t at = 0; at < text.size();) {
     const bool possible = first_bytes_[static_cast<unsigned char>(text[at])];
-    const AddedToken* token = possible ? LongestAtStart(text.substr(at)) : nullptr;
+    const AddedToken* token = possible ? LongestAtStart(text.substr(at), counts) : nullptr;
     if (token == nullptr) {
       ++at;
       continue;

@@ -21,20 +21,26 @@ struct AddedToken {
   bool single_word = false;  // It does not count next to a letter or digit.
   bool lstrip = false;       // It takes the white space before it.
   bool rstrip = false;       // It takes the white space after it.
+  bool special = false;
 };
 
 // Finds added tokens: the leftmost first, and the longest of those that start there.
 class AddedTokenFinder {
  public:
+  // Says whether a spelling of the token, which is a view into the searched text, counts.
+  using Filter = absl::FunctionRef<bool(Token, std::string_view)>;
+
   void Add(const AddedToken& token);
+  const std::vector<AddedToken>& tokens() const { return tokens_; }
 
   // Appends the tokens in `text` to `out`, and in their order calls `on_text` for the text between
   // them, saying whether that is the start of `text`.
-  Status Split(std::string_view text, absl::FunctionRef<Status(std::string_view, bool)> on_text,
+  Status Split(std::string_view text, Filter counts,
+               absl::FunctionRef<Status(std::string_view, bool)> on_text,
                std::vector<Token>& out) const;
 
  private:
-  const AddedToken* LongestAtStart(std::string_view text) const;
+  const AddedToken* LongestAtStart(std::string_view text, Filter counts) const;
 
   std::vector<AddedToken> tokens_;
   // A trie of bytes, with node 0 as its root.

@@ -66,8 +66,10 @@ Status Bpe::AddMerge(std::string_view left, std::string_view right) {
   return OkStatus();
 }
 
-void Bpe::Encode(std::string_view word, Workspace& workspace, std::vector<Token>& out) const {
-  if (const auto whole = ignore_merges_ ? vocabulary_.Find(word) : std::nullopt) {
+void Bpe::Encode(std::string_view word, const ControlTokens& controls, Workspace& workspace,
+                 std::vector<Token>& out) const {
+  const std::optional<Token> whole = ignore_merges_ ? vocabulary_.Find(word) : std::nullopt;
+  if (whole && !controls.Contains(*whole)) {
     out.push_back(*whole);
     return;
   }
@@ -84,7 +86,7 @@ void Bpe::Encode(std::string_view word, Workspace& workspace, std::vector<Token>
     if (token != kNoToken) {
       if (std::exchange(unknown_waits, false)) out.push_back(unknown_);
       if (token == word_start_ && out.size() > start && out.back() != word_start_) {
-        Merge(start, workspace, out);
+        Merge(start, controls, workspace, out);
         start = out.size();
       }
       out.push_back(token);
@@ -93,7 +95,7 @@ void Bpe::Encode(std::string_view word, Workspace& workspace, std::vector<Token>
     }
   }
   if (unknown_waits) out.push_back(unknown_);
-  Merge(start, workspace, out);
+  Merge(start, controls, workspace, out);
 }
 
 bool Bpe::AppendByteTokens(std::string_view character, std::vector<Token>& out) const {
@@ -104,7 +106,8 @@ bool Bpe::AppendByteTokens(std::string_view character, std::vector<Token>& out) 
   return true;
 }
 
-void Bpe::Merge(size_t start, Workspace& workspace, std::vector<Token>& out) const {
+void Bpe::Merge(size_t start, const ControlTokens& controls, Workspace& workspace,
+                std::vector<Token>& out) const {
   const int count = static_cast<int>(out.size() - start);
   if (count < 2) return;
   auto& symbols = workspace.symbols_;
@@ -119,7 +122,7 @@ void Bpe::Merge(size_t start, Workspace& workspace, std::vector<Token>& out) con
     const auto position = static_cast<int>(queue.back() & UINT32_MAX);
     queue.pop_back();
     auto& left = symbols[position];
-    if (left.rank != rank) continue;
+    if (left.rank != rank || controls.Contains(merged_[rank])) continue;
     auto& right = symbols[left.next];
     right.rank = kNoRank;
     left.token = merged_[rank];

@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "core/status.h"
 #include "core/token.h"
+#include "frontend/tokenizer/control_tokens.h"
 #include "frontend/tokenizer/string_list.h"
 #include "frontend/tokenizer/vocabulary.h"
 
@@ -44,8 +45,10 @@ class Bpe {
   static StatusOr<Bpe> Create(Vocabulary vocabulary, const StringList& merges,
                               const BpeOptions& options);
 
-  // Appends the tokens of `word`, which is spelled as the vocabulary is.
-  void Encode(std::string_view word, Workspace& workspace, std::vector<Token>& out) const;
+  // Appends the tokens of `word`, which is spelled as the vocabulary is. Characters are never
+  // joined into one of `controls`, which some vocabularies have merges for.
+  void Encode(std::string_view word, const ControlTokens& controls, Workspace& workspace,
+              std::vector<Token>& out) const;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
@@ -54,7 +57,8 @@ class Bpe {
   bool AppendByteTokens(std::string_view character, std::vector<Token>& out) const;
 
   // Merges the tokens of `out` from `start` on, in place.
-  void Merge(size_t start, Workspace& workspace, std::vector<Token>& out) const;
+  void Merge(size_t start, const ControlTokens& controls, Workspace& workspace,
+             std::vector<Token>& out) const;
   void Enqueue(int position, Workspace& workspace) const;
 
   Vocabulary vocabulary_;

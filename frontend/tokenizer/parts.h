@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,7 @@ struct Decoder {
 struct Parts {
   // How decoding spells `token`. Empty for an id that names none.
   std::string_view Spelling(Token token) const;
+  std::optional<Token> Find(std::string_view spelling) const;
 
   std::map<std::string, Token, std::less<>> added_ids;  // By the spelling in the file.
   std::map<Token, AddedToken> added;

@@ -30,11 +30,12 @@ void AppendMarked(const MarkSpaces& step, std::string_view text, bool first, std
 
 }  // namespace
 
-std::string Normalize(const std::vector<NormalizerStep>& steps, std::string_view text) {
+std::string Normalize(const std::vector<NormalizerStep>& steps, std::string_view text,
+                      bool continues) {
   std::string result(text);
   for (const NormalizerStep& step : steps) {
     if (const auto* prepend = std::get_if<Prepend>(&step)) {
-      if (!result.empty()) result.insert(0, prepend->prefix);
+      if (!result.empty() && !continues) result.insert(0, prepend->prefix);
     } else if (const auto* replace = std::get_if<Replace>(&step)) {
       const std::string before = std::exchange(result, {});
       AppendReplacing(before, replace->from, replace->to, result);

@@ -22,7 +22,9 @@ struct Replace {
 };
 using NormalizerStep = std::variant<Nfc, Prepend, Replace>;
 
-std::string Normalize(const std::vector<NormalizerStep>& steps, std::string_view text);
+// A text that `continues` another gets no prefix.
+std::string Normalize(const std::vector<NormalizerStep>& steps, std::string_view text,
+                      bool continues = false);
 
 struct Split {
   enum class Behavior { kIsolated, kRemoved, kContiguous, kMergedWithPrevious, kMergedWithNext };

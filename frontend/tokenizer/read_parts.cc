@@ -196,7 +196,8 @@ Status ReadAddedTokens(const Json& section, Parts& parts) {
         .normalized = normalized,
         .single_word = Flag(entry, "single_word"),
         .lstrip = Flag(entry, "lstrip"),
-        .rstrip = Flag(entry, "rstrip")};
+        .rstrip = Flag(entry, "rstrip"),
+        .special = Flag(entry, "special")};
     if (Flag(entry, "special")) special.insert(content);
   }
   parts.special.resize(std::max(vocabulary.size(), next_id));

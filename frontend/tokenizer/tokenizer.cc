@@ -1,5 +1,6 @@
 #include "frontend/tokenizer/tokenizer.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdint>
 #include <utility>
@@ -21,18 +22,57 @@ std::optional<char> FallbackByte(std::string_view text) {
   return static_cast<char>(byte);
 }
 
-Status AppendTokens(const tokenizing::Parts& parts, std::string_view text,
-                    std::vector<Token>& out) {
+// Normalises each author's stretch of `part` on its own, so that the result keeps its authors.
+AuthoredText NormalizeByAuthor(const tokenizing::Parts& parts, const AuthoredText& prompt,
+                               std::string_view part) {
+  AuthoredText result;
+  prompt.ForEachRun(part, [&](std::string_view run, Author author) {
+    result.Append(Normalize(parts.normalizer, run, /*continues=*/!result.text().empty()), author);
+  });
+  return result;
+}
+
+Status AppendTokens(const tokenizing::Parts& parts, const AuthoredText& prompt,
+                    const ControlTokens& controls, std::vector<Token>& out) {
+  const auto permitted_in = [&controls](const AuthoredText& text) {
+    return [&controls, &text](Token token, std::string_view spelling) {
+      return !controls.Contains(token) ||
+             controls.MayWrite(text.LeastTrustedAuthor(spelling), token);
+    };
+  };
+  // Authors matter after normalising only if a control token is looked for there.
+  const bool keeps_authors =
+      std::ranges::any_of(parts.normalized_tokens.tokens(),
+                          [&](const auto& token) { return controls.Contains(token.id); });
+
   tokenizing::Bpe::Workspace workspace;
-  const auto on_word = [&](std::string_view word) { parts.model.Encode(word, workspace, out); };
+  const auto on_word = [&](std::string_view word) {
+    parts.model.Encode(word, controls, workspace, out);
+  };
   tokenizing::PreTokenizer pre_tokenizer(parts.pre_tokenizer, on_word);
   const auto on_raw = [&](std::string_view raw, bool raw_first) {
-    const auto on_normalized = [&](std::string_view normalized, bool first) {
-      return pre_tokenizer.Run(normalized, raw_first && first);
+    const AuthoredText normalized =
+        keeps_authors ? NormalizeByAuthor(parts, prompt, raw)
+                      : AuthoredText(Normalize(parts.normalizer, raw), Author::kClient);
+    const auto on_normalized = [&](std::string_view text, bool first) {
+      return pre_tokenizer.Run(text, raw_first && first);
     };
-    return parts.normalized_tokens.Split(Normalize(parts.normalizer, raw), on_normalized, out);
+    return parts.normalized_tokens.Split(normalized.text(), permitted_in(normalized), on_normalized,
+                                         out);
   };
-  return parts.raw_tokens.Split(text, on_raw, out);
+  return parts.raw_tokens.Split(prompt.text(), permitted_in(prompt), on_raw, out);
+}
+
+// `edge` holds the tokens that the post-processor puts on one side of the text.
+void Override(const tokenizing::Parts& parts, const Tokenizer::EdgeToken& setting,
+              std::vector<Token>& edge) {
+  const std::optional<Token> token = parts.Find(setting.spelling);
+  if (!token) return;
+  if (!setting.is_added) {
+    std::erase(edge, *token);
+  } else if (std::ranges::count(edge, *token) == 0) {
+    edge.insert(edge.begin(), *token);
+  }
 }
 
 }  // namespace
@@ -54,9 +94,18 @@ std::string_view tokenizing::Parts::Spelling(Token token) const {
   return found == added.end() ? model.vocabulary().Spelling(token) : found->second.text;
 }
 
-StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromJson(std::string_view json) {
+std::optional<Token> tokenizing::Parts::Find(std::string_view spelling) const {
+  const auto found = added_ids.find(spelling);
+  return found == added_ids.end() ? model.vocabulary().Find(spelling) : found->second;
+}
+
+StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromJson(std::string_view json,
+                                                         const std::optional<EdgeToken>& bos,
+                                                         const std::optional<EdgeToken>& eos) {
   StatusOr<std::unique_ptr<tokenizing::Parts>> parts = tokenizing::ReadParts(json);
   if (!parts.ok()) return WithContext(parts.status(), "tokenizer.json");
+  if (bos) Override(**parts, *bos, (*parts)->prefix);
+  if (eos) Override(**parts, *eos, (*parts)->suffix);
   return std::unique_ptr<Tokenizer>(new Tokenizer(*std::move(parts)));
 }
 
@@ -66,13 +115,20 @@ Tokenizer::~Tokenizer() = default;
 
 StatusOr<std::vector<Token>> Tokenizer::Encode(std::string_view text,
                                                bool add_special_tokens) const {
+  return Encode(AuthoredText(text, Author::kClient), ControlTokens(), add_special_tokens);
+}
+
+StatusOr<std::vector<Token>> Tokenizer::Encode(const AuthoredText& prompt,
+                                               const ControlTokens& controls,
+                                               bool add_special_tokens) const {
+  const std::string& text = prompt.text();
   if (text.size() > kMaxTextBytes) return OutOfRange("the text is longer than 256 MiB");
   if (const size_t valid = tokenizing::ValidUtf8Size(text); valid < text.size()) {
     return InvalidArgument("the text is not valid UTF-8 at byte {}", valid);
   }
   std::vector<Token> tokens;
   if (add_special_tokens) tokens = parts_->prefix;
-  RETURN_IF_ERROR(AppendTokens(*parts_, text, tokens));
+  RETURN_IF_ERROR(AppendTokens(*parts_, prompt, controls, tokens));
   if (add_special_tokens) tokens.insert(tokens.end(), parts_->suffix.begin(), parts_->suffix.end());
   return tokens;
 }
@@ -87,10 +143,7 @@ std::string Tokenizer::Decode(std::span<const Token> tokens, bool skip_special) 
 
 int Tokenizer::size() const { return parts_->bytes.size(); }
 
-std::optional<Token> Tokenizer::Find(std::string_view text) const {
-  const auto added = parts_->added_ids.find(text);
-  return added == parts_->added_ids.end() ? parts_->model.vocabulary().Find(text) : added->second;
-}
+std::optional<Token> Tokenizer::Find(std::string_view text) const { return parts_->Find(text); }
 
 std::string_view Tokenizer::Bytes(Token token) const {
   return token >= 0 && token < size() ? parts_->bytes[token] : std::string_view();
@@ -98,6 +151,15 @@ std::string_view Tokenizer::Bytes(Token token) const {
 
 bool Tokenizer::IsSpecial(Token token) const {
   return token >= 0 && token < size() && parts_->special[token];
+}
+
+std::vector<Tokenizer::AddedToken> Tokenizer::AddedTokens() const {
+  std::vector<AddedToken> tokens;
+  tokens.reserve(parts_->added_ids.size());
+  for (const auto& [spelling, id] : parts_->added_ids) {
+    tokens.push_back({id, spelling, parts_->added.at(id).special});
+  }
+  return tokens;
 }
 
 }  // namespace rekindle

@@ -9,6 +9,8 @@
 
 #include "core/status.h"
 #include "core/token.h"
+#include "frontend/tokenizer/authored_text.h"
+#include "frontend/tokenizer/control_tokens.h"
 
 namespace rekindle {
 
@@ -20,8 +22,24 @@ struct Parts;
 // Immutable, so any number of threads may share one.
 class Tokenizer {
  public:
-  // Whatever the file asks for that we lack is refused by name; see docs/tokenizer.md.
-  static StatusOr<std::unique_ptr<Tokenizer>> FromJson(std::string_view json);
+  // What `add_bos_token` or `add_eos_token` in tokenizer_config.json says of its token.
+  struct EdgeToken {
+    std::string spelling;
+    bool is_added = false;
+  };
+
+  // An entry of the file's `added_tokens`. The view lives as long as the tokenizer.
+  struct AddedToken {
+    Token id = 0;
+    std::string_view spelling;
+    bool special = false;
+  };
+
+  // Whatever the file asks for that we lack is refused by name; see docs/tokenizer.md. `bos` and
+  // `eos` override the file's post-processor.
+  static StatusOr<std::unique_ptr<Tokenizer>> FromJson(
+      std::string_view json, const std::optional<EdgeToken>& bos = std::nullopt,
+      const std::optional<EdgeToken>& eos = std::nullopt);
 
   Tokenizer(const Tokenizer&) = delete;
   Tokenizer& operator=(const Tokenizer&) = delete;
@@ -30,6 +48,11 @@ class Tokenizer {
   // `add_special_tokens` adds what the file's post-processor does, such as BOS. Special tokens
   // written in `text` are recognised either way. Invalid UTF-8 is an error.
   StatusOr<std::vector<Token>> Encode(std::string_view text, bool add_special_tokens) const;
+
+  // The same, except that a spelling of one of `controls` is plain text unless the authors of all
+  // its bytes may write that token.
+  StatusOr<std::vector<Token>> Encode(const AuthoredText& prompt, const ControlTokens& controls,
+                                      bool add_special_tokens) const;
 
   // Always valid UTF-8. Ids that name no token give nothing.
   std::string Decode(std::span<const Token> tokens, bool skip_special) const;
@@ -46,6 +69,8 @@ class Tokenizer {
 
   // Whether `skip_special` leaves `token` out.
   bool IsSpecial(Token token) const;
+
+  std::vector<AddedToken> AddedTokens() const;
 
  private:
   friend class Detokenizer;

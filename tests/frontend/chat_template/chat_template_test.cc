@@ -25,7 +25,8 @@ StatusOr<ChatTemplate> LoadSource(std::string_view source) {
 }
 
 StatusOr<std::string> Render(std::string_view source, const Json& variables = Chat()) {
-  return Must(LoadSource(source)).Render(variables);
+  ASSIGN_OR_RETURN(const AuthoredText prompt, Must(LoadSource(source)).Render(variables));
+  return prompt.text();
 }
 
 std::string Repeat(std::string_view text, int count) {
@@ -110,7 +111,7 @@ TEST(ChatTemplateLoad, NamesTheMalformedFileAndField) {
 TEST(ChatTemplateLoad, AModelWithoutATemplateLoadsButCannotChat) {
   const ChatTemplate loaded = Must(ChatTemplate::Load(R"({"chat_template": null})"));
   EXPECT_FALSE(loaded.has_template());
-  EXPECT_EQ(loaded.eos_token(), std::nullopt);
+  EXPECT_EQ(loaded.SpecialToken("eos_token"), std::nullopt);
   EXPECT_TRUE(FailsWith(loaded.Render(Chat()), "no chat template"));
 }
 
@@ -118,12 +119,13 @@ TEST(ChatTemplateLoad, TheJinjaFileOverridesTheConfig) {
   const ChatTemplate loaded = Must(ChatTemplate::Load(
       R"({"chat_template": "{{", "bos_token": {"content": "<s>"}, "add_bos_token": true})",
       "{{ bos_token }}file"));
-  EXPECT_EQ(Must(loaded.Render(Chat())), "<s>file");
+  EXPECT_EQ(Must(loaded.Render(Chat())).text(), "<s>file");
 }
 
 TEST(ChatTemplateLoad, TheTokenMapCountsOnlyBesideAnOlderConfig) {
   const auto eos = [](std::string_view config) {
-    return Must(ChatTemplate::Load(config, std::nullopt, R"({"eos_token": "map"})")).eos_token();
+    return Must(ChatTemplate::Load(config, std::nullopt, R"({"eos_token": "map"})"))
+        .SpecialToken("eos_token");
   };
   EXPECT_EQ(eos(R"({"eos_token": "config"})"), "map");
   EXPECT_EQ(eos(R"({"eos_token": "config", "added_tokens_decoder": {}})"), "config");
@@ -133,16 +135,16 @@ TEST(ChatTemplateLoad, ToolsSelectTheTemplateForThem) {
   const ChatTemplate loaded = Must(ChatTemplate::Load(R"({"chat_template": [
       {"name": "default", "template": "plain"}, {"name": "tool_use", "template": "tools"}]})"));
   Json variables = Chat();
-  EXPECT_EQ(Must(loaded.Render(variables)), "plain");
+  EXPECT_EQ(Must(loaded.Render(variables)).text(), "plain");
   variables["tools"] = Json::array();
-  EXPECT_EQ(Must(loaded.Render(variables)), "tools");
+  EXPECT_EQ(Must(loaded.Render(variables)).text(), "tools");
 }
 
 TEST(ChatTemplateLoad, ByteOrderMarksAndLineEndsChangeNothing) {
   const ChatTemplate loaded = Must(
       ChatTemplate::Load("\xEF\xBB\xBF{\r\n\"eos_token\": \"!\"}\r\n",
                          "\xEF\xBB\xBF{% if true %}\r\na\r\n{% endif %}\r{{ eos_token }}\r\n"));
-  EXPECT_EQ(Must(loaded.Render(Chat())), "a\n!");
+  EXPECT_EQ(Must(loaded.Render(Chat())).text(), "a\n!");
 }
 
 TEST(ChatTemplateLoad, ADamagedTemplateGivesAnErrorOrAPrompt) {
@@ -154,7 +156,7 @@ TEST(ChatTemplateLoad, ADamagedTemplateGivesAnErrorOrAPrompt) {
     damaged.replace(random() % source.size(), random() % 8, source, random() % source.size(),
                     i % 8);
     const auto loaded = LoadSource(damaged);
-    const StatusOr<std::string> prompt = loaded.ok() ? loaded->Render(Chat()) : loaded.status();
+    const StatusOr<AuthoredText> prompt = loaded.ok() ? loaded->Render(Chat()) : loaded.status();
     if (prompt.ok()) {
       ++rendered;
     } else {
@@ -232,7 +234,7 @@ TEST(ChatTemplateRender, ThreadsShareOneTemplate) {
   for (const std::string content : {"a", "b", "c"}) {
     threads.emplace_back([&loaded, content] {
       for (int i = 0; i < 1000; ++i)
-        EXPECT_EQ(Must(loaded.Render(Chat(content))), "<" + content + ">");
+        EXPECT_EQ(Must(loaded.Render(Chat(content))).text(), "<" + content + ">");
     });
   }
 }

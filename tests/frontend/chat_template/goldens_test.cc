@@ -22,14 +22,14 @@ StatusOr<ChatTemplate> Load(const Json& line) {
                             Must(ReadFile(RealModelFolder() / "special_tokens_map.json")));
 }
 
-void ExpectOutcome(const StatusOr<std::string>& prompt, const Json& wanted) {
+void ExpectOutcome(const StatusOr<AuthoredText>& prompt, const Json& wanted) {
   if (wanted.contains("error")) {
     EXPECT_TRUE(FailsWith(prompt, wanted["error"].get<std::string>()));
     EXPECT_EQ(prompt.status().code(), absl::StatusCode::kInvalidArgument);
     return;
   }
   ASSERT_TRUE(IsOk(prompt));
-  EXPECT_EQ(*prompt, wanted["prompt"].get<std::string>());
+  EXPECT_EQ(prompt->text(), wanted["prompt"].get<std::string>());
 }
 
 // A line is an input, a template, or the latest template's outcome for an input.

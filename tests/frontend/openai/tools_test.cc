@@ -56,6 +56,7 @@ class ToolsTest : public ApiTest {
       const json& choice = part.at("choices").at(0);
       const json& message = choice.at(key);
       reasoning += message.value("reasoning_content", "");
+      EXPECT_EQ(message.value("reasoning", ""), message.value("reasoning_content", ""));
       if (!message.at("content").is_null()) text += message.at("content");
       for (const json& call : message.value("tool_calls", json::array())) {
         calls += call.at("function").at("name");
@@ -119,12 +120,50 @@ TEST_F(ToolsTest, ReadsHermesCalls) {
   }
 }
 
+TEST_F(ToolsTest, ReadsHermesCallsThatLackTheirTags) {
+  Use("hermes");
+  const std::string f = R"({"name": "f", "arguments": {}})";
+  const std::string g = "{\n  \"arguments\": {\"a\": \"```\"},\n  \"name\": \"g\"\n}";
+  const auto fenced = [](const std::string& json) { return "```json\n" + json + "\n```"; };
+  for (const std::string& text : {f, "\n" + fenced(f) + "\n", "```\n" + f + "```"}) {
+    EXPECT_EQ(Parsed(text), "||f{}|tool_calls") << text;
+  }
+  for (const std::string& text :
+       {f + "\n" + g, fenced(f + "\n" + g), fenced("[" + f + ", " + g + "]"),
+        fenced(f) + "\n\n" + fenced(g)}) {
+    EXPECT_EQ(Parsed(text), R"(||f{}g{"a":"```"}|tool_calls)") << text;
+  }
+  EXPECT_EQ(Parsed("<think>So.</think>" + fenced(f) + "\n```sh\nls\n```"),
+            "So.|```sh\nls\n```|f{}|tool_calls");
+  for (const std::string& text :
+       {fenced(R"({"name": "Ada", "arguments": {}})"), fenced(R"({"a": 1})"),
+        fenced(R"({"name": "f", "description": "A tool.", "parameters": {}})"),
+        "A call looks like this:\n" + fenced(f), std::string("```json\n{\"name\": \"f\", \"arg"),
+        std::string("[a link](to)"), std::string("``")}) {
+    EXPECT_EQ(Parsed(text), "|" + text + "||stop");
+  }
+}
+
+TEST_F(ToolsTest, AConstrainedAnswerHasNoCallsWithoutTags) {
+  Use("hermes");
+  const std::string call = R"({"name": "g", "arguments": {"a": "no integer"}})";
+  EXPECT_EQ(Parsed(call, kStrictTool), "|" + call + "||stop");
+  EXPECT_EQ(Parsed(call, fmt::format(R"({},"response_format":{{"type":"json_object"}})", kTools)),
+            "|" + call + "||stop");
+}
+
 TEST_F(ToolsTest, ReadsLlamaCalls) {
   Use("llama3");
   const std::string call = R"({"name": "g", "parameters": {"a": 1}})";
-  for (const std::string& text : {call, "<|python_tag|>" + call, call + "; " + call}) {
+  for (const std::string& text : {call, "<|python_tag|>" + call}) {
     EXPECT_EQ(Parsed(text), R"(||g{"a":1}|tool_calls)");
   }
+  for (const char* separator : {"; ", ";", ", ", "\n\n", "<|python_tag|>"}) {
+    EXPECT_EQ(Parsed(call + separator + R"({"name": "f", "parameters": {}})"),
+              R"(||g{"a":1}f{}|tool_calls)");
+  }
+  EXPECT_EQ(Parsed(call + "; " + call, fmt::format(R"({},"parallel_tool_calls":false)", kTools)),
+            R"(||g{"a":1}|tool_calls)");
   for (const std::string& text :
        {std::string(R"({"name": "Ada", "parameters": {}} ok)"), "See " + call}) {
     EXPECT_EQ(Parsed(text), "|" + text + "||stop");
@@ -205,6 +244,8 @@ TEST_F(ToolsTest, ForcesCallsInEachFormat) {
   EXPECT_TRUE(Allows(kStrictTool, R"(So[TOOL_CALLS] [{"name": "g", "arguments": {"a": 1}}])"));
   Use("llama3");
   EXPECT_TRUE(Allows(required, R"({"name": "g", "parameters": {"a": -3}})"));
+  EXPECT_TRUE(
+      Allows(required, R"({"name": "f", "parameters": {}}; {"name": "f", "parameters": {}})"));
   EXPECT_TRUE(Allows(kStrictTool, "No."));
   EXPECT_FALSE(Allows(kStrictTool, R"({"name": "g", "parameters": {}})"));
 }
@@ -253,7 +294,6 @@ TEST_F(ToolsTest, RefusesByName) {
            {Format(R"({"$ref":"#/$defs/a"})"), "which the schema lacks"},
            {Format(R"({"anyOf":[{"$ref":"#"},{}]})"), "refers to itself"},
            {Format(R"({"properties":{"a":{"$ref":"#"}},"required":["a"]})"), "without end"},
-           {Format(R"({"maxLength":1000000000})"), "too large"},
            {R"("tools":[{"type":"custom"}])", "only function"},
            {R"("tools":[{"function":{"name":"a\"b"}}])", "tools[0].function.name"},
            {fmt::format(R"({},"tool_choice":{{"function":{{"name":"h"}}}})", kTools),

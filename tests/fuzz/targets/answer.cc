@@ -13,7 +13,7 @@ using openai::AnswerParts;
 using openai::AnswerSyntax;
 
 AnswerParts Parse(const AnswerSyntax& syntax, std::string_view text, bool by_character) {
-  openai::AnswerParser parser(syntax);
+  openai::AnswerParser parser(syntax, /*constrained=*/false);
   AnswerParts parts;
   while (!text.empty()) {
     size_t size = by_character ? 1 : text.size();
@@ -49,9 +49,10 @@ std::vector<std::string> Seeds() {
   const std::string tagged = "<tool_call>\n" + call + "\n</tool_call>";
   return {'\4' + ("<think>\nHm.\n</think>\n\nSo: " + tagged + "\n" + tagged + " bye"),
           '\4' + (std::string(65, ' ') + "<think>Hm.</think>" + tagged),
+          '\0' + ("```json\n[" + call + ",\n" + call + "]\n```\n```\n" + call + "```"),
           '\1' + ("[TOOL_CALLS] [" + call + ", " + call + "]"),
           '\12' + ("Hm.</think>[TOOL_CALLS][" + call + "]"),
-          '\3' + std::string(R"(<|python_tag|>{"name": "g", "parameters": {}})")};
+          '\3' + std::string(R"(<|python_tag|>{"name": "g", "parameters": {}}; )" + call)};
 }
 
 }  // namespace

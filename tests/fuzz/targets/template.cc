@@ -10,7 +10,7 @@
 namespace rekindle::fuzz {
 namespace {
 
-StatusOr<std::string> Render(std::string_view source) {
+StatusOr<AuthoredText> Render(std::string_view source) {
   static const auto variables = nlohmann::ordered_json::parse(R"({
     "add_generation_prompt": true, "numbers": [0, -1, 9223372036854775807, 1e308, 0.5],
     "tools": [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}],
@@ -25,9 +25,17 @@ StatusOr<std::string> Render(std::string_view source) {
 }
 
 bool Run(std::string_view input) {
-  const StatusOr<std::string> prompt = Render(input);
-  REKINDLE_CHECK(!prompt.ok() || jinja::IsUtf8(*prompt));
-  return prompt.ok();
+  const StatusOr<AuthoredText> prompt = Render(input);
+  if (!prompt.ok()) return false;
+  const std::string_view text = prompt->text();
+  REKINDLE_CHECK(jinja::IsUtf8(text));
+  // Only the client has this character, unless the template holds it or an escape for it.
+  constexpr std::string_view kClients = "\U0001F642";
+  if (input.find(kClients) != input.npos || input.find("\\U") != input.npos) return true;
+  for (size_t at = text.find(kClients); at != text.npos; at = text.find(kClients, at + 1)) {
+    REKINDLE_CHECK(prompt->LeastTrustedAuthor(text.substr(at, kClients.size())) == Author::kClient);
+  }
+  return true;
 }
 
 std::vector<std::string> Seeds() {

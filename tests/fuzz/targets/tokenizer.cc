@@ -23,6 +23,32 @@ void CheckDecoding(const Tokenizer& tokenizer, const std::vector<Token>& tokens)
   }
 }
 
+// Whether the file may make `spelling` its unknown token, which any text can give.
+bool MayBeUnknownToken(std::string_view file, std::string_view spelling) {
+  for (size_t at = file.find("unk_token"); at != file.npos; at = file.find("unk_token", at + 1)) {
+    if (file.substr(at, file.find(',', at) - at).find(spelling) != file.npos) return true;
+  }
+  return false;
+}
+
+// The client writes every other character of `text`, and so a part of every spelling in it.
+void CheckControlTokens(const Tokenizer& tokenizer, std::string_view file, std::string_view text) {
+  ControlTokens controls;
+  for (const char* spelling : {"<s>", "</s>", "<|im_end|>", "<|eot_id|>"}) {
+    const std::optional<Token> token = tokenizer.Find(spelling);
+    if (token && !MayBeUnknownToken(file, spelling)) controls.Add(*token, Author::kTemplate);
+  }
+  AuthoredText prompt;
+  for (bool by_client = true; !text.empty(); by_client = !by_client) {
+    const std::string_view character = jinja::FirstCharacter(text);
+    text.remove_prefix(character.size());
+    prompt.Append(character, by_client ? Author::kClient : Author::kTemplate);
+  }
+  const auto tokens = tokenizer.Encode(prompt, controls, /*add_special_tokens=*/false);
+  if (!tokens.ok()) return;
+  for (const Token token : *tokens) REKINDLE_CHECK(!controls.Contains(token));
+}
+
 bool Run(std::string_view input) {
   const auto [file, text] = Halves(input);
   const auto tokenizer = Tokenizer::FromJson(file);
@@ -34,6 +60,7 @@ bool Run(std::string_view input) {
   REKINDLE_CHECK(jinja::IsUtf8(text));
   for (const Token token : *tokens) REKINDLE_CHECK(token >= 0 && token < (*tokenizer)->size());
   CheckDecoding(**tokenizer, *tokens);
+  CheckControlTokens(**tokenizer, file, text);
   return true;
 }
 
@@ -50,8 +77,9 @@ std::vector<std::string> Seeds() {
   for (const char* name : {"byte_level_options", "llama2", "llama3", "mistral", "qwen",
                            "sentencepiece_options", "tekken"}) {
     const std::string path = fmt::format("tests/frontend/tokenizer/goldens/{}.json", name);
-    seeds.push_back(WithFewMerges(ReadFile(path).value()) + '\0' +
-                    "<s> The word's 12345  e\u0301t\u00e9\r\n\t\u4f60\U0001F642</s> ");
+    seeds.push_back(
+        WithFewMerges(ReadFile(path).value()) + '\0' +
+        "<s> The word's 12345  e\u0301t\u00e9\r\n\t\u4f60\U0001F642</s> <|im_end|><|eot_id|>");
   }
   return seeds;
 }

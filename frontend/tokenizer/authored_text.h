@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+
+namespace rekindle {
+
+// Who wrote a part of a chat's prompt, from the most trusted to the least.
+enum class Author : uint8_t {
+  kTemplate,   // The chat template, or the server's settings for it.
+  kAssistant,  // The text or thinking of an assistant's earlier turn, as the client sent it back.
+  kClient,     // Any other string of the request.
+};
+
+// A text that remembers the author of each of its bytes. A `part` below is a view into text().
+class AuthoredText {
+ public:
+  AuthoredText() = default;
+  AuthoredText(std::string_view text, Author author) { Append(text, author); }
+
+  const std::string& text() const { return text_; }
+
+  // Views of text() stay valid while appending keeps it within its capacity.
+  void Reserve(size_t size_bytes) { text_.reserve(size_bytes); }
+  void Append(std::string_view more, Author author);
+
+  // Calls `visit` for each stretch of `part` that has one author. `visit` may append to this text,
+  // within its capacity.
+  void ForEachRun(std::string_view part,
+                  absl::FunctionRef<void(std::string_view, Author)> visit) const;
+
+  Author LeastTrustedAuthor(std::string_view part) const;
+
+  // The memory that records the authors.
+  size_t overhead_bytes() const { return runs_.size() * sizeof(Run); }
+
+ private:
+  struct Run {
+    size_t end;  // The run starts where the one before it ends.
+    Author author;
+  };
+
+  std::string text_;
+  std::vector<Run> runs_;  // None is empty, and neighbours have different authors.
+};
+
+}  // namespace rekindle
