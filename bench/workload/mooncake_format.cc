@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "bench/workload/prompt.h"
@@ -11,6 +12,8 @@ namespace rekindle {
 namespace {
 
 using Json = nlohmann::json;
+
+constexpr char kWholeObject[] = "each line must be one whole JSON object";
 
 // Null if it is absent. Names match in any case.
 const Json& Field(const Json& object, std::string_view name) {
@@ -38,6 +41,12 @@ StatusOr<int> Length(const Json& object, std::string_view name) {
 
 StatusOr<uint64_t> Id(const Json& value, std::string_view name) {
   if (value.is_number_integer()) return value.get<uint64_t>();
+  if (value.is_number_float()) {  // Data frames write 12.0. Beyond 2^53, digits have been lost.
+    const double id = value.get<double>();
+    if (id == std::floor(id) && std::abs(id) < 0x1p53) {
+      return static_cast<uint64_t>(static_cast<int64_t>(id));
+    }
+  }
   if (!value.is_string()) return InvalidArgument("{} takes only whole numbers or strings", name);
   uint64_t id = 0;
   for (const unsigned char byte : value.get_ref<const std::string&>()) id = Mix(id, byte);
@@ -59,9 +68,64 @@ StatusOr<std::vector<uint64_t>> BlockIds(const Json& list, int input_tokens) {
   return ids;
 }
 
+// Cuts text into its outermost objects, which may follow each other or be the items of one array,
+// and may each span several lines.
+class ObjectSplitter {
+ public:
+  Status Add(const TraceLine& line) {
+    for (const char& byte : line.text) {
+      if (depth_ > 0) {
+        Continue(byte);
+      } else if (byte == '{') {
+        objects_.push_back({line.number, {&byte, 1}});
+        depth_ = 1;
+      } else if (byte == (in_array_ ? ']' : '[')) {
+        in_array_ = !in_array_;
+      } else if (byte != ',' && byte != ' ' && byte != '\t') {
+        return InvalidArgument("line {}: {}, but it has \"{:.40}\"", line.number, kWholeObject,
+                               line.text.substr(&byte - line.text.data()));
+      }
+    }
+    return OkStatus();
+  }
+
+  // The last may be unfinished.
+  const std::vector<TraceLine>& objects() const { return objects_; }
+  bool in_array() const { return in_array_; }
+
+ private:
+  void Continue(const char& byte) {
+    objects_.back().text = {objects_.back().text.data(), &byte + 1};
+    if (std::exchange(is_escaped_, false)) return;
+    if (byte == '"') in_string_ = !in_string_;
+    if (in_string_) {
+      is_escaped_ = byte == '\\';
+    } else {
+      depth_ += (byte == '{') - (byte == '}');
+    }
+  }
+
+  std::vector<TraceLine> objects_;
+  int64_t depth_ = 0;
+  bool in_array_ = false;
+  bool in_string_ = false;
+  bool is_escaped_ = false;
+};
+
+StatusOr<Json> ParseObject(std::string_view text) {
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    // What it says before " - " counts lines from the object's start, not the file's.
+    const std::string_view reason = error.what();
+    const size_t dash = reason.find(" - ");
+    return InvalidArgument("{} ({:.120})", kWholeObject,
+                           dash == reason.npos ? reason : reason.substr(dash + 3));
+  }
+}
+
 StatusOr<FileRow> ParseRow(std::string_view text) {
-  const Json object = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!object.is_object()) return InvalidArgument("each line must be one whole JSON object");
+  ASSIGN_OR_RETURN(const Json object, ParseObject(text));
   FileRow row;
   ASSIGN_OR_RETURN(const double time_ms, Number(object, "timestamp"));
   if (std::abs(time_ms) > 1e14) {
@@ -82,13 +146,20 @@ StatusOr<FileRow> ParseRow(std::string_view text) {
 }  // namespace
 
 StatusOr<std::vector<FileRow>> ParseMooncakeRows(std::span<const TraceLine> lines) {
+  ObjectSplitter splitter;
+  Status between_objects;
+  for (size_t i = 0; i < lines.size() && between_objects.ok(); ++i) {
+    between_objects = splitter.Add(lines[i]);
+  }
   std::vector<FileRow> rows;
-  for (const TraceLine& line : lines) {
+  for (const TraceLine& line : splitter.objects()) {
     StatusOr<FileRow> row = ParseRow(line.text);
     if (!row.ok()) return WithContext(row.status(), fmt::format("line {}", line.number));
     rows.emplace_back(*std::move(row)).line = line.number;
   }
-  return rows;
+  RETURN_IF_ERROR(between_objects);  // Only now, since a broken object may be its cause.
+  if (!splitter.in_array()) return rows;
+  return InvalidArgument("line {}: the JSON array is never closed", lines.back().number);
 }
 
 }  // namespace rekindle

@@ -18,6 +18,14 @@ constexpr absl::Duration kLongestRounding = absl::Seconds(5);
 // A longer pause is a wrong time, or one in another unit.
 constexpr absl::Duration kLongestPause = absl::Hours(14 * 24);
 
+// A row whose first cell is a spreadsheet's error, such as #N/A or #####, is no comment. Nor is a
+// header whose first column is named "#".
+bool IsComment(std::string_view line) {
+  if (!line.starts_with('#')) return line.starts_with("//");
+  const size_t cell_end = line.find_first_not_of("#/0!?ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+  return cell_end == std::string_view::npos || cell_end != line.find_first_of(",;\t|");
+}
+
 // Those that are neither blank nor comments.
 std::vector<TraceLine> SplitLines(std::string_view text) {
   std::vector<TraceLine> lines;
@@ -27,7 +35,9 @@ std::vector<TraceLine> SplitLines(std::string_view text) {
     text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<size_t>(text.size(), 1));
     if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
     const size_t first = line.find_first_not_of(kBlanks);
-    if (first != std::string_view::npos && line[first] != '#') lines.push_back({number, line});
+    if (first != std::string_view::npos && !IsComment(line.substr(first))) {
+      lines.push_back({number, line});
+    }
   }
   return lines;
 }
@@ -101,6 +111,9 @@ absl::Duration BurstPeriod(const std::vector<TraceRow>& rows) {
 }  // namespace
 
 StatusOr<std::vector<FileRow>> ParseRows(std::string_view text) {
+  if (text.starts_with("PK\x03\x04") || text.starts_with("\xd0\xcf\x11\xe0")) {
+    return InvalidArgument("it is a workbook or a ZIP archive; save it as CSV in UTF-8");
+  }
   if (text.find('\0') != std::string_view::npos) {
     return InvalidArgument("it is not UTF-8 text; unpack it, or save it again as UTF-8");
   }

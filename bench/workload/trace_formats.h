@@ -33,6 +33,7 @@ struct FileRow {
 // In either format, in the order of the file.
 StatusOr<std::vector<FileRow>> ParseRows(std::string_view text);
 
+// `lines` is not empty, and its texts are views of one string, in order.
 StatusOr<std::vector<FileRow>> ParseMooncakeRows(std::span<const TraceLine> lines);
 StatusOr<std::vector<FileRow>> ParseAzureRows(std::span<const TraceLine> lines);
 

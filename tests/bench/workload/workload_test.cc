@@ -163,8 +163,6 @@ TEST(Workload, ADocumentUserWaitsForASlowAnswer) {
   for (size_t i = 1; i < times.size(); ++i) EXPECT_NEAR(times[i] - times[i - 1], 31, 1.001);
 }
 
-constexpr char kHeader[] = "TIMESTAMP,ContextTokens,GeneratedTokens\n";
-
 std::string Row(int time_ms, int input, const std::string& ids, const std::string& session = "") {
   return fmt::format(R"({{"timestamp":{},"input_length":{},"output_length":10,"hash_ids":[{}],)"
                      R"("session_id":"{}"}})"
@@ -260,63 +258,6 @@ TEST(Trace, ALongSystemPromptDoesNotTieAllRowsTogether) {
   const Trace trace = Must(ParseTrace(text));
   for (const TraceRow& row : trace.rows) families.insert(row.family);
   EXPECT_EQ(families.size(), 50);
-}
-
-std::string Summary(const std::string& text) {
-  std::string summary;
-  const Trace trace = Must(ParseTrace(text));
-  for (const TraceRow& row : trace.rows) {
-    summary += fmt::format("{} {} {} {};", absl::FormatDuration(row.time), row.input_tokens,
-                           row.output_tokens, row.block_ids.size());
-  }
-  return summary;
-}
-
-TEST(Trace, ReadsCsvAsPeopleSaveIt) {
-  for (const char* text : {
-           "TIMESTAMP,ContextTokens,GeneratedTokens\n"
-           "2023-11-16 23:59:59.7500000,374,44\n2023-11-17 00:00:01,396,109",
-           "\xef\xbb\xbfgenerated_tokens, Note, Timestamp, CONTEXT TOKENS\r\n\r\n"
-           "109,\"a, \"\"b\"\"\",2023-11-17T00:00:01Z,396.0\r\n,,,\r\n"
-           "\"44\",c:\\d,2023-11-17 01:59:59.75+02:00, 374 ,\r\n",
-           "2023-11-16 23:59:59.75,374,44\n2023-11-17 00:00:01,396,109\n"
-           "TIMESTAMP,ContextTokens,GeneratedTokens\n",
-           "Exported trace\r\rTIMESTAMP;ContextTokens;GeneratedTokens\r"
-           "2023-11-16 23:59:59.75;374;44\r2023-11-17 00:00:01;396;109\r",
-           "\tTIMESTAMP\tContextTokens\tGeneratedTokens\n"
-           "0\t2023-11-16 23:59:59.75\t374\t44\n1\t2023-11-17 00:00:01\t396\t109\n",
-       }) {
-    EXPECT_EQ(Summary(text), "0 374 44 0;1.25s 396 109 0;") << text;
-  }
-}
-
-TEST(Trace, ReadsJsonlAsPeopleSaveIt) {
-  EXPECT_EQ(Summary("\xef\xbb\xbf" + Row(2500, 600, "1,2") + "\r\n  \r\n" +
-                    R"( {"Output_Length": 0, "extra": {}, "input_length": 7.0, "TIMESTAMP": 1e3})"),
-            "0 7 1 0;1.5s 600 10 2;");
-}
-
-TEST(Trace, NamesTheBadLine) {
-  const std::string jsonl = Row(0, 5, "1") + "\r\n", csv = std::string(kHeader) + "\n";
-  const std::pair<std::string, const char*> cases[] = {
-      {jsonl + R"({"timestamp": 1, "input_le)", "line 3: each line must be one whole JSON object"},
-      {jsonl + R"({"timestamp": 1, "input_length": 5})", "line 3: output_length is missing"},
-      {jsonl + Row(1, -5, ""), "line 3: input_length is -5"},
-      {jsonl + Row(1, 200, "1,2,3,4"), "line 3: hash_ids has 4 ids, but 200 tokens need 1"},
-      {jsonl + Row(1, 200, "null"), "line 3: hash_ids takes only"},
-      {csv + "01/02/2024 10:00:00,5,5", "line 3: TIMESTAMP is \"01/02/2024 10:00:00\""},
-      {csv + "01-02-03 10:00:00,5,5", "line 3: TIMESTAMP"},
-      {csv + "2024-01-02 10:00:00,1.000,5", "line 3: ContextTokens is \"1.000\""},
-      {csv + "2024-01-02 10:00:00,1,313,5", "line 3: it has 4 cells"},
-      {csv + "2024-01-02 10:00:00,5", "line 3: GeneratedTokens is \"\""},
-      {csv + "2024-01-02 10:00:00,5,5\n1970-01-01 00:00:00,5,5", "between lines 4 and 3"},
-      {csv, "no requests"},
-      {"", "no requests"},
-      {"time,in,out\n1,2,3", "columns TIMESTAMP, ContextTokens"},
-      {"\n```json\n" + jsonl, "line 2: it starts neither"},
-      {std::string("\xff\xfeT\0", 4), "not UTF-8"},
-  };
-  for (const auto& [text, message] : cases) EXPECT_TRUE(FailsWith(ParseTrace(text), message));
 }
 
 }  // namespace

@@ -31,6 +31,11 @@ std::vector<std::string> Seeds() {
       "2023-11-16T18:15:50+00:00,\"396\",109.0\n",
       "\xef\xbb\xbf# A title\r\ntimestamp;context_tokens;generated_tokens\r\n2023-11-16 "
       "18:15:46;1;2\r\n",
+      "TIMESTAMP,ContextTokens,GeneratedTokens,Note\n11/16/23 6:15:46 "
+      "PM,3.74E+02,\"1,044\",\"a\nb\"\n"
+      "\"Thu, 16 Nov 2023 18:15:47 GMT\",1 313,2\n1700158548.5,7,8\nTotal,1694,1054\n",
+      "[\n {\"timestamp\": 0, \"input_length\": 9,\n  \"output_length\": 5, \"hash_ids\": [1.0]},\n"
+      R"({"timestamp": 2, "input_length": 9, "output_length": 5, "session_id": "}\""}])",
   };
 }
 
