@@ -8,6 +8,7 @@
 #include "cli/devices.h"
 #include "core/machine.h"
 #include "engine/cuda/loader.h"
+#include "engine/model/model_config.h"
 
 namespace rekindle {
 namespace {
@@ -31,7 +32,10 @@ Status Doctor(const DoctorSettings& settings) {
     }
   }
   if (!settings.model.empty()) {
-    ASSIGN_OR_RETURN(options.model, ResolveModel(settings.model, settings.revision));
+    const auto check = [](const std::filesystem::path& folder) {
+      return ReadModelConfig(folder).status();
+    };
+    ASSIGN_OR_RETURN(options.model, ResolveModel(settings.model, settings.revision, check));
   }
   if (options.nvme_dirs.empty()) {
     const StatusOr<std::filesystem::path> cache = UserCacheFolder();

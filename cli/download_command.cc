@@ -1,9 +1,12 @@
 #include <cerrno>
 #include <cstdio>
 #include <memory>
+#include <optional>
 
 #include "agent/hub/hub.h"
 #include "cli/commands.h"
+#include "core/file.h"
+#include "core/stall_watch.h"
 
 namespace rekindle {
 namespace {
@@ -11,9 +14,19 @@ namespace {
 struct DownloadSettings {
   std::string model;
   std::string revision = "main";
+  std::optional<std::filesystem::path> resolve_to;
 };
 
+Status WriteRevision(const DownloadSettings& settings, const std::filesystem::path& file) {
+  ASSIGN_OR_RETURN(const HubOptions options, HubOptionsFromEnvironment());
+  ASSIGN_OR_RETURN(const ModelRevision found,
+                   DescribeRevision(settings.model, settings.revision, options));
+  return SaveFile(file, fmt::format("{} {}\n", found.commit, found.size_bytes));
+}
+
 Status Download(const DownloadSettings& settings) {
+  const StallWatch watch;
+  if (settings.resolve_to) return WriteRevision(settings, *settings.resolve_to);
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
                    ResolveModel(settings.model, settings.revision));
   if (std::puts(folder.c_str()) < 0 || std::fflush(stdout) != 0) {
@@ -43,7 +56,9 @@ Command DownloadCommand() {
       .name = "download",
       .summary = "Download a model, unless it is cached, and print its folder",
       .argument = ModelArgument(settings->model),
-      .flags = {RevisionFlag(settings->revision)},
+      .flags = {RevisionFlag(settings->revision),
+                {"resolve-to", settings->resolve_to, PathValue("FILE"),
+                 "Fetch no weights; write the revision's commit and size in bytes there"}},
       .run = [settings] { return Download(*settings); },
   };
 }

@@ -11,6 +11,7 @@
 #include "agent/hub/names.h"
 #include "agent/hub/progress.h"
 #include "agent/hub/retries.h"
+#include "core/stall_watch.h"
 
 namespace rekindle::hub {
 namespace {
@@ -53,6 +54,7 @@ StatusOr<std::string> HashFile(const fs::path& path, bool sha256) {
   std::vector<char> chunk(kMiB);
   while (const size_t size = std::fread(chunk.data(), 1, chunk.size(), file.get())) {
     EVP_DigestUpdate(hash.get(), chunk.data(), size);
+    NoteProgress("verifying " + path.native());
   }
   if (std::ferror(file.get()) != 0) return ErrnoError(errno, path.native());
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
@@ -126,6 +128,7 @@ class FileDownload {
       while (held_bytes <= limit_bytes) {
         ASSIGN_OR_RETURN(const std::string_view piece, response->Read());
         if (piece.empty()) break;
+        NoteProgress("downloading " + file_.name);
         if (std::fwrite(piece.data(), piece.size(), 1, out.get()) != 1) return DiskError();
         held_bytes += std::ssize(piece);
         progress_.Update(file_.name, held_bytes, std::ssize(piece));
@@ -199,6 +202,21 @@ Status DownloadFiles(const RemoteRepo& remote, const RepoCache& cache, const std
     progress.FinishFile(file.size_bytes.value_or(0));
   }
   return OkStatus();
+}
+
+StatusOr<int64_t> SizeOfFiles(const RemoteRepo& remote, const RepoCache& cache,
+                              const std::string& commit, const std::vector<std::string>& names) {
+  int64_t total_bytes = 0;
+  for (const std::string& name : names) {
+    if (const fs::path path = cache.Snapshot(commit) / name; Exists(path)) {
+      total_bytes += SizeOrZero(path);
+      continue;
+    }
+    const StatusOr<RemoteFile> file = Describe(remote, commit, name);
+    RETURN_IF_ERROR(WithContext(file.status(), name));
+    total_bytes += file->size_bytes.value_or(0);
+  }
+  return total_bytes;
 }
 
 }  // namespace rekindle::hub

@@ -13,4 +13,8 @@ namespace rekindle::hub {
 Status DownloadFiles(const RemoteRepo& remote, const RepoCache& cache, const std::string& commit,
                      const std::vector<std::string>& names);
 
+// The size of those files together. It asks the hub only about the ones that the snapshot lacks.
+StatusOr<int64_t> SizeOfFiles(const RemoteRepo& remote, const RepoCache& cache,
+                              const std::string& commit, const std::vector<std::string>& names);
+
 }  // namespace rekindle::hub

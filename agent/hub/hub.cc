@@ -4,11 +4,13 @@
 #include <array>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "agent/hub/download.h"
 #include "agent/hub/names.h"
 #include "agent/hub/retries.h"
 #include "core/file.h"
 #include "core/log.h"
+#include "core/stall_watch.h"
 
 namespace rekindle {
 namespace hub {
@@ -24,37 +26,44 @@ constexpr std::array kRequiredFiles = {"config.json", "tokenizer.json"};
 constexpr char kWeights[] = "model.safetensors";
 constexpr char kShardIndex[] = "model.safetensors.index.json";
 
-StatusOr<std::vector<std::string>> ShardsOf(const fs::path& snapshot) {
+using Names = std::vector<std::string>;
+
+// The weights files of a snapshot, which may not have arrived yet.
+StatusOr<Names> WeightsOf(const fs::path& snapshot) {
+  std::error_code ignored;
+  if (fs::exists(snapshot / kWeights, ignored) || !fs::exists(snapshot / kShardIndex, ignored)) {
+    return Names{kWeights};
+  }
   ASSIGN_OR_RETURN(const std::string index, ReadFile(snapshot / kShardIndex));
   ASSIGN_OR_RETURN(const std::set<std::string> shards, ParseShardIndex(index));
-  return std::vector(shards.begin(), shards.end());
+  return Names(shards.begin(), shards.end());
 }
 
-StatusOr<fs::path> CompleteSnapshot(const RepoCache& cache, const std::string& revision) {
+// The commit of `revision`, if the cache has all of it that is needed.
+StatusOr<std::string> CachedCommit(const RepoCache& cache, const std::string& revision) {
   const std::optional<std::string> commit = cache.CommitOf(revision);
   std::error_code ignored;
   if (!commit || !fs::exists(cache.Snapshot(*commit), ignored)) {
     return NotFound("no such folder, and it is not in {}", cache.folder().parent_path().native());
   }
   const fs::path snapshot = cache.Snapshot(*commit);
-  std::vector<std::string> needed = {kWeights};
-  if (!fs::exists(snapshot / kWeights, ignored) && fs::exists(snapshot / kShardIndex, ignored)) {
-    ASSIGN_OR_RETURN(needed, ShardsOf(snapshot));
-  }
+  ASSIGN_OR_RETURN(Names needed, WeightsOf(snapshot));
   needed.insert(needed.end(), kRequiredFiles.begin(), kRequiredFiles.end());
   for (const std::string& name : needed) {
     if (!fs::exists(snapshot / name, ignored)) return NotFound("the cached copy lacks {}", name);
   }
-  return snapshot;
+  return *commit;
 }
 
-Status DownloadSnapshot(const RemoteRepo& remote, const RepoCache& cache, const Listing& listing) {
+// Returns the names of the weights files.
+StatusOr<Names> DownloadAllButWeights(const RemoteRepo& remote, const RepoCache& cache,
+                                      const Listing& listing) {
   const bool sharded = !listing.files.contains(kWeights);
   if (sharded && !listing.files.contains(kShardIndex)) {
     return Unimplemented("it has neither {} nor {}; only safetensors weights can be served",
                          kWeights, kShardIndex);
   }
-  std::vector<std::string> names;
+  Names names;
   for (const char* name : kOptionalFiles) {
     if (listing.files.contains(name)) names.emplace_back(name);
   }
@@ -62,11 +71,10 @@ Status DownloadSnapshot(const RemoteRepo& remote, const RepoCache& cache, const 
     if (!listing.files.contains(name)) return Unimplemented("it has no {}", name);
     names.emplace_back(name);
   }
-  names.emplace_back(sharded ? kShardIndex : kWeights);
+  if (sharded) names.emplace_back(kShardIndex);
   RETURN_IF_ERROR(DownloadFiles(remote, cache, listing.commit, names));
-  if (!sharded) return OkStatus();
-  ASSIGN_OR_RETURN(names, ShardsOf(cache.Snapshot(listing.commit)));
-  return DownloadFiles(remote, cache, listing.commit, names);
+  if (!sharded) return Names{kWeights};
+  return WeightsOf(cache.Snapshot(listing.commit));
 }
 
 StatusOr<Listing> List(const RemoteRepo& remote, const std::string& revision, bool is_cached) {
@@ -81,33 +89,83 @@ StatusOr<Listing> List(const RemoteRepo& remote, const std::string& revision, bo
   return listing;
 }
 
-StatusOr<fs::path> Update(const RemoteRepo& remote, const RepoCache& cache,
-                          const std::string& revision, bool is_cached) {
+// Finishes the work on a commit of which the cache has all but the weights.
+using Finish = absl::FunctionRef<Status(const RemoteRepo& remote, const std::string& commit,
+                                        const Names& weights)>;
+
+StatusOr<std::string> Update(const RemoteRepo& remote, const RepoCache& cache,
+                             const std::string& revision, bool is_cached, Finish finish) {
   ASSIGN_OR_RETURN(const Listing listing, List(remote, revision, is_cached));
-  RETURN_IF_ERROR(DownloadSnapshot(remote, cache, listing));
-  // Last, so that an unfinished update never hides the snapshot before it.
-  RETURN_IF_ERROR(cache.SetCommit(revision, listing.commit));
-  return cache.Snapshot(listing.commit);
+  ASSIGN_OR_RETURN(const Names weights, DownloadAllButWeights(remote, cache, listing));
+  RETURN_IF_ERROR(finish(remote, listing.commit, weights));
+  return listing.commit;
 }
 
-StatusOr<fs::path> ResolveId(const std::string& id, const std::string& revision,
-                             const HubOptions& options) {
+// The commit that the hub names and `finish` accepts, or else that of a complete cached copy.
+StatusOr<std::string> ChooseCommit(const std::string& id, const std::string& revision,
+                                   HubOptions options, Finish finish) {
   if (!IsRevision(revision)) return InvalidArgument("that is not a branch, tag or commit");
   const RepoCache cache(options.cache, id);
-  StatusOr<fs::path> cached = CompleteSnapshot(cache, revision);
+  StatusOr<std::string> cached = CachedCommit(cache, revision);
   if (options.offline) {
     if (cached.ok()) return cached;
     return NotFound("{}; unset HF_HUB_OFFLINE to download it", Message(cached.status()));
   }
-  StatusOr<fs::path> latest = Update(RemoteRepo(id, options), cache, revision, cached.ok());
+  if (cached.ok()) options.rate_limit_wait = absl::ZeroDuration();
+  StatusOr<std::string> latest =
+      Update(RemoteRepo(id, options), cache, revision, cached.ok(), finish);
   if (latest.ok() || !cached.ok()) return latest;
   LogWarning("using the cached copy of {}, which could not be brought up to date: {}", id,
              Message(latest.status()));
   return cached;
 }
 
+StatusOr<fs::path> ResolveId(const std::string& id, const std::string& revision,
+                             const HubOptions& options, const ModelCheck& check) {
+  const RepoCache cache(options.cache, id);
+  const auto download = [&](const RemoteRepo& remote, const std::string& commit,
+                            const Names& weights) {
+    if (check && !CachedCommit(cache, commit).ok()) RETURN_IF_ERROR(check(cache.Snapshot(commit)));
+    RETURN_IF_ERROR(DownloadFiles(remote, cache, commit, weights));
+    // Last, so that an unfinished update never hides the snapshot before it.
+    return cache.SetCommit(revision, commit);
+  };
+  ASSIGN_OR_RETURN(const std::string commit, ChooseCommit(id, revision, options, download));
+  return cache.Snapshot(commit);
+}
+
+StatusOr<ModelRevision> DescribeId(const std::string& id, const std::string& revision,
+                                   const HubOptions& options) {
+  if (!IsModelId(id)) return InvalidArgument("that is not a hub id such as OWNER/NAME");
+  const RepoCache cache(options.cache, id);
+  ModelRevision found;
+  const auto measure = [&](const RemoteRepo& remote, const std::string& commit,
+                           Names names) -> Status {
+    const auto add_if_cached = [&](const char* name) {
+      if (IsListed(cache.Snapshot(commit) / name)) names.emplace_back(name);
+    };
+    std::ranges::for_each(kOptionalFiles, add_if_cached);
+    std::ranges::for_each(kRequiredFiles, add_if_cached);
+    add_if_cached(kShardIndex);
+    ASSIGN_OR_RETURN(const int64_t size_bytes, SizeOfFiles(remote, cache, commit, names));
+    found = {commit, size_bytes};
+    return OkStatus();
+  };
+  ASSIGN_OR_RETURN(const std::string commit, ChooseCommit(id, revision, options, measure));
+  if (found.commit != commit) {  // It is the cached copy, whose files are all on disk.
+    ASSIGN_OR_RETURN(const Names weights, WeightsOf(cache.Snapshot(commit)));
+    RETURN_IF_ERROR(measure(RemoteRepo(id, options), commit, weights));
+  }
+  return found;
+}
+
+std::string NameOf(const std::string& id, const std::string& revision) {
+  return revision == "main" ? id : fmt::format("{} at {}", id, revision);
+}
+
 // Nothing if `model` is for the hub to find.
 std::optional<StatusOr<fs::path>> ResolveLocally(const std::string& model) {
+  NoteProgress("looking for " + model);
   std::error_code error;
   const fs::file_status status = fs::status(model, error);
   if (fs::is_directory(status)) return fs::path(model);
@@ -123,19 +181,25 @@ std::optional<StatusOr<fs::path>> ResolveLocally(const std::string& model) {
 }  // namespace hub
 
 StatusOr<std::filesystem::path> ResolveModel(const std::string& model, const std::string& revision,
-                                             const HubOptions& options) {
+                                             const HubOptions& options, const ModelCheck& check) {
   if (auto local = hub::ResolveLocally(model)) return *std::move(local);
-  StatusOr<std::filesystem::path> folder = hub::ResolveId(model, revision, options);
-  RETURN_IF_ERROR(WithContext(
-      folder.status(), revision == "main" ? model : fmt::format("{} at {}", model, revision)));
+  StatusOr<std::filesystem::path> folder = hub::ResolveId(model, revision, options, check);
+  RETURN_IF_ERROR(WithContext(folder.status(), hub::NameOf(model, revision)));
   return folder;
 }
 
-StatusOr<std::filesystem::path> ResolveModel(const std::string& model,
-                                             const std::string& revision) {
+StatusOr<std::filesystem::path> ResolveModel(const std::string& model, const std::string& revision,
+                                             const ModelCheck& check) {
   if (auto local = hub::ResolveLocally(model)) return *std::move(local);
   ASSIGN_OR_RETURN(const HubOptions options, HubOptionsFromEnvironment());
-  return ResolveModel(model, revision, options);
+  return ResolveModel(model, revision, options, check);
+}
+
+StatusOr<ModelRevision> DescribeRevision(const std::string& id, const std::string& revision,
+                                         const HubOptions& options) {
+  StatusOr<ModelRevision> found = hub::DescribeId(id, revision, options);
+  RETURN_IF_ERROR(WithContext(found.status(), hub::NameOf(id, revision)));
+  return found;
 }
 
 }  // namespace rekindle

@@ -1,7 +1,12 @@
 #include "agent/hub/remote_repo.h"
 
+#include <algorithm>
+
 #include "absl/strings/numbers.h"
 #include "agent/hub/names.h"
+#include "agent/hub/rate_limit.h"
+#include "agent/hub/retries.h"
+#include "core/stall_watch.h"
 #include "core/units.h"
 
 namespace rekindle::hub {
@@ -34,9 +39,11 @@ Status Refusal(const FetchResponse& response, const std::string& page, bool has_
     return NotFound("no such folder, and no such model on the hub; a private one needs {}",
                     has_token ? "a token that may read it" : "HF_TOKEN");
   }
-  if (status == 408 || status == 429 || status >= 500) {
-    return Unavailable("the hub answered {}", answer);
+  if (status == 429) {
+    return ResourceExhausted("the hub's rate limit is used up ({}){}", answer,
+                             has_token ? "" : ", and it is higher with HF_TOKEN");
   }
+  if (status == 408 || status >= 500) return Unavailable("the hub answered {}", answer);
   return PermissionDenied("the hub refused the request ({})", answer);
 }
 
@@ -47,7 +54,7 @@ StatusOr<Listing> RemoteRepo::List(const std::string& revision,
   FetchRequest request =
       Request(fmt::format("api/models/{}/revision/{}", id_, PercentEncode(revision)));
   request.stall_timeout = stall_timeout;
-  ASSIGN_OR_RETURN(const auto response, Send(std::move(request)));
+  ASSIGN_OR_RETURN(const auto response, Send(request));
   ASSIGN_OR_RETURN(const std::string body, response->ReadAll(64 * kMiB));
   return ParseListing(body);
 }
@@ -58,7 +65,7 @@ StatusOr<RemoteFile> RemoteRepo::Describe(const std::string& commit,
   request.method = "HEAD";
   // The hub describes a large file in its redirect to storage, whose own ETag is something else.
   request.may_leave_origin = false;
-  ASSIGN_OR_RETURN(const auto response, Send(std::move(request)));
+  ASSIGN_OR_RETURN(const auto response, Send(request));
   std::string etag = response->Header("x-linked-etag");
   std::string size = response->Header("x-linked-size");
   if (response->status() == 200) {
@@ -74,7 +81,7 @@ StatusOr<std::unique_ptr<FetchResponse>> RemoteRepo::Open(const RemoteFile& file
                                                           int64_t offset_bytes) const {
   FetchRequest request = FileRequest(file.commit, file.name);
   if (offset_bytes > 0) request.headers["range"] = fmt::format("bytes={}-", offset_bytes);
-  ASSIGN_OR_RETURN(auto response, Send(std::move(request)));
+  ASSIGN_OR_RETURN(auto response, Send(request));
   const bool resumes =
       response->status() == 206 &&
       response->Header("content-range").starts_with(fmt::format("bytes {}-", offset_bytes));
@@ -96,10 +103,27 @@ FetchRequest RemoteRepo::FileRequest(const std::string& commit, const std::strin
   return Request(fmt::format("{}/resolve/{}/{}", id_, commit, PercentEncode(name)));
 }
 
-StatusOr<std::unique_ptr<FetchResponse>> RemoteRepo::Send(FetchRequest request) const {
-  ASSIGN_OR_RETURN(auto response, Fetch(std::move(request)));
-  if (response->status() < 400) return response;
-  return Refusal(*response, options_.endpoint + "/" + id_, !options_.token.empty());
+StatusOr<std::unique_ptr<FetchResponse>> RemoteRepo::Send(const FetchRequest& request) const {
+  absl::Duration waited;
+  for (absl::Duration backoff = options_.retry_delay;;
+       backoff = std::min(2 * backoff, absl::Minutes(1))) {
+    NoteProgress("waiting for the hub");
+    ASSIGN_OR_RETURN(auto response, Fetch(request));
+    if (response->status() < 400) return response;
+    Status refusal = Refusal(*response, options_.endpoint + "/" + id_, !options_.token.empty());
+    if (response->status() != 429) return refusal;
+
+    const absl::Duration reset =
+        TimeUntilReset(response->Header("ratelimit"), response->Header("retry-after"));
+    response.reset();
+    // The hub counts whole seconds, so its window may end up to one later than it says.
+    const absl::Duration delay = std::max(reset + absl::Seconds(1), backoff);
+    if (waited + delay > options_.rate_limit_wait) {
+      return ResourceExhausted("{}; try again in {}", Message(refusal), FormatTime(delay));
+    }
+    WaitToRetry(refusal, delay);
+    waited += delay;
+  }
 }
 
 }  // namespace rekindle::hub

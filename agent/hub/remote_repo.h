@@ -20,7 +20,8 @@ struct RemoteFile {
   std::optional<int64_t> size_bytes;
 };
 
-// One model on the hub. Each call is one attempt; Unavailable means that another may succeed.
+// One model on the hub. Each call is one attempt, apart from waiting for the hub's rate limit;
+// Unavailable means that another may succeed.
 class RemoteRepo {
  public:
   RemoteRepo(std::string id, HubOptions options)
@@ -39,7 +40,7 @@ class RemoteRepo {
   FetchRequest Request(const std::string& path) const;
   FetchRequest FileRequest(const std::string& commit, const std::string& name) const;
   // A refusal becomes an error that says what to do about it.
-  StatusOr<std::unique_ptr<FetchResponse>> Send(FetchRequest request) const;
+  StatusOr<std::unique_ptr<FetchResponse>> Send(const FetchRequest& request) const;
 
   const std::string id_;
   const HubOptions options_;

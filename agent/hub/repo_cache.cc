@@ -7,9 +7,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
 #include "agent/hub/names.h"
 #include "core/file.h"
 #include "core/log.h"
+#include "core/stall_watch.h"
 
 namespace rekindle::hub {
 namespace {
@@ -20,6 +22,16 @@ Status CreateFolderOf(const fs::path& file) {
   std::error_code error;
   fs::create_directories(file.parent_path(), error);
   return error ? ErrnoError(error.value(), file.parent_path().native()) : OkStatus();
+}
+
+uintmax_t BytesIn(const fs::path& folder) {
+  uintmax_t bytes = 0;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator();
+       entry.increment(error)) {
+    if (const uintmax_t size = entry->file_size(error); !error) bytes += size;
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -64,8 +76,15 @@ StatusOr<OpenFile> RepoCache::Lock(const std::string& name) const {
   // Some network file systems have no locks. A clash there is caught by the blob's hash.
   if (errno != EWOULDBLOCK) return file;
   LogInfo("waiting for another download, which holds {}", path.native());
-  while (flock(fileno(file.get()), LOCK_EX) != 0) {
-    if (errno != EINTR) return ErrnoError(errno, path.native());
+  // The wait is progress only while the holder's download grows.
+  std::optional<uintmax_t> seen_bytes;
+  while (flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return ErrnoError(errno, path.native());
+    if (const uintmax_t bytes = BytesIn(folder_ / "blobs"); bytes != seen_bytes) {
+      seen_bytes = bytes;
+      NoteProgress("waiting for another download, which holds " + path.native());
+    }
+    absl::SleepFor(absl::Milliseconds(250));
   }
   return file;
 }

@@ -1,11 +1,24 @@
 #pragma once
 
+#include <algorithm>
+
 #include "absl/time/clock.h"
 #include "core/log.h"
+#include "core/stall_watch.h"
 #include "core/status.h"
 #include "core/units.h"
 
 namespace rekindle::hub {
+
+// Logs why, and waits. A StallWatch does not take the wait for a hang.
+inline void WaitToRetry(const Status& reason, absl::Duration delay) {
+  constexpr absl::Duration kSlice = absl::Milliseconds(250);
+  LogWarning("{}; trying again in {}", Message(reason), FormatTime(delay));
+  for (; delay > absl::ZeroDuration(); delay -= kSlice) {
+    NoteProgress("waiting for the hub");
+    absl::SleepFor(std::min(delay, kSlice));
+  }
+}
 
 // Allows so many attempts in a row, with pauses that double.
 class Retries {
@@ -16,9 +29,7 @@ class Retries {
   // Whether to try again after `status`. If so, says so and waits.
   bool After(const Status& status) {
     if (!absl::IsUnavailable(status) || ++failures_ >= attempts_) return false;
-    const absl::Duration delay = first_delay_ * (1 << (failures_ - 1));
-    LogWarning("{}; trying again in {}", Message(status), FormatTime(delay));
-    absl::SleepFor(delay);
+    WaitToRetry(status, first_delay_ * (1 << (failures_ - 1)));
     return true;
   }
 

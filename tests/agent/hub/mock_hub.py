@@ -95,8 +95,8 @@ class MockHub:
         self.api.__exit__()
         self.storage.__exit__()
 
-    def start(self, *args, stderr=subprocess.PIPE, **env):
-        command = [REKINDLE, "download", *(args or [MODEL])]
+    def start(self, *args, verb="download", stderr=subprocess.PIPE, **env):
+        command = [REKINDLE, verb, *(args or [MODEL])]
         return subprocess.Popen(
             command,
             cwd=self.home,

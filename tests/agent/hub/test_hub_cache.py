@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from mock_hub import MODEL, NEEDED, WEIGHTS, MockHub, blob_name, contents
+from mock_hub import MODEL, NEEDED, UNNEEDED, WEIGHTS, MockHub, blob_name, contents
 
 INDEX = "model.safetensors.index.json"
 
@@ -89,6 +89,27 @@ def test_a_revision_is_remembered(hub, revision):
 )
 def test_variables_move_the_cache(hub, env, cache):
     assert (hub.home / hub.download(**env)).parents[2] == hub.home / cache
+
+
+@pytest.mark.parametrize("shards", [(), ("a.safetensors", "b.safetensors")])
+def test_a_revision_resolves_to_its_commit_and_size_without_the_weights(hub, shards):
+    if shards:
+        shard(hub, *shards)
+    size = sum(len(data) for name, data in hub.files.items() if name not in UNNEEDED)
+
+    def resolve(**env):
+        assert hub.run(MODEL, "--resolve-to", "found", **env) == (0, ""), hub.log
+        return (hub.home / "found").read_text()
+
+    first = f"{hub.commit} {size}\n"
+    assert resolve() == first
+    assert not any(map(hub.transfers, (WEIGHTS, *shards)))
+    hub.download()
+    hub.commit = "b" * 40
+    assert resolve() == f"{hub.commit} {size}\n"
+    assert resolve(HF_HUB_OFFLINE="1") == first
+    hub.intercept = lambda request: request.reply(503)
+    assert resolve() == first
 
 
 def test_offline_asks_nothing(hub):

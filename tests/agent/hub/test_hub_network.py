@@ -55,6 +55,48 @@ def be_busy(request, *_):
     request.reply(503, b"Busy")
 
 
+def limit_rate(headers):
+    return lambda request, *_: request.reply(429, b"Too many requests", headers)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"RateLimit": '"resolvers";r=0;t=2', "RateLimit-Policy": '"fixed window";"api";q=5;w=300'},
+        {"RateLimit": '"api"; r=7; t=9000, "resolvers"; r=0; t=2'},
+        {"Retry-After": 2},
+    ],
+)
+def test_a_rate_limit_is_waited_out(hub, headers):
+    hub.faults[WEIGHTS] = [limit_rate(headers)]
+    start = time.monotonic()
+    assert contents(hub.download()) == NEEDED
+    assert time.monotonic() - start > 2
+    assert "higher with HF_TOKEN; trying again in 3s" in hub.log
+    assert len(hub.transfers()) == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "delay"), [('"api";r=0;t=299', "5m"), ("t=-1;;t=1e99,r=,t=\xff", "1s")]
+)
+def test_the_wait_is_as_long_as_the_hub_says(hub, header, delay):
+    hub.intercept = limit_rate({"RateLimit": header})
+    with hub.start() as process:
+        line = process.stderr.readline()
+        process.kill()
+    assert line.endswith(f"trying again in {delay}\n")
+
+
+def test_a_rate_limit_holds_up_neither_a_cached_model_nor_a_hopeless_one(hub):
+    folder = hub.download()
+    hub.intercept = limit_rate({"RateLimit": '"api";r=0;t=299'})
+    assert hub.download() == folder
+    assert "using the cached copy" in hub.log
+    hub.intercept = limit_rate({"RateLimit": '"api";r=0;t=7199'})
+    refusal = hub.refusal(HF_HOME="empty")
+    assert "rate limit is used up" in refusal and refusal.endswith("try again in 2h")
+
+
 def test_an_unknown_model_is_named(hub):
     assert "owner/tniy: no such folder, and no such model" in hub.refusal("owner/tniy")
     assert not list(hub.home.iterdir())
