@@ -26,6 +26,12 @@ def priced(*panels: Panel) -> list[Panel]:
     return [panel.no_value("No prices set, or no traffic") for panel in panels]
 
 
+def by_tenant(values: str) -> str:
+    """A scrape without the metrics token has sums with no tenant, which this gives a name."""
+    named = f'label_replace({values}, "tenant", "All tenants: no metrics token", "tenant", "")'
+    return f"sort_desc({named} > 0)"
+
+
 def prices_are_set() -> Panel:
     def say(text: str) -> model.ValueMappingResult:
         return model.ValueMappingResult(text=text)
@@ -114,7 +120,7 @@ def spending() -> list[list[Panel]]:
         "up to the total. To bill, use the request log: rates over scrapes are approximate.",
         DOLLARS,
         {
-            "{{tenant}}": f"sort_desc({total(BOOKS.tenants(), 'tenant')} > 0)",
+            "{{tenant}}": by_tenant(total(BOOKS.tenants(), "tenant")),
             "No tenant: idle": idle,
             "No tenant: tiers without hits": unused,
         },
@@ -174,7 +180,7 @@ def device_time() -> list[list[Panel]]:
         "Device-seconds in the time shown.",
         "s",
         {
-            "{{tenant}}": f"sort_desc({used} > 0)",
+            "{{tenant}}": by_tenant(used),
             "No tenant: idle": increase("device_seconds_total", 'use="idle"'),
         },
     )

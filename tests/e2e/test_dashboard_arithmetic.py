@@ -39,6 +39,12 @@ def agent(instance, pool, model, dollars, seconds, tokens, saved=(), gpu_busy=No
         yield "gpu_busy_seconds_total", own, gpu_busy
 
 
+def without_tenants(series):
+    """As a scrape without the metrics token gets them."""
+    for name, labels, value in series:
+        yield name, {label: text for label, text in labels.items() if label != "tenant"}, value
+
+
 def link(instance, source, target, size, busy_s, operations_s, peak):
     own = {"namespace": "llm", "instance": instance, "pool": "dear", "model": "big"}
     own |= {"from": source, "to": target}
@@ -65,7 +71,7 @@ def everything():
         yield from agent(name, "dear", "big", dear, *use, gpu_busy=2700, tenant=tenant)
     cheap = {"gpu": 3.6, "nvme": 4}
     use = (2000, 0, 1000, 600), (8e6, 8e6, 8e5), {"nvme": 1000}
-    yield from agent("c", "cheap", ODD, cheap, *use)
+    yield from without_tenants(agent("c", "cheap", ODD, cheap, *use))
     yield from agent("d", "free", "back`tick", {}, (900, 90, 900, 1710), (9e6, 9e6, 9e5))
     yield from controller("x", leads=True)
     yield from controller("y", leads=False)
@@ -96,7 +102,8 @@ def test_each_pool_has_its_own_price_and_the_parts_add_up(show):
     assert cost["Cost"] == approx({"Total": total})
     uses = {"Misses": 20 + 2, "Hits": 2 + 9 + 4 + 5, "Output": 40 + 1, "Idle": 10 + 0.6}
     tenants = {
-        "ann": 31 + 9 * 3 / 4 + 3 + 4,
+        "ann": 31 + 9 * 3 / 4,
+        "All tenants: no metrics token": 3 + 4,
         ODD: 31 + 9 / 4,
         "No tenant: idle": 10.6,
         "No tenant: tiers without hits": 5,
