@@ -52,7 +52,8 @@ Agent::Agent(const AgentOptions& options, Metrics& metrics, ReportSink reports)
       flush_timeout_(options.flush_timeout),
       duty_(std::move(reports)),
       metrics_(metrics, static_cast<int>(options.engines.size()), options.scheduling),
-      metering_(options.prices, options.power, SensorsOf(options.engines), metrics) {}
+      metering_(options.prices, options.power, options.node_share_file, SensorsOf(options.engines),
+                metrics) {}
 
 Agent::~Agent() {
   if (!saved_) Save(flush_timeout_);

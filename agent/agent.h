@@ -38,6 +38,7 @@ struct AgentOptions {
   absl::Duration flush_timeout = absl::Seconds(30);
   Prices prices;
   PowerModel power;
+  std::filesystem::path node_share_file;  // See ReadNodeShare().
 };
 
 // One node's engines, over the cache tiers that they share.

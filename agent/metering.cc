@@ -1,13 +1,16 @@
 #include "agent/metering.h"
 
 #include "agent/cache/cache_metrics.h"
+#include "agent/cost/node_share.h"
 #include "core/clock.h"
 
 namespace rekindle {
 
-Metering::Metering(const Prices& prices, const PowerModel& power, std::vector<GpuSensor> sensors,
+Metering::Metering(const Prices& prices, const PowerModel& power,
+                   std::filesystem::path node_share_file, std::vector<GpuSensor> sensors,
                    const Metrics& metrics)
-    : sensors_(std::move(sensors)),
+    : node_share_file_(std::move(node_share_file)),
+      sensors_(std::move(sensors)),
       metrics_(metrics),
       meter_(prices, power, static_cast<int>(sensors_.size()), metrics) {}
 
@@ -34,6 +37,7 @@ void Metering::Read() {
   const auto bytes = [&](Tier tier) {
     return static_cast<int64_t>(CacheCapacityBytes(metrics_, tier).Value());
   };
+  meter_.SetNodeShare(ReadNodeShare(node_share_file_));
   meter_.Advance({static_cast<int>(engines_.size()), 1, bytes(Tier::kHost), bytes(Tier::kNvme),
                   bytes(Tier::kShared)},
                  gpus, MonotonicNow());

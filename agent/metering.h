@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <span>
@@ -19,8 +20,8 @@ namespace rekindle {
 class Metering {
  public:
   // `sensors` has one for each engine, which may be empty.
-  Metering(const Prices& prices, const PowerModel& power, std::vector<GpuSensor> sensors,
-           const Metrics& metrics);
+  Metering(const Prices& prices, const PowerModel& power, std::filesystem::path node_share_file,
+           std::vector<GpuSensor> sensors, const Metrics& metrics);
 
   void Start(std::span<const std::unique_ptr<Engine>> engines);
   void Stop() { loop_.Stop(); }
@@ -35,6 +36,7 @@ class Metering {
   void Read();
   void ReadPeak(Tier from, Tier to);
 
+  const std::filesystem::path node_share_file_;
   const std::vector<GpuSensor> sensors_;
   Metrics metrics_;
   CostMeter meter_;

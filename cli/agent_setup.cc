@@ -21,14 +21,10 @@ StatusOr<int> ContextTokens(const ServeSettings& settings, const ModelConfig& co
                            *settings.max_model_len,
                            config.uncapped_context_tokens ? "sliding window" : "context", most);
   }
-  if (config.uncapped_context_tokens && !settings.max_model_len) {
-    LogWarning("the context is the model's sliding window, {} tokens, rather than {}", most,
-               *config.uncapped_context_tokens);
-  }
   return settings.max_model_len.value_or(most);
 }
 
-StatusOr<int64_t> HostCacheBytes(const ServeSettings& settings, const LoadedDevices& devices) {
+StatusOr<int64_t> HostCacheBytes(const ServeSettings& settings, const Devices& devices) {
   const int64_t spare_bytes = UsableMemoryBytes() - devices.host_bytes;
   if (settings.host_cache_bytes.value_or(0) > spare_bytes) {
     return FailedPrecondition("--host-cache asks for {}, but only {} of memory is left",
@@ -74,8 +70,8 @@ Status SetSharedVolume(const ServeSettings& settings, CacheOptions& cache) {
   return OkStatus();
 }
 
-Status SetReuse(const ReuseSettings& settings, const fs::path& folder, const ModelConfig& config,
-                const Tokenizer& tokenizer, AgentOptions& options) {
+Status SetReuse(const ReuseSettings& settings, const StoredWeights& weights,
+                const ModelConfig& config, const Tokenizer& tokenizer, AgentOptions& options) {
   ReuseOptions& reuse = options.scheduling.reuse;
   reuse.eviction = options.cache.eviction = settings.eviction;
   options.cache.predictions = settings.predictions();
@@ -88,7 +84,8 @@ Status SetReuse(const ReuseSettings& settings, const fs::path& folder, const Mod
   if (!options.cache.predictions.contains(PrefetchSource::kSimilar)) return OkStatus();
   const auto sketch = std::make_shared<TokenSketch>();
   reuse.sketch = sketch;
-  return ReadEmbeddings(folder, config, [&](std::span<const float> row) { sketch->AddToken(row); });
+  return ReadEmbeddings(weights, config,
+                        [&](std::span<const float> row) { sketch->AddToken(row); });
 }
 
 void LogSizes(const AgentSetup& setup, const ModelShape& shape) {
@@ -117,8 +114,8 @@ void LogSizes(const AgentSetup& setup, const ModelShape& shape) {
 
 }  // namespace
 
-StatusOr<AgentSetup> SetUpAgent(const ServeSettings& settings, const fs::path& folder,
-                                const ModelConfig& config, const Tokenizer& tokenizer) {
+StatusOr<AgentSetup> PlanAgent(const ServeSettings& settings, const Hardware& hardware,
+                               const ModelConfig& config) {
   AgentSetup setup;
   AgentOptions& options = setup.options;
   RETURN_IF_ERROR(SetSharedVolume(settings, options.cache));
@@ -130,24 +127,38 @@ StatusOr<AgentSetup> SetUpAgent(const ServeSettings& settings, const fs::path& f
   scheduling.step_timeout = settings.step_timeout;
   scheduling.max_step_tokens = settings.max_batch_tokens;
 
-  RETURN_IF_ERROR(SetReuse(settings.reuse, folder, config, tokenizer, options));
-  ASSIGN_OR_RETURN(setup.devices, LoadDevices(settings, folder, config, scheduling));
+  ASSIGN_OR_RETURN(setup.devices, OpenDevices(settings, hardware, config, scheduling));
   scheduling.target_itl = settings.slo_itl.value_or(setup.devices.default_itl);
-  options.engines = setup.devices.engines;
   options.prices = settings.prices;
-  options.power = setup.devices.power;
+  options.power = hardware.power;
+  options.node_share_file = settings.node_share_file.value_or("");
 
-  const StatusOr<fs::path> user_cache = UserCacheFolder();
-  ASSIGN_OR_RETURN(
-      options.model_digest,
-      ModelDigest(folder, user_cache.ok() ? *user_cache / "rekindle/digests" : fs::path()));
   ASSIGN_OR_RETURN(options.cache.host_bytes, HostCacheBytes(settings, setup.devices));
-  options.cache.max_age = settings.cache_max_age.value_or(absl::InfiniteDuration());
+  options.cache.max_age = settings.cache_max_age.value_or(kDefaultCacheMaxAge);
+  options.cache.pool = settings.pool;
   options.cache.nvme_dirs = settings.nvme_dirs;
   options.cache.nvme_bytes =
       settings.nvme_cache_bytes.value_or(DefaultNvmeBytes(settings.nvme_dirs));
-  LogSizes(setup, config.shape);
   return setup;
+}
+
+Status LoadAgent(const ServeSettings& settings, const ModelConfig& config,
+                 const StoredWeights& weights, const Tokenizer& tokenizer, AgentSetup& setup) {
+  AgentOptions& options = setup.options;
+  RETURN_IF_ERROR(SetReuse(settings.reuse, weights, config, tokenizer, options));
+  RETURN_IF_ERROR(LoadWeights(settings, config, options.scheduling, weights, setup.devices));
+  options.engines = setup.devices.engines;
+
+  const StatusOr<fs::path> user_cache = UserCacheFolder();
+  const fs::path memo_folder = user_cache.ok() ? *user_cache / "rekindle/digests" : fs::path();
+  ASSIGN_OR_RETURN(options.model_digest, ModelDigest(config, weights, memo_folder));
+
+  if (config.uncapped_context_tokens && !settings.max_model_len) {
+    LogWarning("the context is the model's sliding window, {} tokens, rather than {}",
+               config.max_context_tokens, *config.uncapped_context_tokens);
+  }
+  LogSizes(setup, config.shape);
+  return OkStatus();
 }
 
 }  // namespace rekindle

@@ -1,8 +1,6 @@
 // Turns settings into an agent's options, filling in what depends on the model and the machine.
 #pragma once
 
-#include <filesystem>
-
 #include "agent/agent.h"
 #include "cli/devices.h"
 #include "cli/serve.h"
@@ -13,12 +11,17 @@
 namespace rekindle {
 
 struct AgentSetup {
-  LoadedDevices devices;  // Must outlive the agent.
+  Devices devices;  // Must outlive the agent.
   AgentOptions options;
 };
 
-// Loads the weights, and logs the sizes that it arrived at.
-StatusOr<AgentSetup> SetUpAgent(const ServeSettings& settings, const std::filesystem::path& folder,
-                                const ModelConfig& config, const Tokenizer& tokenizer);
+// Checks the settings against the model's config and the machine. It needs no weights.
+StatusOr<AgentSetup> PlanAgent(const ServeSettings& settings, const Hardware& hardware,
+                               const ModelConfig& config);
+
+// Completes a plan: loads the weights, takes their digest, and logs the sizes that it arrived at.
+// kAborted means that a weights file changed meanwhile.
+Status LoadAgent(const ServeSettings& settings, const ModelConfig& config,
+                 const StoredWeights& weights, const Tokenizer& tokenizer, AgentSetup& setup);
 
 }  // namespace rekindle

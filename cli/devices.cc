@@ -6,6 +6,7 @@
 
 #include "core/log.h"
 #include "core/machine.h"
+#include "core/stall_watch.h"
 #include "core/units.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/cuda/loader.h"
@@ -34,10 +35,10 @@ StatusOr<int> BlocksIn(int64_t size_bytes, int64_t block_bytes) {
   return static_cast<int>(std::min(size_bytes / block_bytes, kMaxBlocks));
 }
 
-StatusOr<LoadedDevices> LoadCpu(const ServeSettings& settings, const std::filesystem::path& folder,
-                                const ModelConfig& config, const SchedulerOptions& scheduling) {
-  const int engines = settings.engines.value_or(1);
-  const int threads = settings.threads.value_or(UsableCores());
+StatusOr<Devices> OpenCpu(const ServeSettings& settings, const Hardware& hardware,
+                          const ModelConfig& config, const SchedulerOptions& scheduling) {
+  const int engines = hardware.engines;
+  const int threads = hardware.threads;
   const int64_t block_bytes = kBlockTokens * config.shape.kv_bytes_per_token();
   const int64_t weights_bytes = WeightsBytes(config);
   const int64_t spare_bytes = UsableMemoryBytes() - weights_bytes;
@@ -56,91 +57,101 @@ StatusOr<LoadedDevices> LoadCpu(const ServeSettings& settings, const std::filesy
   }
   ASSIGN_OR_RETURN(const int blocks, BlocksIn(pool_bytes, block_bytes));
 
-  LoadedDevices loaded;
-  Device& device = *loaded.devices.emplace_back(NewCpuDevice());
-  ASSIGN_OR_RETURN(loaded.networks.emplace_back(), LoadTransformer(folder, config, device));
+  Devices opened;
+  opened.cpu = NewCpuDevice();
   for (int i = 0; i < engines; ++i) {
     const int share = threads / engines + (i < threads % engines ? 1 : 0);
-    loaded.engines.push_back({&device, loaded.networks[0].get(), blocks, std::max(1, share)});
+    opened.engines.push_back({opened.cpu.get(), nullptr, blocks, share});
   }
-  loaded.host_bytes = weights_bytes + engines * (blocks * block_bytes);
-  loaded.default_itl = kCpuTargetItl;
-  loaded.power = settings.power.OnCpu(std::max(1.0, 1.0 * threads / engines));
-  loaded.description = fmt::format("the CPU ({} threads)", std::max(threads, engines));
-  return loaded;
+  opened.host_bytes = weights_bytes + engines * (blocks * block_bytes);
+  opened.default_itl = kCpuTargetItl;
+  opened.description = fmt::format("the CPU ({} threads)", threads);
+  return opened;
 }
 
-struct LoadedGpu {
-  std::unique_ptr<Gpu> gpu;
-  std::unique_ptr<Network> network;
-  int blocks = 0;
-};
+BackendLimits LimitsOf(const SchedulerOptions& scheduling) {
+  return {.step_tokens = scheduling.max_step_tokens,
+          .step_slices = std::min(scheduling.max_running, scheduling.max_step_tokens),
+          .context_tokens = scheduling.context_tokens};
+}
 
-StatusOr<LoadedGpu> LoadGpu(int index, const ServeSettings& settings,
-                            const std::filesystem::path& folder, const ModelConfig& config,
-                            const SchedulerOptions& scheduling) {
-  LoadedGpu loaded;
-  ASSIGN_OR_RETURN(loaded.gpu, OpenGpu(index, config.shape.kv_type));
-  if (const Status refusal = loaded.gpu->Supports(config.shape); !refusal.ok()) {
+// The blocks of a GPU's KV pool, given the most that fit.
+StatusOr<int> PoolBlocks(const ServeSettings& settings, const Gpu& gpu, const ModelShape& shape,
+                         int64_t most_blocks) {
+  const int64_t block_bytes = kBlockTokens * shape.kv_bytes_per_token();
+  const int64_t pool_bytes = settings.device_cache_bytes.value_or(most_blocks * block_bytes);
+  ASSIGN_OR_RETURN(const int blocks, BlocksIn(pool_bytes, block_bytes));
+  if (blocks <= most_blocks) return blocks;
+  return FailedPrecondition("--device-cache asks for {}, but GPU {} has room for {}",
+                            FormatSize(pool_bytes), gpu.info().index,
+                            FormatSize(most_blocks * block_bytes));
+}
+
+StatusOr<std::unique_ptr<Gpu>> OpenGpuFor(int index, const ServeSettings& settings,
+                                          const ModelConfig& config, const BackendLimits& limits) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, OpenGpu(index, config.shape.kv_type));
+  if (const Status refusal = gpu->Supports(config.shape); !refusal.ok()) {
     return Unimplemented("{}; --device cpu can run it", Message(refusal));
   }
-  ASSIGN_OR_RETURN(const int64_t free_bytes, loaded.gpu->FreeBytes());
-  if (WeightsBytes(config) >= free_bytes) {
+  ASSIGN_OR_RETURN(const int64_t free_bytes, gpu->FreeBytes());
+  const int64_t workspace_bytes = gpu->WorkspaceBytes(config.shape, limits);
+  const int64_t most_blocks = (free_bytes - WeightsBytes(config) - workspace_bytes) /
+                              (kBlockTokens * config.shape.kv_bytes_per_token());
+  if (most_blocks < 1) {
     return FailedPrecondition(
-        "the model's weights take {}, but GPU {} has {} free, and an engine has only one GPU",
-        FormatSize(WeightsBytes(config)), index, FormatSize(free_bytes));
+        "the model's weights take {} and a step needs {}, which leaves no room for KV: GPU {} has "
+        "{} free, and an engine has only one GPU",
+        FormatSize(WeightsBytes(config)), FormatSize(workspace_bytes), index,
+        FormatSize(free_bytes));
   }
-  ASSIGN_OR_RETURN(loaded.network, LoadTransformer(folder, config, *loaded.gpu));
-
-  const BackendLimits limits = {
-      .step_tokens = scheduling.max_step_tokens,
-      .step_slices = std::min(scheduling.max_running, scheduling.max_step_tokens),
-      .context_tokens = scheduling.context_tokens};
-  ASSIGN_OR_RETURN(const int most_blocks, BlocksThatFit(*loaded.gpu, config.shape, limits));
-  const int64_t block_bytes = kBlockTokens * config.shape.kv_bytes_per_token();
-  const int64_t pool_bytes = settings.device_cache_bytes.value_or(most_blocks * block_bytes);
-  ASSIGN_OR_RETURN(loaded.blocks, BlocksIn(pool_bytes, block_bytes));
-  if (loaded.blocks > most_blocks) {
-    return FailedPrecondition("--device-cache asks for {}, but GPU {} has room for {}",
-                              FormatSize(pool_bytes), index, FormatSize(most_blocks * block_bytes));
-  }
-  return loaded;
+  RETURN_IF_ERROR(PoolBlocks(settings, *gpu, config.shape, most_blocks).status());
+  return gpu;
 }
 
-GpuSensor SensorOf(const GpuInfo& gpu) {
-  const StatusOr<GpuSensor> sensor = OpenGpuSensor(gpu.uuid);
+StatusOr<Devices> OpenGpus(const ServeSettings& settings, const Hardware& hardware,
+                           const ModelConfig& config, const BackendLimits& limits) {
+  NoteProgress("opening the GPUs");
+  std::vector<std::future<StatusOr<std::unique_ptr<Gpu>>>> opening;
+  Devices opened;
+  for (const GpuInfo& info : hardware.gpus) {
+    opening.push_back(std::async([&] { return OpenGpuFor(info.index, settings, config, limits); }));
+    opened.description +=
+        fmt::format("{}GPU {} ({})", opening.size() > 1 ? ", " : "", info.index, info.name);
+  }
+  for (auto& pending : opening) {
+    ASSIGN_OR_RETURN(opened.gpus.emplace_back(), pending.get());
+  }
+  opened.default_itl = kGpuTargetItl;
+  return opened;
+}
+
+GpuSensor SensorOf(const GpuInfo& gpu, int64_t held_bytes) {
+  const GpuUse use = {gpu.uuid, gpu.name, held_bytes};
+  const StatusOr<GpuSensor> sensor = OpenGpuSensor(use);
   if (sensor.ok()) return *sensor;
   LogWarning("GPU {}'s energy will be estimated: {}", gpu.index, Message(sensor.status()));
-  return nullptr;
+  return UnmeasuredGpuSensor(use);
 }
 
 // All at once: they read the same files, and each has a link of its own.
-StatusOr<LoadedDevices> LoadGpus(std::vector<GpuInfo> gpus, const ServeSettings& settings,
-                                 const std::filesystem::path& folder, const ModelConfig& config,
-                                 const SchedulerOptions& scheduling) {
-  if (settings.engines.value_or(0) > std::ssize(gpus)) {
-    return InvalidArgument("--engines is {}, but each needs a GPU, and the GPUs number {}",
-                           *settings.engines, gpus.size());
+Status LoadGpus(const ServeSettings& settings, const ModelConfig& config,
+                const BackendLimits& limits, const StoredWeights& weights, Devices& devices) {
+  std::vector<std::future<StatusOr<std::unique_ptr<Network>>>> loading;
+  for (const std::unique_ptr<Gpu>& gpu : devices.gpus) {
+    loading.push_back(std::async([&] { return LoadTransformer(weights, config, *gpu); }));
   }
-  if (settings.engines) gpus.resize(*settings.engines);
-  std::vector<std::future<StatusOr<LoadedGpu>>> loading;
-  LoadedDevices loaded;
-  for (const GpuInfo& info : gpus) {
-    loading.push_back(std::async(
-        [&, index = info.index] { return LoadGpu(index, settings, folder, config, scheduling); }));
-    loaded.description +=
-        fmt::format("{}GPU {} ({})", loading.size() > 1 ? ", " : "", info.index, info.name);
+  const ModelShape& shape = config.shape;
+  for (size_t i = 0; i < loading.size(); ++i) {
+    Gpu& gpu = *devices.gpus[i];
+    ASSIGN_OR_RETURN(devices.networks.emplace_back(), loading[i].get());
+    ASSIGN_OR_RETURN(const int most_blocks, BlocksThatFit(gpu, shape, limits));
+    ASSIGN_OR_RETURN(const int blocks, PoolBlocks(settings, gpu, shape, most_blocks));
+    const int64_t held_bytes = WeightsBytes(config) + gpu.WorkspaceBytes(shape, limits) +
+                               int64_t{blocks} * kBlockTokens * shape.kv_bytes_per_token();
+    devices.engines.push_back(
+        {&gpu, devices.networks.back().get(), blocks, 1, SensorOf(gpu.info(), held_bytes)});
   }
-  for (std::future<StatusOr<LoadedGpu>>& pending : loading) {
-    ASSIGN_OR_RETURN(LoadedGpu one, pending.get());
-    loaded.engines.push_back(
-        {one.gpu.get(), one.network.get(), one.blocks, 1, SensorOf(one.gpu->info())});
-    loaded.devices.push_back(std::move(one.gpu));
-    loaded.networks.push_back(std::move(one.network));
-  }
-  loaded.default_itl = kGpuTargetItl;
-  loaded.power = settings.power;
-  return loaded;
+  return OkStatus();
 }
 
 // At least one.
@@ -171,12 +182,48 @@ StatusOr<std::vector<GpuInfo>> ChooseGpus(DeviceChoice choice) {
   return std::vector<GpuInfo>();
 }
 
-StatusOr<LoadedDevices> LoadDevices(const ServeSettings& settings,
-                                    const std::filesystem::path& folder, const ModelConfig& config,
-                                    const SchedulerOptions& scheduling) {
-  ASSIGN_OR_RETURN(std::vector<GpuInfo> gpus, ChooseGpus(settings.device));
-  if (gpus.empty()) return LoadCpu(settings, folder, config, scheduling);
-  return LoadGpus(std::move(gpus), settings, folder, config, scheduling);
+StatusOr<Hardware> ChooseHardware(const ServeSettings& settings) {
+  NoteProgress("looking for GPUs");
+  Hardware hardware;
+  ASSIGN_OR_RETURN(hardware.gpus, ChooseGpus(settings.device));
+  if (hardware.gpus.empty()) {
+    hardware.engines = settings.engines.value_or(1);
+    hardware.threads = std::max(settings.threads.value_or(UsableCores()), hardware.engines);
+    hardware.power = settings.power.OnCpu(1.0 * hardware.threads / hardware.engines);
+    return hardware;
+  }
+  hardware.engines = settings.engines.value_or(static_cast<int>(hardware.gpus.size()));
+  if (hardware.engines > std::ssize(hardware.gpus)) {
+    return InvalidArgument("--engines is {}, but each needs a GPU, and the GPUs number {}",
+                           hardware.engines, hardware.gpus.size());
+  }
+  hardware.gpus.resize(hardware.engines);
+  hardware.power = settings.power;
+  return hardware;
+}
+
+std::vector<double> GpuSharesBeforeLoading(const Hardware& hardware) {
+  std::vector<double> shares(hardware.engines, 1);
+  for (size_t i = 0; i < hardware.gpus.size(); ++i) {
+    const GpuUse use = {hardware.gpus[i].uuid, hardware.gpus[i].name, /*held_bytes=*/0};
+    shares[i] = OpenGpuSensor(use).value_or(UnmeasuredGpuSensor(use))().share;
+  }
+  return shares;
+}
+
+StatusOr<Devices> OpenDevices(const ServeSettings& settings, const Hardware& hardware,
+                              const ModelConfig& config, const SchedulerOptions& scheduling) {
+  if (hardware.gpus.empty()) return OpenCpu(settings, hardware, config, scheduling);
+  return OpenGpus(settings, hardware, config, LimitsOf(scheduling));
+}
+
+Status LoadWeights(const ServeSettings& settings, const ModelConfig& config,
+                   const SchedulerOptions& scheduling, const StoredWeights& weights,
+                   Devices& devices) {
+  if (!devices.cpu) return LoadGpus(settings, config, LimitsOf(scheduling), weights, devices);
+  ASSIGN_OR_RETURN(devices.networks.emplace_back(), LoadTransformer(weights, config, *devices.cpu));
+  for (EngineSite& site : devices.engines) site.network = devices.networks[0].get();
+  return OkStatus();
 }
 
 }  // namespace rekindle

@@ -10,6 +10,7 @@
 #include "cli/api_settings.h"
 #include "cli/reuse_flags.h"
 #include "core/prices.h"
+#include "core/stall_watch.h"
 #include "core/status.h"
 #include "engine/kv_type.h"
 
@@ -39,7 +40,7 @@ struct ServeSettings : ApiSettings {
   std::optional<absl::Duration> slo_itl;
   absl::Duration slo_ttft = absl::Seconds(2);
   absl::Duration step_timeout = absl::Seconds(10);
-  absl::Duration stall_timeout = absl::Minutes(10);
+  absl::Duration stall_timeout = StallWatch::kDefaultTimeout;
 
   std::optional<int64_t> device_cache_bytes;
   std::optional<int64_t> host_cache_bytes;  // 0: off.
@@ -48,11 +49,12 @@ struct ServeSettings : ApiSettings {
   std::vector<std::filesystem::path> nvme_dirs;
   std::optional<std::filesystem::path> shared_dir;
   std::optional<int64_t> shared_cache_bytes;    // 0: off.
-  std::optional<absl::Duration> cache_max_age;  // Empty: no limit.
+  std::optional<absl::Duration> cache_max_age;  // Empty: kDefaultCacheMaxAge. Infinite: no limit.
   ReuseSettings reuse;
 
   Prices prices;
   PowerModel power;
+  std::optional<std::filesystem::path> node_share_file;
 };
 
 // Runs an agent and its API until it is told to stop.

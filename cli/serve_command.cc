@@ -51,6 +51,8 @@ std::vector<Flag> ServeFlags(ServeSettings& to) {
   for (Flag& flag : ReuseFlags(to.reuse)) flags.push_back(std::move(flag));
   for (Flag& flag : ApiFlags(to)) flags.push_back(std::move(flag));
   for (Flag& flag : PriceFlags(to.prices, to.power)) flags.push_back(std::move(flag));
+  flags.emplace_back("node-share-file", to.node_share_file, PathValue("FILE"),
+                     "Holds the part of the node's price that this agent bears, such as 0.5");
   return flags;
 }
 

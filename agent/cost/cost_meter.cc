@@ -53,6 +53,10 @@ double CostMeter::CountEnergy(const Equipment& equipment, std::span<const GpuRea
                               double seconds) {
   PerComponent watts = power_.Watts(equipment, 0);
   watts[Component::kGpu] = 0;
+  // The node's default power is so much for each whole GPU, and needs no dividing among agents.
+  double whole_gpus = 0;
+  for (const GpuReading& gpu : gpus) whole_gpus += gpu.share;
+  watts[Component::kNode] *= power_.node_watts ? node_share_ : whole_gpus / equipment.gpus;
   for (const Component component : {Component::kNode, Component::kHost, Component::kNvme}) {
     Joules(component, /*measured=*/false).Increment(watts[component] * seconds);
   }
@@ -62,9 +66,12 @@ double CostMeter::CountEnergy(const Equipment& equipment, std::span<const GpuRea
     if (now) Joules(Component::kGpu, /*measured=*/true);
     // NVML's count starts again when the driver is reloaded.
     const bool measured = seconds > 0 && now && before && *now >= *before;
-    const double drawn = measured ? (*now - *before) / seconds
+    const double card_watts = measured
+                                  ? (*now - *before) / seconds
                                   : power_.Watts({.gpus = 1}, engines_[i].busy)[Component::kGpu];
-    Joules(Component::kGpu, measured).Increment(drawn * seconds);
+    const double drawn = card_watts * gpus[i].share;
+    // A part of a measured whole is an estimate.
+    Joules(Component::kGpu, measured && gpus[i].share == 1).Increment(drawn * seconds);
     watts[Component::kGpu] += drawn;
     if (!gpus[i].busy) continue;
     metrics_
@@ -79,8 +86,8 @@ void CostMeter::Advance(const Equipment& equipment, std::span<const GpuReading> 
                         absl::Time now) {
   const double seconds =
       absl::ToDoubleSeconds(now - std::exchange(counted_until_, now).value_or(now));
-  const PerComponent rates =
-      prices_.DollarsPerSecond(equipment, CountEnergy(equipment, gpus, seconds));
+  PerComponent rates = prices_.DollarsPerSecond(equipment, CountEnergy(equipment, gpus, seconds));
+  rates[Component::kNode] *= node_share_;
   for (const Component component : kComponents) {
     CostDollars(metrics_, component).Increment(rates[component] * seconds);
   }

@@ -24,6 +24,8 @@ class CostMeter {
   void Declare(const std::string& tenant) { Add(tenant, {}, {}); }
 
   void OnTotals(int engine, const DeviceTotals& totals);
+  // From now on, it counts only this part of the node's price and power.
+  void SetNodeShare(double share) { node_share_ = share; }
   // Counts the time since the last call. `gpus` has a reading for each engine.
   void Advance(const Equipment& equipment, std::span<const GpuReading> gpus, absl::Time now);
 
@@ -47,6 +49,7 @@ class CostMeter {
   const PowerModel power_;
   Metrics metrics_;
   std::vector<EngineState> engines_;
+  double node_share_ = 1;
   std::optional<absl::Time> counted_until_;
   std::atomic<double> dollars_per_device_second_ = 0;
 };

@@ -2,6 +2,12 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <charconv>
+#include <string_view>
+
+#include "core/units.h"
+
 namespace rekindle {
 namespace {
 
@@ -11,13 +17,26 @@ struct NvmlUtilization {
   unsigned gpu_percent = 0;
   unsigned memory_percent = 0;
 };
+struct NvmlMemory {
+  unsigned version = sizeof(NvmlMemory) | 2U << 24;
+  unsigned long long total_bytes = 0;
+  unsigned long long reserved_bytes = 0;
+  unsigned long long free_bytes = 0;
+  unsigned long long used_bytes = 0;  // By all processes, without what the driver reserves.
+};
 struct Nvml {
   int (*init)() = nullptr;
   const char* (*describe)(int error) = nullptr;
   int (*find)(const char* uuid, NvmlDevice**) = nullptr;
+  int (*card_of_instance)(NvmlDevice* instance, NvmlDevice** card) = nullptr;
+  int (*most_instances)(NvmlDevice*, unsigned* count) = nullptr;
   int (*energy)(NvmlDevice*, unsigned long long* millijoules) = nullptr;
   int (*utilisation)(NvmlDevice*, NvmlUtilization*) = nullptr;
+  int (*memory)(NvmlDevice*, NvmlMemory*) = nullptr;
 };
+
+// The compute slices of an A100, H100, H200 or B200. Smaller cards have fewer.
+constexpr unsigned kUsualSlices = 7;
 
 // The library stays for the life of the process.
 StatusOr<Nvml> LoadNvml(const std::string& library) {
@@ -28,32 +47,83 @@ StatusOr<Nvml> LoadNvml(const std::string& library) {
   };
   if (handle != nullptr && bind(nvml.init, "nvmlInit_v2") &&
       bind(nvml.describe, "nvmlErrorString") && bind(nvml.find, "nvmlDeviceGetHandleByUUID") &&
+      bind(nvml.card_of_instance, "nvmlDeviceGetDeviceHandleFromMigDeviceHandle") &&
+      bind(nvml.most_instances, "nvmlDeviceGetMaxMigDeviceCount") &&
       bind(nvml.energy, "nvmlDeviceGetTotalEnergyConsumption") &&
-      bind(nvml.utilisation, "nvmlDeviceGetUtilizationRates")) {
+      bind(nvml.utilisation, "nvmlDeviceGetUtilizationRates") &&
+      bind(nvml.memory, "nvmlDeviceGetMemoryInfo_v2")) {
     return nvml;
   }
   return NotFound("{}", dlerror());
 }
 
+// The first number of the profile: 3 for "MIG 3g.40gb", 1 for "MIG 1c.3g.40gb". 0 without MIG.
+unsigned MigSlices(const std::string& name) {
+  constexpr std::string_view kMark = " MIG ";
+  unsigned slices = 0;
+  if (const size_t at = name.find(kMark); at != std::string::npos) {
+    std::from_chars(name.data() + at + kMark.size(), name.data() + name.size(), slices);
+  }
+  return slices;
+}
+
+double ShareOfSlices(unsigned slices, unsigned card_slices) {
+  return slices == 0 ? 1 : static_cast<double>(slices) / std::max(slices, card_slices);
+}
+
+// Time-slicing does not tell a pod of its neighbours, and in a container NVML may hide their
+// processes. Their memory does show, and each process that counts its own part of the memory in use
+// makes the parts add up to one card.
+double ShareOfMemory(int64_t held_bytes, int64_t used_bytes) {
+  // `held_bytes` lacks the driver's own allocations, which must not pass for a neighbour.
+  const int64_t margin_bytes = std::max(held_bytes / 32, 768 * kMiB);
+  if (used_bytes <= held_bytes + margin_bytes) return 1;
+  return static_cast<double>(held_bytes) / static_cast<double>(used_bytes);
+}
+
 }  // namespace
 
-StatusOr<GpuSensor> OpenGpuSensor(const std::string& uuid, const std::string& library) {
+StatusOr<GpuSensor> OpenGpuSensor(const GpuUse& use, const std::string& library) {
   ASSIGN_OR_RETURN(const Nvml nvml, LoadNvml(library));
-  NvmlDevice* device = nullptr;
-  unsigned long long unused = 0;
+  const unsigned slices = MigSlices(use.name);
+  NvmlDevice* instance = nullptr;
+  NvmlDevice* card = nullptr;
   int error = nvml.init();
-  if (error == 0) error = nvml.find(uuid.c_str(), &device);
-  if (error == 0) error = nvml.energy(device, &unused);
-  if (error != 0) return Unavailable("NVML says of {}: {}", uuid, nvml.describe(error));
-  return GpuSensor([nvml, device] {
+  if (error == 0) {
+    // For a MIG instance, CUDA gives its own UUID or its card's, depending on the driver.
+    const std::string as_instance = "MIG" + use.uuid.substr(3);
+    const bool is_instance = slices > 0 && nvml.find(as_instance.c_str(), &instance) == 0;
+    error =
+        is_instance ? nvml.card_of_instance(instance, &card) : nvml.find(use.uuid.c_str(), &card);
+    if (!is_instance) instance = nullptr;
+  }
+  if (unsigned long long unused = 0; error == 0) error = nvml.energy(card, &unused);
+  if (error != 0) return Unavailable("NVML says of {}: {}", use.uuid, nvml.describe(error));
+
+  unsigned card_slices = 0;
+  if (nvml.most_instances(card, &card_slices) != 0) card_slices = kUsualSlices;
+  const double slice_share = ShareOfSlices(slices, card_slices);
+  NvmlDevice* const memory_owner = slices > 0 ? instance : card;
+  return GpuSensor([nvml, card, slice_share, memory_owner, held_bytes = use.held_bytes] {
     GpuReading reading;
-    if (unsigned long long millijoules = 0; nvml.energy(device, &millijoules) == 0) {
+    reading.share = slice_share;
+    if (unsigned long long millijoules = 0; nvml.energy(card, &millijoules) == 0) {
       reading.joules = static_cast<double>(millijoules) / 1000;
     }
-    if (NvmlUtilization use; nvml.utilisation(device, &use) == 0)
-      reading.busy = use.gpu_percent / 100.0;
+    if (NvmlUtilization rates; nvml.utilisation(card, &rates) == 0) {
+      reading.busy = rates.gpu_percent / 100.0;
+    }
+    if (NvmlMemory memory; memory_owner != nullptr && nvml.memory(memory_owner, &memory) == 0) {
+      reading.share *= ShareOfMemory(held_bytes, static_cast<int64_t>(memory.used_bytes));
+    }
     return reading;
   });
+}
+
+GpuSensor UnmeasuredGpuSensor(const GpuUse& use) {
+  return [share = ShareOfSlices(MigSlices(use.name), kUsualSlices)] {
+    return GpuReading{std::nullopt, std::nullopt, share};
+  };
 }
 
 }  // namespace rekindle

@@ -83,9 +83,9 @@ class Checkpoint final : public TensorSource {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const std::filesystem::path& folder,
+StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const StoredWeights& weights,
                                                        std::span<const TensorSpec> needed) {
-  ASSIGN_OR_RETURN(StoredTensors unused, ListTensors(folder));
+  StoredTensors unused = weights.tensors;
   if (std::ranges::count(needed, kLogitsTensor, &TensorSpec::name) == 0) {
     RETURN_IF_ERROR(MergeTiedTables(unused));
   }
@@ -94,7 +94,7 @@ StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const std::filesystem::pa
     const auto found = unused.extract(spec.name);
     if (found.empty()) {
       return InvalidArgument("{}: the safetensors weights lack {}, which config.json calls for",
-                             folder.native(), spec.name);
+                             weights.folder.native(), spec.name);
     }
     RETURN_IF_ERROR(checkpoint->Add(spec, found.mapped()));
   }

@@ -1,52 +1,29 @@
 #include "engine/model/model_digest.h"
 
-#include <algorithm>
-#include <cstdint>
 #include <fstream>
 #include <span>
 #include <system_error>
-#include <vector>
 
-#include "absl/time/clock.h"
-#include "absl/time/time.h"
 #include "core/file.h"
 #include "core/sha256.h"
-#include "engine/model/model_config.h"
-#include "engine/model/model_file.h"
-#include "engine/model/safetensors.h"
+#include "core/stall_watch.h"
 
 namespace rekindle {
 namespace {
 
 constexpr size_t kHashDigits = 64;
 
-StatusOr<std::string> HashContent(const ModelFile& file) {
-  Sha256 hash;
-  std::vector<std::byte> chunk(1 << 20);
-  for (int64_t done = 0; done < file.size_bytes(); done += std::ssize(chunk)) {
-    chunk.resize(std::min(std::ssize(chunk), file.size_bytes() - done));
-    RETURN_IF_ERROR(file.Read(done, chunk));
-    hash.Add(chunk);
-  }
-  return hash.FinishHex();
-}
-
-// The hash, and a checksum that binds it to this version of the file. The change time moves with
-// every write, even one that restores the size and the modification time. The device number is left
-// out because it differs from one mount of a volume to the next.
+// The hash, and a checksum that binds it to the bytes that were loaded. So a memo cannot give other
+// weights this hash, even where a write leaves the file's times as they were. The attributes are
+// for changes to bytes that were not loaded; they leave out the device number, which differs from
+// one mount of a volume to the next.
 std::string Memo(const ModelFile& file, const std::string& hash) {
   const struct stat& version = file.attributes();
   const std::string stamp =
-      fmt::format("{} {} {}.{} {}.{}", version.st_ino, version.st_size, version.st_mtim.tv_sec,
-                  version.st_mtim.tv_nsec, version.st_ctim.tv_sec, version.st_ctim.tv_nsec);
+      fmt::format("{} {} {}.{} {}.{} {}", version.st_ino, version.st_size, version.st_mtim.tv_sec,
+                  version.st_mtim.tv_nsec, version.st_ctim.tv_sec, version.st_ctim.tv_nsec,
+                  file.FingerprintOfReads());
   return fmt::format("{} {}\n", hash, Sha256().AddField(stamp).AddField(hash).FinishHex());
-}
-
-// File times move in ticks, so a file that changed in this tick can change again unnoticed.
-bool IsSettled(const ModelFile& file) {
-  const timespec changed = file.attributes().st_ctim;
-  const absl::Duration tick = changed.tv_nsec == 0 ? absl::Seconds(2) : absl::Milliseconds(20);
-  return absl::Now() - absl::TimeFromTimespec(changed) > tick;
 }
 
 // Failure is ignored: a reader trusts only a whole memo.
@@ -56,29 +33,27 @@ void Remember(const std::filesystem::path& path, const std::string& memo) {
   std::ofstream(path, std::ios::binary) << memo;
 }
 
-StatusOr<std::string> HashFile(const std::filesystem::path& path,
-                               const std::filesystem::path& memo_folder) {
-  ASSIGN_OR_RETURN(const ModelFile file, ModelFile::Open(path));
+StatusOr<std::string> HashFile(const ModelFile& file, const std::filesystem::path& memo_folder) {
   // In the hub's cache, revisions that share a file link to one copy.
   std::error_code error;
-  const std::filesystem::path target = std::filesystem::canonical(path, error);
-  if (memo_folder.empty() || error || !IsSettled(file)) return HashContent(file);
+  const std::filesystem::path target = std::filesystem::canonical(file.path(), error);
+  if (memo_folder.empty() || error) return file.HashContent();
 
   const std::filesystem::path memo_path =
       memo_folder / Sha256().AddField(target.native()).FinishHex();
+  NoteProgress("reading " + memo_path.native());
   const std::string memo = ReadFile(memo_path).value_or("");
   std::string hash = memo.substr(0, kHashDigits);
   if (memo == Memo(file, hash)) return hash;
-  ASSIGN_OR_RETURN(hash, HashContent(file));
+  ASSIGN_OR_RETURN(hash, file.HashContent());
   Remember(memo_path, Memo(file, hash));
   return hash;
 }
 
 }  // namespace
 
-StatusOr<std::string> ModelDigest(const std::filesystem::path& folder,
+StatusOr<std::string> ModelDigest(const ModelConfig& config, const StoredWeights& weights,
                                   const std::filesystem::path& memo_folder) {
-  ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder));
   const ModelShape& shape = config.shape;
   const ModelFeatures& features = config.features;
   Sha256 digest;
@@ -88,9 +63,8 @@ StatusOr<std::string> ModelDigest(const std::filesystem::path& folder,
                               features.output_bias, features.head_norms, features.tied_embeddings));
   digest.AddField(std::as_bytes(std::span(shape.rope_frequencies)));
 
-  ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> files, WeightsFiles(folder));
-  for (const std::filesystem::path& path : files) {
-    ASSIGN_OR_RETURN(const std::string hash, HashFile(path, memo_folder));
+  for (const std::shared_ptr<const ModelFile>& file : weights.files) {
+    ASSIGN_OR_RETURN(const std::string hash, HashFile(*file, memo_folder));
     digest.AddField(hash);
   }
   return digest.FinishHex();

@@ -4,16 +4,20 @@
 #include <string>
 
 #include "core/status.h"
+#include "engine/model/model_config.h"
+#include "engine/model/safetensors.h"
 
 namespace rekindle {
 
-// 64 hex digits that name what the model in `folder` computes: the content of its weights files
-// and the effect of its config.json. They do not depend on where the folder is.
+// 64 hex digits that name what a model computes: the content of its weights files and the effect
+// of its config. They do not depend on where the files are. Call it after loading from `weights`:
+// the digest is of the bytes that were loaded, and if a file no longer holds those, the call may
+// fail with kAborted.
 //
-// Hashing reads every weight, so each file's hash is remembered in `memo_folder` until the file
-// changes. A memo that is missing, corrupt or unwritable costs time only, and an empty
+// Hashing reads every weight again, so each file's hash is remembered in `memo_folder` until the
+// file changes. A memo that is missing, corrupt or unwritable costs time only, and an empty
 // `memo_folder` keeps none. Processes may share the folder.
-StatusOr<std::string> ModelDigest(const std::filesystem::path& folder,
+StatusOr<std::string> ModelDigest(const ModelConfig& config, const StoredWeights& weights,
                                   const std::filesystem::path& memo_folder);
 
 }  // namespace rekindle

@@ -44,9 +44,8 @@ StatusOr<std::string> ReadHeader(const ModelFile& file) {
   return ReadText(file, kSizeFieldBytes, static_cast<int64_t>(header_bytes));
 }
 
-Status AddTensors(const std::filesystem::path& path, StoredTensors& tensors) {
-  ASSIGN_OR_RETURN(ModelFile opened, ModelFile::Open(path));
-  const auto file = std::make_shared<const ModelFile>(std::move(opened));
+Status AddTensors(const std::shared_ptr<const ModelFile>& file, StoredTensors& tensors) {
+  const std::filesystem::path& path = file->path();
   ASSIGN_OR_RETURN(const std::string text, ReadHeader(*file));
   ASSIGN_OR_RETURN(const JsonFields header, JsonFields::Parse(text, path.native() + ": header"));
   const int64_t data_start = kSizeFieldBytes + std::ssize(text);
@@ -80,8 +79,7 @@ Status AddTensors(const std::filesystem::path& path, StoredTensors& tensors) {
   return data_start + end > file->size_bytes() ? Truncated(*file, data_start + end) : OkStatus();
 }
 
-}  // namespace
-
+// In order of name.
 StatusOr<std::vector<std::filesystem::path>> WeightsFiles(const std::filesystem::path& folder) {
   const std::filesystem::path single = folder / "model.safetensors";
   if (IsListed(single)) return std::vector{single};
@@ -104,11 +102,16 @@ StatusOr<std::vector<std::filesystem::path>> WeightsFiles(const std::filesystem:
   return std::vector(files.begin(), files.end());
 }
 
-StatusOr<StoredTensors> ListTensors(const std::filesystem::path& folder) {
-  ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> files, WeightsFiles(folder));
-  StoredTensors tensors;
-  for (const std::filesystem::path& path : files) RETURN_IF_ERROR(AddTensors(path, tensors));
-  return tensors;
+}  // namespace
+
+StatusOr<StoredWeights> OpenWeights(const std::filesystem::path& folder) {
+  ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> paths, WeightsFiles(folder));
+  StoredWeights weights = {folder, {}, {}};
+  for (const std::filesystem::path& path : paths) {
+    ASSIGN_OR_RETURN(weights.files.emplace_back(), ModelFile::Open(path));
+    RETURN_IF_ERROR(AddTensors(weights.files.back(), weights.tensors));
+  }
+  return weights;
 }
 
 }  // namespace rekindle

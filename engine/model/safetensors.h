@@ -24,10 +24,15 @@ struct StoredTensor {
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 
-// In order of name.
-StatusOr<std::vector<std::filesystem::path>> WeightsFiles(const std::filesystem::path& folder);
+// A model's weights files, held open. Whatever is loaded or hashed through one such object comes
+// from the same version of each file, or fails with kAborted.
+struct StoredWeights {
+  std::filesystem::path folder;
+  std::vector<std::shared_ptr<const ModelFile>> files;  // In order of name.
+  StoredTensors tensors;
+};
 
 // Reads headers only.
-StatusOr<StoredTensors> ListTensors(const std::filesystem::path& folder);
+StatusOr<StoredWeights> OpenWeights(const std::filesystem::path& folder);
 
 }  // namespace rekindle

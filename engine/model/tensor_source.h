@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -11,6 +10,7 @@
 
 #include "core/status.h"
 #include "engine/backend.h"
+#include "engine/model/safetensors.h"
 
 namespace rekindle {
 
@@ -38,8 +38,8 @@ class TensorSource {
   virtual Status Read(const TensorSpec& tensor, std::span<std::byte> bytes) const = 0;
 };
 
-// Fails unless the weights in `folder` are `needed`, and beyond that only what cannot matter.
-StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const std::filesystem::path& folder,
+// Fails unless `weights` are `needed`, and beyond that only what cannot matter.
+StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const StoredWeights& weights,
                                                        std::span<const TensorSpec> needed);
 
 std::unique_ptr<TensorSource> RandomTensors(uint64_t seed);

@@ -154,31 +154,37 @@ Status UploadAll(std::vector<Upload> uploads, const TensorSource& source, Device
   return OkStatus();
 }
 
-StatusOr<std::unique_ptr<TensorSource>> OpenFor(const std::filesystem::path& folder,
+StatusOr<std::unique_ptr<TensorSource>> OpenFor(const StoredWeights& weights,
                                                 std::span<const Upload> uploads) {
   std::vector<TensorSpec> needed;
   for (const Upload& upload : uploads) {
     needed.insert(needed.end(), upload.parts.begin(), upload.parts.end());
   }
-  return OpenCheckpoint(folder, needed);
+  return OpenCheckpoint(weights, needed);
 }
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Network>> LoadTransformer(const std::filesystem::path& folder,
+StatusOr<std::unique_ptr<Network>> LoadTransformer(const StoredWeights& weights,
                                                    const ModelConfig& config, Device& device) {
   auto transformer = std::make_unique<Transformer>(config.shape);
   std::vector<Upload> uploads = transformer->Uploads(config.features);
-  ASSIGN_OR_RETURN(const std::unique_ptr<TensorSource> source, OpenFor(folder, uploads));
+  ASSIGN_OR_RETURN(const std::unique_ptr<TensorSource> source, OpenFor(weights, uploads));
   RETURN_IF_ERROR(UploadAll(std::move(uploads), *source, device));
   return transformer;
 }
 
-Status ReadEmbeddings(const std::filesystem::path& folder, const ModelConfig& config,
+StatusOr<std::unique_ptr<Network>> LoadTransformer(const std::filesystem::path& folder,
+                                                   const ModelConfig& config, Device& device) {
+  ASSIGN_OR_RETURN(const StoredWeights weights, OpenWeights(folder));
+  return LoadTransformer(weights, config, device);
+}
+
+Status ReadEmbeddings(const StoredWeights& weights, const ModelConfig& config,
                       absl::FunctionRef<void(std::span<const float>)> visit) {
   Transformer transformer(config.shape);
   ASSIGN_OR_RETURN(const std::unique_ptr<TensorSource> source,
-                   OpenFor(folder, transformer.Uploads(config.features)));
+                   OpenFor(weights, transformer.Uploads(config.features)));
   const TensorSpec table = {kEmbeddingTensor, {config.shape.vocab, config.shape.hidden}};
   const ElementType type = source->TypeOf(table);
   std::vector<std::byte> bytes(table.elements() * ElementBytes(type));

@@ -14,13 +14,18 @@
 
 namespace rekindle {
 
-// Uploads the safetensors weights in `folder`, whose config is `config`. The checkpoint is never
-// resident beyond the tensors of one upload. `device` must outlive the result.
+struct StoredWeights;
+
+// Uploads `weights`, whose config is `config`. The checkpoint is never resident beyond the tensors
+// of one upload. `device` must outlive the result.
+StatusOr<std::unique_ptr<Network>> LoadTransformer(const StoredWeights& weights,
+                                                   const ModelConfig& config, Device& device);
+// The same for a caller that needs no digest of the weights in `folder`.
 StatusOr<std::unique_ptr<Network>> LoadTransformer(const std::filesystem::path& folder,
                                                    const ModelConfig& config, Device& device);
 
 // Visits the embedding of each token in turn.
-Status ReadEmbeddings(const std::filesystem::path& folder, const ModelConfig& config,
+Status ReadEmbeddings(const StoredWeights& weights, const ModelConfig& config,
                       absl::FunctionRef<void(std::span<const float>)> visit);
 
 // A transformer with random BF16 weights, scaled so that activations and logits are of order one.

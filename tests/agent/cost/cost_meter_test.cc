@@ -4,7 +4,12 @@
 
 #include <sstream>
 
+#include "agent/cost/node_share.h"
 #include "agent/cost/peak_rate.h"
+#include "agent/cost/startup_meter.h"
+#include "core/clock.h"
+#include "core/units.h"
+#include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
@@ -70,13 +75,73 @@ TEST(CostMeter, EstimatesWhileNvmlIsSilentOrHasStartedAgain) {
   EXPECT_EQ(Sum(metrics, {"rekindle_priced"}) + Sum(metrics, {"dollars"}), 0);
 }
 
+TEST(CostMeter, AgentsThatShareACardAndANodeCountThemOnce) {
+  const std::array<std::optional<double>, 2> measured = {0, 300 * 3600}, silent = {};
+  for (const auto& [joules, card_watts] : {std::pair(measured, 300), std::pair(silent, 100)}) {
+    Metrics metrics("pool", "model");
+    for (const double share : {0.25, 0.75}) {
+      CostMeter meter({.node_hour = 8}, {}, 1, metrics);
+      meter.SetNodeShare(0.5);
+      meter.Advance({1, 1}, std::array{GpuReading{joules[0], {}, share}}, kStart);
+      meter.Advance({1, 1}, std::array{GpuReading{joules[1], {}, share}}, kStart + absl::Hours(1));
+      EXPECT_DOUBLE_EQ(meter.dollars_per_device_second() * 3600, 4);
+    }
+    EXPECT_DOUBLE_EQ(Sum(metrics, {"joules", "gpu", "estimated"}), card_watts * 3600);
+    EXPECT_DOUBLE_EQ(Sum(metrics, {"joules", "measured"}), 0);
+    EXPECT_DOUBLE_EQ(Sum(metrics, {"joules", "node"}), 200 * 3600);
+    EXPECT_DOUBLE_EQ(Sum(metrics, {"dollars", "node"}), 8);
+  }
+}
+
+TEST(NodeShare, IsWholeUnlessTheFileGivesAFraction) {
+  const TempFolder folder;
+  const std::filesystem::path file = folder.path() / "share";
+  EXPECT_EQ(ReadNodeShare(file), 1);
+  for (const char* text : {"", "half", "0", "-0.5", "2", "nan"}) {
+    WriteFile(file, text);
+    EXPECT_EQ(ReadNodeShare(file), 1) << text;
+  }
+  WriteFile(file, "0.25\n");
+  EXPECT_EQ(ReadNodeShare(file), 0.25);
+}
+
+TEST(StartupMeter, CountsTheStartAsIdleTimeAtFullPrice) {
+  Metrics metrics("pool", "model");
+  StartupMeter meter({.gpu_hour = 3600}, {}, "", {1, 0.5}, metrics,
+                     MonotonicNow() - absl::Hours(1));
+  meter.Stop();
+  const double seconds = Sum(metrics, {"device_seconds", "idle"}) / 2;
+  EXPECT_GE(seconds, 3600);
+  EXPECT_NEAR(Sum(metrics, {"dollars", "gpu"}), 2 * seconds, 1e-3);
+  EXPECT_NEAR(Sum(metrics, {"joules", "gpu"}), 150 * seconds, 1e-1);
+}
+
 TEST(GpuSensor, ReadsNvmlOrSaysWhyNot) {
-  const GpuSensor sensor = Must(OpenGpuSensor("GPU-1", FAKE_NVML));
+  const GpuSensor sensor = Must(OpenGpuSensor({"GPU-1", "NVIDIA H100", 40 * kGiB}, FAKE_NVML));
   const GpuReading first = sensor();
   EXPECT_EQ(*sensor().joules - *first.joules, 250);
   EXPECT_EQ(first.busy, 0.4);
-  EXPECT_TRUE(FailsWith(OpenGpuSensor("GPU-2", FAKE_NVML), "NVML says of GPU-2: Not Found"));
-  EXPECT_TRUE(FailsWith(OpenGpuSensor("GPU-1", "libabsent.so"), "libabsent.so"));
+  EXPECT_TRUE(FailsWith(OpenGpuSensor({"GPU-2", ""}, FAKE_NVML), "NVML says of GPU-2: Not Found"));
+  EXPECT_TRUE(FailsWith(OpenGpuSensor({"GPU-1", ""}, "libabsent.so"), "libabsent.so"));
+}
+
+double ShareOf(const GpuUse& use) { return Must(OpenGpuSensor(use, FAKE_NVML))().share; }
+
+TEST(GpuSensor, ProcessesOnOneGpuShareItByTheirMemory) {
+  EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 39 * kGiB}), 1);  // The rest is the driver's.
+  EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 30 * kGiB}), 0.75);
+  EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 10 * kGiB}), 0.25);
+  EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 0}), 0);
+}
+
+TEST(GpuSensor, AMigInstanceHasItsSlicesOfTheCard) {
+  for (const char* uuid : {"GPU-card", "GPU-instance"}) {
+    EXPECT_EQ(ShareOf({uuid, "NVIDIA A30 MIG 2g.12gb", 12 * kGiB}), 0.5) << uuid;
+    EXPECT_EQ(ShareOf({uuid, "NVIDIA A30 MIG 1c.2g.12gb", 12 * kGiB}), 0.25) << uuid;
+  }
+  EXPECT_EQ(ShareOf({"GPU-instance", "NVIDIA A30 MIG 2g.12gb", 6 * kGiB}), 0.25);  // Time-sliced.
+  EXPECT_EQ(UnmeasuredGpuSensor({"GPU-2", "NVIDIA H100 80GB HBM3 MIG 3g.40gb"})().share, 3.0 / 7);
+  EXPECT_EQ(UnmeasuredGpuSensor({"GPU-2", "NVIDIA H100 80GB HBM3"})().share, 1);
 }
 
 TEST(PeakRate, ABurstShowsForAMinute) {

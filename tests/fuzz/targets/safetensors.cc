@@ -21,19 +21,20 @@ std::string FileOf(std::string_view input) {
 bool Run(std::string_view input) {
   static const TempFolder folder;
   WriteFile(folder.path() / "model.safetensors", FileOf(input));
-  const StatusOr<StoredTensors> tensors = ListTensors(folder.path());
-  if (!tensors.ok()) return false;
-  for (const auto& [name, tensor] : *tensors) {
+  const StatusOr<StoredWeights> weights = OpenWeights(folder.path());
+  if (!weights.ok()) return false;
+  for (const auto& [name, tensor] : weights->tensors) {
     REKINDLE_CHECK(tensor.offset > 8 && tensor.size_bytes >= 0);
     REKINDLE_CHECK(tensor.offset + tensor.size_bytes <= tensor.file->size_bytes());
   }
   const std::vector<TensorSpec> needed = {{kEmbeddingTensor, {2, 2}}, {"norm", {2}}};
-  const auto source = OpenCheckpoint(folder.path(), needed);
+  const auto source = OpenCheckpoint(*weights, needed);
   if (!source.ok()) return false;
   for (const TensorSpec& spec : needed) {
     std::vector<std::byte> bytes(spec.elements() * ElementBytes((*source)->TypeOf(spec)));
     REKINDLE_CHECK((*source)->Read(spec, bytes).ok());
   }
+  REKINDLE_CHECK(weights->files[0]->HashContent().ok());
   return true;
 }
 

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "agent/cost/cost_meter.h"
+#include "core/event_loop.h"
+
+namespace rekindle {
+
+// Counts dollars, energy and idle device time while an agent downloads and loads its model, in the
+// series that the agent's own meter continues. It counts every second, on a thread of its own,
+// because Prometheus never sees what a counter gained before its first scrape.
+class StartupMeter {
+ public:
+  // `gpu_shares` has, for each engine, its share of a card. `since` is by MonotonicNow().
+  StartupMeter(const Prices& prices, const PowerModel& power, std::filesystem::path node_share_file,
+               const std::vector<double>& gpu_shares, const Metrics& metrics, absl::Time since);
+
+  // The sizes depend on the model, so they are not known at first.
+  void SetCacheSizes(int64_t host_bytes, int64_t nvme_bytes);
+
+  // Counts the time until now, and no more.
+  void Stop();
+
+ private:
+  void Tick();
+  void Count();
+
+  const std::filesystem::path node_share_file_;
+  const absl::Time since_;
+  CostMeter meter_;
+  Equipment equipment_;
+  std::vector<GpuReading> gpus_;
+  EventLoop loop_{"start-metering"};
+};
+
+}  // namespace rekindle
