@@ -34,6 +34,7 @@ class ModelLoader {
       : settings_(settings), hardware_(hardware), meter_(meter) {}
 
   StatusOr<PreparedModel> Run() {
+    ASSIGN_OR_RETURN(overrides_, ReadTemplateOverrides(settings_.templates));
     const auto check = [this](const fs::path& folder) { return Plan(folder).status(); };
     ASSIGN_OR_RETURN(const fs::path folder,
                      ResolveModel(settings_.model, settings_.revision, check));
@@ -51,6 +52,7 @@ class ModelLoader {
     ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
     config.shape.kv_type = settings_.kv_type;
     ASSIGN_OR_RETURN(TextFiles files, ReadTextFiles(folder));
+    for (const auto& [name, text] : overrides_) files[name] = text;
     StatusOr<ModelText> text = LoadModelText(files);
     RETURN_IF_ERROR(WithContext(text.status(), folder.string()));
     ASSIGN_OR_RETURN(AgentSetup setup, PlanAgent(settings_, hardware_, config));
@@ -73,6 +75,7 @@ class ModelLoader {
   const ServeSettings& settings_;
   const Hardware& hardware_;
   StartupMeter& meter_;
+  TextFiles overrides_;  // What flags give in place of the model's own files.
 };
 
 }  // namespace

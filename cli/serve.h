@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "cli/api_settings.h"
 #include "cli/reuse_flags.h"
+#include "cli/template_flags.h"
 #include "core/prices.h"
 #include "core/stall_watch.h"
 #include "core/status.h"
@@ -51,6 +52,7 @@ struct ServeSettings : ApiSettings {
   std::optional<int64_t> shared_cache_bytes;    // 0: off.
   std::optional<absl::Duration> cache_max_age;  // Empty: kDefaultCacheMaxAge. Infinite: no limit.
   ReuseSettings reuse;
+  TemplateSettings templates;
 
   Prices prices;
   PowerModel power;

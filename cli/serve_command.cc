@@ -49,6 +49,7 @@ std::vector<Flag> ServeFlags(ServeSettings& to) {
       CacheMaxAgeFlag(to.cache_max_age),
   };
   for (Flag& flag : ReuseFlags(to.reuse)) flags.push_back(std::move(flag));
+  for (Flag& flag : TemplateFlags(to.templates)) flags.push_back(std::move(flag));
   for (Flag& flag : ApiFlags(to)) flags.push_back(std::move(flag));
   for (Flag& flag : PriceFlags(to.prices, to.power)) flags.push_back(std::move(flag));
   flags.emplace_back("node-share-file", to.node_share_file, PathValue("FILE"),
