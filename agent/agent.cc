@@ -158,23 +158,13 @@ std::unique_ptr<Generation> Agent::Generate(GenerateRequest request, EventSink s
     return nullptr;
   }
   Engine& engine = *engines_[*request.engine];
-  if (request.prefetch_only) {  // Its hits are counted by the request that follows.
-    return engine.Generate(std::move(request),
-                           [on_duty = std::move(on_duty), sink = std::move(sink)](
-                               GenerateEvent event) { sink(std::move(event)); });
-  }
-  EventSink counting = [this, tally = metrics_.Begin(request), on_duty = std::move(on_duty),
-                        sink = std::move(sink)](GenerateEvent event) mutable {
-    if (auto* token = std::get_if<SampledToken>(&event)) {
-      metering_.Price(token->usage);
-      tally.CountToken(token->usage);
-    } else if (auto* finished = std::get_if<Finished>(&event)) {
-      metering_.Price(finished->usage);
-      tally.CountPrompt(finished->usage);
-    }
+  EventSink pricing = [this, on_duty = std::move(on_duty),
+                       sink = std::move(sink)](GenerateEvent event) {
+    if (auto* token = std::get_if<SampledToken>(&event)) metering_.Price(token->usage);
+    if (auto* finished = std::get_if<Finished>(&event)) metering_.Price(finished->usage);
     sink(std::move(event));
   };
-  return engine.Generate(std::move(request), std::move(counting));
+  return engine.Generate(std::move(request), std::move(pricing));
 }
 
 void Agent::Shut() {

@@ -55,6 +55,7 @@ class Agent final : public Generator {
 
   // `request.engine` must be set.
   std::unique_ptr<Generation> Generate(GenerateRequest request, EventSink sink) override;
+  std::shared_ptr<TokenCounter> token_counter() override { return metrics_.tokens(); }
 
   // Fails the requests in progress, and all later ones. Thread-safe.
   void Shut();

@@ -13,7 +13,7 @@ constexpr const char* kWaitingHelp = "Requests queued for an engine.";
 }  // namespace
 
 AgentMetrics::AgentMetrics(Metrics& metrics, int engines, const SchedulerOptions& scheduling)
-    : metrics_(metrics),
+    : tokens_(std::make_shared<TokenMetrics>(metrics)),
       running_(metrics.Gauge("rekindle_requests_running", kRunningHelp)),
       waiting_(metrics.Gauge("rekindle_requests_waiting", kWaitingHelp)),
       vllm_running_(metrics.Gauge("vllm:num_requests_running", kRunningHelp)),
@@ -29,56 +29,10 @@ AgentMetrics::AgentMetrics(Metrics& metrics, int engines, const SchedulerOptions
       to_host_{TransferBytes(metrics, Tier::kDevice, Tier::kHost),
                TransferSeconds(metrics, Tier::kDevice, Tier::kHost)},
       latest_(engines) {
-  Declare(std::string(kDefaultTenant));
   for (const auto& [name, target] :
        {std::pair("ttft", scheduling.target_ttft), {"itl", scheduling.target_itl}}) {
     metrics.Gauge("rekindle_slo_seconds", "The latency targets.", {{"target", name}})
         .Set(absl::ToDoubleSeconds(target));
-  }
-}
-
-AgentMetrics::Tally AgentMetrics::TallyFor(const std::string& tenant) {
-  const auto prompt_tokens = [&](std::string_view source) {
-    return &metrics_.Counter("rekindle_prompt_tokens_total",
-                             "Prompt tokens, by where their KV came from.",
-                             {{"tenant", tenant}, {"source", std::string(source)}});
-  };
-  Tally tally;
-  tally.output_ =
-      &metrics_.Counter("rekindle_output_tokens_total", "Tokens generated.", {{"tenant", tenant}});
-  tally.computed_ = prompt_tokens("computed");
-  for (const Tier tier : kTiers) {
-    tally.cached_[tier] = prompt_tokens(TierName(tier));
-    tally.saved_[tier] =
-        &metrics_.Counter("rekindle_prefill_saved_seconds_total",
-                          "The time that computing a tier's hits would have taken.",
-                          {{"tier", std::string(TierName(tier))}});
-  }
-  return tally;
-}
-
-AgentMetrics::Tally AgentMetrics::Begin(const GenerateRequest& request) {
-  Tally tally = TallyFor(request.tenant);
-  tally.has_prompt_ = !request.generated.empty();  // The engine of its first token counted it.
-  const std::lock_guard lock(mutex_);
-  tally.step_time_ = latest_[*request.engine].load.step_time;
-  return tally;
-}
-
-void AgentMetrics::Tally::CountToken(const Usage& usage) {
-  output_->Increment();
-  CountPrompt(usage);
-}
-
-void AgentMetrics::Tally::CountPrompt(const Usage& usage) {
-  if (std::exchange(has_prompt_, true)) return;
-  computed_->Increment(usage.computed_tokens);
-  const int hits = usage.total_cached_tokens();
-  if (hits == 0) return;
-  const double saved_s_per_token = step_time_.SliceSeconds(0, hits) / hits;
-  for (const Tier tier : kTiers) {
-    cached_[tier]->Increment(usage.cached_tokens[tier]);
-    saved_[tier]->Increment(usage.cached_tokens[tier] * saved_s_per_token);
   }
 }
 
@@ -88,6 +42,7 @@ void AgentMetrics::LinkCounters::Add(const LinkTraffic& now, const LinkTraffic& 
 }
 
 void AgentMetrics::Observe(int engine, const EngineStatus& status) {
+  tokens_->SetStepTime(status.load.step_time);
   const std::lock_guard lock(mutex_);
   EngineStatus& latest = latest_[engine];
   preemptions_.Increment(static_cast<double>(status.load.preemptions - latest.load.preemptions));

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
-#include "core/generator.h"
+#include "agent/token_metrics.h"
 #include "core/metrics.h"
 #include "engine/loop/engine.h"
 
@@ -13,30 +14,11 @@ namespace rekindle {
 // An agent's series, summed over its engines; the lower tiers count their own. Thread-safe.
 class AgentMetrics {
  public:
-  // Counts one request's tokens.
-  class Tally {
-   public:
-    void CountToken(const Usage& usage);
-    // Does nothing if a token has brought the prompt's usage already.
-    void CountPrompt(const Usage& usage);
-
-   private:
-    friend class AgentMetrics;
-
-    prometheus::Counter* output_ = nullptr;
-    prometheus::Counter* computed_ = nullptr;
-    PerTier<prometheus::Counter*> cached_;
-    PerTier<prometheus::Counter*> saved_;
-    StepTimeModel step_time_;
-    bool has_prompt_ = false;
-  };
-
   AgentMetrics(Metrics& metrics, int engines, const SchedulerOptions& scheduling);
 
   // Starts the tenant's counters at zero.
-  void Declare(const std::string& tenant) { TallyFor(tenant); }
-  // `request.engine` is one of the agent's.
-  Tally Begin(const GenerateRequest& request);
+  void Declare(const std::string& tenant) { tokens_->Declare(tenant); }
+  const std::shared_ptr<TokenMetrics>& tokens() const { return tokens_; }
   void Observe(int engine, const EngineStatus& status);
 
  private:
@@ -47,9 +29,7 @@ class AgentMetrics {
     prometheus::Counter& seconds;
   };
 
-  Tally TallyFor(const std::string& tenant);
-
-  Metrics& metrics_;
+  const std::shared_ptr<TokenMetrics> tokens_;
   prometheus::Gauge& running_;
   prometheus::Gauge& waiting_;
   prometheus::Gauge& vllm_running_;

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "core/clock.h"
 #include "core/log.h"
 #include "core/sha256.h"
@@ -14,6 +15,8 @@ namespace rekindle {
 namespace {
 
 constexpr absl::Duration kTickInterval = absl::Milliseconds(250);
+// How long a controller that stops waits for agents to take the counts of its last requests.
+constexpr absl::Duration kLastCountsTimeout = absl::Seconds(1);
 
 // Weighted rendezvous hashing: every controller agrees on the highest score, and a change of
 // weights moves no more conversations than it must.
@@ -33,8 +36,18 @@ Fleet::Fleet(FleetOptions options, Metrics metrics)
 }
 
 Fleet::~Fleet() {
+  const absl::Time deadline = MonotonicNow() + kLastCountsTimeout;
+  while (HasUnsentCounts() && MonotonicNow() < deadline) absl::SleepFor(absl::Milliseconds(5));
   client_->Stop();
   for (Group& group : groups_) group.router->Stop();
+}
+
+bool Fleet::HasUnsentCounts() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(members_, [](const auto& entry) {
+    const Member& member = entry.second;
+    return member.session && !member.connection->remote().counts->empty();
+  });
 }
 
 void Fleet::SetAgents(std::vector<AgentTarget> agents) {

@@ -79,6 +79,7 @@ class Fleet final : public Catalog, public FleetControl {
   };
 
   // These are for the client's thread.
+  bool HasUnsentCounts() const;
   void Tick();
   void AddMember(const AgentTarget& target);
   void OnOpen(Member& member, const cluster::Description& description,

@@ -1,6 +1,7 @@
 #include "controller/router.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "core/clock.h"
@@ -10,6 +11,8 @@ namespace {
 
 // A request that itself kills engines must not go through them all.
 constexpr size_t kMaxFailuresInARow = 4;
+// Nor must one that gets a few tokens from each before it kills it.
+constexpr int kMaxEnginesLost = 4;
 // The placer prefers engines with room, so more tries would only add to an overload.
 constexpr size_t kMaxFullQueues = 2;
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(250);
@@ -36,6 +39,34 @@ Usage Router::Stream::Total(const Usage& present) const {
   total.output_tokens = present.output_tokens;
   return total;
 }
+
+// Passes counts to the agent that has the stream now.
+class Router::StreamCounter final : public TokenCounter {
+ public:
+  void MoveTo(std::shared_ptr<TokenCounter> agent) {
+    const std::lock_guard lock(mutex_);
+    agent_ = std::move(agent);
+  }
+
+  void CountPrompt(const std::string& tenant, const Usage& usage) override {
+    if (const auto counter = agent()) counter->CountPrompt(tenant, usage);
+  }
+  void CountOutput(const std::string& tenant, int64_t tokens) override {
+    if (const auto counter = agent()) counter->CountOutput(tenant, tokens);
+  }
+  void Flush() override {
+    if (const auto counter = agent()) counter->Flush();
+  }
+
+ private:
+  std::shared_ptr<TokenCounter> agent() {
+    const std::lock_guard lock(mutex_);
+    return agent_;
+  }
+
+  std::mutex mutex_;
+  std::shared_ptr<TokenCounter> agent_;
+};
 
 class Router::Handle final : public Generation {
  public:
@@ -124,6 +155,7 @@ std::unique_ptr<Generation> Router::Generate(GenerateRequest request, EventSink 
   ExtendBlockKeys(request.tenant, request.salt, request.prompt, stream.keys);
   stream.request = std::move(request);
   stream.sink = std::move(sink);
+  stream.counter = std::make_shared<StreamCounter>();
   loop_->Post([this, id, stream = std::move(stream)]() mutable {
     Continue(streams_.emplace(id, std::move(stream)).first->second);
   });
@@ -153,7 +185,7 @@ void Router::Launch(Stream& stream, Placement placement) {
       request.peer = {peer->second.url, placement.peer->blocks};
     }
   }
-  request.moved = stream.accepted;
+  request.was_accepted |= stream.accepted;
   stream.earlier = stream.latest;
   Generator& agent = *agents_.at(placement.address.agent).generator;
   const int attempt = ++stream.attempts;
@@ -187,8 +219,10 @@ void Router::OnEvent(StreamId id, int attempt, GenerateEvent event) {
 
 void Router::On(Stream& stream, const Accepted& /*accepted*/) {
   stream.give_up = absl::InfiniteFuture();
+  const EngineAddress address = stream.attempt->placement.address;
+  stream.counter->MoveTo(agents_.at(address.agent).generator->token_counter());
   if (std::exchange(stream.accepted, true)) return series_.failovers.Increment();
-  stream.sink(Accepted{EngineName(stream.attempt->placement.address)});
+  stream.sink(Accepted{EngineName(address), stream.counter});
 }
 
 void Router::On(Stream& stream, SampledToken token) {
@@ -215,6 +249,7 @@ void Router::On(Stream& stream, const Failed& failed) {
   if (!stream.accepted || absl::IsUnavailable(error)) {
     stream.failed_on.push_back(stream.attempt->placement.address);
   }
+  if (stream.accepted && absl::IsUnavailable(error)) ++stream.engines_lost;
   EndAttempt(stream);
   Continue(stream);
 }
@@ -228,8 +263,9 @@ void Router::Continue(Stream& stream) {
   }
   const bool was_full = absl::IsResourceExhausted(stream.failure);
   const Status failure = stream.failure.ok() ? NoEngine() : stream.failure;
-  if (stream.failed_on.size() >=
-      (was_full && !stream.accepted ? kMaxFullQueues : kMaxFailuresInARow)) {
+  if (stream.engines_lost >= kMaxEnginesLost ||
+      stream.failed_on.size() >=
+          (was_full && !stream.accepted ? kMaxFullQueues : kMaxFailuresInARow)) {
     return End(stream, Failed{failure});
   }
   if (!was_full || !stream.accepted) {

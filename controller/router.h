@@ -57,6 +57,7 @@ class Router final : public Generator {
 
  private:
   class Handle;
+  class StreamCounter;
   using StreamId = uint64_t;
 
   struct Series {
@@ -92,9 +93,11 @@ class Router final : public Generator {
     StreamId id = 0;
     GenerateRequest request;  // Its `generated` grows.
     EventSink sink;
+    std::shared_ptr<StreamCounter> counter;
     std::vector<BlockKey> keys;
     std::optional<Attempt> attempt;  // Empty while it waits for an engine.
     int attempts = 0;
+    int engines_lost = 0;                  // Those that failed while they had it.
     std::vector<EngineAddress> failed_on;  // Since its last token.
     Status failure;                        // The latest.
     absl::Time give_up = absl::InfiniteFuture();

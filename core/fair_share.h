@@ -9,13 +9,14 @@ namespace rekindle {
 
 // What each tenant has in a bounded queue. Once that is full, it still takes from a tenant that has
 // less than an equal share, so a flood shuts only its sender out. With n tenants the total can
-// therefore reach the limit times 1 + 1/2 + ... + 1/n. Not thread-safe.
+// therefore reach the limit times 1 + 1/2 + ... + 1/n. An empty queue takes any amount, since
+// trying again would never help. Not thread-safe.
 class FairShare {
  public:
   explicit FairShare(int64_t limit) : limit_(limit) {}
 
   bool Admits(const std::string& tenant, int64_t amount = 1) const {
-    if (total_ + amount <= limit_) return true;
+    if ((total_ == 0 && limit_ > 0) || total_ + amount <= limit_) return true;
     const auto own = used_.find(tenant);
     const int64_t tenants = std::ssize(used_) + (own == used_.end() ? 1 : 0);
     const int64_t share = (limit_ + tenants - 1) / tenants;

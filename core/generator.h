@@ -64,7 +64,9 @@ struct GenerateRequest {
   bool prefetch_only = false;
   std::optional<int> engine;  // Which of an agent's engines the controller chose.
   std::optional<PeerPrefix> peer;
-  bool moved = false;  // Another engine had accepted it, so a full queue does not refuse it.
+  // An engine has accepted this stream before, or another choice of the same request. A full queue
+  // does not refuse it.
+  bool was_accepted = false;
 };
 
 struct TokenLogprob {
@@ -72,11 +74,6 @@ struct TokenLogprob {
   float logprob = 0;
 
   friend bool operator==(const TokenLogprob&, const TokenLogprob&) = default;
-};
-
-// An engine has queued the request. Whatever is wrong with a request is reported instead of this.
-struct Accepted {
-  std::string engine;
 };
 
 // A share of an engine's time. Restoring counts only while the device has nothing else to do.
@@ -108,6 +105,27 @@ struct Usage {
     for (const int tokens : cached_tokens.values) total += tokens;
     return total;
   }
+};
+
+// Counts tokens in an agent's metrics. The frontend calls it, because an engine cannot know which
+// of its tokens reach an answer, or which streams are choices of one prompt. Thread-safe, never
+// blocks, and may outlive the agent.
+class TokenCounter {
+ public:
+  virtual ~TokenCounter() = default;
+
+  // Counts the computed and cached tokens of `usage`.
+  virtual void CountPrompt(const std::string& tenant, const Usage& usage) = 0;
+  virtual void CountOutput(const std::string& tenant, int64_t tokens) = 0;
+  // Says that a request has ended, so what has been counted should not wait for more.
+  virtual void Flush() {}
+};
+
+// An engine has queued the request. Whatever is wrong with a request is reported instead of this.
+struct Accepted {
+  std::string engine;
+  // A router gives one, which follows the stream from agent to agent.
+  std::shared_ptr<TokenCounter> counter = nullptr;
 };
 
 // Log-probabilities are the model's own: before penalties, bias, masks and temperature.
@@ -156,6 +174,9 @@ class Generator {
   // Thread-safe; does not block. Returns null if the stream has already failed.
   [[nodiscard]] virtual std::unique_ptr<Generation> Generate(GenerateRequest request,
                                                              EventSink sink) = 0;
+
+  // Returns null unless this is an agent, or a session with one.
+  virtual std::shared_ptr<TokenCounter> token_counter() { return nullptr; }
 };
 
 }  // namespace rekindle

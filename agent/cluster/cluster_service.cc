@@ -1,5 +1,6 @@
 #include "agent/cluster/cluster_service.h"
 
+#include <algorithm>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -14,6 +15,8 @@ namespace {
 constexpr absl::Duration kReportInterval = absl::Milliseconds(50);
 // A controller that is cut off cannot cancel its streams.
 constexpr int kMaxSilentHeartbeats = 15;
+// Enough batches of counts to outlast a reconnection, while other controllers go on sending theirs.
+constexpr size_t kCountsRemembered = 4096;
 
 std::string RandomId() {
   absl::BitGen random;
@@ -114,7 +117,6 @@ void ClusterService::Open(const std::shared_ptr<Responder>& responder) {
   Session& session = sessions_[id];
   session.responder = responder;
   session.update.session_id = id;
-  session.update.takes_grammars = options_.constrain != nullptr;
   responder->Begin(Answer(""));
   responder->OnDisconnect([this, id] { loop_.Post([this, id] { Close(id); }); });
   for (AgentReport& report : book_.Snapshot()) {
@@ -139,9 +141,12 @@ ServerResponse ClusterService::Obey(const std::string& id, std::string_view body
   Session& session = found->second;
   session.silent_heartbeats = 0;
   for (auto& [stream, request] : commands.generate) {
-    if (Status status = Constrain(commands.grammars[stream], request); !status.ok()) {
-      OnEvent(id, stream, Failed{std::move(status)});
-      continue;
+    if (auto grammar = commands.grammars.extract(stream)) {
+      if (!grammar.mapped().empty()) session.last_grammar = std::move(grammar.mapped());
+      if (Status status = options_.constrain(session.last_grammar, request); !status.ok()) {
+        OnEvent(id, stream, Failed{std::move(status)});
+        continue;
+      }
     }
     session.streams[stream] =
         agent_->Generate(std::move(request), [this, id, stream = stream](GenerateEvent event) {
@@ -153,13 +158,17 @@ ServerResponse ClusterService::Obey(const std::string& id, std::string_view body
   for (const cluster::StreamId stream : commands.cancel) session.streams.erase(stream);
   for (PlacementRecord& record : commands.placements) placements_.Add(std::move(record));
   for (const std::string& tenant : commands.tenants) options_.on_tenant(tenant);
+  for (const cluster::Counts& counts : commands.counts) Count(counts);
   return Answer("");
 }
 
-Status ClusterService::Constrain(std::string_view grammar, GenerateRequest& request) const {
-  if (grammar.empty()) return OkStatus();
-  if (!options_.constrain) return Unimplemented("this agent cannot constrain answers");
-  return options_.constrain(grammar, request);
+void ClusterService::Count(const cluster::Counts& counts) {
+  if (std::ranges::count(recent_counts_, counts.id) > 0) return;
+  recent_counts_.push_back(counts.id);
+  if (recent_counts_.size() > kCountsRemembered) recent_counts_.pop_front();
+  const std::shared_ptr<TokenCounter> counter = agent_->token_counter();
+  for (const auto& [tenant, usage] : counts.prompts) counter->CountPrompt(tenant, usage);
+  for (const auto& [tenant, tokens] : counts.outputs) counter->CountOutput(tenant, tokens);
 }
 
 void ClusterService::OnEvent(const std::string& id, cluster::StreamId stream, GenerateEvent event) {

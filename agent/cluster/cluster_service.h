@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -29,7 +30,7 @@ class ClusterService final : public HttpHandler {
     std::function<bool(std::string_view token)> accepts;
     std::function<void(ServerRequest, std::shared_ptr<Responder>)> serve_blocks;
     std::function<void(const std::string&)> on_tenant;
-    // Gives a request its constraint. Controllers send none if this is empty.
+    // Gives a request its constraint.
     std::function<Status(std::string_view grammar, GenerateRequest&)> constrain = nullptr;
   };
 
@@ -54,13 +55,14 @@ class ClusterService final : public HttpHandler {
     std::shared_ptr<Responder> responder;
     cluster::Update update;  // The next one, without the reports that all sessions get.
     absl::flat_hash_map<cluster::StreamId, std::unique_ptr<Generation>> streams;
+    std::string last_grammar;
     int silent_heartbeats = 0;
   };
 
   void Open(const std::shared_ptr<Responder>& responder);
   void Close(const std::string& id);
   ServerResponse Obey(const std::string& id, std::string_view body);
-  Status Constrain(std::string_view grammar, GenerateRequest& request) const;
+  void Count(const cluster::Counts& counts);
   void OnEvent(const std::string& id, cluster::StreamId stream, GenerateEvent event);
   void FlushSoon(bool with_reports);
   void Flush();
@@ -78,6 +80,7 @@ class ClusterService final : public HttpHandler {
   // The rest belongs to `loop_`.
   ReportBook book_{MonotonicNow()};
   std::map<std::string, Session> sessions_;
+  std::deque<uint64_t> recent_counts_;  // The ids of the batches.
   bool flush_is_posted_ = false;
   bool reports_are_due_ = false;
   bool report_timer_runs_ = false;

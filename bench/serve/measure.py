@@ -10,6 +10,7 @@ from pathlib import Path
 
 from documents import measure_documents
 from growth import measure_growth
+from isolation import measure_isolation
 from prediction import measure_prediction
 from restore import measure_restore
 from runs import BINARY
@@ -38,7 +39,16 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--measure",
         action="append",
-        choices=["restore", "memory", "warm-start", "documents", "slicing", "prediction", "growth"],
+        choices=[
+            "restore",
+            "memory",
+            "warm-start",
+            "documents",
+            "slicing",
+            "prediction",
+            "growth",
+            "isolation",
+        ],
         help="repeatable; by default restore and memory",
     )
     add("--disk", type=Path, default="/var/tmp", help="a folder on the disk to measure")
@@ -76,6 +86,8 @@ def main() -> None:
             measure_prediction(model, disk)
         if "growth" in wanted:
             measure_growth(model, disk)
+        if "isolation" in wanted:
+            measure_isolation(model, disk)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ StatusOr<std::unique_ptr<Engine>> Engine::Start(SchedulerOptions options,
 Engine::Engine(const SchedulerOptions& options, std::unique_ptr<Backend> backend, BlockStore* store,
                Observer observer)
     : name_(options.engine_name),
+      vocab_(options.vocab),
       backend_(std::move(backend)),
       store_(store),
       observer_(std::move(observer)),
@@ -154,6 +155,10 @@ void Engine::PlanNow() {
     RunStep(*std::move(plan.step));
     if (scheduler_.can_queue_step()) PlanSoon();
   }
+  for (MaskRequest& mask : plan.masks) ComputeMask(std::move(mask));
+  if (plan.plan_again && std::exchange(plan_again_, *plan.plan_again) != *plan.plan_again) {
+    loop_.PostAfter(plan_again_ - MonotonicNow(), [this] { PlanSoon(); });
+  }
   for (Lookup& lookup : plan.lookups) {
     store_->Lookup(std::move(lookup.keys), std::move(lookup.tenant), std::move(lookup.peer), loop_,
                    [this, id = lookup.request](StoredPrefix stored) {
@@ -178,6 +183,21 @@ void Engine::RunStep(Step step) {
       PlanSoon();
     });
   });
+}
+
+void Engine::ComputeMask(MaskRequest request) {
+  const std::string tenant = request.tenant;
+  // The queue needs no bound, since a request asks for one mask at a time.
+  REKINDLE_CHECK(masks_.TryPost(tenant, 0, [this, request = std::move(request)] {
+    const std::shared_ptr<TokenConstraint> constraint = request.constraint.lock();
+    if (constraint == nullptr) return;
+    StatusOr<std::vector<uint32_t>> mask = std::vector<uint32_t>((vocab_ + 31) / 32);
+    if (Status status = constraint->Allow(request.generated, *mask); !status.ok()) mask = status;
+    loop_.Post([this, id = request.request, mask = std::move(mask)]() mutable {
+      scheduler_.OnMask(id, std::move(mask));
+      PlanSoon();
+    });
+  }));
 }
 
 void Engine::Publish(Plan& plan) {

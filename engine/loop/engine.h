@@ -13,6 +13,7 @@
 #include "core/event_loop.h"
 #include "core/generator.h"
 #include "core/report.h"
+#include "core/work_queue.h"
 #include "engine/backend.h"
 #include "engine/block_store.h"
 #include "engine/loop/block_mover.h"
@@ -76,9 +77,11 @@ class Engine final : public Generator, private BlockMover::Listener {
   void PlanSoon();
   void PlanNow();
   void RunStep(Step step);
+  void ComputeMask(MaskRequest request);
   void Publish(Plan& plan);
 
   const std::string name_;
+  const int vocab_;
   std::unique_ptr<Backend> backend_;
   BlockStore* const store_;
   const Observer observer_;
@@ -90,9 +93,13 @@ class Engine final : public Generator, private BlockMover::Listener {
   std::optional<BlockMover> mover_;  // If there is a store.
   absl::flat_hash_map<RequestId, EventSink> sinks_;
   bool plan_is_due_ = false;
+  absl::Time plan_again_;  // The latest time that a timer has been set for.
   bool broken_ = false;
   std::optional<std::promise<void>> on_idle_;
   EventLoop loop_;
+  // A tenant's masks take one thread at a time, so a costly schema slows only that tenant. Its
+  // tasks post to the loop, so it is destroyed first.
+  WorkQueue masks_{{.name = "masks", .threads = 1, .spare_threads = 3}};
 };
 
 }  // namespace rekindle

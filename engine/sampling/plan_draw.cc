@@ -72,7 +72,8 @@ bool NeedsHistory(const GenerateRequest& request) {
 }
 
 Draw PlanDraw(const GenerateRequest& request, std::span<const Token> generated, int generated_count,
-              int vocab) {
+              int vocab, std::vector<uint32_t> mask) {
+  REKINDLE_CHECK(mask.empty() == (request.constraint == nullptr));
   REKINDLE_CHECK(!NeedsHistory(request) || std::cmp_equal(generated.size(), generated_count));
   const SamplingParams& params = request.sampling;
   Draw draw;
@@ -85,10 +86,7 @@ Draw PlanDraw(const GenerateRequest& request, std::span<const Token> generated, 
   const uint64_t bits = CounterRandom(params.seed).At(request.prompt.size() + generated_count);
   draw.uniform = static_cast<float>(bits >> 40) * 0x1p-24F;
 
-  if (request.constraint) {
-    draw.mask.resize((vocab + 31) / 32);
-    REKINDLE_CHECK(request.constraint->Allow(generated, draw.mask).ok());
-  }
+  draw.mask = std::move(mask);
   const bool must_go_on = generated_count < params.min_tokens &&
                           (draw.mask.empty() || AllowsOthers(draw.mask, params.stop_tokens, vocab));
   draw.edits = AdditiveEdits(params, generated,

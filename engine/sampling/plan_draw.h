@@ -1,7 +1,9 @@
 // Turns a request's sampling parameters and history into the `Draw` of its next token.
 #pragma once
 
+#include <cstdint>
 #include <span>
+#include <vector>
 
 #include "core/generator.h"
 #include "core/token.h"
@@ -20,8 +22,9 @@ bool NeedsHistory(const GenerateRequest& request);
 // stream that is preempted, or resumed elsewhere, draws what it would have drawn. Where the
 // constraint allows nothing but stop tokens, it overrides `min_tokens`.
 //
+// `mask` is what the request's constraint allows after `generated`, or empty if it has none.
 // Every token that `request` names must be below `vocab`.
 Draw PlanDraw(const GenerateRequest& request, std::span<const Token> generated, int generated_count,
-              int vocab);
+              int vocab, std::vector<uint32_t> mask = {});
 
 }  // namespace rekindle

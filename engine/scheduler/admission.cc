@@ -10,9 +10,6 @@
 namespace rekindle {
 namespace {
 
-// One token more than it has, which is also room to copy the last block of a wholly cached prompt.
-int PagesAtAdmission(const Sequence& sequence) { return BlocksFor(sequence.size() + 1); }
-
 bool MayOutgrow(const Sequence& sequence, int64_t pages) {
   return BlocksFor(sequence.max_size - 1) > pages;
 }
@@ -26,11 +23,16 @@ constexpr int kWarmedRequests = 4;
 
 }  // namespace
 
+std::vector<const Sequence*> Scheduler::Prefilling() const {
+  std::vector<const Sequence*> prefilling;
+  std::ranges::copy_if(running_, std::back_inserter(prefilling), IsPrefilling);
+  return prefilling;
+}
+
 // The first in the queue that does not fit holds back the rest, or large requests would starve.
 void Scheduler::AdmitWaiting(absl::Time now) {
   std::vector<const Sequence*> prefilling;
-  if (!waiting_.empty())
-    std::ranges::copy_if(running_, std::back_inserter(prefilling), IsPrefilling);
+  if (!waiting_.empty()) prefilling = Prefilling();
   auto next = waiting_.begin();
   bool by_turns = tenants_.several();
   while (next != waiting_.end() && returning_.empty() &&
@@ -53,7 +55,6 @@ void Scheduler::AdmitWaiting(absl::Time now) {
     const auto passed = next - waiting_.begin();
     waiting_.erase(chosen);
     next = waiting_.begin() + passed;
-    tenants_.Admit(sequence);
     Admit(sequence, now);
     prefilling.push_back(&sequence);
     if (!fits) {
@@ -70,7 +71,7 @@ void Scheduler::AdmitWaiting(absl::Time now) {
 // The first request, of those that could start, of the tenant that has least of the engine.
 std::optional<Scheduler::WaitingAt> Scheduler::NextInLine(
     WaitingAt first, std::span<const Sequence* const> prefilling) {
-  tenants_.Weigh(running_, options_.max_running, pool_.size());
+  tenants_.Weigh(running_);
   std::optional<WaitingAt> chosen;
   Tenant::Standing best = {std::numeric_limits<double>::infinity(), 0};
   for (auto next = first; next != waiting_.end(); ++next) {
@@ -110,16 +111,18 @@ int Scheduler::BlocksBeyondExpectedGrowth(absl::Time now) const {
   return pool_.available() - std::max(static_cast<int>(growth), GrowthReserve());
 }
 
+int Scheduler::PinnedPrefixBlocks(const Sequence& sequence) const {
+  const auto is_pinned = [this](const BlockKey& key) { return pool_.IsPinned(key); };
+  return static_cast<int>(std::ranges::find_if_not(sequence.keys, is_pinned) -
+                          sequence.keys.begin());
+}
+
 bool Scheduler::Fits(const Sequence& sequence) const {
-  const int pages = PagesAtAdmission(sequence);
+  const int pages = sequence.pages_at_admission();
   const int reserve =
       running_.empty() ? 0 : GrowthReserve() + (MayOutgrow(sequence, pages) ? 1 : 0);
-  int excess = pages + reserve - pool_.available();
-  for (auto key = sequence.keys.begin(); excess > 0 && key != sequence.keys.end(); ++key) {
-    if (!pool_.IsPinned(*key)) break;
-    --excess;
-  }
-  return excess <= 0;
+  const int excess = pages + reserve - pool_.available();
+  return excess <= 0 || excess <= PinnedPrefixBlocks(sequence);
 }
 
 // The rest is certain to come free: every running request ends, and only cheaper ones that fit
@@ -136,6 +139,8 @@ bool Scheduler::MayStartOnPart(const Sequence& sequence, absl::Time now) const {
 // Pins the hits, before any allocation could evict them, and decides how to get the other pages.
 void Scheduler::Admit(Sequence& sequence, absl::Time now) {
   queued_.Erase(sequence);
+  if (!sequence.request.prefetch_only) tenants_.EndTurn(*sequence.tenant);
+  AskForMask(sequence);
   const Demand demand = sequence.DemandOn(pool_);
   const EngineLoad rates = Rates(now);
   Estimate(sequence, demand, rates);  // Another may have computed its prefix meanwhile.
@@ -144,7 +149,7 @@ void Scheduler::Admit(Sequence& sequence, absl::Time now) {
                        : options_.restore_policy->BlocksToCompute(demand, rates, links_);
   const std::vector<Tier>& stored = sequence.stored.tiers;
   sequence.held_blocks = std::max(0, sequence.held_blocks - to_compute);
-  sequence.pages.resize(PagesAtAdmission(sequence));
+  sequence.pages.resize(sequence.pages_at_admission());
   sequence.unbacked = static_cast<int>(sequence.pages.size());
   for (size_t i = 0; i < sequence.keys.size(); ++i) {
     Page& page = sequence.pages[i];

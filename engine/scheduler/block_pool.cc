@@ -18,8 +18,6 @@ Pin::~Pin() {
   if (pool_ != nullptr) pool_->Release(id_);
 }
 
-bool Pin::is_last() const { return pool_->blocks_[id_].pins == 1; }
-
 BlockPool::BlockPool(int size, std::optional<VictimQueue> victims)
     : blocks_(size + 1), victims_(std::move(victims)) {
   blocks_[size].older = blocks_[size].newer = size;

@@ -28,7 +28,9 @@ class Pin {
   explicit operator bool() const { return pool_ != nullptr; }
   BlockId id() const { return id_; }
   // Whether releasing this pin makes the block available.
-  bool is_last() const;
+  bool is_last() const { return holders() == 1; }
+  // How many pins its block has.
+  int holders() const;
 
  private:
   friend class BlockPool;
@@ -107,5 +109,7 @@ class BlockPool {
   absl::flat_hash_map<BlockKey, BlockId> published_;
   std::vector<BlockChange> changes_;
 };
+
+inline int Pin::holders() const { return pool_->blocks_[id_].pins; }
 
 }  // namespace rekindle

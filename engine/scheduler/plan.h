@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "core/block_key.h"
 #include "core/generator.h"
 #include "core/tier.h"
@@ -40,12 +42,24 @@ struct Transfer {
   bool to_disk = true;  // Of a store.
 };
 
+// Asks for the tokens that a request's constraint allows next. That can take far longer than a
+// step.
+struct MaskRequest {
+  RequestId request = 0;
+  std::string tenant;
+  std::weak_ptr<TokenConstraint> constraint;  // Expires when nobody needs the mask any more.
+  std::vector<Token> generated;
+};
+
 // The step, and each lookup, load and store, must be answered exactly once. The scheduler relies
 // on the order that Backend promises: it hands out a block that a queued step still uses, because
 // whatever writes to it next is queued behind that step.
 struct Plan {
   std::optional<Step> step;
   std::vector<Lookup> lookups;
+  std::vector<MaskRequest> masks;  // Each needs an answer unless its request has ended.
+  // If set, a step is being held back, and NextPlan() should be called again by then.
+  std::optional<absl::Time> plan_again;
   std::vector<Transfer> loads;
   std::vector<Transfer> stores;
   PerTier<int> expected_loads;  // A change in those that later plans will ask for.

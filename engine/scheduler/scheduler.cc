@@ -4,8 +4,6 @@
 #include <functional>
 #include <utility>
 
-#include "engine/sampling/plan_draw.h"
-
 namespace rekindle {
 namespace {
 
@@ -14,18 +12,9 @@ constexpr double kStuckStepFactor = 20;
 constexpr int kMostPrefetches = 256;
 // Room in a plan for the starts and ends of requests, beside a step's tokens.
 constexpr size_t kSpareEvents = 16;
-
-// Whether the next step could compute a token of its output. That token may be the one that the
-// step in flight is drawing, unless the draw after it has to see it, or it will be the last.
-bool CanDecode(const Sequence& sequence) {
-  if (!sequence.decoding) return false;
-  return sequence.planned < sequence.size() ||
-         (sequence.size() + 1 < sequence.max_size && !NeedsHistory(sequence.request));
-}
-
-bool HasPageForNextToken(const Sequence& sequence) {
-  return sequence.planned / kBlockTokens < std::ssize(sequence.pages);
-}
+// How long the next step waits for the masks that the last one's tokens call for, as a fraction of
+// a step's fixed time. Most masks come sooner, and without them their streams would miss the step.
+constexpr double kMaskWait = 0.5;
 
 Status CheckTokens(const GenerateRequest& request, int vocab) {
   if (request.prompt.empty()) return InvalidArgument("the prompt has no tokens");
@@ -66,7 +55,7 @@ bool Scheduler::queue_full() const {
 
 bool Scheduler::HasRoomFor(const GenerateRequest& request) const {
   if (request.prefetch_only) return new_prefetches_ < kMostPrefetches;
-  return !queue_full() || request.moved || queued_.Admits(request.tenant);
+  return !queue_full() || request.was_accepted || queued_.Admits(request.tenant);
 }
 
 absl::Time Scheduler::step_deadline() const {
@@ -200,12 +189,13 @@ const DeviceTotals& Scheduler::Account(absl::Time now) {
 Plan Scheduler::NextPlan(absl::Time now) {
   SetTime(now);
   Account(now);
-  const bool may_step = can_queue_step() && GrowOrPreempt();
+  bool may_step = can_queue_step() && GrowOrPreempt();
   do {
     AdmitWaiting(now);
     transfers_.SendLoads();
-  } while (FinishPrefetches());
-  if (may_step) PlanStep(now);
+  } while (FinishPrefetches() || ServeClaim(now, may_step));
+  if (may_step) plan_.plan_again = WaitForMasks(now);
+  if (may_step && !plan_.plan_again) PlanStep(now);
   if (steps_.empty()) account_.BeginGap(running_);
   waited_for_loads_ = transfers_.waiting();
   plan_.changes = pool_.TakeChanges();
@@ -223,68 +213,53 @@ bool Scheduler::FinishPrefetches() {
   return running_.size() < before;
 }
 
-bool Scheduler::GrowOrPreempt() {
-  const auto is_running = [this](RequestId id) {
-    const Sequence* sequence = Find(id);
-    return sequence != nullptr && !sequence->pages.empty();
+void Scheduler::AskForMask(Sequence& sequence) {
+  if (sequence.may_draw() || std::exchange(sequence.awaits_mask, true)) return;
+  const std::span<const Token> output = sequence.output();
+  plan_.masks.push_back({sequence.id, sequence.request.tenant, sequence.request.constraint,
+                         std::vector(output.begin(), output.end())});
+}
+
+void Scheduler::OnMask(RequestId id, StatusOr<std::vector<uint32_t>> mask) {
+  Sequence* const sequence = Find(id);
+  if (sequence == nullptr) return;
+  if (!mask.ok()) {
+    plan_.events.emplace_back(id, Failed{mask.status()});
+    return Remove(*sequence, FinishReason::kCancelled);
+  }
+  sequence->awaits_mask = false;
+  sequence->mask = *std::move(mask);
+}
+
+std::optional<absl::Time> Scheduler::WaitForMasks(absl::Time now) const {
+  const absl::Time until = last_step_end_ + absl::Seconds(kMaskWait * meter_.step_time().fixed_s);
+  const int64_t last_ended = planned_steps_ - std::ssize(steps_);
+  const auto is_awaited = [&](const Sequence* sequence) {
+    return sequence->awaits_mask && sequence->decoding && sequence->last_step == last_ended;
   };
-  for (size_t i = 0; i < running_.size();) {
-    Sequence& sequence = *running_[i];
-    if (!CanDecode(sequence) || HasPageForNextToken(sequence)) {
-      ++i;
-    } else if (pool_.available() > 0) {
-      sequence.pages.push_back({.block = pool_.Allocate()});
-    } else if (transfers_.WillFreeBlock(is_running)) {
-      break;
-    } else if (!steps_.empty()) {
-      return false;  // That step may end a request, and its victim's work would be lost.
-    } else {
-      Preempt(Victim());
-      i = 0;
-    }
-  }
-  return true;
-}
-
-// Of the tenant that has most of the engine, the last admitted at its lowest priority.
-Sequence& Scheduler::Victim() {
-  for (Sequence* sequence : running_) {
-    if (sequence->request.prefetch_only) return *sequence;
-  }
-  if (partial_ != nullptr) return *partial_;
-  if (!tenants_.several()) return *running_.back();
-  tenants_.Weigh(running_, options_.max_running, pool_.size());
-  return **std::ranges::max_element(running_.rbegin(), running_.rend(), {},
-                                    [](const Sequence* one) { return one->tenant->standing(); });
-}
-
-void Scheduler::Preempt(Sequence& sequence) {
-  if (sequence.request.prefetch_only) return EndPrefetch(sequence);
-  std::erase(running_, &sequence);
-  ReleasePages(sequence);
-  queued_.Set(sequence);
-  sequence.was_preempted = true;
-  sequence.warming = Sequence::Warming::kUndecided;
-  ++preemptions_;
-  if (!options_.has_store || sequence.keys.empty()) return Enqueue(sequence, last_step_end_);
-  ++lookups_in_flight_;
-  if (!sequence.output().empty()) returning_.push_back(sequence.id);
-  transfers_.LookupAfterStores(
-      {sequence.id, sequence.keys, sequence.request.peer, sequence.request.tenant});
+  if (now >= until || std::ranges::none_of(running_, is_awaited)) return std::nullopt;
+  return until;
 }
 
 void Scheduler::PlanStep(absl::Time now) {
-  StepBuilder builder(options_.max_step_tokens, options_.vocab, meter_.step_time(),
-                      options_.target_itl);
+  const std::optional<StepShare> share =
+      tenants_.BeginStep(running_, meter_.step_time(), options_.max_step_tokens);
+  StepBuilder builder(planned_steps_ + 1, options_.max_step_tokens, options_.vocab,
+                      meter_.step_time(), options_.target_itl, share);
   builder.Reserve(running_.size());
+  std::vector<Sequence*> decoding;
   std::vector<Sequence*> prefilling;
+  decoding.reserve(running_.size());
   for (Sequence* sequence : running_) {
     if (!sequence->decoding) {
       if (!sequence->request.prefetch_only) prefilling.push_back(sequence);
-    } else if (!builder.full() && CanDecode(*sequence) && HasPageForNextToken(*sequence)) {
-      builder.AddDecode(*sequence);
+    } else if (sequence->CanDecode() && sequence->HasPageForNextToken()) {
+      decoding.push_back(sequence);
     }
   }
+  // Where a tenant's answers do not all fit its share of the step, they take turns.
+  if (share) std::ranges::stable_sort(decoding, {}, &Sequence::last_step);
+  for (Sequence* sequence : decoding) builder.AddDecode(*sequence);
   std::ranges::sort(prefilling, GoesBefore);
   tenants_.PutNextTenantFirst(prefilling);
   for (Sequence* sequence : prefilling) {
@@ -294,6 +269,7 @@ void Scheduler::PlanStep(absl::Time now) {
     Rank(*sequence);
   }
   if (builder.empty()) return;
+  ++planned_steps_;
   plan_.step = builder.TakeStep();
   steps_.emplace_back(builder.TakeRecord()).queued = now;
 }
@@ -337,8 +313,9 @@ void Scheduler::Append(Sequence& sequence, SampledToken token) {
   token.usage = sequence.usage;
   plan_.events.emplace_back(sequence.id, std::move(token));
   if (stops || sequence.size() >= sequence.max_size) {
-    Finish(sequence, stops ? FinishReason::kStop : FinishReason::kLength);
+    return Finish(sequence, stops ? FinishReason::kStop : FinishReason::kLength);
   }
+  AskForMask(sequence);
 }
 
 void Scheduler::Finish(Sequence& sequence, FinishReason reason) {

@@ -60,6 +60,7 @@ inline constexpr std::array kCalibrationTokens = {1, kBlockTokens / 2};
 // tokens it has, except that one request at a time may start on some and be given the rest as they
 // come free. When growth exhausts the pool, that one or else the latest admitted is preempted, and
 // needs more than it gave up to come back. So the oldest always advances and nothing thrashes.
+// A tenant that holds more than its share of a full engine is also preempted for another tenant.
 class Scheduler {
  public:
   explicit Scheduler(SchedulerOptions options);
@@ -78,6 +79,8 @@ class Scheduler {
   // `source` is empty after a miss.
   void OnLoad(TransferId id, std::optional<Tier> source);
   void OnStore(TransferId id) { transfers_.EndStore(id); }
+  // An error ends the request. A mask has a bit for each token of the vocabulary.
+  void OnMask(RequestId id, StatusOr<std::vector<uint32_t>> mask);
   // For the oldest step in flight.
   void OnStep(StatusOr<std::vector<SampledToken>> drawn, absl::Time now);
 
@@ -116,6 +119,13 @@ class Scheduler {
   };
   using WaitingAt = std::vector<Waiting>::iterator;
 
+  // A request that lacks room, and the share of the engine that its tenant would have with it.
+  struct Claim {
+    Sequence* sequence = nullptr;
+    double share = 0;
+    bool is_first = false;  // Its tenant has no other request running.
+  };
+
   Sequence* Find(RequestId id);
   Status CheckRequest(const GenerateRequest& request) const;
   bool queue_full() const;
@@ -131,11 +141,14 @@ class Scheduler {
 
   // In admission.cc.
   void AdmitWaiting(absl::Time now);
+  std::vector<const Sequence*> Prefilling() const;
   std::optional<WaitingAt> NextInLine(WaitingAt first, std::span<const Sequence* const> prefilling);
   bool PrefixIsOnItsWay(const Sequence& sequence,
                         std::span<const Sequence* const> prefilling) const;
   int GrowthReserve() const;
   int BlocksBeyondExpectedGrowth(absl::Time now) const;
+  // The blocks at its start that running requests hold already.
+  int PinnedPrefixBlocks(const Sequence& sequence) const;
   bool Fits(const Sequence& sequence) const;
   bool MayStartOnPart(const Sequence& sequence, absl::Time now) const;
   void Admit(Sequence& sequence, absl::Time now);
@@ -149,11 +162,26 @@ class Scheduler {
   // Those that are done, or all if a request is left waiting. Says whether there were any.
   bool FinishPrefetches();
 
-  void PlanStep(absl::Time now);
+  // In preemption.cc.
   // Finds pages for the next tokens. False if the steps in flight must end first.
   bool GrowOrPreempt();
+  bool TransferWillFreeBlock();
   Sequence& Victim();
+  Sequence& LastOfLargestTenant();
   void Preempt(Sequence& sequence);
+  // Admits or preempts one request for a tenant that is kept from its share, and returns true if it
+  // did. Clears `may_step` if the steps in flight must end first.
+  bool ServeClaim(absl::Time now, bool& may_step);
+  // The claim of the partly admitted request, and the smallest claim of a waiting one.
+  std::vector<Claim> Claims() const;
+  // Returns null if the claim does not justify a preemption.
+  Sequence* VictimOf(const Claim& claim);
+
+  // Does nothing unless the sequence needs a mask and has not asked for it.
+  void AskForMask(Sequence& sequence);
+  // Returns the time until which the next step should wait for masks, if it should.
+  std::optional<absl::Time> WaitForMasks(absl::Time now) const;
+  void PlanStep(absl::Time now);
 
   void PublishPages(Sequence& sequence, const QueuedStep::Part& part);
   void Append(Sequence& sequence, SampledToken token);
@@ -167,7 +195,7 @@ class Scheduler {
   Plan plan_;
   Transfers transfers_{pool_, plan_};
   EngineMeter meter_;
-  TenantTurns tenants_;
+  TenantTurns tenants_{options_.max_running, options_.blocks};
   QueueTotals queued_{options_.max_waiting};
   DeviceAccount account_;
   Link host_link_;
@@ -189,6 +217,7 @@ class Scheduler {
   absl::Duration transfer_wait_;
   int waited_for_loads_ = 0;  // Since `now_`.
   std::deque<QueuedStep> steps_;
+  int64_t planned_steps_ = 0;
   absl::Time last_step_end_ = absl::InfinitePast();
 };
 

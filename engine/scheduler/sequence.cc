@@ -2,7 +2,16 @@
 
 #include <algorithm>
 
+#include "engine/sampling/plan_draw.h"
+
 namespace rekindle {
+
+// The token may be the one that the step in flight is drawing, unless the draw after it has to see
+// it, or it will be the last.
+bool Sequence::CanDecode() const {
+  if (!decoding || !may_draw()) return false;
+  return planned < size() || (size() + 1 < max_size && !NeedsHistory(request));
+}
 
 Demand Sequence::DemandOn(const BlockPool& pool) const {
   Demand demand = Size();
@@ -45,8 +54,9 @@ void Sequence::SkipFullPages() {
 }
 
 int Sequence::ComputableTokens(int limit) const {
-  // It draws no token until it has all its pages.
-  const int end = unbacked > 0 ? std::min(backed() * kBlockTokens, size() - 1) : size();
+  // It draws no token until it has all its pages, and its mask.
+  const int end =
+      unbacked > 0 || !may_draw() ? std::min(backed() * kBlockTokens, size() - 1) : size();
   const int wanted_end = std::min(end, planned + limit);
   if (wanted_end <= planned) return 0;
   int page = planned / kBlockTokens;

@@ -59,6 +59,11 @@ struct Sequence {
   int unbacked = 0;         // Pages that have no block yet, after a partial admission,
   int next_unbacked = 0;    // and the first of them.
   bool decoding = false;    // It has drawn a token since it was admitted.
+  int64_t last_step = 0;    // The number of the latest step that had a slice of it.
+  int preempted_at = 0;     // The furthest that `planned` has been when it was preempted.
+
+  std::vector<uint32_t> mask;  // What its constraint allows next. Empty until that is known.
+  bool awaits_mask = false;
 
   Usage usage;
   Tenant* tenant = nullptr;
@@ -70,6 +75,14 @@ struct Sequence {
   std::span<const Token> output() const { return std::span(tokens).subspan(request.prompt.size()); }
   // A stream that was preempted goes before those that have shown nothing yet.
   std::tuple<bool, double, RequestId> order() const { return {output().empty(), rank, id}; }
+
+  bool may_draw() const { return request.constraint == nullptr || !mask.empty(); }
+  // It is admitted with room for one token more than it has, which is also room to copy the last
+  // block of a wholly cached prompt.
+  int pages_at_admission() const { return BlocksFor(size() + 1); }
+  // Whether the next step could compute a token of its output.
+  bool CanDecode() const;
+  bool HasPageForNextToken() const { return planned / kBlockTokens < std::ssize(pages); }
 
   // With nothing held.
   Demand Size() const { return {size(), max_size - size(), {}}; }

@@ -1,6 +1,7 @@
 #include "engine/scheduler/step_builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/sampling/plan_draw.h"
 
@@ -15,7 +16,17 @@ constexpr double kPrefillOnlyFactor = 5;
 
 }  // namespace
 
-void StepBuilder::AddDecode(Sequence& sequence) { AddSlice(sequence, 1); }
+void StepBuilder::AddDecode(Sequence& sequence) {
+  if (tokens_left_ == 0) return;
+  if (share_) {
+    Tenant::StepUse& use = sequence.tenant->step;
+    const double seconds = use.decode_s + step_time_.SliceSeconds(sequence.planned, 1);
+    if (use.decodes > 0 && (use.decodes >= share_->decodes || seconds > share_->seconds)) return;
+    ++use.decodes;
+    use.decode_s = seconds;
+  }
+  AddSlice(sequence, 1);
+}
 
 double StepBuilder::PrefillSecondsAllowed() const {
   const double target_s = absl::ToDoubleSeconds(target_itl_);
@@ -33,12 +44,18 @@ double StepBuilder::AddPrefill(Sequence& sequence) {
   double& seconds_left =
       first ? prefill_seconds_left_.emplace(PrefillSecondsAllowed()) : *prefill_seconds_left_;
   const auto seconds = [&] { return step_time_.SliceSeconds(sequence.planned, count); };
-  while (count > (first ? kSliceQuantum : 0) && seconds() > seconds_left) {
-    count = (count - 1) / kSliceQuantum * kSliceQuantum;
-  }
+  const auto cut_to = [&](double limit_s, bool is_first) {
+    while (count > (is_first ? kSliceQuantum : 0) && seconds() > limit_s) {
+      count = (count - 1) / kSliceQuantum * kSliceQuantum;
+    }
+  };
+  double& tenant_s = sequence.tenant->step.prefill_s;
+  cut_to(seconds_left, first);
+  if (share_) cut_to(share_->seconds - tenant_s, tenant_s == 0);
   if (count == 0) return 0;
   const double added_s = seconds();
   seconds_left -= added_s;
+  tenant_s += added_s;
 
   if (sequence.pages[sequence.planned / kBlockTokens].state == Page::State::kFull) {
     CopyLastPage(sequence);
@@ -75,12 +92,13 @@ void StepBuilder::AddSlice(Sequence& sequence, int count) {
   const bool decodes = sequence.decoding;
   const bool draws = end >= sequence.size();
   if (draws) {
-    slice.draw =
-        PlanDraw(sequence.request, sequence.output(), end - sequence.usage.prompt_tokens, vocab_);
+    slice.draw = PlanDraw(sequence.request, sequence.output(), end - sequence.usage.prompt_tokens,
+                          vocab_, std::exchange(sequence.mask, {}));
     sequence.draw_index = draws_++;
     sequence.decoding = true;
   }
   sequence.MarkPlanned(count);
+  sequence.last_step = number_;
   tokens_left_ -= count;
   record_.parts.push_back({sequence.id, begin, end, draws, decodes, sequence.account});
   record_.work.Add(begin, count);

@@ -1,10 +1,22 @@
 #include "engine/scheduler/tenant_turns.h"
 
 #include <algorithm>
+#include <cmath>
 #include <string_view>
 #include <tuple>
 
 namespace rekindle {
+namespace {
+
+// A tenant's part of a step, in multiples of the step's fixed time. Beside another tenant, its
+// batches thus keep three quarters of their best efficiency, and it slows the other's tokens by a
+// small factor however many requests it has.
+constexpr double kStepShareBesideOthers = 3;
+// A tenant that runs alone gets steps that are nearly as efficient as any, and yet so short that
+// the next tenant to arrive does not wait long for one to end.
+constexpr double kStepShareAlone = 16;
+
+}  // namespace
 
 void TenantTurns::Join(Sequence& sequence) {
   sequence.tenant = &tenants_[sequence.request.tenant];
@@ -15,16 +27,40 @@ void TenantTurns::Leave(const Sequence& sequence) {
   if (--sequence.tenant->requests == 0) std::erase(present_, sequence.tenant);
 }
 
-void TenantTurns::Weigh(std::span<Sequence* const> running, int places, int blocks) {
+void TenantTurns::Weigh(std::span<Sequence* const> running) {
   for (Tenant* tenant : present_) tenant->blocks = tenant->places = 0;
   for (const Sequence* sequence : running) {
+    int own = 0;
+    double shared = 0;
+    for (const Page& page : sequence->pages) {
+      if (!page.block || page.block.is_last()) {
+        ++own;
+      } else {
+        shared += 1.0 / page.block.holders();
+      }
+    }
     ++sequence->tenant->places;
-    sequence->tenant->blocks += std::ssize(sequence->pages);
+    sequence->tenant->blocks += own + shared;
   }
-  for (Tenant* tenant : present_) {
-    tenant->share =
-        std::max(1.0 * tenant->places / places, static_cast<double>(tenant->blocks) / blocks);
-  }
+  for (Tenant* tenant : present_) tenant->share = ShareWith(*tenant, 0, 0);
+}
+
+double TenantTurns::ShareWith(const Tenant& tenant, int places, double blocks) const {
+  // Rounding keeps sums of fractions from breaking ties.
+  return std::max(1.0 * (tenant.places + places) / places_,
+                  std::round(tenant.blocks + blocks) / blocks_);
+}
+
+std::optional<StepShare> TenantTurns::BeginStep(std::span<Sequence* const> running,
+                                                const StepTimeModel& step_time,
+                                                int max_step_tokens) {
+  if (tenants_.size() <= 1) return std::nullopt;
+  for (Tenant* tenant : present_) tenant->step = {};
+  int active = 0;
+  for (const Sequence* sequence : running) active += sequence->tenant->step.running++ == 0 ? 1 : 0;
+  const double unit_s = std::max(step_time.fixed_s, step_time.token_s);
+  return StepShare{unit_s * (active > 1 ? kStepShareBesideOthers : kStepShareAlone),
+                   max_step_tokens / std::max(active, 1)};
 }
 
 void TenantTurns::PutNextTenantFirst(std::vector<Sequence*>& prefilling) {

@@ -16,6 +16,7 @@
 #include "absl/random/random.h"
 #include "absl/time/clock.h"
 #include "core/clock.h"
+#include "core/work_queue.h"
 #include "frontend/openai/bill.h"
 #include "frontend/openai/completion.h"
 #include "frontend/openai/completion_request.h"
@@ -26,7 +27,6 @@
 #include "frontend/openai/prefetch.h"
 #include "frontend/openai/prompt.h"
 #include "frontend/openai/request_metrics.h"
-#include "frontend/openai/work_queue.h"
 
 namespace rekindle {
 namespace openai {
@@ -68,8 +68,11 @@ class Api final : public OpenAiApi {
         no_pool_(metrics),
         monitoring_(options_.serve_metrics ? &metrics_ : nullptr, options_.ready, options_.alive,
                     options_.metrics_access),
-        text_work_(options_.text_threads, options_.max_pending_requests,
-                   options_.max_pending_bytes) {
+        text_work_({.name = "text",
+                    .threads = options_.text_threads,
+                    .spare_threads = 1,
+                    .max_tasks = static_cast<int64_t>(options_.max_pending_requests),
+                    .max_bytes = static_cast<int64_t>(options_.max_pending_bytes)}) {
     for (const int status : {400, 408, 413, 429, 431}) Refusals(status);
     DeclareSeries();
   }
@@ -214,7 +217,7 @@ class Api final : public OpenAiApi {
     if (!job.route.generates) return;
     job.metrics->CountRequest(job.call.tenant, status);
     Bill({job.call.id, job.call.tenant, job.labels}, job.call.arrival, {}, 1, options_.log)
-        .Settle(status, 0);
+        .Settle(status);
   }
 
   Catalog& catalog_;

@@ -1,6 +1,5 @@
 #include "frontend/openai/bill.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "core/clock.h"
@@ -17,42 +16,62 @@ Bill::Bill(RequestRecord record, absl::Time arrival, std::vector<int> prompt_tok
       choices_(prompt_tokens_.size() * n) {}
 
 Bill::~Bill() {
+  Flush();
   if (log_ == nullptr || record_.status == 0) return;
-  Usage& work = record_.work;
-  auto choice = choices_.begin();
-  for (const int tokens : prompt_tokens_) {
-    int cached = tokens;
-    for (int i = 0; i < n_; ++i, ++choice) {
-      cached = std::min(cached, choice->total_cached_tokens());
-      for (const Tier tier : kTiers) work.cached_tokens[tier] += choice->cached_tokens[tier];
-      work.computed_tokens += choice->computed_tokens;
-      work.AddSpending(*choice);
-    }
-    record_.prompt_tokens += record_.engines.empty() ? 0 : tokens;
-    record_.cached_tokens += cached;
-  }
+  for (const ChoiceAccount& choice : choices_) record_.work.AddSpending(choice.usage);
   log_->Write(record_);
 }
 
 void Bill::Observe(size_t choice, const GenerateEvent& event) {
   const std::lock_guard lock(mutex_);
   if (const auto* token = std::get_if<SampledToken>(&event)) {
-    choices_[choice] = token->usage;
+    choices_[choice].usage = token->usage;
+    CountPrompt(choice, /*is_whole=*/true);
     if (!record_.ttft) record_.ttft = MonotonicNow() - arrival_;
   } else if (const auto* accepted = std::get_if<Accepted>(&event)) {
+    choices_[choice].counter = accepted->counter;
     record_.engines.insert(accepted->engine);
   } else if (const auto* finished = std::get_if<Finished>(&event)) {
-    choices_[choice] = finished->usage;
+    choices_[choice].usage = finished->usage;
+    CountPrompt(choice, /*is_whole=*/finished->reason != FinishReason::kCancelled);
     record_.engines.insert(finished->engine);
   }
   record_.engines.erase("");
 }
 
-void Bill::Settle(int status, int output_tokens) {
+void Bill::CountPrompt(size_t choice, bool is_whole) {
+  ChoiceAccount& account = choices_[choice];
+  if (choice % n_ != 0 || std::exchange(account.has_counted_prompt, true)) return;
+  Usage usage = account.usage;
+  const int cached = usage.total_cached_tokens();
+  if (is_whole) usage.computed_tokens = prompt_tokens_[choice / n_] - cached;
+  record_.prompt_tokens += cached + usage.computed_tokens;
+  record_.cached_tokens += cached;
+  record_.work.computed_tokens += usage.computed_tokens;
+  for (const Tier tier : kTiers) record_.work.cached_tokens[tier] += usage.cached_tokens[tier];
+  if (account.counter == nullptr) return;
+  account.counter->CountPrompt(record_.tenant, usage);
+  account.counter->Flush();
+}
+
+void Bill::CountOutput(size_t choice) {
   const std::lock_guard lock(mutex_);
+  ++record_.output_tokens;
+  if (const auto& counter = choices_[choice].counter) counter->CountOutput(record_.tenant, 1);
+}
+
+RequestRecord Bill::Settle(int status) {
+  const std::lock_guard lock(mutex_);
+  Flush();
   record_.status = status;
-  record_.output_tokens = output_tokens;
   record_.duration = MonotonicNow() - arrival_;
+  return record_;
+}
+
+void Bill::Flush() {
+  for (const ChoiceAccount& choice : choices_) {
+    if (choice.counter != nullptr) choice.counter->Flush();
+  }
 }
 
 }  // namespace rekindle::openai

@@ -1,5 +1,6 @@
 // Every event is posted to the server's thread, so nothing here needs a lock. A stream's headers
-// wait until all its choices are accepted, so that a refusal still gets its HTTP status.
+// wait until all its choices are accepted, or some must wait for room, so that a refusal still gets
+// its HTTP status.
 #include "frontend/openai/completion.h"
 
 #include <fmt/format.h>
@@ -15,6 +16,7 @@
 #include "frontend/grammar/grammar_constraint.h"
 #include "frontend/openai/bill.h"
 #include "frontend/openai/choice.h"
+#include "frontend/openai/choice_launcher.h"
 #include "frontend/openai/completion_writer.h"
 #include "frontend/openai/errors.h"
 
@@ -23,6 +25,15 @@ namespace {
 
 // Only log-probabilities can take a response this far.
 constexpr size_t kMaxUnstreamedBytes = size_t{64} << 20;
+// A stream's headers stop waiting for its other choices once it has this much to send.
+constexpr size_t kMaxEarlyBytes = size_t{1} << 20;
+
+std::vector<int> PromptSizes(const CompletionRequest& request) {
+  std::vector<int> sizes;
+  for (const Prompt& prompt : request.prompts)
+    sizes.push_back(static_cast<int>(prompt.tokens.size()));
+  return sizes;
+}
 
 class Completion : public std::enable_shared_from_this<Completion> {
  public:
@@ -35,7 +46,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
         bill_(std::move(bill)),
         start_over_(std::move(start_over)),
         writer_(request_, call_.id, tokenizer()),
-        unaccepted_(request_.choice_count()),
+        launcher_(PromptSizes(request_), request_.n),
         unfinished_(request_.choice_count()) {
     streams_.reserve(request_.choice_count());
     for (size_t i = 0; i < request_.choice_count(); ++i) {
@@ -46,14 +57,11 @@ class Completion : public std::enable_shared_from_this<Completion> {
   }
 
   void Start() {
-    if (call_.responder->disconnected()) return Settle(kClientClosedRequest);
+    if (call_.responder->disconnected()) return static_cast<void>(Settle(kClientClosedRequest));
     call_.responder->OnDisconnect([self = shared_from_this()] {
       if (!self->settled_) self->Settle(kClientClosedRequest);
     });
-    // A prompt's other choices wait for its first to compute the blocks that they can share.
-    for (size_t i = 0; i < streams_.size(); ++i) {
-      if (i % request_.n == 0 || request_.prompt_of(i).tokens.size() <= kBlockTokens) Launch(i);
-    }
+    LaunchChoices();
   }
 
  private:
@@ -61,25 +69,19 @@ class Completion : public std::enable_shared_from_this<Completion> {
     Choice choice;
     std::unique_ptr<Generation> generation = nullptr;
     absl::Time last_token = absl::InfinitePast();
-    int cached_tokens = 0;
-    bool launched = false;
+    bool accepted = false;
   };
 
-  void Launch(size_t index) {
-    Stream& stream = streams_[index];
-    if (std::exchange(stream.launched, true) || refused_) return;
-    const EventSink sink = SinkFor(index);
-    if (request_.prompt_of(index).max_tokens == 0) {
-      sink(Accepted{});
-      return sink(Finished{.reason = FinishReason::kLength, .usage = {}});
+  void LaunchChoices() {
+    while (!settled_) {
+      const std::optional<ChoiceLauncher::Launch> launch = launcher_.Next();
+      if (!launch) return;
+      GenerateRequest request = RequestFor(launch->choice);
+      request.was_accepted = launch->takes_over;
+      std::unique_ptr<Generation>& generation = streams_[launch->choice].generation;
+      generation = binding_.generator->Generate(std::move(request), SinkFor(launch->choice));
+      if (generation == nullptr) return;  // Its failure is on its way.
     }
-    stream.generation = binding_.generator->Generate(RequestFor(index), sink);
-    refused_ = stream.generation == nullptr;
-  }
-
-  void LaunchOthersOfSamePrompt(size_t index) {
-    if (index % request_.n != 0) return;
-    for (int i = 1; i < request_.n; ++i) Launch(index + i);
   }
 
   GenerateRequest RequestFor(size_t index) const {
@@ -88,7 +90,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
     request.model_digest = binding_.model->digest;
     request.prompt = request_.prompt_of(index).tokens;
     request.sampling = request_.sampling;
-    request.sampling.max_tokens = request_.prompt_of(index).max_tokens;
+    // A prompt that asks for no tokens is computed, and so counted, like any other.
+    request.sampling.max_tokens = std::max(request_.prompt_of(index).max_tokens, 1);
     // A prompt gets the same choices in a batch as alone.
     request.sampling.seed += index % request_.n;
     if (request_.grammar) {
@@ -108,14 +111,21 @@ class Completion : public std::enable_shared_from_this<Completion> {
       self->call_.responder->Post([self, index, event = std::move(event)]() mutable {
         if (self->settled_) return;
         std::visit([&](auto& what) { self->On(index, std::move(what)); }, event);
+        self->LaunchChoices();
       });
     };
   }
 
-  void On(size_t /*index*/, Accepted accepted) {
+  void On(size_t index, Accepted accepted) {
+    streams_[index].accepted = true;
+    launcher_.OnAccepted(index);
     start_over_ = nullptr;
     if (!accepted.engine.empty()) engines_.insert(std::move(accepted.engine));
-    if (--unaccepted_ > 0 || !request_.stream) return;
+    if (launcher_.has_accepted_all() || launcher_.is_deferring()) BeginStream();
+  }
+
+  void BeginStream() {
+    if (!request_.stream || std::exchange(streaming_, true)) return;
     ServerResponse response = {200,
                                {{"content-type", "text/event-stream; charset=utf-8"},
                                 {"cache-control", "no-cache"},
@@ -127,15 +137,16 @@ class Completion : public std::enable_shared_from_this<Completion> {
 
   void On(size_t index, SampledToken token) {
     Stream& stream = streams_[index];
-    if (stream.choice.ended()) return;
+    if (stream.choice.ended() || request_.prompt_of(index).max_tokens == 0) return;
     const absl::Time now = MonotonicNow();
     if (stream.choice.token_count() > 0) {
       metrics_.ObserveNextToken(now - stream.last_token);
     } else {
       if (!std::exchange(had_token_, true)) metrics_.ObserveFirstToken(now - call_.arrival);
-      LaunchOthersOfSamePrompt(index);
+      launcher_.OnPromptComputed(index);
     }
     stream.last_token = now;
+    bill_->CountOutput(index);
     Emit(index, stream.choice.Push(std::move(token)));
     // A stop string is news to the engine. Its last event still comes, and brings the usage.
     if (stream.choice.hit_stop_string()) stream.generation.reset();
@@ -143,29 +154,31 @@ class Completion : public std::enable_shared_from_this<Completion> {
 
   void On(size_t index, const Finished& finished) {
     Stream& stream = streams_[index];
-    stream.cached_tokens = finished.usage.total_cached_tokens();
     if (!stream.choice.ended()) {
       if (finished.reason == FinishReason::kCancelled) {
         return Fail(Unavailable("the engine stopped before the answer was complete"));
       }
-      LaunchOthersOfSamePrompt(index);
-      Emit(index, stream.choice.Finish(finished.reason));
+      launcher_.OnPromptComputed(index);
+      const bool wants_tokens = request_.prompt_of(index).max_tokens > 0;
+      Emit(index, stream.choice.Finish(wants_tokens ? finished.reason : FinishReason::kLength));
     }
     CountFinished();
   }
 
   void On(size_t index, const Failed& failed) {
-    if (!streams_[index].choice.ended()) return Fail(failed.status);
-    CountFinished();
+    if (streams_[index].choice.ended()) return CountFinished();
+    if (streams_[index].accepted || !absl::IsResourceExhausted(failed.status) ||
+        !launcher_.OnRefused(index)) {
+      return Fail(failed.status);
+    }
+    if (launcher_.is_deferring()) BeginStream();
   }
 
   void Emit(size_t index, const Delta& delta) {
-    if (streaming()) return call_.responder->Write(writer_.Event(index, delta));
+    if (streaming_) return call_.responder->Write(writer_.Event(index, delta));
     if (request_.stream) {
       early_events_ += writer_.Event(index, delta);
-      if (early_events_.size() > kMaxUnstreamedBytes) {
-        Fail(ResourceExhausted("some choices wait for an engine while others run; try again"));
-      }
+      if (early_events_.size() > kMaxEarlyBytes) BeginStream();
       return;
     }
     writer_.Collect(index, delta);
@@ -177,10 +190,11 @@ class Completion : public std::enable_shared_from_this<Completion> {
   }
 
   void CountFinished() {
+    launcher_.OnEnded();
     if (--unfinished_ > 0 || settled_) return;
-    Settle(200);
-    if (!streaming()) return call_.Send(WithEngines(JsonResponse(writer_.Body(Counts()))));
-    call_.responder->Write(writer_.LastEvents(Counts()));
+    const TokenCounts counts = Settle(200);
+    if (!streaming_) return call_.Send(WithEngines(JsonResponse(writer_.Body(counts))));
+    call_.responder->Write(writer_.LastEvents(counts));
     call_.responder->End();
   }
 
@@ -192,7 +206,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
     ServerResponse response = ErrorResponse(error);
     if (response.status == 500) LogError("request {} failed: {}", call_.id, Message(error));
     Settle(response.status);
-    if (!streaming()) return call_.Send(WithEngines(std::move(response)));
+    if (!streaming_) return call_.Send(WithEngines(std::move(response)));
     call_.responder->Write(fmt::format("event: error\ndata: {}\n\n", response.body));
     call_.responder->End();
   }
@@ -203,25 +217,14 @@ class Completion : public std::enable_shared_from_this<Completion> {
     for (Stream& stream : streams_) stream.generation.reset();
   }
 
-  void Settle(int status) {
+  TokenCounts Settle(int status) {
     Cancel();
     metrics_.CountRequest(call_.tenant, status);
-    bill_->Settle(status, Counts().completion);
-  }
-
-  // A prompt counts once, and as cached only as far as none of its choices had to compute it.
-  TokenCounts Counts() const {
+    const RequestRecord record = bill_->Settle(status);
     TokenCounts counts;
-    auto stream = streams_.begin();
-    for (const Prompt& prompt : request_.prompts) {
-      int cached = static_cast<int>(prompt.tokens.size());
-      counts.prompt += cached;
-      for (int i = 0; i < request_.n; ++i, ++stream) {
-        cached = std::min(cached, stream->cached_tokens);
-        counts.completion += stream->choice.token_count();
-      }
-      counts.cached += cached;
-    }
+    counts.prompt = record.prompt_tokens;
+    counts.cached = record.cached_tokens;
+    counts.completion = record.output_tokens;
     return counts;
   }
 
@@ -233,7 +236,6 @@ class Completion : public std::enable_shared_from_this<Completion> {
   }
 
   const Tokenizer& tokenizer() const { return *binding_.model->text.tokenizer; }
-  bool streaming() const { return request_.stream && unaccepted_ == 0; }
 
   const Call call_;
   const CompletionRequest request_;
@@ -242,13 +244,13 @@ class Completion : public std::enable_shared_from_this<Completion> {
   const std::shared_ptr<Bill> bill_;
   std::function<void()> start_over_;
   CompletionWriter writer_;
+  ChoiceLauncher launcher_;
   std::vector<Stream> streams_;  // One for each choice.
   std::set<std::string> engines_;
   std::string early_events_;  // Of choices that began before the last was accepted.
-  size_t unaccepted_;
   size_t unfinished_;
   bool had_token_ = false;
-  bool refused_ = false;  // A failure is on its way, so nothing more is launched.
+  bool streaming_ = false;  // The headers of a stream have been sent.
   bool settled_ = false;
 };
 
@@ -261,11 +263,8 @@ void Call::Send(ServerResponse response) const {
 
 void RunCompletion(Call call, CompletionRequest request, Binding binding, RequestMetrics& metrics,
                    const std::shared_ptr<RequestLog>& log, std::function<void()> start_over) {
-  std::vector<int> prompt_tokens;
-  for (const Prompt& prompt : request.prompts)
-    prompt_tokens.push_back(static_cast<int>(prompt.tokens.size()));
   const auto bill = std::make_shared<Bill>(RequestRecord{call.id, call.tenant, binding.labels},
-                                           call.arrival, std::move(prompt_tokens), request.n, log);
+                                           call.arrival, PromptSizes(request), request.n, log);
   std::make_shared<Completion>(std::move(call), std::move(request), std::move(binding), metrics,
                                bill, std::move(start_over))
       ->Start();

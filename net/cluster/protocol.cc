@@ -226,7 +226,7 @@ void Write(const GenerateRequest& request, wire::Generate& out) {
   out.set_priority(request.priority);
   out.set_prefetch_only(request.prefetch_only);
   out.set_engine(request.engine.value_or(-1));
-  out.set_moved(request.moved);
+  out.set_was_accepted(request.was_accepted);
   if (!request.peer) return;
   out.set_peer_url(request.peer->url);
   out.set_peer_blocks(request.peer->blocks);
@@ -245,7 +245,7 @@ StatusOr<GenerateRequest> Read(const wire::Generate& in) {
   request.priority = in.priority();
   request.prefetch_only = in.prefetch_only();
   request.engine = in.engine();
-  request.moved = in.moved();
+  request.was_accepted = in.was_accepted();
   if (in.peer_blocks() > 0) request.peer = {in.peer_url(), in.peer_blocks()};
   return request;
 }
@@ -268,6 +268,29 @@ Usage Read(const wire::Usage& in) {
           Count(in.computed_tokens()),
           {Amount(in.prefill_s()), Amount(in.restore_s()), Amount(in.decode_s())},
           Amount(in.dollars())};
+}
+
+void Write(const Counts& counts, wire::Counts& out) {
+  out.set_id(counts.id);
+  for (const auto& [tenant, usage] : counts.prompts) {
+    wire::Counts::Prompt& entry = *out.add_prompts();
+    entry.set_tenant(tenant);
+    Write(usage, *entry.mutable_usage());
+  }
+  for (const auto& [tenant, tokens] : counts.outputs) {
+    wire::Counts::Output& entry = *out.add_outputs();
+    entry.set_tenant(tenant);
+    entry.set_tokens(tokens);
+  }
+}
+
+Counts Read(const wire::Counts& in) {
+  Counts counts;
+  counts.id = in.id();
+  for (const auto& entry : in.prompts())
+    counts.prompts.emplace_back(entry.tenant(), Read(entry.usage()));
+  for (const auto& entry : in.outputs()) counts.outputs[entry.tenant()] = Total(entry.tokens());
+  return counts;
 }
 
 void Write(const Accepted& accepted, wire::Event& out) { out.set_accepted(accepted.engine); }
@@ -408,7 +431,6 @@ std::string Encode(const Update& update) {
   wire::Update out;
   out.set_sequence(update.sequence);
   out.set_session_id(update.session_id);
-  out.set_takes_grammars(update.takes_grammars);
   for (const AgentReport& report : update.reports) Write(report, *out.add_reports());
   for (const auto& [stream, event] : update.events) {
     wire::Event& entry = *out.add_events();
@@ -429,7 +451,6 @@ Status Decode(std::string_view bytes, Update& update) {
   RETURN_IF_ERROR(Parse(bytes, in));
   update.sequence = in.sequence();
   update.session_id = in.session_id();
-  update.takes_grammars = in.takes_grammars();
   for (const wire::Report& report : in.reports()) {
     ASSIGN_OR_RETURN(update.reports.emplace_back(), Read(report));
   }
@@ -450,11 +471,15 @@ std::string Encode(const Commands& commands) {
     wire::Generate& entry = *out.add_generate();
     entry.set_stream(stream);
     Write(request, entry);
-    if (commands.grammars.contains(stream)) entry.set_grammar(commands.grammars.at(stream));
+    if (const auto grammar = commands.grammars.find(stream); grammar != commands.grammars.end()) {
+      entry.set_grammar(grammar->second);
+      entry.set_same_grammar(grammar->second.empty());
+    }
   }
   Fill(commands.cancel, out.mutable_cancel());
   for (const PlacementRecord& record : commands.placements) Write(record, *out.add_placements());
   Fill(commands.tenants, out.mutable_tenants());
+  for (const Counts& counts : commands.counts) Write(counts, *out.add_counts());
   return out.SerializeAsString();
 }
 
@@ -464,11 +489,14 @@ Status Decode(std::string_view bytes, Commands& commands) {
   for (const wire::Generate& entry : in.generate()) {
     ASSIGN_OR_RETURN(GenerateRequest request, Read(entry));
     commands.generate.emplace_back(entry.stream(), std::move(request));
-    if (!entry.grammar().empty()) commands.grammars[entry.stream()] = entry.grammar();
+    if (entry.same_grammar() || !entry.grammar().empty()) {
+      commands.grammars[entry.stream()] = entry.grammar();
+    }
   }
   commands.cancel = ToVector(in.cancel());
   for (const wire::Placement& entry : in.placements()) commands.placements.push_back(Read(entry));
   commands.tenants = ToVector(in.tenants());
+  for (const wire::Counts& entry : in.counts()) commands.counts.push_back(Read(entry));
   return OkStatus();
 }
 

@@ -57,7 +57,16 @@ struct Update {
   std::vector<AgentReport> reports;
   std::vector<std::pair<StreamId, GenerateEvent>> events;
   std::optional<Activity> activity;
-  bool takes_grammars = false;
+};
+
+// Tokens for an agent's metrics; see TokenCounter. The id is random, and tells a batch that is sent
+// again from a new one.
+struct Counts {
+  bool empty() const { return prompts.empty() && outputs.empty(); }
+
+  uint64_t id = 0;
+  std::vector<std::pair<std::string, Usage>> prompts;  // Each with its tenant.
+  std::map<std::string, int64_t> outputs;              // By tenant.
 };
 
 // A request's `engine` is set, and its `constraint` travels in `grammars`.
@@ -66,7 +75,10 @@ struct Commands {
   std::vector<StreamId> cancel;
   std::vector<PlacementRecord> placements;
   std::vector<std::string> tenants;
+  // An empty one stands for the last that the session carried, as the choices of a request share
+  // it.
   std::map<StreamId, std::string> grammars;
+  std::vector<Counts> counts{};
 };
 
 // Two encoded Updates, or Commands, one after the other are the encoding of both merged.

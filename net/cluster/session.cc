@@ -77,6 +77,11 @@ void Session::Open(const std::string& boot_id) {
     self->End(outcome.ok() ? absl::CancelledError("it ended the session") : outcome);
   };
   updates_ = remote_.client->Send(std::move(request));
+  remote_.counts->SetOnDue([weak = weak_from_this()] {
+    if (const auto session = weak.lock()) {
+      session->remote_.client->Post([session] { session->PostIfDue(); });
+    }
+  });
 }
 
 void Session::End(const Status& reason) {
@@ -97,31 +102,36 @@ void Session::Tick(absl::Duration elapsed, absl::Duration timeout) {
 }
 
 std::unique_ptr<Generation> Session::Generate(GenerateRequest request, EventSink sink) {
-  const auto* portable = dynamic_cast<const PortableConstraint*>(request.constraint.get());
-  const bool constrained = request.constraint != nullptr;
-  if (constrained && portable == nullptr) {
-    sink(Failed{Unimplemented("this constraint cannot be sent to another process")});
-    return nullptr;
-  }
   const StreamId id = ++last_stream_;
-  const std::string tenant = request.tenant;
-  Commands commands;
-  if (constrained) commands.grammars[id] = portable->Encode();
-  commands.generate.emplace_back(id, std::move(request));
-  remote_.client->Post([self = shared_from_this(), id, tenant, constrained,
-                        bytes = Encode(commands), sink = std::move(sink)]() mutable {
-    if (!self->ended_.ok()) return sink(Failed{self->ended_});
-    if (constrained && !self->takes_grammars_) {
-      return sink(Failed{Unavailable("the agent's release cannot constrain answers; upgrade it")});
-    }
-    if (!self->unsent_requests_.Admits(tenant, std::ssize(bytes))) {
-      return sink(Failed{ResourceExhausted("requests are waiting to be sent; try again")});
-    }
-    self->unsent_requests_.Add(tenant, std::ssize(bytes));
-    self->sinks_.emplace(id, std::move(sink));
-    self->Queue(bytes);
-  });
+  remote_.client->Post(
+      [self = shared_from_this(), id, request = std::move(request),
+       sink = std::move(sink)]() mutable { self->Start(id, std::move(request), std::move(sink)); });
   return std::make_unique<Stream>(shared_from_this(), id);
+}
+
+void Session::Start(StreamId id, GenerateRequest request, EventSink sink) {
+  if (!ended_.ok()) return sink(Failed{ended_});
+  Commands commands;
+  if (request.constraint != nullptr) {
+    const auto* portable = dynamic_cast<const PortableConstraint*>(request.constraint.get());
+    if (portable == nullptr) {
+      return sink(Failed{Unimplemented("this constraint cannot be sent to another process")});
+    }
+    const std::string& grammar = portable->Encode();
+    commands.grammars[id] = grammar == last_grammar_ ? "" : grammar;
+  }
+  const std::string tenant = request.tenant;
+  commands.generate.emplace_back(id, std::move(request));
+  const std::string bytes = Encode(commands);
+  if (!unsent_requests_.Admits(tenant, std::ssize(bytes))) {
+    return sink(Failed{ResourceExhausted("requests are waiting to be sent; try again")});
+  }
+  unsent_requests_.Add(tenant, std::ssize(bytes));
+  if (std::string& grammar = commands.grammars[id]; !grammar.empty()) {
+    last_grammar_ = std::move(grammar);
+  }
+  sinks_.emplace(id, std::move(sink));
+  Queue(bytes);
 }
 
 void Session::Send(const Commands& commands) {
@@ -149,10 +159,7 @@ Status Session::Apply(std::string_view message) {
   if (update.sequence != ++sequence_) {
     return DataLoss("update {} came in place of {}", update.sequence, sequence_);
   }
-  if (sequence_ == 1) {
-    id_ = update.session_id;
-    takes_grammars_ = update.takes_grammars;
-  }
+  if (sequence_ == 1) id_ = update.session_id;
   listener_.on_update(update);
   for (auto& [stream, event] : update.events) {
     const auto sink = sinks_.find(stream);
@@ -162,7 +169,7 @@ Status Session::Apply(std::string_view message) {
     sink->second(std::move(event));
     if (last) sinks_.erase(sink);
   }
-  if (!unsent_.empty()) PostCommands();
+  PostIfDue();
   return OkStatus();
 }
 
@@ -171,20 +178,27 @@ void Session::Queue(const std::string& commands) {
   PostCommands();
 }
 
+void Session::PostIfDue() {
+  if (!unsent_.empty() || remote_.counts->is_due()) PostCommands();
+}
+
 // One at a time keeps them in order, and whatever gathers meanwhile shares the next.
 void Session::PostCommands() {
   if (!ended_.ok() || id_.empty() || post_) return;
   since_spoken_ = absl::ZeroDuration();
   ClientRequest request = remote_.RequestFor(std::string(kSessionPath) + id_);
   request.content_type = kContentType;
-  request.body = std::exchange(unsent_, {});
+  Commands commands;
+  if (auto counts = remote_.counts->Batch()) commands.counts.push_back(*std::move(counts));
+  request.body = std::exchange(unsent_, {}).append(Encode(commands));
   unsent_requests_ = FairShare(kMaxUnsentBytes);
   request.timeout = kPostTimeout;
   post_ = SendAndCollect(*remote_.client, std::move(request),
                          [self = shared_from_this()](const StatusOr<std::string>& answer) {
                            self->post_.reset();
                            if (!answer.ok()) return self->End(answer.status());
-                           if (!self->unsent_.empty()) self->PostCommands();
+                           self->remote_.counts->Confirm();
+                           self->PostIfDue();
                          });
 }
 

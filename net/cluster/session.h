@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "core/fair_share.h"
 #include "core/generator.h"
+#include "net/cluster/count_outbox.h"
 #include "net/cluster/protocol.h"
 #include "net/streams/http_client.h"
 
@@ -24,6 +25,7 @@ struct Remote {
   HttpClient* client = nullptr;
   HttpUrl url;
   std::function<std::string()> token;
+  std::shared_ptr<CountOutbox> counts = std::make_shared<CountOutbox>();
 };
 
 // A controller's side of its session with an agent: every stream, and the agent's reports, in one
@@ -47,6 +49,7 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
   void Tick(absl::Duration elapsed, absl::Duration timeout);
 
   std::unique_ptr<Generation> Generate(GenerateRequest request, EventSink sink) override;
+  std::shared_ptr<TokenCounter> token_counter() override { return remote_.counts; }
   // For placements and tenants.
   void Send(const Commands& commands);
 
@@ -56,9 +59,11 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
   // Requests beyond this get a 429. It leaves room in a message for many tenants' shares.
   static constexpr int64_t kMaxUnsentBytes = kMaxMessageBytes / 8;
 
+  void Start(StreamId id, GenerateRequest request, EventSink sink);
   void Receive(std::string_view piece);
   Status Apply(std::string_view message);
   void Queue(const std::string& commands);
+  void PostIfDue();
   void PostCommands();
 
   const Remote remote_;
@@ -67,7 +72,7 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
 
   Status ended_;
   std::string id_;  // Empty until the first update.
-  bool takes_grammars_ = false;
+  std::string last_grammar_;
   uint64_t sequence_ = 0;
   std::string received_;
   std::string unsent_;

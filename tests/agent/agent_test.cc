@@ -152,8 +152,6 @@ TEST_F(AgentTest, FromHostMemoryIsSame) {
   Ask(node.router, Request(4 * kB + 1, 1));
   Ask(node.router, Request(4 * kB + 1, 2));
   ExpectRestored(node, Request(4 * kB + 9, 1), Tier::kHost, 4 * kB);
-  EXPECT_THAT(node.metrics.Render(),
-              ContainsRegex("rekindle_prompt_tokens_total\\{[^}]*source=\"host\"[^}]*\\} 256\n"));
 }
 
 TEST_F(AgentTest, NoTierGivesABlockToAnotherTenantAndSalt) {

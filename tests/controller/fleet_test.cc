@@ -27,21 +27,35 @@ class Echo final : public Generator {
     return nullptr;
   }
 
+  struct Counter final : TokenCounter {
+    void CountPrompt(const std::string& /*tenant*/, const Usage& /*usage*/) override {}
+    void CountOutput(const std::string& /*tenant*/, int64_t tokens) override {
+      outputs.Put(tokens);
+    }
+    Mailbox<int64_t> outputs;
+  };
+  std::shared_ptr<TokenCounter> token_counter() override { return counter; }
+
   Mailbox<GenerateRequest> asked;
+  const std::shared_ptr<Counter> counter = std::make_shared<Counter>();
 };
 
-// Passes a session's updates on, but for the next one after `armed` is set.
+// Passes a session's updates on, but for the next one after `armed` is set. If it
+// `spoils`, it turns an answer into an error.
 class LossyResponder final : public Responder {
  public:
-  LossyResponder(std::shared_ptr<Responder> real, std::atomic<bool>& armed)
-      : real_(std::move(real)), armed_(armed) {}
+  LossyResponder(std::shared_ptr<Responder> real, std::atomic<bool>& armed, bool spoils)
+      : real_(std::move(real)), armed_(armed), spoils_(spoils) {}
 
   void Write(std::string_view piece) override {
     const bool has_blocks = piece.size() > 500;
     if (!has_blocks || !armed_.exchange(false)) real_->Write(piece);
   }
   void Post(Task task) override { real_->Post(std::move(task)); }
-  void Send(ServerResponse response) override { real_->Send(std::move(response)); }
+  void Send(ServerResponse response) override {
+    if (spoils_) response.status = 500;
+    real_->Send(std::move(response));
+  }
   void Begin(ServerResponse response) override { real_->Begin(std::move(response)); }
   void End() override { real_->End(); }
   void OnDisconnect(Task task) override { real_->OnDisconnect(std::move(task)); }
@@ -50,7 +64,13 @@ class LossyResponder final : public Responder {
  private:
   const std::shared_ptr<Responder> real_;
   std::atomic<bool>& armed_;
+  const bool spoils_;
 };
+
+Status ShowGrammarInSalt(std::string_view grammar, GenerateRequest& request) {
+  request.salt = grammar;
+  return OkStatus();
+}
 
 class FleetTest : public testing::Test, private HttpHandler {
  protected:
@@ -112,7 +132,12 @@ class FleetTest : public testing::Test, private HttpHandler {
 
   void Handle(ServerRequest request, std::shared_ptr<Responder> responder) override {
     if (request.path.starts_with(cluster::kNewSessionPath)) ++sessions_;
-    service_.Handle(std::move(request), std::make_shared<LossyResponder>(responder, lose_update_));
+    posted_bytes_ += request.body.size();
+    cluster::Commands commands;
+    const bool spoils = Decode(request.body, commands).ok() && !commands.counts.empty() &&
+                        spoil_answer_to_counts_.exchange(false);
+    service_.Handle(std::move(request),
+                    std::make_shared<LossyResponder>(responder, lose_update_, spoils));
   }
   ServerResponse Refuse(int status, std::string_view text) override {
     return service_.Refuse(status, text);
@@ -121,8 +146,11 @@ class FleetTest : public testing::Test, private HttpHandler {
   int requests_ = 0;
   std::atomic<int> sessions_ = 0;
   std::atomic<bool> lose_update_ = false;
+  std::atomic<bool> spoil_answer_to_counts_ = false;
+  std::atomic<size_t> posted_bytes_ = 0;
   Echo agent_;
-  ClusterService service_{{}, {"own", {"model"}, [](auto) { return true; }, {}, {}}};
+  ClusterService service_{{},
+                          {"own", {"model"}, [](auto) { return true; }, {}, {}, ShowGrammarInSalt}};
   std::unique_ptr<HttpServer> server_ =
       Must(HttpServer::Bind("127.0.0.1", 0, ClusterService::Limits()));
   Fleet fleet_{{[](const ModelCard&) { return std::shared_ptr<const ServedModel>(); }},
@@ -162,16 +190,38 @@ TEST_F(FleetTest, EveryFieldCrossesTheWire) {
   EXPECT_EQ(reply.finished.usage.cached_tokens.values, (std::array{1, 2, 3, 4, 5}));
 }
 
-TEST_F(FleetTest, AnAgentThatWouldIgnoreAGrammarIsNotSentOne) {
+TEST_F(FleetTest, AGrammarIsSentOnceForTheStreamsThatShareIt) {
   struct Constraint final : PortableConstraint {
+    explicit Constraint(char letter) : bytes(100'000, letter) {}
     Status Allow(std::span<const Token>, std::span<uint32_t>) override { return OkStatus(); }
-    std::string Encode() const override { return "grammar"; }
+    std::string Encode() const override { return bytes; }
+    const std::string bytes;
   };
   GenerateRequest request;
   request.prompt = {1};
-  request.constraint = std::make_shared<Constraint>();
-  EXPECT_NE(Message(Ask(*Bind().generator, request).failure).find("upgrade it"), std::string::npos);
-  EXPECT_TRUE(agent_.asked.empty());
+  for (const char letter : {'a', 'a', 'a', 'b', 'b'}) {
+    request.constraint = std::make_shared<Constraint>(letter);
+    EXPECT_TRUE(IsOk(Ask(*Bind().generator, request).failure));
+    EXPECT_EQ(agent_.asked.Take().salt, std::string(100'000, letter));
+  }
+  EXPECT_LT(posted_bytes_, 250'000);
+}
+
+TEST_F(FleetTest, CountsWhoseAnswerWasLostAreSentAgainAndCountOnce) {
+  GenerateRequest request;
+  request.prompt = {1};
+  Mailbox<std::shared_ptr<TokenCounter>> counters;
+  const auto stream = Bind().generator->Generate(request, [&](const GenerateEvent& event) {
+    if (const auto* accepted = std::get_if<Accepted>(&event)) counters.Put(accepted->counter);
+  });
+  const std::shared_ptr<TokenCounter> counter = counters.Take();
+  spoil_answer_to_counts_ = true;
+  for (const int tokens : {3, 4}) {
+    counter->CountOutput("tenant", tokens);
+    counter->Flush();
+    EXPECT_EQ(agent_.counter->outputs.Take(), tokens);
+  }
+  EXPECT_EQ(sessions_, 2);
 }
 
 TEST_F(FleetTest, AMissedUpdateIsMadeGoodByOneSnapshot) {

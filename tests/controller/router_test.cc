@@ -118,7 +118,7 @@ TEST_F(Routing, AStreamGoesOnFromItsLastTokenAndKeepsItsFirstUsage) {
   EXPECT_EQ(std::pair(reply.finished.usage.device.total_s(), reply.finished.usage.dollars),
             std::pair(63.0, 63.0));
   EXPECT_EQ(reply.finished.engine, fmt::format("{}/engine-0", second.agent));
-  EXPECT_TRUE(second.request.moved && !first.request.moved);
+  EXPECT_TRUE(second.request.was_accepted && !first.request.was_accepted);
   EXPECT_THAT(metrics_.Render(), ContainsRegex("rekindle_failovers_total\\{[^}]*\\} 1\n"));
 }
 
@@ -184,6 +184,20 @@ TEST_F(Routing, ARequestThatHangsEnginesDoesNotReachThemAll) {
   }
   attempt.sink(Finished{});
   EXPECT_TRUE(IsOk(pending.Wait().failure));
+  EXPECT_TRUE(started_.empty());
+}
+
+TEST_F(Routing, NorDoesOneThatKillsEachAfterAToken) {
+  Join(kAgents);
+  GenerateRequest request;
+  request.prompt = {1};
+  PendingReply pending(router_, request);
+  for (int i = 0; i < 4; ++i) {
+    const Started attempt = started_.Take();
+    attempt.Say({1});
+    attempt.sink(Failed{Unavailable("crashed")});
+  }
+  EXPECT_TRUE(FailsWith(pending.Wait().failure, "crashed"));
   EXPECT_TRUE(started_.empty());
 }
 

@@ -21,7 +21,9 @@ constexpr float kBan = -std::numeric_limits<float>::infinity();
 using Edits = std::map<Token, std::pair<float, float>>;
 
 Draw Plan(const GenerateRequest& request, const std::vector<Token>& generated) {
-  return PlanDraw(request, generated, static_cast<int>(generated.size()), kVocab);
+  std::vector<uint32_t> mask(request.constraint ? (kVocab + 31) / 32 : 0);
+  EXPECT_TRUE(!request.constraint || request.constraint->Allow(generated, mask).ok());
+  return PlanDraw(request, generated, static_cast<int>(generated.size()), kVocab, mask);
 }
 
 Edits EditsOf(const Draw& draw) {

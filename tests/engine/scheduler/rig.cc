@@ -52,6 +52,24 @@ SchedulerOptions ToyOptions(int blocks) {
   return options;
 }
 
+std::shared_ptr<TokenConstraint> ToyConstraint(std::vector<Token> prompt, size_t fail_after) {
+  struct Constraint final : TokenConstraint {
+    Status Allow(std::span<const Token> generated, std::span<uint32_t> mask) override {
+      if (generated.size() >= fail_after) return InvalidArgument("the mask is too costly");
+      const Token next = Answer(prompt, generated.size() + 1).back();
+      mask[next / 32] = 1U << (next % 32);
+      return OkStatus();
+    }
+
+    std::vector<Token> prompt;
+    size_t fail_after = 0;
+  };
+  const auto constraint = std::make_shared<Constraint>();
+  constraint->prompt = std::move(prompt);
+  constraint->fail_after = fail_after;
+  return constraint;
+}
+
 Rig::Rig(const SchedulerOptions& options) : scheduler(options), device_(options.blocks) {
   for (const int tokens : {1, 32}) {
     const StepWork work = StepWork().Add(0, tokens);
@@ -85,6 +103,8 @@ void Rig::Take(rekindle::Plan plan) {
   if (plan.step) Compute(*plan.step);
   ASSERT_EQ(scheduler.Audit(), OkStatus());
   lookups_.insert(lookups_.end(), plan.lookups.begin(), plan.lookups.end());
+  masks.insert(masks.end(), plan.masks.begin(), plan.masks.end());
+  plan_again = plan.plan_again;
   loads.insert(loads.end(), plan.loads.begin(), plan.loads.end());
   for (const Warm& warm : plan.warms) warmed += std::ssize(warm.keys);
   stores.insert(stores.end(), plan.stores.begin(), plan.stores.end());
@@ -111,11 +131,15 @@ void Rig::Compute(const Step& step) {
     uint32_t context = 0;
     int position = 0;
     while (position < slice.position) context = Mix(context, kv(position++));
-    for (const Token token : slice.tokens) {
-      kv(position) = Mix(context, slice.carried_from ? last_drawn_.at(*slice.carried_from) : token);
+    for (const Token input : slice.tokens) {
+      kv(position) = Mix(context, slice.carried_from ? last_drawn_.at(*slice.carried_from) : input);
       context = Mix(context, kv(position++));
     }
-    if (slice.draw) drawn.push_back({DrawFrom(context), 0, {}});
+    const Token token = DrawFrom(context);
+    if (slice.draw) drawn.push_back({token, 0, {}});
+    if (slice.draw && !slice.draw->mask.empty()) {
+      EXPECT_EQ(slice.draw->mask[token / 32], 1U << (token % 32)) << "the mask is stale";
+    }
     work.Add(slice.position, std::ssize(slice.tokens));
   }
   last_drawn_.clear();
@@ -167,8 +191,20 @@ bool Rig::EndStore(size_t which) {
   return true;
 }
 
+bool Rig::EndMask(size_t which) {
+  if (masks.empty()) return false;
+  const MaskRequest request = TakeAt(masks, which);
+  const std::shared_ptr<TokenConstraint> constraint = request.constraint.lock();
+  if (constraint == nullptr) return true;
+  StatusOr<std::vector<uint32_t>> mask = std::vector<uint32_t>((kToyVocab + 31) / 32);
+  if (Status status = constraint->Allow(request.generated, *mask); !status.ok()) mask = status;
+  scheduler.OnMask(request.request, std::move(mask));
+  Plan();
+  return true;
+}
+
 void Rig::Drain() {
-  while (EndLookup() || EndLoad() || EndStore() || EndStep()) continue;
+  while (EndLookup() || EndLoad() || EndStore() || EndMask() || EndStep()) continue;
   EXPECT_TRUE(scheduler.idle());
   EXPECT_EQ(Load().pinned_blocks, 0);
 }

@@ -21,6 +21,11 @@ GenerateRequest Request(std::vector<Token> prompt, int max_tokens);
 std::vector<Token> Answer(const std::vector<Token>& prompt, size_t count);
 SchedulerOptions ToyOptions(int blocks);
 
+// Allows only the token that the toy model gives next, which the rig checks at every draw. It fails
+// once `fail_after` tokens have been generated.
+std::shared_ptr<TokenConstraint> ToyConstraint(std::vector<Token> prompt,
+                                               size_t fail_after = SIZE_MAX);
+
 struct Stream {
   std::vector<Token> prompt;
   bool accepted = false;
@@ -45,6 +50,7 @@ class Rig {
   bool EndLookup();
   bool EndLoad(size_t which = 0);
   bool EndStore(size_t which = 0);
+  bool EndMask(size_t which = 0);
   // Ends operations until none is left.
   void Drain();
   // Adds a request and drains.
@@ -65,6 +71,8 @@ class Rig {
   int64_t warmed = 0;
   std::deque<Transfer> loads;
   std::deque<Transfer> stores;
+  std::deque<MaskRequest> masks;
+  std::optional<absl::Time> plan_again;  // What the last plan asked for.
 
  private:
   void Take(rekindle::Plan plan);

@@ -502,7 +502,7 @@ TEST(Scheduler, AFloodTakesNeitherAnotherTenantsPlaceInTheQueueNorItsTurn) {
   for (uint32_t seed = 7; seed <= 9; ++seed) rig.Add(From("other", 500, seed));
   GenerateRequest resumed = From("flood", 10, 10);
   resumed.generated = {1};
-  resumed.moved = true;
+  resumed.was_accepted = true;
   rig.Add(resumed);
   rig.Drain();
   for (const RequestId id : {6, 9}) EXPECT_TRUE(absl::IsResourceExhausted(rig.streams[id].failure));
@@ -630,6 +630,7 @@ void RunAtRandom(SchedulerOptions options, uint32_t seed, int64_t& preemptions) 
       GenerateRequest request = Request(Tokens(tokens, below(4)), 1 + below(300));
       request.priority = below(2);
       request.tenant = seed % 2 == 0 ? "" : std::to_string(below(3));
+      if (below(8) == 0) request.constraint = ToyConstraint(request.prompt);
       rig.Add(request);
     } else if (action < 3) {
       rig.Cancel(1 + below(rig.streams.size() + 1));
@@ -641,6 +642,8 @@ void RunAtRandom(SchedulerOptions options, uint32_t seed, int64_t& preemptions) 
       rig.EndLoad(random());
     } else if (action < 22) {
       rig.EndStore(random());
+    } else if (action < 40) {
+      rig.EndMask(random());
     } else {
       rig.EndStep();
     }

@@ -312,7 +312,7 @@ TEST_F(ApiTest, ListsModelsAndRefusesUnknownOnesAndUnknownRoutes) {
 }
 
 TEST_F(ApiTest, AFullTextQueueIsA429) {
-  Start(RealModel(), {.ready = {}, .max_pending_bytes = 10});
+  Start(RealModel(), {.ready = {}, .max_pending_requests = 0});
   const RawResponse response = Post(kChat);
   EXPECT_TRUE(IsError(response, 429, nullptr, "try again"));
   EXPECT_TRUE(response.headers.contains("retry-after"));

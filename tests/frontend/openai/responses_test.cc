@@ -115,12 +115,14 @@ TEST_F(ApiTest, ABatchGivesNChoicesForEachPromptInOrder) {
   EXPECT_EQ(body["usage"]["total_tokens"], 7);
 }
 
-TEST_F(ApiTest, AskingForNoTokensComputesNothing) {
+TEST_F(ApiTest, AskingForNoTokensGivesOnlyTheEcho) {
+  generator_.Play(Tokens({"!"}));
   json body = Ask(kText, fmt::format(R"("prompt":[{}],"max_tokens":0,"echo":true)",
                                      json(Tokens({"a b"})).dump()));
   EXPECT_EQ(body["choices"][0]["text"], "a b");
   EXPECT_EQ(body["choices"][0]["finish_reason"], "length");
-  EXPECT_TRUE(generator_.started.empty());
+  EXPECT_EQ(body["usage"]["prompt_tokens"], 2);
+  EXPECT_EQ(body["usage"]["completion_tokens"], 0);
 }
 
 TEST_F(ApiTest, ALongPromptIsComputedOnceForAllItsChoices) {
@@ -131,7 +133,7 @@ TEST_F(ApiTest, ALongPromptIsComputedOnceForAllItsChoices) {
   first.sink(Accepted{"a"});
   Fetch(port(), "GET", "/healthz");
   EXPECT_TRUE(generator_.started.empty());
-  first.sink(SampledToken{100, 0, {}});
+  first.sink(SampledToken{100, 0, {}, FinishedWithCached(64).usage});
   const Stream second = generator_.started.Take();
   second.sink(Accepted{"b"});
   first.sink(FinishedWithCached(64));
@@ -148,7 +150,9 @@ TEST_F(ApiTest, AStopStringCancelsTheEngineAndKeepsTheUsage) {
   client.SendRequest("POST", kChat, Body(kChat, R"("stop":"b")"));
   const Stream stream = generator_.started.Take();
   stream.sink(Accepted{});
-  for (const Token token : Tokens({"a", "b", "c"})) stream.sink(SampledToken{token, 0, {}});
+  for (const Token token : Tokens({"a", "b", "c"})) {
+    stream.sink(SampledToken{token, 0, {}, FinishedWithCached(5).usage});
+  }
   EXPECT_EQ(generator_.released.Take(), stream.request.id);
   stream.sink(FinishedWithCached(5, FinishReason::kCancelled));
   json body = json::parse(client.ReadResponse().body);
@@ -187,12 +191,29 @@ TEST_F(ApiTest, StoppingTheServerCancelsAndLateEventsAreHarmless) {
   stream.sink(Failed{Unavailable("gone")});
 }
 
-TEST_F(ApiTest, AFullQueueIsA429EvenIfAnotherChoiceHasBegun) {
+TEST_F(ApiTest, AChoiceThatFindsTheQueueFullTakesThePlaceOfOneThatEnds) {
   SocketClient client(port());
   client.SendRequest("POST", kChat, Body(kChat, R"("stream":true,"n":2)"));
   const Stream first = generator_.started.Take();
   first.sink(Accepted{});
-  first.sink(SampledToken{100, 0, {}});
+  generator_.started.Take().sink(Failed{ResourceExhausted("the queue is full")});
+  EXPECT_EQ(client.ReadHead().status, 200);
+  EXPECT_TRUE(generator_.started.empty());
+  first.sink(Finished{});
+  const Stream second = generator_.started.Take();
+  EXPECT_TRUE(second.request.was_accepted && !first.request.was_accepted);
+  EXPECT_EQ(second.request.sampling.seed, first.request.sampling.seed + 1);
+  second.sink(Accepted{});
+  second.sink(Finished{});
+  while (!client.ReadChunk().empty()) continue;
+  EXPECT_EQ(Counted(200), 1);
+}
+
+TEST_F(ApiTest, AFullQueueIsA429IfItTakesNoChoice) {
+  SocketClient client(port());
+  client.SendRequest("POST", kChat, Body(kChat, R"("stream":true,"n":2)"));
+  const Stream first = generator_.started.Take();
+  first.sink(Failed{ResourceExhausted("the queue is full")});
   generator_.started.Take().sink(Failed{ResourceExhausted("the queue is full")});
   RawResponse response = client.ReadResponse();
   EXPECT_EQ(response.status, 429);

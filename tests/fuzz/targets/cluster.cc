@@ -119,7 +119,9 @@ cluster::Commands SomeCommands() {
   Grammar grammar;
   const Grammar::NodeId rule = grammar.AnyText({"a", "bc"}, Grammar::kReturn);
   REKINDLE_CHECK(grammar.Finish(grammar.Call(rule, grammar.OneToken(4, Grammar::kReturn))).ok());
-  return {{{1, request}, {2, request}}, {3}, {}, {"tenant"}, {{1, grammar.Encode()}}};
+  const cluster::Counts counts{7, {{"tenant", {}}}, {{"tenant", 5}}};
+  return {{{1, request}, {2, request}},     {3},     {}, {"tenant"},
+          {{1, grammar.Encode()}, {2, ""}}, {counts}};
 }
 
 std::vector<std::string> Seeds() {

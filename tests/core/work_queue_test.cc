@@ -1,16 +1,16 @@
-#include "frontend/openai/work_queue.h"
+#include "core/work_queue.h"
 
 #include <gtest/gtest.h>
 
 #include "tests/support/mailbox.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 TEST(WorkQueueTest, BoundsTasksAndBytesUntilTheyFinish) {
   Mailbox<bool> gate;
   Mailbox<bool> began;
-  WorkQueue queue(/*threads=*/1, /*max_tasks=*/2, /*max_bytes=*/10);
+  WorkQueue queue({.name = "test", .max_tasks = 2, .max_bytes = 10});
   const auto task = [&] {
     began.Put(true);
     gate.Take();
@@ -29,7 +29,7 @@ TEST(WorkQueueTest, BoundsTasksAndBytesUntilTheyFinish) {
 TEST(WorkQueueTest, AFloodShutsOutOnlyItsSenderAndTenantsTakeTurns) {
   Mailbox<bool> gate;
   Mailbox<std::string> ran;
-  WorkQueue queue(/*threads=*/1, /*max_tasks=*/4, /*max_bytes=*/100);
+  WorkQueue queue({.name = "test", .max_tasks = 4, .max_bytes = 100});
   const auto post = [&](const std::string& tenant) {
     return queue.TryPost(tenant, 1, [&, tenant] {
       ran.Put(tenant);
@@ -49,5 +49,29 @@ TEST(WorkQueueTest, AFloodShutsOutOnlyItsSenderAndTenantsTakeTurns) {
   gate.Put(true);
 }
 
+TEST(WorkQueueTest, ASpareThreadServesOnlyATenantThatHasNothingRunning) {
+  Mailbox<bool> gate;
+  Mailbox<std::string> ran;
+  WorkQueue queue({.name = "test", .threads = 2, .spare_threads = 1});
+  for (int i = 0; i < 3; ++i) {
+    ASSERT_TRUE(queue.TryPost("flood", 0, [&] {
+      ran.Put("flood");
+      gate.Take();
+    }));
+  }
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(ran.Take(), "flood");
+  for (int i = 0; i < 3; ++i) {
+    ASSERT_TRUE(queue.TryPost("other", 0, [&] { ran.Put("other"); }));
+    EXPECT_EQ(ran.Take(), "other");
+  }
+  for (int i = 0; i < 3; ++i) gate.Put(true);
+  EXPECT_EQ(ran.Take(), "flood");
+}
+
+TEST(WorkQueueTest, AnEmptyQueueTakesATaskOfAnySize) {
+  WorkQueue queue({.name = "test", .max_bytes = 10});
+  EXPECT_TRUE(queue.TryPost("a", 11, [] {}));
+}
+
 }  // namespace
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -3,8 +3,10 @@
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
+#include <limits>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -12,14 +14,24 @@
 #include "core/event_loop.h"
 #include "core/fair_share.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // Threads that share one bounded queue, in which tenants take turns. A task counts against the
 // bounds until it has finished. Destruction waits for the tasks that are running and drops the
 // rest.
 class WorkQueue {
  public:
-  WorkQueue(int threads, size_t max_tasks, size_t max_bytes);
+  struct Options {
+    std::string name;  // Of the threads.
+    int threads = 1;
+    // These further threads serve only tenants that have no task running, so that one tenant's long
+    // tasks do not make another's wait.
+    int spare_threads = 0;
+    int64_t max_tasks = std::numeric_limits<int64_t>::max() / 2;
+    int64_t max_bytes = std::numeric_limits<int64_t>::max() / 2;
+  };
+
+  explicit WorkQueue(const Options& options);
   ~WorkQueue();
 
   // Thread-safe. Returns false, dropping `task`, if there is no room.
@@ -31,11 +43,17 @@ class WorkQueue {
     Task task;
   };
 
-  void Run();
+  using Waiting = std::map<std::string, std::deque<Entry>>;
 
+  void Run();
+  // Returns the tenant whose task may start now, or the end of `waiting_`.
+  Waiting::iterator NextTenant();
+
+  const size_t shared_threads_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::map<std::string, std::deque<Entry>> waiting_;  // None is empty.
+  Waiting waiting_;                     // None is empty.
+  std::multiset<std::string> running_;  // The tenant of each task that is running.
   std::string last_served_;
   FairShare tasks_;
   FairShare bytes_;
@@ -43,4 +61,4 @@ class WorkQueue {
   std::vector<std::jthread> threads_;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -1,4 +1,4 @@
-#include "frontend/openai/work_queue.h"
+#include "core/work_queue.h"
 
 #include <malloc.h>
 #include <pthread.h>
@@ -7,7 +7,7 @@
 
 #include "core/clock.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 // Such a task may have freed hundreds of megabytes in small pieces, which glibc would keep.
@@ -15,10 +15,11 @@ constexpr absl::Duration kLongTask = absl::Milliseconds(50);
 
 }  // namespace
 
-WorkQueue::WorkQueue(int threads, size_t max_tasks, size_t max_bytes)
-    : tasks_(static_cast<int64_t>(max_tasks)), bytes_(static_cast<int64_t>(max_bytes)) {
-  for (int i = 0; i < threads; ++i) {
-    pthread_setname_np(threads_.emplace_back([this] { Run(); }).native_handle(), "text");
+WorkQueue::WorkQueue(const Options& options)
+    : shared_threads_(options.threads), tasks_(options.max_tasks), bytes_(options.max_bytes) {
+  for (int i = 0; i < options.threads + options.spare_threads; ++i) {
+    pthread_setname_np(threads_.emplace_back([this] { Run(); }).native_handle(),
+                       options.name.c_str());
   }
 }
 
@@ -39,25 +40,36 @@ bool WorkQueue::TryPost(const std::string& tenant, size_t size_bytes, Task task)
   return true;
 }
 
+WorkQueue::Waiting::iterator WorkQueue::NextTenant() {
+  auto next = waiting_.upper_bound(last_served_);
+  for (size_t tried = 0; tried < waiting_.size(); ++tried, ++next) {
+    if (next == waiting_.end()) next = waiting_.begin();
+    if (running_.size() < shared_threads_ || !running_.contains(next->first)) return next;
+  }
+  return waiting_.end();
+}
+
 void WorkQueue::Run() {
   std::unique_lock lock(mutex_);
   for (;;) {
-    wake_.wait(lock, [this] { return stopping_ || !waiting_.empty(); });
+    wake_.wait(lock, [this] { return stopping_ || NextTenant() != waiting_.end(); });
     if (stopping_) return;
-    auto next = waiting_.upper_bound(last_served_);
-    if (next == waiting_.end()) next = waiting_.begin();
+    const auto next = NextTenant();
     const std::string tenant = last_served_ = next->first;
     Entry entry = std::move(next->second.front());
     next->second.pop_front();
     if (next->second.empty()) waiting_.erase(next);
+    const auto running = running_.insert(tenant);
+    if (NextTenant() != waiting_.end()) wake_.notify_one();
     lock.unlock();
     const absl::Time start = MonotonicNow();
     std::exchange(entry.task, nullptr)();
     if (MonotonicNow() - start > kLongTask) malloc_trim(0);
     lock.lock();
+    running_.erase(running);
     tasks_.Add(tenant, -1);
     bytes_.Add(tenant, -entry.size_bytes);
   }
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

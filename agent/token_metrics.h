@@ -1,0 +1,43 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "core/generator.h"
+#include "core/metrics.h"
+#include "core/step_time.h"
+
+namespace rekindle {
+
+// An agent's series of prompt and output tokens. Thread-safe.
+class TokenMetrics final : public TokenCounter {
+ public:
+  explicit TokenMetrics(Metrics metrics);
+
+  // Starts the tenant's counters at zero.
+  void Declare(const std::string& tenant) { SeriesOf(tenant); }
+  // These rates estimate the time that later hits save.
+  void SetStepTime(const StepTimeModel& step_time);
+
+  void CountPrompt(const std::string& tenant, const Usage& usage) override;
+  void CountOutput(const std::string& tenant, int64_t tokens) override;
+
+ private:
+  struct TenantSeries {
+    prometheus::Counter* output = nullptr;
+    prometheus::Counter* computed = nullptr;
+    PerTier<prometheus::Counter*> cached;
+  };
+
+  TenantSeries SeriesOf(const std::string& tenant);
+
+  Metrics metrics_;
+  PerTier<prometheus::Counter*> saved_seconds_;
+
+  std::mutex mutex_;
+  absl::flat_hash_map<std::string, TenantSeries> tenants_;
+  StepTimeModel step_time_;
+};
+
+}  // namespace rekindle

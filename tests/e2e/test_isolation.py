@@ -1,0 +1,84 @@
+"""One tenant's costly requests beside another's."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from calls import Stream, ask, http, tokens
+from server import MODEL
+
+STRINGS = [{"type": "string", "minLength": 50, "maxLength": 100 + i} for i in range(128)]
+
+
+@pytest.fixture
+def keys(tmp_path):
+    (tmp_path / "keys.yaml").write_text("flood: key-1\nother: key-2\n")
+    return "--api-keys", tmp_path / "keys.yaml"
+
+
+def with_schema(schema):
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+
+
+def complete(server, key=None, **fields):
+    status, _, body = http(f"{server.url}/v1/completions", {"model": MODEL, **fields}, key)
+    return status, json.loads(body)
+
+
+@pytest.mark.parametrize(
+    ("limit", "flood_tokens"), [(("--max-num-seqs", 8), 10), (("--device-cache", "16Mi"), 570)]
+)
+def test_a_flood_makes_room_for_another_tenant(start_server, keys, limit, flood_tokens):
+    """In the second case the flood has every block. Each answer would take minutes to end."""
+    server = start_server(*keys, *limit)
+    other = server.client_with("key-2")
+    alone = ask(other, tokens(130, 1), cache_salt="alone")
+    flood = [
+        Stream(server.client_with("key-1"), tokens(flood_tokens, i), 7000)
+        for i in range(8 if flood_tokens == 10 else 1)
+    ]
+    for stream in flood:
+        stream.read(until_tokens=1)
+    assert ask(other, tokens(130, 1)).content == alone.content
+    assert server.metric("rekindle_preemptions_total") == 1
+    assert server.metric("rekindle_requests_total", tenant="flood") == 0
+
+
+def test_a_costly_schema_kills_no_agent(cluster, tiny_model, keys):
+    agents = [cluster.agent(tiny_model) for _ in range(2)]
+    controller = cluster.controller(agents, *keys)
+    for agent in agents:
+        status = Path(f"/proc/{agent.process.pid}/status").read_text()
+        at_rest = int(status.split("VmData:")[1].split()[0]) << 10
+        limit = ["--pid", str(agent.process.pid), f"--data={at_rest + (1 << 30)}", "--core=0"]
+        subprocess.run(["prlimit", *limit], check=True)
+    status, body = complete(
+        controller,
+        "key-1",
+        prompt=[5, 6, 7],
+        n=128,
+        max_tokens=12,
+        seed=1,
+        response_format=with_schema({"anyOf": STRINGS}),
+    )
+    assert status == 200 and all(c["text"].lstrip()[:1] in ('"', "") for c in body["choices"])
+    assert [agent.process.poll() for agent in agents] == [None, None]
+    assert controller.metric("rekindle_failovers_total") == 0
+
+
+def test_an_idle_cluster_serves_more_choices_than_it_has_places(cluster, tiny_model):
+    roomy = cluster.agent(tiny_model)
+    agent = cluster.agent(tiny_model, "--max-queue", 2, "--max-num-seqs", 2)
+    controller = cluster.controller([agent])
+    large = with_schema({"enum": [f"{i * 7919**5:024x}"[::-1] for i in range(4000)]})
+    for fields in (
+        {"prompt": tokens(20, 1), "n": 32},
+        {"prompt": tokens(500, 2), "n": 32},
+        {"prompt": [tokens(70, i) for i in range(16)], "n": 2},
+        {"prompt": tokens(20, 3), "n": 128, "response_format": large},
+    ):
+        answers = [complete(s, max_tokens=4, seed=1, **fields) for s in (controller, agent, roomy)]
+        assert [status for status, _ in answers] == [200] * 3, answers[0]
+        assert answers[0][1]["choices"] == answers[1][1]["choices"] == answers[2][1]["choices"]
+    agent.wait_until_idle()
