@@ -15,6 +15,7 @@ constexpr absl::Duration kUpkeepInterval = absl::Milliseconds(500);
 // The totals over all requests have room for this many of the largest, at least.
 constexpr size_t kBodiesArriving = 4;
 constexpr size_t kBodiesPending = 8;
+constexpr size_t kShortestSafeToken = 16;
 constexpr const char* kApiKeyName = "the API key";
 constexpr const char* kMetricsTokenName = "the metrics token";
 
@@ -115,6 +116,15 @@ bool FrontDoor::AcceptsClusterToken(std::string_view token) const {
   return !cluster_token_ || cluster_token_->Current()->as_keys.TenantOf(token).has_value();
 }
 
+std::shared_ptr<const TlsIdentity> FrontDoor::ClusterIdentity() {
+  const auto tokens = cluster_token_ ? cluster_token_->Current()->all : std::vector{std::string()};
+  const std::lock_guard lock(cluster_identity_mutex_);
+  if (std::exchange(cluster_identity_tokens_, tokens) != tokens) {
+    cluster_identity_ = std::make_shared<const TlsIdentity>(TlsIdentity::ForCluster(tokens));
+  }
+  return cluster_identity_;
+}
+
 std::shared_ptr<const ApiKeys> FrontDoor::CurrentKeys() const {
   if (keys_) return keys_->Current();
   if (!settings_.is_agent || !cluster_token_) return nullptr;
@@ -160,6 +170,12 @@ void FrontDoor::Open(Catalog& catalog, const Metrics& metrics, ApiOptions option
     };
   } else if (!IsLoopback(settings_.host)) {
     LogWarning("the API is open: anyone who can reach {} can use it; see --api-keys", api_url());
+  }
+  if (cluster_token_ && !IsLoopback(settings_.host) &&
+      ClusterTokenToSend().size() < kShortestSafeToken) {
+    LogWarning(
+        "the cluster token is short enough to be guessed from recorded traffic; make one with "
+        "`openssl rand -hex 32`");
   }
   log_->CountLossesIn(metrics);
   options.log = log_;

@@ -3,9 +3,11 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "cli/api_settings.h"
 #include "cli/key_files.h"
@@ -41,6 +43,8 @@ class FrontDoor {
   // Thread-safe. Without a cluster token, the first is empty and the second accepts anything.
   std::string ClusterTokenToSend() const;
   bool AcceptsClusterToken(std::string_view token) const;
+  // Thread-safe. With this, the cluster port lets in only those who have the token.
+  std::shared_ptr<const TlsIdentity> ClusterIdentity();
 
   // Starts answering on the metrics port, if there is one, so that the cost of a long start is
   // scraped. The probes there fail until Open(). `metrics` must outlive this object.
@@ -70,6 +74,9 @@ class FrontDoor {
   WatchedSecret<Tokens>::Ptr cluster_token_;
   WatchedSecret<Tokens>::Ptr metrics_token_;
   WatchedSecret<TlsIdentity>::Ptr identity_;
+  std::mutex cluster_identity_mutex_;  // Guards the next two.
+  std::vector<std::string> cluster_identity_tokens_;
+  std::shared_ptr<const TlsIdentity> cluster_identity_;
   std::shared_ptr<RequestLog> log_;
   ReadinessCheck ready_;  // This and `alive_` are set before `is_open_`, and read only after it.
   ReadinessCheck alive_;

@@ -48,6 +48,7 @@ class Node {
     CatchStopSignals();
     if (service_) {
       service_->Attach(*agent_);
+      cluster_port_->UseTls([this] { return door_.ClusterIdentity(); });
       cluster_port_->Serve(*service_);
       LogInfo("cluster port at {}", cluster_port_->url());
     }

@@ -21,6 +21,10 @@ bool IsId(const std::string& text) {
 }
 
 StatusOr<cluster::Description> ReadDescription(const StatusOr<std::string>& bytes) {
+  if (absl::IsPermissionDenied(bytes.status())) {
+    return PermissionDenied(
+        "it refuses this controller's cluster token; give both the same --cluster-token-file");
+  }
   if (!bytes.ok() && !absl::IsNotFound(bytes.status())) return bytes.status();
   cluster::Description description;
   if (!bytes.ok() || !Decode(*bytes, description).ok() || !IsId(description.boot_id) ||

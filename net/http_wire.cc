@@ -14,6 +14,9 @@ namespace {
 
 namespace http = boost::beast::http;
 
+// Every response starts with these bytes, so they can be sent before its status is known.
+constexpr std::string_view kStatusLineStart = "HTTP/1.1 ";
+
 // Takes memory as the bytes arrive. Beast's own reserves all that a header announces.
 struct GrowingBody : http::string_body {
   struct reader : http::string_body::reader {
@@ -135,13 +138,24 @@ void ResponseFramer::Append(const ResponsePart& part, std::string& out) {
   if (part.last) out += "0\r\n\r\n";
 }
 
+std::string ResponseFramer::NextProbe() {
+  if (ended_ || probes_ == kStatusLineStart.size()) return "";
+  if (!has_head_) return std::string(kStatusLineStart.substr(probes_++, 1));
+  ++probes_;
+  if (framing_.head_only) return "";
+  if (chunked_) return "0";             // A leading zero of the next chunk's size.
+  return is_event_stream_ ? "\n" : "";  // An empty line between events means nothing.
+}
+
 void ResponseFramer::AppendHead(const ResponsePart& part, std::string& out) {
+  has_head_ = true;
   chunked_ = part.streamed && framing_.reads_chunks;
   if (part.streamed && !chunked_) CloseAfterwards();
   const int status = part.head->status;
-  out += fmt::format("HTTP/1.1 {} {}\r\n", status,
+  out += fmt::format("{}{} {}\r\n", kStatusLineStart.substr(probes_), status,
                      std::string(http::obsolete_reason(http::int_to_status(status))));
   for (auto [name, value] : part.head->headers) {
+    is_event_stream_ |= name == "content-type" && value.starts_with("text/event-stream");
     std::replace_if(value.begin(), value.end(), absl::ascii_iscntrl, ' ');
     out += fmt::format("{}: {}\r\n", name, value);
   }

@@ -70,6 +70,9 @@ class ResponseFramer {
   explicit ResponseFramer(Framing framing = {}) : framing_(framing) {}
 
   void Append(const ResponsePart& part, std::string& out);
+  // A byte that can be sent now, whatever the handler goes on to write, and that changes nothing of
+  // what the client reads. Empty if there is none, or the response's few have been used.
+  std::string NextProbe();
 
   void CloseAfterwards() { framing_.keep_alive = false; }
   bool keeps_alive() const { return framing_.keep_alive; }
@@ -79,6 +82,9 @@ class ResponseFramer {
   void AppendHead(const ResponsePart& part, std::string& out);
 
   Framing framing_;
+  size_t probes_ = 0;
+  bool has_head_ = false;
+  bool is_event_stream_ = false;
   bool chunked_ = false;
   bool ended_ = false;
 };

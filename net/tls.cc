@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/file.h"
+#include "net/cluster_tls.h"
 
 namespace rekindle {
 namespace {
@@ -58,6 +59,14 @@ StatusOr<TlsIdentity> TlsIdentity::Load(const std::filesystem::path& chain,
   return identity;
 }
 
+TlsIdentity TlsIdentity::ForCluster(const std::vector<std::string>& tokens) {
+  TlsIdentity identity;
+  identity.context_.reset(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  SetUpClusterServer(identity.context_.get(), tokens);
+  identity.is_for_cluster_ = true;
+  return identity;
+}
+
 TlsSession::TlsSession(const TlsIdentity& identity)
     : ssl_(SSL_new(identity.context_.get()), SSL_free) {
   REKINDLE_CHECK(ssl_ != nullptr);
@@ -74,13 +83,18 @@ TlsSession::Input TlsSession::Receive(std::string_view bytes, std::string& text,
   while ((size = SSL_read(ssl_.get(), buffer.data(), buffer.size())) > 0) {
     text.append(buffer.data(), size);
   }
-  const bool wants_more = SSL_get_error(ssl_.get(), size) == SSL_ERROR_WANT_READ;
+  const int error = SSL_get_error(ssl_.get(), size);
   if (ERR_GET_REASON(ERR_peek_error()) == SSL_R_HTTP_REQUEST) return Input::kPlainHttp;
   TakeOutput(wire);
-  return wants_more ? Input::kOk : Input::kEnded;
+  is_established_ |= SSL_is_init_finished(ssl_.get()) == 1;
+  if (error == SSL_ERROR_WANT_READ) return Input::kOk;
+  if (error == SSL_ERROR_ZERO_RETURN) return Input::kEnded;
+  return is_established_ ? Input::kBroken : Input::kHandshakeFailed;
 }
 
 void TlsSession::Send(std::string_view text, bool last, std::string& wire) {
+  const size_t records = text.size() / SSL3_RT_MAX_PLAIN_LENGTH + 1;
+  wire.reserve(wire.size() + text.size() + records * SSL3_RT_SEND_MAX_ENCRYPTED_OVERHEAD);
   // Memory takes any amount, so this fails only on a session that is about to be closed.
   // A record at a time, because the BIO keeps room for the most that it has ever held.
   for (size_t start = 0; start < text.size(); start += SSL3_RT_MAX_PLAIN_LENGTH) {

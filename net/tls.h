@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/status.h"
 
@@ -13,22 +14,34 @@ struct ssl_st;
 
 namespace rekindle {
 
-// A certificate chain and its key. Immutable.
+// How a server proves who it is: by a certificate chain and its key, or by a cluster's tokens.
+// Immutable.
 class TlsIdentity {
  public:
   // Both files are PEM, and may be the same one. An error names the file.
   static StatusOr<TlsIdentity> Load(const std::filesystem::path& chain,
                                     const std::filesystem::path& key);
+  // Only a client that has one of `tokens` can connect; see net/cluster_tls.h.
+  static TlsIdentity ForCluster(const std::vector<std::string>& tokens);
+
+  bool is_for_cluster() const { return is_for_cluster_; }
 
  private:
   friend class TlsSession;
   std::shared_ptr<ssl_ctx_st> context_;
+  bool is_for_cluster_ = false;
 };
 
 // One connection. It may outlive its identity. Bytes for the client are appended to `wire`.
 class TlsSession {
  public:
-  enum class Input { kOk, kEnded, kPlainHttp };
+  enum class Input {
+    kOk,
+    kEnded,  // The client will send no more, but may still be reading.
+    kPlainHttp,
+    kHandshakeFailed,
+    kBroken,
+  };
 
   explicit TlsSession(const TlsIdentity& identity);
 
@@ -41,6 +54,7 @@ class TlsSession {
   void TakeOutput(std::string& wire);
 
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
+  bool is_established_ = false;
 };
 
 }  // namespace rekindle

@@ -70,7 +70,7 @@ void PeerClient::Pull(const std::string& url, const BlockKey& key, std::span<std
     ClientRequest request;
     request.server = *server;
     request.path = server->path + path_ + key.Hex();
-    if (token_) request.bearer_token = token_();
+    request.cluster_token = token_ ? token_() : "";
     request.timeout = timeout_;
     request.max_body_bytes = kPageBytes + block.size();
     request.on_body = [receiver](int http_status, std::string_view piece) {

@@ -36,7 +36,7 @@ ClientRequest Remote::RequestFor(std::string path) const {
   ClientRequest request;
   request.server = url;
   request.path = url.path + std::move(path);
-  request.bearer_token = token();
+  request.cluster_token = token();
   request.max_body_bytes = kMaxMessageBytes;
   request.keep_connection = 5 * kHeartbeatInterval;
   return request;

@@ -22,6 +22,7 @@
 #include "core/clock.h"
 #include "core/machine.h"
 #include "core/units.h"
+#include "net/cluster_tls.h"
 
 namespace rekindle {
 namespace {
@@ -61,8 +62,30 @@ struct Origin {
   std::vector<std::unique_ptr<Connection>> idle;  // The most recently used is last.
 };
 
-std::string OriginName(const HttpUrl& server) {
+// A connection serves only the cluster token that it was made with. Otherwise a server that knows
+// an old token could be sent the new one.
+std::string OriginName(const ClientRequest& request) {
+  const HttpUrl& server = request.server;
+  if (request.cluster_token) return fmt::format("{} {}", server.authority, *request.cluster_token);
   return (server.is_tls ? "https://" : "http://") + server.authority;
+}
+
+Status ClusterHandshakeFailure(Error error) {
+  if (error.category() != asio::error::get_ssl_category()) {
+    return Unavailable("the connection broke during the TLS handshake: {}", error.message());
+  }
+  switch (ERR_GET_REASON(error.value())) {
+    case SSL_R_WRONG_VERSION_NUMBER:
+      return Unavailable(
+          "what answers does not speak TLS, so it is not an agent's cluster port, or the agent is "
+          "of an older release and must be upgraded");
+    case SSL_R_CERTIFICATE_VERIFY_FAILED:
+      return Unavailable(
+          "what answers shows a certificate and no proof of the cluster token, so it is not an "
+          "agent's cluster port");
+    default:
+      return PermissionDenied("it has another cluster token, or only one of the two has any");
+  }
 }
 
 std::string Serialize(const ClientRequest& request) {
@@ -70,8 +93,8 @@ std::string Serialize(const ClientRequest& request) {
   std::string text =
       fmt::format("{} {} HTTP/1.1\r\nHost: {}\r\nUser-Agent: rekindle\r\nAccept: */*\r\n",
                   posts ? "POST" : "GET", request.path, request.server.authority);
-  if (!request.bearer_token.empty())
-    text += "Authorization: Bearer " + request.bearer_token + "\r\n";
+  const std::string token = request.cluster_token.value_or(request.bearer_token);
+  if (!token.empty()) text += "Authorization: Bearer " + token + "\r\n";
   if (posts) {
     text += fmt::format("Content-Type: {}\r\nContent-Length: {}\r\n", request.content_type,
                         request.body.size());
@@ -180,7 +203,7 @@ class Client final : public HttpClient {
 
   Origin& OriginOf(const Exchange& exchange) {
     if (!std::exchange(upkeep_is_due_, true)) PostAfter(kUpkeepInterval, [this] { Upkeep(); });
-    return origins_[OriginName(exchange.request.server)];
+    return origins_[OriginName(exchange.request)];
   }
 
   void Upkeep() {
@@ -246,6 +269,7 @@ class Client final : public HttpClient {
     if (error == asio::error::operation_aborted) error = asio::error::no_descriptors;
     if (!error) exchange->connection->socket.set_option(tcp::no_delay(true), error);
     if (error) return End(exchange, Unavailable("cannot connect: {}", error.message()));
+    if (exchange->request.cluster_token) return StartClusterTls(exchange);
     if (!exchange->request.server.is_tls) return Write(exchange);
     error = SetUpTls();
     if (error) return End(exchange, Internal("cannot set TLS up: {}", error.message()));
@@ -255,6 +279,26 @@ class Client final : public HttpClient {
     }
     tls.async_handshake(asio::ssl::stream_base::client,
                         Step(exchange, std::bind_front(&Client::OnHandshake, this)));
+  }
+
+  void StartClusterTls(const ExchangePtr& exchange) {
+    const std::string& token = *exchange->request.cluster_token;
+    Connection& connection = *exchange->connection;
+    // Anyone can derive the key of the empty token.
+    if (Error ignored;
+        token.empty() && !connection.socket.remote_endpoint(ignored).address().is_loopback()) {
+      return End(exchange, Unavailable("it is not on loopback, and there is no cluster token"));
+    }
+    if (!cluster_context_ || cluster_context_token_ != token) {
+      cluster_context_.emplace(asio::ssl::context::tls_client);
+      SetUpClusterClient(cluster_context_->native_handle(), token);
+      cluster_context_token_ = token;
+    }
+    connection.tls.emplace(connection.socket, *cluster_context_)
+        .async_handshake(asio::ssl::stream_base::client,
+                         Step(exchange, [this](const ExchangePtr& shaken, Error error) {
+                           error ? End(shaken, ClusterHandshakeFailure(error)) : Write(shaken);
+                         }));
   }
 
   static bool ExpectHost(SSL* tls, const char* host) {
@@ -347,6 +391,8 @@ class Client final : public HttpClient {
   }
 
   std::optional<asio::ssl::context> tls_context_;
+  std::optional<asio::ssl::context> cluster_context_;
+  std::string cluster_context_token_;
   asio::io_context io_{/*concurrency_hint=*/1};
   tcp::resolver resolver_{io_};
   asio::steady_timer alarm_{io_};

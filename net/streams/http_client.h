@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,9 @@ struct ClientRequest {
   HttpUrl server;  // Its `path` is not used.
   std::string path;
   std::string bearer_token;  // May be empty.
+  // If this is set, even to the empty token, the exchange goes over the cluster's TLS whatever the
+  // URL's scheme is (see net/cluster_tls.h), and it takes the place of `bearer_token`.
+  std::optional<std::string> cluster_token;
   std::string content_type;  // If it is empty the request is a GET, and otherwise a POST.
   std::string body;
   absl::Duration timeout = absl::InfiniteDuration();  // For the whole exchange.
@@ -26,7 +30,8 @@ struct ClientRequest {
   // Less than the server keeps an idle connection, or a request could meet its closing.
   absl::Duration keep_connection = absl::Seconds(1);
   // Both are called on the client's thread. The second is called once, and last, with the HTTP
-  // status of a whole response; Unavailable if the network failed; or DeadlineExceeded.
+  // status of a whole response; Unavailable if the network failed; PermissionDenied if the server
+  // does not share the cluster token; or DeadlineExceeded.
   std::function<void(int http_status, std::string_view piece)> on_body;
   std::function<void(const StatusOr<int>& http_status)> on_end;
 };

@@ -9,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "agent/cluster/cluster_service.h"
 #include "core/portable_constraint.h"
+#include "net/tls.h"
 #include "tests/support/mailbox.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/streams.h"
@@ -77,6 +78,7 @@ class FleetTest : public testing::Test, private HttpHandler {
   FleetTest() {
     service_.Attach(agent_);
     Report({});
+    server_->UseTls([] { return std::make_shared<TlsIdentity>(TlsIdentity::ForCluster({""})); });
     server_->Serve(*this);
     fleet_.SetAgents({{server_->url(), "node", "chat"}});
   }

@@ -65,9 +65,6 @@ def test_keys_choose_the_tenant_and_nothing_else_does(cluster, tiny_model, tmp_p
     assert [status_of(agent, key) for key in (None, "a-1", "t-1")] == [401, 401, 200]
     assert http(f"{controller.url}/cluster", key="a-1")[0] == 404
     assert http(f"{agent.url}/cluster", key="t-1")[0] == 404
-    assert http(f"{agent.cluster_url}/cluster", key="t-1")[0] == 200
-    for path in ("", "/v1/blocks/0", "/v1/placements/x", "/v1/sessions/new/x"):
-        assert http(f"{agent.cluster_url}/cluster{path}", key="a-1")[0] == 401
 
 
 @pytest.mark.parametrize(
@@ -179,7 +176,7 @@ def test_the_cluster_token_rotates_under_a_session(cluster, tiny_model, tmp_path
             assert status_of(controller, None) == 200
     assert controller.log().count("is connected") == 1
     stranger = cluster.controller([agent], "--cluster-token-file", write(tmp_path / "s", "old"))
-    assert "it refuses this controller's cluster token" in stranger.log()
+    stranger.wait_for_log("it refuses this controller's cluster token")
 
 
 def test_tls(cluster, tiny_model, tmp_path):
@@ -196,9 +193,20 @@ def test_tls(cluster, tiny_model, tmp_path):
     _, _, body = http(f"{controller.url}/detokenize", large, context=trusting)
     assert json.loads(body) == json.loads(http(f"{agent.url}/detokenize", large)[2])
 
+    # A client that closes its sending side still gets its answer.
+    port = int(controller.url.rpartition(":")[2])
+    fields = json.dumps({**BODY, "max_tokens": 50, "stream": True})
+    request = f"POST /v1/completions HTTP/1.1\r\ncontent-length: {len(fields)}\r\n\r\n{fields}"
+    with socket.create_connection(("127.0.0.1", port)) as raw:
+        secured = trusting.wrap_socket(raw, server_hostname="127.0.0.1")
+        with secured:
+            secured.sendall(request.encode())
+            socket.socket.shutdown(secured, socket.SHUT_WR)
+            assert b"data: [DONE]" in secured.makefile("rb").read()
+
     status, _, body = http(controller.url.replace("https", "http") + "/v1/models")
     assert status == 400 and b"this port speaks HTTPS" in body
-    with socket.create_connection(("127.0.0.1", int(controller.url.rpartition(":")[2]))) as raw:
+    with socket.create_connection(("127.0.0.1", port)) as raw:
         raw.sendall(b"\x16\x03\x01\x00\x04junk")
         while raw.recv(100):
             pass

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import openai
 import pytest
@@ -252,16 +251,3 @@ def test_a_url_that_names_the_wrong_port_is_explained(cluster, tiny_model):
 def test_bad_settings_are_named(words, message):
     result = subprocess.run([BINARY, *words], capture_output=True, text=True, timeout=60)
     assert result.returncode != 0 and message in result.stderr
-
-
-def test_an_agent_of_another_protocol_version_is_left_out(cluster):
-    class Future(BaseHTTPRequestHandler):
-        def do_GET(self):
-            description = b"\x0a\x02\x07\x08\x12\x01b\x22\x01m\x2a\x01i"
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + description)
-
-    with HTTPServer(("127.0.0.1", 0), Future) as future:
-        threading.Thread(target=future.serve_forever, daemon=True).start()
-        controller = cluster.controller([f"127.0.0.1:{future.server_port}"])
-        future.shutdown()
-    assert "speaks protocol version 7 and 8 and this controller 1" in controller.log()

@@ -1,5 +1,6 @@
 """Starting, overload, clients that leave, stopping, and what Prometheus sees."""
 
+import http.client
 import json
 import re
 import signal
@@ -88,6 +89,15 @@ def test_work_stops_when_the_client_leaves(start_server, stream):
         wait_for(lambda: server.metric("rekindle_output_tokens_total"), "a token")
     server.wait_until_idle()
     assert server.metric("rekindle_output_tokens_total") < ENDLESS["max_tokens"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_half_closes_gets_its_answer(server, stream):
+    with send(server, prompt="Hi", max_tokens=3, ignore_eos=True, stream=stream) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        assert response.status == 200 and b'"finish_reason":"length"' in response.read()
 
 
 def test_a_full_queue_answers_429_and_stays_healthy(start_server):

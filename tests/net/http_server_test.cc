@@ -1,5 +1,6 @@
 #include "net/http_server.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/resource.h>
 
@@ -261,6 +262,57 @@ TEST_F(HttpServerTest, NoticesADisconnectWhileNothingIsWritten) {
   EXPECT_TRUE(disconnects_.Take());
   EXPECT_TRUE(responder->disconnected());
   responder->OnDisconnect([this] { disconnects_.Put(true); });
+  EXPECT_TRUE(disconnects_.Take());
+}
+
+TEST_F(HttpServerTest, NoticesThatTheReaderOfASilentStreamHasLeft) {
+  const int port = Start();
+  for (const char* version : {"1.1", "1.0"}) {
+    std::optional<SocketClient> client(port);
+    client->Send(fmt::format("GET /hold HTTP/{}\r\n\r\n", version));
+    const auto responder = held_.Take();
+    responder->Begin({200, {{"content-type", "text/event-stream"}}, ""});
+    client->ReadHead();  // With nothing unread, closing sends no reset.
+    client.reset();
+    EXPECT_TRUE(disconnects_.Take());
+  }
+}
+
+TEST_F(HttpServerTest, AnswersAllRequestsOfAClientThatHasHalfClosed) {
+  SocketClient client(Start());
+  client.Send("GET /hold HTTP/1.1\r\n\r\nPUT / HTTP/1.1\r\n\r\nGET /cut");
+  client.CloseSending();
+  EXPECT_EQ(client.Read(2), "HT");  // The server has seen the end, and has probed twice.
+  held_.Take()->Send({201, {}, "first"});
+  EXPECT_EQ(client.Read(18), "TP/1.1 201 Created");
+  EXPECT_THAT(client.ReadUntilClosed(),
+              testing::MatchesRegex(".*\r\nfirstHTTP/1.1 200 .*PUT HTTP/1.1 400 .*had arrived"));
+  EXPECT_TRUE(disconnects_.empty());
+}
+
+TEST_F(HttpServerTest, AStreamGoesOnAfterAHalfClose) {
+  SocketClient client(Start());
+  const auto responder = Hold(client);
+  responder->Begin({200, {}, "one"});
+  client.ReadHead();
+  EXPECT_EQ(client.ReadChunk(), "one");
+  client.CloseSending();
+  EXPECT_EQ(client.Read(1), "0");  // A probe, which is the first digit of the next chunk's size.
+  responder->Write("two");
+  responder->End();
+  EXPECT_EQ(client.ReadChunk(), "two");
+  EXPECT_EQ(client.ReadChunk(), "");
+  EXPECT_EQ(client.ReadUntilClosed(), "");
+  EXPECT_TRUE(disconnects_.empty());
+}
+
+TEST_F(HttpServerTest, NoticesAClientThatHalfClosesAndLaterLeaves) {
+  std::optional<SocketClient> client(Start());
+  const auto responder = Hold(*client);
+  client->CloseSending();
+  client->Read(1);
+  EXPECT_FALSE(responder->disconnected());
+  client.reset();
   EXPECT_TRUE(disconnects_.Take());
 }
 

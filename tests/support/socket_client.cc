@@ -44,6 +44,8 @@ void SocketClient::SendRequest(std::string_view method, std::string_view path,
                    body.size(), body));
 }
 
+void SocketClient::CloseSending() const { shutdown(socket_, SHUT_WR); }
+
 RawResponse SocketClient::ReadHead() {
   RawResponse response;
   response.status = std::stoi(ReadLine().substr(std::string_view("HTTP/1.1 ").size()));

@@ -25,7 +25,10 @@ class SocketClient {
   void Send(std::string_view bytes) const;
   void SendRequest(std::string_view method, std::string_view path,
                    std::string_view body = "") const;
+  // Tells the server that nothing more will be sent. Reading can go on.
+  void CloseSending() const;
 
+  std::string Read(size_t size);
   RawResponse ReadHead();
   // Empty for the chunk that ends a body.
   std::string ReadChunk();
@@ -35,7 +38,6 @@ class SocketClient {
  private:
   // Returns false if the server has closed the connection.
   bool Receive();
-  std::string Read(size_t size);
   std::string ReadLine();
 
   int socket_;

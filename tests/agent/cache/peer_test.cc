@@ -7,6 +7,7 @@
 
 #include "agent/cache/block_server.h"
 #include "agent/cache/peer_client.h"
+#include "net/tls.h"
 #include "tests/agent/cache/cache_rig.h"
 #include "tests/agent/cache/test_blocks.h"
 #include "tests/support/files.h"
@@ -23,7 +24,15 @@ const BlockNamespace kSpace = {"digest", "cpu-f16", kBlockBytes};
 
 class Port final : public HttpHandler {
  public:
-  explicit Port(rekindle::Handle handle) : handle_(std::move(handle)) { server->Serve(*this); }
+  // Without a `token`, not even the empty one, it speaks plain HTTP.
+  explicit Port(rekindle::Handle handle, const std::optional<std::string>& token = "")
+      : handle_(std::move(handle)) {
+    if (token) {
+      const auto identity = std::make_shared<TlsIdentity>(TlsIdentity::ForCluster({*token}));
+      server->UseTls([identity] { return identity; });
+    }
+    server->Serve(*this);
+  }
   ~Port() override { server->Stop(absl::ZeroDuration()); }
 
   void Handle(ServerRequest request, std::shared_ptr<Responder> responder) override {
@@ -43,9 +52,8 @@ struct Holder {
 
   CacheRig rig;
   BlockServer blocks{rig.options(), rig.cache(), rig.metrics()};
-  Port port{[this](const ServerRequest& request, std::shared_ptr<Responder> responder) {
-    blocks.Serve(request, std::move(responder));
-  }};
+  Port port{std::bind_front(&BlockServer::Serve, &blocks)};
+  Port plain_port{std::bind_front(&BlockServer::Serve, &blocks), std::nullopt};
 };
 
 std::string AnswerFor(const BlockKey& key, const BlockNamespace& space = kSpace) {
@@ -92,16 +100,21 @@ TEST_F(PeerTest, PulledBlocksComeFromMemoryOrDiskAndAreKept) {
   EXPECT_EQ(rig.Errors("missing", Tier::kPeer), 2);
 }
 
-TEST_F(PeerTest, TheTokenIsSent) {
-  const Port port([&](const ServerRequest& request, const std::shared_ptr<Responder>& responder) {
-    const bool known = std::ranges::count(
-        request.headers, HeaderFields::value_type("authorization", "Bearer secret"));
-    responder->Send({known ? 200 : 401, {}, AnswerFor(keys_[0])});
-  });
+TEST_F(PeerTest, OnlyAPeerWithTheSameTokenIsUsed) {
+  const Handle answer = [&](const ServerRequest& request, const std::shared_ptr<Responder>& to) {
+    to->Send({request.BearerToken() == "secret" ? 200 : 401, {}, AnswerFor(keys_[0])});
+  };
+  const Port port(answer, "secret");
   CacheOptions options = InMemory();
-  ExpectOneLogLine("token", [&] { EXPECT_EQ(CacheRig(options).Load({keys_[0]}, port.here()), 0); });
+  EXPECT_EQ(CacheRig(options).Load({keys_[0]}, port.here()), 0);  // The port logs that, once.
+  ExpectOneLogLine("another cluster token",
+                   [&] { EXPECT_EQ(CacheRig(options).Load({keys_[0]}, port.here()), 0); });
   options.cluster_token = [] { return "secret"; };
   EXPECT_EQ(CacheRig(options).Load({keys_[0]}, port.here()), 1);
+
+  const Port plain(answer, std::nullopt);
+  ExpectOneLogLine("does not speak TLS",
+                   [&] { EXPECT_EQ(CacheRig(options).Load({keys_[0]}, plain.here()), 0); });
 }
 
 TEST_F(PeerTest, APeerThatSendsAnythingElseIsACountedMissAndIsLeftAlone) {
@@ -166,7 +179,7 @@ TEST_F(PeerTest, ThePeerAndTheVolumeStandInForEachOther) {
 TEST_F(PeerTest, WrongRequestsAreRefused) {
   Holder holder(InMemory());
   holder.rig.Store(keys_);
-  const int port = holder.port.server->port();
+  const int port = holder.plain_port.server->port();
   EXPECT_EQ(Fetch(port, "GET", PathOf(keys_[0])).body.size(), kPageBytes + kBlockBytes);
   EXPECT_EQ(Fetch(port, "GET", PathOf(keys_[0], {"other", "cpu-f16", kBlockBytes})).status, 404);
   EXPECT_EQ(Fetch(port, "GET", PathOf(keys_[0]) + "0").status, 400);
@@ -186,21 +199,21 @@ TEST_F(PeerTest, PeersThatDoNotReadHoldABoundedNumberOfBlocks) {
   std::deque<SocketClient> peers;
   const auto ask = [&](int count, const std::string& wanted) {
     for (int i = 0; i < count; ++i) {
-      peers.emplace_back(holder.port.server->port()).SendRequest("GET", wanted);
+      peers.emplace_back(holder.plain_port.server->port()).SendRequest("GET", wanted);
     }
   };
   ask(BlockServer::kMostAnswers, path);
   WaitUntil([&] { return served() == BlockServer::kMostAnswers; });
   ask(BlockServer::kMostWaiting, path);
   // The server has read what came before a request that it has answered.
-  EXPECT_EQ(Fetch(holder.port.server->port(), "GET", "/").status, 404);
-  EXPECT_EQ(Fetch(holder.port.server->port(), "GET", path).status, 429);
+  EXPECT_EQ(Fetch(holder.plain_port.server->port(), "GET", "/").status, 404);
+  EXPECT_EQ(Fetch(holder.plain_port.server->port(), "GET", path).status, 429);
   EXPECT_EQ(served(), BlockServer::kMostAnswers);
   EXPECT_EQ(holder.rig.Store({keys_[1]}), 1);
 
   peers.clear();
   WaitUntil([&] {
-    return Fetch(holder.port.server->port(), "GET", path).status == 404;  // It was evicted.
+    return Fetch(holder.plain_port.server->port(), "GET", path).status == 404;  // It was evicted.
   });
 }
 

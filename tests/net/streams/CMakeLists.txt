@@ -1,0 +1,1 @@
+rekindle_test(net_streams_test net_streams net_http_server)
