@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "cli/stop_signal.h"
+#include "core/background_log.h"
 #include "core/log.h"
 #include "core/units.h"
 
@@ -56,6 +58,9 @@ StatusOr<std::unique_ptr<FrontDoor>> FrontDoor::Bind(const ApiSettings& settings
   RETURN_IF_ERROR(door->CheckExposure());
   ASSIGN_OR_RETURN(door->log_,
                    RequestLog::Open(settings.request_log == "-" ? "" : settings.request_log));
+  OnReopenSignal([weak = std::weak_ptr(door->log_)] {
+    if (const auto log = weak.lock()) log->Reopen();
+  });
   ASSIGN_OR_RETURN(door->api_server_, HttpServer::Bind(settings.host, settings.port,
                                                        ApiPortLimits(settings.server_limits)));
   if (const auto identity = door->identity_) {
@@ -178,6 +183,7 @@ void FrontDoor::Open(Catalog& catalog, const Metrics& metrics, ApiOptions option
         "`openssl rand -hex 32`");
   }
   log_->CountLossesIn(metrics);
+  CountLostLogLinesIn(metrics);
   options.log = log_;
   options.limits = settings_.request_limits;
   options.max_pending_bytes =

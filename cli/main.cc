@@ -1,22 +1,43 @@
 #include <unistd.h>
 
 #include <iostream>
+#include <sstream>
+#include <utility>
 
 #include "cli/command_line.h"
 #include "cli/commands.h"
 #include "cli/stop_signal.h"
+#include "core/background_log.h"
+
+namespace {
+
+// Neither its log nor a stray signal may stop a server.
+rekindle::Command AsServer(rekindle::Command command) {
+  command.run = [run = std::move(command.run)] {
+    rekindle::CatchServerSignals();
+    rekindle::LogInBackground();
+    return run();
+  };
+  return command;
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
   if (getpid() == 1) rekindle::EndOnStopSignals();
   const std::vector<rekindle::Command> commands = {
-      rekindle::ServeCommand(rekindle::Serve),
-      rekindle::AgentCommand(rekindle::Serve),
-      rekindle::ControllerCommand(),
+      AsServer(rekindle::ServeCommand(rekindle::Serve)),
+      AsServer(rekindle::AgentCommand(rekindle::Serve)),
+      AsServer(rekindle::ControllerCommand()),
       rekindle::BenchCommand(),
       rekindle::DownloadCommand(),
       rekindle::CacheCommand(),
       rekindle::SimulateCommand(),
       rekindle::DoctorCommand(),
   };
-  return rekindle::RunCommandLine(commands, {argv + 1, argv + argc}, std::cout, std::cerr);
+  std::ostringstream errors;
+  const int exit_code =
+      rekindle::RunCommandLine(commands, {argv + 1, argv + argc}, std::cout, errors);
+  rekindle::FinishLog(errors.str());
+  return exit_code;
 }

@@ -8,6 +8,7 @@
 #include "cli/drain.h"
 #include "cli/stop_signal.h"
 #include "controller/router.h"
+#include "core/background_log.h"
 #include "core/log.h"
 #include "frontend/grammar/grammar_constraint.h"
 #include "frontend/openai/single_model.h"
@@ -68,6 +69,7 @@ class Node {
     router_->Stop();
     if (!agent_->HasStuckEngine()) return;
     LogError("an engine is still stuck in a step; exiting without it");
+    FinishLog();
     std::_Exit(EXIT_FAILURE);
   }
 

@@ -1,8 +1,9 @@
 #include "core/status.h"
 
-#include <cstdio>
 #include <cstdlib>
 #include <system_error>
+
+#include "core/background_log.h"
 
 namespace rekindle {
 
@@ -17,7 +18,7 @@ Status ErrnoError(int error_number, std::string_view context) {
 }
 
 void InvariantBroken(const char* condition, const char* file, int line) {
-  fmt::print(stderr, "{}:{}: broken invariant: {}\n", file, line, condition);
+  FinishLog(fmt::format("{}:{}: broken invariant: {}\n", file, line, condition));
   std::abort();
 }
 

@@ -2,16 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <condition_variable>
-#include <csignal>
-#include <deque>
-#include <mutex>
-#include <thread>
 #include <vector>
 
 #include "absl/time/clock.h"
@@ -24,7 +17,7 @@ namespace {
 using openai::Quote;
 
 constexpr size_t kMaxWaitingLines = 65536;
-constexpr auto kLastChance = std::chrono::seconds(5);
+constexpr absl::Duration kLastChance = absl::Seconds(5);
 
 std::string Line(const RequestRecord& record) {
   std::vector<std::string> engines(record.engines.size());
@@ -50,104 +43,56 @@ std::string Line(const RequestRecord& record) {
       work.device.prefill_s, work.device.restore_s, work.device.decode_s, work.dollars);
 }
 
+StatusOr<int> OpenForAppending(const std::string& file, int flags) {
+  const int descriptor =
+      open(file.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | flags, 0640);
+  if (descriptor < 0) return ErrnoError(errno, "cannot open the request log " + file);
+  return descriptor;
+}
+
+std::string NameOf(const std::string& file) { return file.empty() ? "standard output" : file; }
+
 }  // namespace
 
-struct RequestLog::Writer {
-  ~Writer() {
-    if (descriptor != STDOUT_FILENO) close(descriptor);
-  }
-
-  void Run() {
-    sigset_t broken_pipe;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
-    pthread_setname_np(pthread_self(), "request-log");
-    std::unique_lock lock(mutex);
-    for (;;) {
-      changed.wait(lock, [this] { return closing || !lines.empty(); });
-      if (lines.empty()) return;
-      const std::string line = lines.front();
-      lock.unlock();
-      const Status written = WriteWhole(line);
-      lock.lock();
-      lines.pop_front();
-      if (!written.ok()) Lose(Message(written));
-      if (written.ok() && lines.empty()) is_losing = false;
-      changed.notify_all();
-    }
-  }
-
-  // One call for each line, so that several processes can share a file.
-  Status WriteWhole(std::string line) {
-    if (is_torn) line.insert(line.begin(), '\n');
-    for (std::string_view rest = line; !rest.empty();) {
-      const ssize_t size = write(descriptor, rest.data(), rest.size());
-      if (size > 0) {
-        rest.remove_prefix(size);
-        is_torn = !rest.empty();
-      } else if (pollfd writable = {descriptor, POLLOUT, 0}; errno == EAGAIN) {
-        poll(&writable, 1, -1);
-      } else if (errno != EINTR) {
-        return ErrnoError(errno, name);
-      }
-    }
-    return OkStatus();
-  }
-
-  void Lose(std::string_view cause) {
-    lost->Increment();
-    if (!std::exchange(is_losing, true)) LogError("the request log is losing lines: {}", cause);
-  }
-
-  std::string name;
-  int descriptor = STDOUT_FILENO;
-  bool is_torn = false;  // The last line is only partly there.
-  std::optional<Metrics> metrics;
-  prometheus::Counter* lost = nullptr;
-
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::deque<std::string> lines;
-  bool is_losing = false;
-  bool closing = false;
-};
-
 StatusOr<std::shared_ptr<RequestLog>> RequestLog::Open(const std::string& file) {
-  const auto writer = std::make_shared<Writer>();
-  writer->name = file.empty() ? "standard output" : file;
+  int descriptor = STDOUT_FILENO;
   if (!file.empty()) {
-    writer->descriptor = open(file.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0640);
-    if (writer->descriptor < 0) return ErrnoError(errno, "cannot open the request log " + file);
+    ASSIGN_OR_RETURN(descriptor, OpenForAppending(file, 0));
   }
-  std::thread([writer] { writer->Run(); }).detach();
-  const auto log = std::make_shared<RequestLog>();
-  log->writer_ = writer;
-  return log;
+  return std::make_shared<RequestLog>(file, descriptor);
 }
+
+RequestLog::RequestLog(const std::string& file, int descriptor)
+    : file_(file),
+      descriptor_(descriptor),
+      writer_(descriptor, {.thread_name = "request-log",
+                           .max_waiting_lines = kMaxWaitingLines,
+                           .on_loss = [name = NameOf(file)](std::string_view cause) {
+                             LogError("the request log is losing lines: {}: {}", name, cause);
+                           }}) {}
 
 RequestLog::~RequestLog() {
-  std::unique_lock lock(writer_->mutex);
-  writer_->closing = true;
-  writer_->changed.notify_all();
-  if (writer_->changed.wait_for(lock, kLastChance, [this] { return writer_->lines.empty(); }))
-    return;
-  LogError("{} did not take the request log's last {} lines", writer_->name, writer_->lines.size());
+  if (const size_t unwritten = writer_.Flush(kLastChance); unwritten > 0) {
+    LogError("{} did not take the request log's last {} lines", NameOf(file_), unwritten);
+  }
 }
 
-void RequestLog::CountLossesIn(Metrics metrics) {
-  writer_->lost = &writer_->metrics.emplace(std::move(metrics))
-                       .Counter("rekindle_request_log_lost_total",
-                                "Lines of the request log that could not be written.");
+void RequestLog::CountLossesIn(const Metrics& metrics) {
+  writer_.CountLossesIn(metrics, "rekindle_request_log_lost_total",
+                        "Lines of the request log that could not be written.");
 }
 
-void RequestLog::Write(const RequestRecord& record) {
-  std::string line = Line(record);
-  const std::lock_guard lock(writer_->mutex);
-  if (writer_->lines.size() >= kMaxWaitingLines)
-    return writer_->Lose(writer_->name + " is too slow");
-  writer_->lines.push_back(std::move(line));
-  writer_->changed.notify_all();
+void RequestLog::Write(const RequestRecord& record) { writer_.Write(Line(record)); }
+
+void RequestLog::Reopen() {
+  if (file_.empty()) return LogInfo("the request log is standard output, so it is not reopened");
+  // Opening a named pipe would otherwise wait for a reader.
+  const StatusOr<int> fresh = OpenForAppending(file_, O_NONBLOCK);
+  if (!fresh.ok()) return LogError("{}; keeping the file that is open", Message(fresh.status()));
+  // This swaps the file in one step, so each line goes whole to the old one or to the new.
+  dup3(*fresh, descriptor_, O_CLOEXEC);
+  close(*fresh);
+  LogInfo("reopened the request log {}", file_);
 }
 
 }  // namespace rekindle

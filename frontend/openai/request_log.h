@@ -8,6 +8,7 @@
 #include "absl/time/time.h"
 #include "core/catalog.h"
 #include "core/generator.h"
+#include "core/line_writer.h"
 #include "core/metrics.h"
 #include "core/status.h"
 
@@ -34,16 +35,20 @@ class RequestLog {
  public:
   // Appends to `file`, or writes to standard output if that is empty.
   static StatusOr<std::shared_ptr<RequestLog>> Open(const std::string& file);
+  // Takes ownership of `descriptor`, which is `file`'s.
+  RequestLog(const std::string& file, int descriptor);
   // Gives the lines that are left a few seconds.
   ~RequestLog();
 
-  // Call before the first Write().
-  void CountLossesIn(Metrics metrics);
+  void CountLossesIn(const Metrics& metrics);
   void Write(const RequestRecord& record);
+  // Opens the file's path again, after log rotation has moved the file. Logs the outcome.
+  void Reopen();
 
  private:
-  struct Writer;
-  std::shared_ptr<Writer> writer_;  // Its thread shares it, and may never end.
+  const std::string file_;
+  const int descriptor_;
+  LineWriter writer_;
 };
 
 }  // namespace rekindle
