@@ -1,1 +1,2 @@
 rekindle_library(frontend_grammar core frontend_tokenizer)
+target_link_libraries(frontend_grammar PRIVATE PkgConfig::utf8proc)

@@ -12,14 +12,17 @@ using Kind = Grammar::Kind;
 
 static_assert(sizeof(Grammar::Node) == 12);
 
-// How often each node is needed by others, and a pass that releases them in order.
+// Records which nodes wait for which others, and releases them in order.
 class Dependencies {
  public:
-  explicit Dependencies(size_t count) : waiting_(count), users_(count) {}
+  explicit Dependencies(size_t count) : waiting_(count), last_link_(count, kNone) {}
 
-  // `user` is released once `count` of the nodes that it is linked to are.
-  void Need(NodeId user, int count) { waiting_[user] = count; }
-  void Link(NodeId user, NodeId used) { users_[used].push_back(user); }
+  // `user` waits for `count` more of the nodes that it is linked to.
+  void Need(NodeId user, int count) { waiting_[user] += count; }
+  void Link(NodeId user, NodeId used) {
+    links_.push_back({user, last_link_[used]});
+    last_link_[used] = links_.size() - 1;
+  }
 
   bool ReleasesAll() {
     std::vector<NodeId> released;
@@ -27,16 +30,25 @@ class Dependencies {
       if (waiting_[id] == 0) released.push_back(id);
     }
     for (size_t i = 0; i < released.size(); ++i) {
-      for (const NodeId user : users_[released[i]]) {
-        if (--waiting_[user] == 0) released.push_back(user);
+      for (uint32_t link = last_link_[released[i]]; link != kNone; link = links_[link].earlier) {
+        if (--waiting_[links_[link].user] == 0) released.push_back(links_[link].user);
       }
     }
     return released.size() == waiting_.size();
   }
 
  private:
+  static constexpr uint32_t kNone = UINT32_MAX;
+
+  // The links to one node form a list.
+  struct ListedLink {
+    NodeId user;
+    uint32_t earlier;
+  };
+
   std::vector<int> waiting_;
-  std::vector<std::vector<NodeId>> users_;
+  std::vector<uint32_t> last_link_;
+  std::vector<ListedLink> links_;
 };
 
 bool HasTwoLinks(const Grammar::Node& node) {
@@ -51,22 +63,18 @@ StatusOr<Grammar> Grammar::Decode(std::string_view bytes) {
     return InvalidArgument("the grammar has {} bytes, which is no valid size", bytes.size());
   }
   Grammar grammar;
-  grammar.nodes_.resize(count);
-  std::memcpy(grammar.nodes_.data(), bytes.data(), bytes.size());
-  const auto is_valid = [count](const Node& node) {
-    return node.kind <= Kind::kCall && node.next < count && node.low <= node.high &&
-           (!HasTwoLinks(node) || node.other < count);
-  };
-  if (grammar[kReturn].kind != Kind::kReturn || !std::ranges::all_of(grammar.nodes_, is_valid)) {
-    return InvalidArgument("the grammar has a malformed node");
+  grammar.bytes_ = bytes;
+  for (NodeId id = 0; id < count; ++id) {
+    const Node node = grammar[id];
+    if (node.kind > Kind::kIfRoomForText || node.next >= count || node.low > node.high ||
+        (HasTwoLinks(node) && node.other >= count) ||
+        (id == kReturn && node.kind != Kind::kReturn)) {
+      return InvalidArgument("the grammar has a malformed node");
+    }
   }
   const Status status = grammar.Finish(grammar.start());
   if (!status.ok()) return InvalidArgument("the grammar {}", Message(status));
   return grammar;
-}
-
-std::string Grammar::Encode() const {
-  return {reinterpret_cast<const char*>(nodes_.data()), nodes_.size() * sizeof(Node)};
 }
 
 NodeId Grammar::Bytes(uint8_t low, uint8_t high, NodeId next) {
@@ -123,44 +131,90 @@ NodeId Grammar::AnyOf(std::span<const NodeId> parts) {
 NodeId Grammar::Declare() { return Either(kReturn, kReturn); }
 
 NodeId Grammar::Define(NodeId declared, NodeId part) {
-  nodes_[declared].next = nodes_[declared].other = part;
+  Set(declared, {.kind = Kind::kEither, .next = part, .other = part});
   return declared;
+}
+
+NodeId Grammar::Space(uint32_t max_tokens, NodeId next) {
+  return Add({.kind = Kind::kSpace, .next = next, .other = max_tokens});
+}
+
+NodeId Grammar::Count(uint32_t limit, NodeId next) {
+  return Add({.kind = Kind::kCount, .next = next, .other = limit});
+}
+
+NodeId Grammar::IfBelow(uint32_t count, NodeId next) {
+  return Add({.kind = Kind::kIfBelow, .next = next, .other = count});
+}
+
+NodeId Grammar::IfAtLeast(uint32_t count, NodeId next) {
+  return Add({.kind = Kind::kIfAtLeast, .next = next, .other = count});
+}
+
+NodeId Grammar::IfRoomForText(uint32_t count, NodeId next) {
+  return Add({.kind = Kind::kIfRoomForText, .next = next, .other = count});
+}
+
+NodeId Grammar::Mark(uint32_t mark, NodeId next) {
+  return Add({.kind = Kind::kMark, .next = next, .other = mark});
+}
+
+NodeId Grammar::UnlessMarked(uint32_t mark, NodeId next) {
+  return Add({.kind = Kind::kUnlessMarked, .next = next, .other = mark});
+}
+
+NodeId Grammar::IfMarked(std::span<const NodeId> rules, NodeId next) {
+  const NodeId id =
+      Add({.kind = Kind::kIfMarked, .next = next, .other = static_cast<uint32_t>(rules.size())});
+  for (const NodeId rule : rules) prerequisites_.emplace_back(id, rule);
+  return id;
 }
 
 Status Grammar::Finish(NodeId start) {
   if (full()) return InvalidArgument("is too large: it needs over {} grammar nodes", kMaxNodes);
-  nodes_[kReturn].next = start;
+  Set(kReturn, {.next = start});
   if (LoopsWithoutInput()) return InvalidArgument("refers to itself with nothing in between");
   if (HasDeadEnd()) return InvalidArgument("has a part that must contain itself without end");
+  prerequisites_.clear();
+  prerequisites_.shrink_to_fit();
+  bytes_.shrink_to_fit();
   return OkStatus();
 }
 
 NodeId Grammar::Add(Node node) {
   if (full()) return kReturn;
-  nodes_.push_back(node);
-  return nodes_.size() - 1;
+  bytes_.append(reinterpret_cast<const char*>(&node), sizeof(Node));
+  return size() - 1;
+}
+
+void Grammar::Set(NodeId id, Node node) {
+  std::memcpy(&bytes_[id * sizeof(Node)], &node, sizeof(Node));
 }
 
 bool Grammar::LoopsWithoutInput() const {
-  Dependencies before_input(nodes_.size());
-  for (NodeId id = 0; id < nodes_.size(); ++id) {
-    const Node& node = nodes_[id];
-    if (!HasTwoLinks(node)) continue;
+  Dependencies before_input(size());
+  for (NodeId id = 0; id < size(); ++id) {
+    const Node node = (*this)[id];
+    if (node.kind <= Kind::kToken) continue;
     before_input.Need(id, node.kind == Kind::kEither ? 2 : 1);
-    before_input.Link(id, node.other);
-    if (node.kind == Kind::kEither) before_input.Link(id, node.next);
+    if (HasTwoLinks(node)) before_input.Link(id, node.other);
+    if (node.kind != Kind::kCall) before_input.Link(id, node.next);
   }
   return !before_input.ReleasesAll();
 }
 
 bool Grammar::HasDeadEnd() const {
-  Dependencies to_end(nodes_.size());
-  for (NodeId id = 0; id < nodes_.size(); ++id) {
-    const Node& node = nodes_[id];
+  Dependencies to_end(size());
+  for (NodeId id = 0; id < size(); ++id) {
+    const Node node = (*this)[id];
     if (node.kind == Kind::kReturn) continue;
     to_end.Need(id, node.kind == Kind::kCall ? 2 : 1);
     to_end.Link(id, node.next);
     if (HasTwoLinks(node)) to_end.Link(id, node.other);
+  }
+  for (const auto& [id, rule] : prerequisites_) {
+    to_end.Need(id, 1);
+    to_end.Link(id, rule);
   }
   return !to_end.ReleasesAll();
 }

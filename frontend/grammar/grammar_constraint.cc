@@ -2,118 +2,89 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 #include <utility>
 
-#include "frontend/grammar/matcher.h"
+#include "frontend/grammar/grammar_registry.h"
 
 namespace rekindle {
 namespace {
 
-// A state takes 1 KiB, and a mask a bit for each token.
-constexpr size_t kMaxStates = 1024;
-constexpr size_t kMaxMasks = 32;
-
-void Set(std::span<uint32_t> mask, Token token, bool allowed) {
-  if (token < 0 || token / 32 >= std::ssize(mask)) return;
-  const uint32_t bit = 1U << (token % 32);
-  mask[token / 32] = allowed ? mask[token / 32] | bit : mask[token / 32] & ~bit;
-}
-
 class GrammarConstraint final : public PortableConstraint {
  public:
   GrammarConstraint(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index,
-                    std::vector<Token> stop_tokens)
+                    std::vector<Token> stop_tokens, AutomatonPool& pool)
       : grammar_(std::move(grammar)),
         index_(std::move(index)),
         stop_tokens_(std::move(stop_tokens)),
-        matcher_(*grammar_) {}
+        automata_(pool, *grammar_, *index_) {}
 
-  std::string Encode() const override { return grammar_->Encode(); }
+  const std::string& Encode() const override { return grammar_->Encode(); }
 
   Status Allow(std::span<const Token> generated, std::span<uint32_t> mask) override {
     const std::lock_guard lock(mutex_);
-    Follow(generated);
-    if (const auto known = masks_.find(state_); known != masks_.end()) {
-      std::ranges::copy(known->second, mask.begin());
-      return OkStatus();
+    if (generated.size() < followed_.size() ||
+        !std::equal(followed_.begin(), followed_.end(), generated.begin())) {
+      followed_.clear();
+      position_.reset();
     }
-    FillMask(mask);
-    if (masks_.size() == kMaxMasks) masks_.clear();
-    masks_[state_].assign(mask.begin(), mask.end());
+    const std::span<const Token> fresh = generated.subspan(followed_.size());
+    std::unique_ptr<Automaton> automaton = automata_.Take();
+    ASSIGN_OR_RETURN(Automaton::Next next, automaton->Advance(position_, fresh));
+    std::copy_n(next.mask.begin(), std::min(next.mask.size(), mask.size()), mask.begin());
+    automata_.GiveBack(std::move(automaton));
+    followed_.insert(followed_.end(), fresh.begin(), fresh.end());
+    position_ = std::move(next.position);
+
+    // A token such as ` "` stays allowed, since a model that had to do without it would write a
+    // sequence of tokens that it has never seen, and then garble what follows.
+    if (next.max_space_tokens && EndsInSpace(generated, *next.max_space_tokens)) {
+      for (const Token token : index_->space_tokens()) SetTokenBit(mask, token, false);
+    }
+    for (const Token token : stop_tokens_) SetTokenBit(mask, token, false);
+    // A vocabulary may lack the byte that has to come next.
+    if (next.may_end || std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) {
+      for (const Token token : stop_tokens_) SetTokenBit(mask, token, true);
+    }
     return OkStatus();
   }
 
  private:
-  void Follow(std::span<const Token> generated) {
-    if (followed_.empty() || std::ranges::mismatch(followed_, generated).in1 != followed_.end()) {
-      followed_.clear();
-      state_ = matcher_.Start();
-    }
-    for (const Token token : generated.subspan(followed_.size())) {
-      state_ = After(token);
-      followed_.push_back(token);
-      if (matcher_.state_count() <= kMaxStates) continue;
-      state_ = matcher_.ForgetAllBut(state_);
-      masks_.clear();
-    }
-  }
-
-  Matcher::State After(Token token) {
-    Matcher::State state = matcher_.AfterToken(state_, token);
-    if (state != Matcher::kRejected) return state;
-    state = state_;
-    for (const char byte : index_->tokenizer().Bytes(token))
-      state = matcher_.AfterByte(state, byte);
-    return state;
-  }
-
-  void FillMask(std::span<uint32_t> mask) {
-    // The state after each of the first `matched` bytes of the entry before.
-    std::vector<Matcher::State> states(index_->max_token_bytes() + 1, state_);
-    int matched = 0;
-    for (const TokenIndex::Entry& entry : index_->entries()) {
-      if (entry.shared_bytes > matched) continue;  // It has the byte that was rejected.
-      for (matched = entry.shared_bytes; matched < std::ssize(entry.bytes); ++matched) {
-        states[matched + 1] = matcher_.AfterByte(states[matched], entry.bytes[matched]);
-        if (states[matched + 1] == Matcher::kRejected) break;
-      }
-      if (matched == std::ssize(entry.bytes)) Set(mask, entry.token, true);
-    }
-    for (const Token token : matcher_.NamedTokens(state_)) Set(mask, token, true);
-    for (const Token token : stop_tokens_) Set(mask, token, false);
-    // A vocabulary may lack the byte that has to come next.
-    if (matcher_.MayEnd(state_) || std::ranges::count(mask, 0U) == std::ssize(mask)) {
-      for (const Token token : stop_tokens_) Set(mask, token, true);
-    }
+  // Whether the last `count` tokens are nothing but white space.
+  bool EndsInSpace(std::span<const Token> tokens, size_t count) const {
+    return tokens.size() >= count && std::ranges::all_of(tokens.last(count), [this](Token token) {
+             return std::ranges::binary_search(index_->space_tokens(), token);
+           });
   }
 
   const std::shared_ptr<const Grammar> grammar_;
   const std::shared_ptr<const TokenIndex> index_;
   const std::vector<Token> stop_tokens_;
+  AutomatonPool::User automata_;
 
   // While a stream moves between the engines of one process, both may call.
   std::mutex mutex_;
-  Matcher matcher_;
   std::vector<Token> followed_;
-  Matcher::State state_ = Matcher::kRejected;  // After `followed_`.
-  absl::flat_hash_map<Matcher::State, std::vector<uint32_t>> masks_;
+  std::optional<Matcher::Position> position_;  // After `followed_`.
 };
 
 }  // namespace
 
 std::shared_ptr<PortableConstraint> MakeGrammarConstraint(std::shared_ptr<const Grammar> grammar,
                                                           std::shared_ptr<const TokenIndex> index,
-                                                          std::vector<Token> stop_tokens) {
+                                                          std::vector<Token> stop_tokens,
+                                                          AutomatonPool& pool) {
   return std::make_shared<GrammarConstraint>(std::move(grammar), std::move(index),
-                                             std::move(stop_tokens));
+                                             std::move(stop_tokens), pool);
 }
 
 Status RestoreGrammarConstraint(std::string_view encoded, std::shared_ptr<const TokenIndex> index,
                                 GenerateRequest& request) {
   if (request.sampling.stop_tokens.empty()) return InvalidArgument("a grammar needs a stop token");
-  ASSIGN_OR_RETURN(Grammar grammar, Grammar::Decode(encoded));
-  request.constraint = MakeGrammarConstraint(std::make_shared<Grammar>(std::move(grammar)),
-                                             std::move(index), request.sampling.stop_tokens);
+  ASSIGN_OR_RETURN(std::shared_ptr<const Grammar> grammar,
+                   GrammarRegistry::Shared().AddEncoded(request.tenant, encoded));
+  request.constraint =
+      MakeGrammarConstraint(std::move(grammar), std::move(index), request.sampling.stop_tokens);
   return OkStatus();
 }
 

@@ -1,65 +1,108 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "frontend/grammar/grammar.h"
+#include "frontend/grammar/list_table.h"
 
 namespace rekindle {
 
-// Follows a grammar as a deterministic automaton, whose states are made when first reached. A
-// state is a set of paths, and a path is a node with the nodes that its callers go on at.
+// Follows a grammar as a deterministic automaton, whose states are made when first reached.
+//
+// A state is a set of paths. A path is a node, the counter and marks of the rule's call, and the
+// set of paths at which its callers go on. Alternatives that call one rule at the same place in the
+// text share that call, so the work within the rule is done once for all of them.
+//
+// Making states is counted in steps, which bound both time and memory. When the steps run out, the
+// matcher is exhausted: its answers are meaningless from then on, and it must be discarded.
 // Not thread-safe.
 class Matcher {
  public:
   using State = int32_t;
   static constexpr State kRejected = 0;
 
+  struct Path {
+    Grammar::NodeId node = 0;
+    uint32_t count = 0;
+    uint32_t marks = 0;    // The id of a set of marks.
+    uint32_t callers = 0;  // The id of a set of paths, which is empty in the outermost rule.
+
+    auto operator<=>(const Path&) const = default;
+    template <typename H>
+    friend H AbslHashValue(H hash, const Path& path) {
+      return H::combine(std::move(hash), uint64_t{path.node} << 32 | path.count,
+                        uint64_t{path.marks} << 32 | path.callers);
+    }
+  };
+
+  // A state in a form that any matcher of the same grammar can load. Within it, the id of a set is
+  // its index in `marks` or in `ends`.
+  struct Position {
+    std::vector<std::vector<uint32_t>> marks;
+    std::vector<Path> paths;     // Each set of callers in turn, and last the state's own paths.
+    std::vector<uint32_t> ends;  // Where each of those sets ends in `paths`.
+
+    size_t size_bytes() const;
+  };
+
   // `grammar` is finished, and must outlive this.
-  explicit Matcher(const Grammar& grammar);
+  Matcher(const Grammar& grammar, int64_t steps);
+
+  void set_steps_left(int64_t steps) { steps_left_ = steps; }
+  int64_t steps_left() const { return steps_left_; }
+  bool exhausted() const { return steps_left_ < 0; }
+  size_t size_bytes() const;
 
   State Start();
   State AfterByte(State state, uint8_t byte) {
-    const State known = states_[state].after[byte];
+    const State known = transitions_[state * class_count_ + class_of_[byte]];
     return known != kUnknown ? known : Explore(state, byte);
   }
   // These two know only the tokens that the grammar names.
   State AfterToken(State state, Token token);
   std::vector<Token> NamedTokens(State state) const;
-  bool MayEnd(State state) const;
 
-  size_t state_count() const { return states_.size(); }
-  // Frees all states but `kept`, and returns its new number.
-  State ForgetAllBut(State kept);
+  bool MayEnd(State state) const;
+  // Any plain text (see TokenIndex) of up to this many characters may follow.
+  uint32_t RoomForText(State state) const;
+  // If the state is at a kSpace node, the most tokens of white space that may be spent there.
+  std::optional<uint32_t> MaxSpaceTokens(State state) const;
+
+  Position Save(State state) const;
+  State Load(const Position& position);
 
  private:
-  using PathId = int32_t;
-  using Path = std::pair<Grammar::NodeId, PathId>;  // The second is where a return leads.
-  static constexpr PathId kOutermost = -1;
   static constexpr State kUnknown = -1;
 
-  struct StateInfo {
-    std::vector<PathId> paths;  // Sorted. Each is at a byte, at a token or at the text's end.
-    std::array<State, 256> after;
-  };
-
-  PathId Intern(Grammar::NodeId node, PathId caller);
-  State Intern(std::vector<PathId> paths);
-  // The state of all that `pending` leads to without input.
-  State Close(std::vector<PathId> pending);
   State Explore(State state, uint8_t byte);
-  const Grammar::Node& NodeOf(PathId path) const { return (*grammar_)[paths_[path].first]; }
-  PathId Next(PathId path) { return Intern(NodeOf(path).next, paths_[path].second); }
+  // Returns the state of all the paths that `pending` leads to without input.
+  State Close(std::vector<Path> pending);
+  // Returns `path` after the node at which it stands, or nothing if the node's condition fails.
+  std::optional<Path> Pass(Path path, const Grammar::Node& node);
+  // Starts each rule of `calls` once, for all of its callers.
+  void StartCalls(std::vector<std::pair<Grammar::NodeId, Path>> calls, std::vector<Path>& pending);
+  State Intern(std::vector<Path> paths);
 
   const Grammar* grammar_;
-  std::vector<Path> paths_;
-  absl::flat_hash_map<Path, PathId> path_ids_;
-  std::vector<StateInfo> states_;
-  absl::flat_hash_map<std::vector<PathId>, State> state_ids_;
+  int64_t steps_left_;
+  // Neighbouring bytes that no node tells apart are one class, which shortens each state's row.
+  std::array<uint8_t, 256> class_of_{};
+  size_t class_count_ = 0;
+
+  ListTable<uint32_t> marks_;
+  ListTable<Path> callers_;
+  ListTable<Path> states_;
+  std::vector<State> transitions_;  // A row for each state, with an entry for each class.
+  // What Close() gave for a single path. Every spelling of a character ends in the same one.
+  absl::flat_hash_map<Path, State> closures_;
 };
 
 }  // namespace rekindle

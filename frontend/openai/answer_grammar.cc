@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_split.h"
+#include "frontend/grammar/automaton.h"
 #include "frontend/openai/json_rules.h"
 #include "frontend/openai/json_schema.h"
+#include "frontend/openai/output_format.h"
 
 namespace rekindle::openai {
 namespace {
@@ -14,15 +18,23 @@ namespace {
 using NodeId = Grammar::NodeId;
 constexpr NodeId kEnd = Grammar::kReturn;
 
-// "text", "json_object" or "json_schema".
-std::string_view ReadFormatType(const Field& format) {
-  if (!format.present()) return "text";
-  const std::string_view type = format["type"].Required().String().value_or("text");
-  if (type != "text" && type != "json_object" && type != "json_schema") {
-    format["type"].Unsupported(
-        fmt::format("must be text, json_object or json_schema, not \"{}\"", Excerpt(type)));
+// The most tokens of nothing but white space before or after a value, a call or a marker.
+constexpr uint32_t kSpaceTokens = 2;
+// AnswerParser looks past only so much white space for a marker or a call at an answer's start.
+constexpr int kMaxBytesBeforeMarker = 4;
+// The length of the id that Mistral's models write after a call's arguments.
+constexpr int kCallIdLength = 9;
+
+// Whether the first bytes of a value already take much of what a whole mask may. Such a schema
+// would fail on an engine, after the request had waited there.
+bool IsCostlyFromTheStart(const Grammar& grammar) {
+  for (const std::string_view opening : {"{\"", "[\"", "[{\"", "\"a"}) {
+    Matcher matcher(grammar, Automaton::kMaxStepsPerMask / 16);
+    Matcher::State state = matcher.Start();
+    for (const char byte : opening) state = matcher.AfterByte(state, byte);
+    if (matcher.exhausted()) return true;
   }
-  return type;
+  return false;
 }
 
 class AnswerGrammar {
@@ -31,66 +43,97 @@ class AnswerGrammar {
       : syntax_(syntax), tokenizer_(tokenizer) {}
 
   // The parts below are whole answers.
-  NodeId Object() { return rules_.Map(rules_.any_value(), kEnd); }
-
-  NodeId Value(const Field& schema) {
-    return AddSchemaRule(schema, /*is_object=*/false, rules_, grammar_);
+  NodeId Value(const std::optional<Field>& schema) {
+    const NodeId rule = schema ? schemas_.Add(*schema, /*is_object=*/false) : rules_.any_object();
+    return Space(grammar_.Call(rule, Space(kEnd)));
   }
 
   NodeId Calls(const ToolOffer& offer) {
     const ToolFormat& format = *syntax_.tools;
-    const NodeId calls = AfterMarker(offer);
-    return format.needs_marker ? Marker(format.marker, calls) : calls;
+    const NodeId calls = AfterMarker(offer, kEnd);
+    const NodeId marked = Marker(format.marker, Space(calls));
+    return FewSpaceBytes(format.needs_marker ? marked : grammar_.Either(calls, marked));
   }
 
   // Free text, in which whatever starts as a call is a valid one.
   NodeId TextOrCalls(const ToolOffer& offer) {
-    const NodeId calls = AfterMarker(offer);
-    const NodeId text = TextUntil(syntax_.tools->marker, calls, /*may_end=*/true);
-    if (syntax_.tools->needs_marker) return text;
-    const char mark = syntax_.tools->marker[0];
-    return grammar_.AnyOf(std::vector{calls, Marker(syntax_.tools->marker, calls),
-                                      ByteOtherThan({'\t', '\n', '\r', ' ', '{', mark}, text)});
+    const ToolFormat& format = *syntax_.tools;
+    const NodeId text = grammar_.Declare();
+    // Text that began with one of these bytes would be read as a part of the call before it.
+    const NodeId more_text = ByteOtherThan("\t\n\r {,;<[]", text);
+    const NodeId calls = AfterMarker(offer, grammar_.Either(kEnd, more_text));
+    grammar_.Define(text, TextUntil(format.marker, Space(calls), /*may_end=*/true));
+    if (format.needs_marker) return text;
+    return FewSpaceBytes(grammar_.AnyOf(
+        std::vector{calls, Marker(format.marker, Space(calls)),
+                    ByteOtherThan(fmt::format("\t\n\r {{{}", format.marker[0]), text)}));
   }
 
   NodeId Either(NodeId first, NodeId second) { return grammar_.Either(first, second); }
 
   StatusOr<Grammar> Finish(NodeId answer) && {
     RETURN_IF_ERROR(grammar_.Finish(WithThinking(answer)));
+    if (IsCostlyFromTheStart(grammar_)) {
+      return InvalidArgument(
+          "is too costly to enforce: it has too many alternatives that begin alike");
+    }
     return std::move(grammar_);
   }
 
  private:
-  NodeId WithThinking(NodeId answer) {
-    if (syntax_.thinking == AnswerSyntax::Thinking::kNever) return answer;
-    const NodeId thinking =
-        TextUntil(kThinkingEnd, grammar_.Text("\n\n", answer), /*may_end=*/false);
-    if (syntax_.thinking == AnswerSyntax::Thinking::kStarted) return thinking;
-    return grammar_.Either(Marker(kThinkingStart, thinking), answer);
+  NodeId Space(NodeId next) { return grammar_.Space(kSpaceTokens, next); }
+
+  NodeId FewSpaceBytes(NodeId next) {
+    NodeId rest = next;
+    for (int i = 0; i < kMaxBytesBeforeMarker; ++i) {
+      rest = grammar_.Either(next, grammar_.AnyText({" ", "\t", "\n", "\r"}, rest));
+    }
+    return rest;
   }
 
-  NodeId AfterMarker(const ToolOffer& offer) {
+  // The words of `text`, with any white space or none before each.
+  NodeId Words(std::string_view text, NodeId next) {
+    const std::vector<std::string> words =
+        absl::StrSplit(std::string(text), absl::ByAnyChar(" \n"), absl::SkipEmpty());
+    for (auto word = words.rbegin(); word != words.rend(); ++word) {
+      next = Space(grammar_.Text(*word, next));
+    }
+    return next;
+  }
+
+  NodeId WithThinking(NodeId answer) {
+    if (syntax_.thinking == AnswerSyntax::Thinking::kNever) return answer;
+    const NodeId thinking = TextUntil(kThinkingEnd, Space(answer), /*may_end=*/false);
+    if (syntax_.thinking == AnswerSyntax::Thinking::kStarted) return thinking;
+    return grammar_.Either(FewSpaceBytes(Marker(kThinkingStart, thinking)), answer);
+  }
+
+  NodeId AfterMarker(const ToolOffer& offer, NodeId next) {
     const ToolFormat& format = *syntax_.tools;
     const NodeId call = grammar_.Declare();
-    NodeId rest = grammar_.Text(format.closing, kEnd);
-    if (offer.parallel) rest = grammar_.Either(rest, grammar_.Text(format.separator, call));
-    rest = grammar_.Text("}", rest);
+    NodeId rest = Words(format.closing, Space(next));
+    if (offer.parallel) rest = grammar_.Either(rest, Words(format.separator, Space(call)));
     std::vector<NodeId> tools;
     for (const Tool& tool : offer.tools) {
-      tools.push_back(grammar_.Text(fmt::format(R"({}", "{}": )", tool.name, format.arguments_key),
-                                    grammar_.Call(Arguments(tool, offer.required), rest)));
+      std::vector<JsonRules::Property> properties = {
+          {"name", rules_.StringOf({tool.name}), /*required=*/true},
+          {format.arguments_key, Arguments(tool, offer.required), /*required=*/true}};
+      if (format.short_ids) {
+        properties.push_back({"id", rules_.String({kCallIdLength, kCallIdLength})});
+      }
+      tools.push_back(rules_.Object(std::move(properties), std::nullopt));
     }
-    grammar_.Define(call, grammar_.Text(R"({"name": ")", grammar_.AnyOf(tools)));
-    return grammar_.Text(format.opening, call);
+    grammar_.Define(call, grammar_.Call(grammar_.AnyOf(tools), rest));
+    return format.opening.empty() ? call : Words(format.opening, Space(call));
   }
 
   NodeId Arguments(const Tool& tool, bool forced) {
-    if (!forced && !tool.strict) return Object();
-    if (!tool.parameters.present()) return grammar_.Text("{}", kEnd);
+    if (!forced && !tool.strict) return rules_.any_object();
+    if (!tool.parameters.present()) return rules_.Object({}, std::nullopt);
     if (const Field type = tool.parameters["type"]; type.present() && !type.Is(R"("object")")) {
       type.Invalid("must be object");
     }
-    return AddSchemaRule(tool.parameters, /*is_object=*/true, rules_, grammar_);
+    return schemas_.Add(tool.parameters, /*is_object=*/true);
   }
 
   // As its own token if it has one, since the model would not write it otherwise.
@@ -99,7 +142,7 @@ class AnswerGrammar {
     return token ? grammar_.OneToken(*token, next) : grammar_.Text(marker, next);
   }
 
-  NodeId ByteOtherThan(std::vector<char> bytes, NodeId next) {
+  NodeId ByteOtherThan(std::string bytes, NodeId next) {
     std::ranges::sort(bytes);
     std::vector<NodeId> ranges;
     int low = 0;
@@ -133,6 +176,7 @@ class AnswerGrammar {
   const Tokenizer& tokenizer_;
   Grammar grammar_;
   JsonRules rules_{grammar_};
+  SchemaRules schemas_{rules_, grammar_};
 };
 
 }  // namespace
@@ -140,28 +184,25 @@ class AnswerGrammar {
 std::shared_ptr<const Grammar> ReadAnswerGrammar(const Field& body, const ToolOffer& offer,
                                                  const AnswerSyntax& syntax,
                                                  const Tokenizer& tokenizer) {
-  const Field format = body["response_format"];
-  const std::string_view type = ReadFormatType(format);
+  const std::optional<OutputFormat> format = ReadOutputFormat(body);
   const bool limits_calls = offer.required || (offer.is_subset && !offer.tools.empty()) ||
                             std::ranges::any_of(offer.tools, &Tool::strict);
-  if (!body.status().ok() || (type == "text" && !limits_calls)) return nullptr;
+  if (!body.status().ok() || (!format && !limits_calls)) return nullptr;
 
   AnswerGrammar builder(syntax, tokenizer);
   NodeId answer = kEnd;
   if (offer.required) {
     answer = builder.Calls(offer);
-  } else if (type == "text") {
+  } else if (!format) {
     answer = builder.TextOrCalls(offer);
   } else {
-    answer = type == "json_object"
-                 ? builder.Object()
-                 : builder.Value(format["json_schema"].Required()["schema"].Required());
+    answer = builder.Value(format->schema);
     if (!offer.tools.empty()) answer = builder.Either(builder.Calls(offer), answer);
   }
   if (!body.status().ok()) return nullptr;
   StatusOr<Grammar> grammar = std::move(builder).Finish(answer);
   if (grammar.ok()) return std::make_shared<const Grammar>(*std::move(grammar));
-  (offer.required || type != "json_schema" ? body["tools"] : format)
+  (offer.required || !format || !format->schema ? body["tools"] : format->source)
       .Invalid(fmt::format("has a schema that {}", Message(grammar.status())));
   return nullptr;
 }

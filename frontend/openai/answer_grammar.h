@@ -10,8 +10,9 @@
 
 namespace rekindle::openai {
 
-// The answers that `response_format`, a forced `tool_choice` and strict tools leave. Thinking is
-// free. Null if any answer will do, or if an error was recorded in `body`.
+// Returns the grammar of the answers that the request's output format, a forced `tool_choice` and
+// strict tools allow. Thinking is free. Returns null if any answer will do, or if an error was
+// recorded in `body`.
 std::shared_ptr<const Grammar> ReadAnswerGrammar(const Field& body, const ToolOffer& offer,
                                                  const AnswerSyntax& syntax,
                                                  const Tokenizer& tokenizer);

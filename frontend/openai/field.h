@@ -23,6 +23,7 @@ class Field {
   Field(const Json& body, Status& error, const RequestLimits& limits = kDefaultRequestLimits)
       : Field(&body, "", &error, &limits) {}
 
+  const std::string& path() const { return path_; }
   bool present() const { return value_ != nullptr; }
   bool is_string() const;
   bool is_array() const;
@@ -35,6 +36,8 @@ class Field {
   Field Item(size_t index) const;
   // This field, after recording an error if it is absent.
   Field Required() const;
+  // The same place with another value, such as the JSON in its string. `value` must outlive it.
+  Field WithValue(const Json& value) const { return {&value, path_, error_, limits_}; }
 
   std::optional<bool> Bool() const;
   std::optional<std::string_view> String() const;

@@ -1,99 +1,182 @@
 #include "frontend/openai/json_rules.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <string>
-#include <vector>
 
 namespace rekindle::openai {
 namespace {
 
 using NodeId = Grammar::NodeId;
 constexpr NodeId kReturn = Grammar::kReturn;
+constexpr int kMaxFractionDigits = 64;
+// The most tokens of nothing but white space where a pretty-printer starts a line: after a comma or
+// an opening bracket, and before a closing one.
+constexpr uint32_t kLineSpaceTokens = 16;
 
-// One byte from any of `ranges`, which are pairs of bytes.
-NodeId InRanges(Grammar& grammar, std::string_view ranges, NodeId next) {
-  std::vector<NodeId> parts;
-  for (size_t i = 0; i < ranges.size(); i += 2) {
-    parts.push_back(grammar.Bytes(ranges[i], ranges[i + 1], next));
-  }
-  return grammar.AnyOf(parts);
+int CountDigits(Int128 number) {
+  int digits = 1;
+  while ((number /= 10) > 0) ++digits;
+  return digits;
+}
+
+Int128 PowerOfTen(int exponent) { return exponent == 0 ? 1 : 10 * PowerOfTen(exponent - 1); }
+
+NodeId DecimalRange(Grammar& grammar, Int128 low, Int128 high, int digits) {
+  const auto spell = [&](int /*place*/, int first, int last, NodeId next) {
+    return grammar.Bytes('0' + first, '0' + last, next);
+  };
+  return AddDigitRange(grammar, low, high, digits, 10, spell, kReturn);
+}
+
+// Adds the spellings of a number, a boolean or null. 1.0 may also be 1, and 0.5 may be 0.50.
+void AddSpellings(const Json& value, std::vector<std::string>& texts) {
+  const std::string text = value.dump();
+  texts.push_back(text);
+  if (!value.is_number_float() || text.find('e') != text.npos) return;
+  texts.push_back(text + "0");
+  if (text.ends_with(".0")) texts.push_back(text.substr(0, text.size() - 2));
 }
 
 }  // namespace
 
 JsonRules::JsonRules(Grammar& grammar)
-    : grammar_(grammar), character_(Character()), number_(Number()), any_value_(grammar.Declare()) {
+    : grammar_(grammar),
+      strings_(grammar),
+      number_(Number()),
+      boolean_(grammar.AnyText({"true", "false"}, kReturn)),
+      any_value_(grammar.Declare()),
+      any_object_(Object({}, any_value_)) {
   grammar.Define(any_value_,
-                 grammar.AnyOf(std::vector{Map(any_value_, kReturn), Array(any_value_, {}, kReturn),
-                                           String({}, kReturn), number_,
-                                           grammar.AnyText({"true", "false", "null"}, kReturn)}));
+                 grammar.AnyOf(std::vector{any_object_, Array(any_value_, {}), String({}), number_,
+                                           boolean_, grammar.Text("null", kReturn)}));
 }
 
-NodeId JsonRules::String(Count characters, NodeId next) {
-  return grammar_.Text("\"", Repeat(character_, "", characters, grammar_.Text("\"", next)));
+NodeId JsonRules::String(JsonCount length) {
+  return grammar_.Text("\"", strings_.OfLength(length));
 }
 
-NodeId JsonRules::Integer(int64_t min, int64_t max, NodeId next) {
+NodeId JsonRules::StringOf(std::vector<std::string_view> texts) {
+  return grammar_.Text("\"", strings_.OneOf(std::move(texts), kReturn));
+}
+
+NodeId JsonRules::Integer(Int128 min, Int128 max) {
   const auto [rule, is_new] = integers_.try_emplace({min, max});
-  if (is_new) {
-    std::vector<NodeId> parts;
-    if (max >= 0) parts.push_back(Natural(std::max<int64_t>(min, 0), max, kReturn));
-    if (min < 0) {
-      parts.push_back(grammar_.Text("-", Natural(std::max<int64_t>(-max, 1), -min, kReturn)));
-    }
-    rule->second = grammar_.AnyOf(parts);
-  }
-  return grammar_.Call(rule->second, next);
+  if (!is_new) return rule->second;
+  std::vector<NodeId> parts;
+  if (max >= 0) parts.push_back(Natural(std::max<Int128>(min, 0), max));
+  if (min < 0) parts.push_back(grammar_.Text("-", Natural(std::max<Int128>(-max, 0), -min)));
+  return rule->second = grammar_.AnyOf(parts);
 }
 
-NodeId JsonRules::Array(NodeId item, Count items, NodeId next) {
-  return grammar_.Text("[", Repeat(item, ", ", items, grammar_.Text("]", next)));
-}
-
-NodeId JsonRules::Map(NodeId value, NodeId next) {
-  const NodeId member = String({}, grammar_.Text(": ", grammar_.Call(value, kReturn)));
-  return grammar_.Text("{", Repeat(member, ", ", {}, grammar_.Text("}", next)));
-}
-
-NodeId JsonRules::Repeat(NodeId rule, std::string_view separator, Count count, NodeId next) {
-  NodeId rest = next;
-  if (!count.max) {
-    rest = grammar_.Declare();
-    grammar_.Define(rest,
-                    grammar_.Either(next, grammar_.Text(separator, grammar_.Call(rule, rest))));
-  }
-  for (int i = count.max.value_or(std::max(count.min, 1)) - 1; i >= 0 && !grammar_.full(); --i) {
-    rest = grammar_.Text(i > 0 ? separator : "", grammar_.Call(rule, rest));
-    if (i >= count.min) rest = grammar_.Either(next, rest);
-  }
-  return rest;
-}
-
-// One code point: well-formed UTF-8, or an escape that is no surrogate.
-NodeId JsonRules::Character() {
+NodeId JsonRules::Array(NodeId item, JsonCount items) {
   Grammar& g = grammar_;
-  constexpr std::string_view kHex = "09afAF";
-  const NodeId two_hex = InRanges(g, kHex, InRanges(g, kHex, kReturn));
-  const NodeId code = g.Either(InRanges(g, "09acefACEF", InRanges(g, kHex, two_hex)),
-                               InRanges(g, "ddDD", g.Bytes('0', '7', two_hex)));
-  const NodeId escape = g.Either(InRanges(g, R"(""\\//bbffnnrrtt)", kReturn), g.Text("u", code));
-  const NodeId one = g.Bytes(0x80, 0xBF, kReturn);
-  const NodeId two = g.Bytes(0x80, 0xBF, one);
-  return g.AnyOf(std::vector{
-      InRanges(g, " !#[]\x7F", kReturn), g.Text("\\", escape), g.Bytes(0xC2, 0xDF, one),
-      g.Text("\xE0", g.Bytes(0xA0, 0xBF, one)), InRanges(g, "\xE1\xEC\xEE\xEF", two),
-      g.Text("\xED", g.Bytes(0x80, 0x9F, one)), g.Text("\xF0", g.Bytes(0x90, 0xBF, two)),
-      g.Bytes(0xF1, 0xF3, g.Bytes(0x80, 0xBF, two)), g.Text("\xF4", g.Bytes(0x80, 0x8F, two))});
+  const NodeId end = Closing("]");
+  if (items.max == 0) return g.Text("[", end);
+  const NodeId after_item = g.Declare();
+  const NodeId next_item =
+      g.Space(kLineSpaceTokens, g.Call(item, g.Count(items.counter_limit(), after_item)));
+  const NodeId more = items.max ? g.IfBelow(*items.max, Comma(next_item)) : Comma(next_item);
+  g.Define(after_item, g.Either(g.IfAtLeast(items.min, end), more));
+  return g.Text("[", items.min == 0 ? g.Either(end, next_item) : next_item);
 }
 
-// Few enough digits to be a finite double.
+// Each property that has been written is marked with its index and counted.
+NodeId JsonRules::Object(std::vector<Property> properties, std::optional<NodeId> others) {
+  Grammar& g = grammar_;
+  std::ranges::stable_partition(properties, &Property::required);
+  const NodeId after_member = g.Declare();
+  const NodeId counted = g.Count(properties.size(), after_member);
+  std::vector<NodeId> members;  // Each begins after its name's opening quote.
+  std::vector<NodeId> required;
+  std::vector<std::string_view> names;
+  for (const auto& [name, value, is_required] : properties) {
+    const uint32_t mark = members.size();
+    const NodeId rest = ColonAndValue(value, g.Mark(mark, counted));
+    members.push_back(g.UnlessMarked(mark, strings_.OneOf({name}, rest)));
+    if (is_required) required.push_back(value);
+    names.push_back(name);
+  }
+  if (others) {
+    members.push_back(g.Call(strings_.NoneOf(names), ColonAndValue(*others, after_member)));
+  }
+  const NodeId end = g.IfMarked(required, Closing("}"));
+  if (members.empty()) return g.Text("{", g.Define(after_member, end));
+  const NodeId member = g.Space(kLineSpaceTokens, g.Text("\"", g.AnyOf(members)));
+  const NodeId more = others ? Comma(member) : g.IfBelow(properties.size(), Comma(member));
+  g.Define(after_member, g.Either(end, more));
+  return g.Text("{", g.Either(end, member));
+}
+
+NodeId JsonRules::Constants(std::span<const Json* const> values) {
+  std::vector<NodeId> rules;
+  std::vector<std::string_view> strings;
+  std::vector<std::string> others;
+  for (const Json* value : values) {
+    if (value->is_structured()) {
+      rules.push_back(Constant(*value));
+    } else if (value->is_string()) {
+      strings.push_back(value->get_ref<const std::string&>());
+    } else {
+      AddSpellings(*value, others);
+    }
+  }
+  if (!strings.empty()) rules.push_back(StringOf(std::move(strings)));
+  if (!others.empty()) rules.push_back(grammar_.AnyText(std::move(others), kReturn));
+  return grammar_.AnyOf(rules);
+}
+
+NodeId JsonRules::Constant(const Json& value) {
+  if (grammar_.full()) return kReturn;
+  if (!value.is_structured()) return Constants(std::vector{&value});
+  if (value.is_object()) {
+    std::vector<Property> properties;
+    for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) {
+      if (!grammar_.full()) properties.push_back({name, Constant(member), /*required=*/true});
+    }
+    return Object(std::move(properties), std::nullopt);
+  }
+  NodeId rest = Closing("]");
+  for (size_t i = value.size(); i-- > 0 && !grammar_.full();) {
+    rest = grammar_.Space(kLineSpaceTokens, grammar_.Call(Constant(value[i]), rest));
+    if (i > 0) rest = Comma(rest);
+  }
+  return grammar_.Text("[", rest);
+}
+
+// A model that is denied the token that it wants often writes white space instead. So where lines
+// seldom break it gets one token of that, or three if the first does break the line.
+NodeId JsonRules::SpaceInLine(NodeId next) {
+  return grammar_.Space(1, grammar_.Either(next, grammar_.Text("\n", grammar_.Space(3, next))));
+}
+
+NodeId JsonRules::Comma(NodeId next) { return SpaceInLine(grammar_.Text(",", next)); }
+
+NodeId JsonRules::ColonAndValue(NodeId value, NodeId next) {
+  const NodeId call = grammar_.Call(value, next);
+  // A boolean has to bring its space along, as in the token " true". After a lone space a model
+  // expects digits, and then picks a first letter at random instead of weighing the two words.
+  const NodeId spaced = value == boolean_ ? grammar_.Space(0, call) : SpaceInLine(call);
+  return SpaceInLine(grammar_.Text(":", spaced));
+}
+
+NodeId JsonRules::Closing(std::string_view bracket) {
+  return grammar_.Space(kLineSpaceTokens, grammar_.Text(bracket, kReturn));
+}
+
+// The exponent is small enough for the number to be a finite double.
 NodeId JsonRules::Number() {
   Grammar& g = grammar_;
-  const NodeId power = Digits(1, 2, kReturn);
-  const NodeId exponent =
-      g.Either(kReturn, InRanges(g, "eeEE", g.Either(power, InRanges(g, "++--", power))));
-  const NodeId fraction = g.Either(exponent, g.Text(".", Digits(1, 17, exponent)));
-  const NodeId whole = g.Either(g.Text("0", fraction), g.Bytes('1', '9', Digits(0, 15, fraction)));
+  const auto fraction_and_exponent = [&](int max_power) {
+    const NodeId power = g.Either(Digits(1, 2, kReturn), DecimalRange(g, 0, max_power, 3));
+    const NodeId signed_power =
+        g.AnyOf(std::vector{power, g.Text("+", power), g.Text("-", Digits(1, 3, kReturn))});
+    const NodeId exponent = g.Either(kReturn, g.AnyText({"e", "E"}, signed_power));
+    return g.Either(exponent, g.Text(".", Digits(1, kMaxFractionDigits, exponent)));
+  };
+  const NodeId whole = g.Either(
+      g.Bytes('0', '9', fraction_and_exponent(307)),
+      g.Bytes('1', '9', Digits(1, kMaxDigits - 1, fraction_and_exponent(308 - kMaxDigits))));
   return g.Either(whole, g.Text("-", whole));
 }
 
@@ -106,35 +189,15 @@ NodeId JsonRules::Digits(int min, int max, NodeId next) {
   return rest;
 }
 
-NodeId JsonRules::Natural(int64_t min, int64_t max, NodeId next) {
-  const std::string low = std::to_string(min);
-  const std::string high = std::to_string(max);
-  if (low.size() == high.size()) return Between(low, high, next);
-  std::vector parts = {Between(low, std::string(low.size(), '9'), next),
-                       Between("1" + std::string(high.size() - 1, '0'), high, next)};
-  if (low.size() + 1 < high.size()) {
-    parts.push_back(grammar_.Bytes('1', '9', Digits(low.size(), high.size() - 2, next)));
+NodeId JsonRules::Natural(Int128 min, Int128 max) {
+  const int fewest = CountDigits(min);
+  const int most = CountDigits(max);
+  if (fewest == most) return DecimalRange(grammar_, min, max, most);
+  std::vector parts = {DecimalRange(grammar_, min, PowerOfTen(fewest) - 1, fewest),
+                       DecimalRange(grammar_, PowerOfTen(most - 1), max, most)};
+  if (fewest + 1 < most) {
+    parts.push_back(grammar_.Bytes('1', '9', Digits(fewest, most - 2, kReturn)));
   }
-  return grammar_.AnyOf(parts);
-}
-
-// Both have the same number of digits.
-NodeId JsonRules::Between(std::string_view low, std::string_view high, NodeId next) {
-  if (low.empty()) return next;
-  const int rest = static_cast<int>(low.size()) - 1;
-  const std::string zeros(rest, '0');
-  const std::string nines(rest, '9');
-  const auto starting = [&](char digit, std::string_view from, std::string_view to) {
-    return grammar_.Bytes(digit, digit, Between(from, to, next));
-  };
-  if (low[0] == high[0]) return starting(low[0], low.substr(1), high.substr(1));
-  // Any digits may follow those from `first` to `last`.
-  char first = low[0];
-  char last = high[0];
-  std::vector<NodeId> parts;
-  if (low.substr(1) != zeros) parts.push_back(starting(first++, low.substr(1), nines));
-  if (high.substr(1) != nines) parts.push_back(starting(last--, zeros, high.substr(1)));
-  if (first <= last) parts.push_back(grammar_.Bytes(first, last, Digits(rest, rest, next)));
   return grammar_.AnyOf(parts);
 }
 

@@ -1,5 +1,5 @@
-// The grammar may be narrower than the schema, never wider: an object has its listed properties
-// only, in their order. Keywords that JSON Schema does not define are annotations, as it says.
+// The grammar may be narrower than the schema, never wider; docs/structured-output.md says where.
+// Keywords that JSON Schema does not define are annotations, as it says.
 #include "frontend/openai/json_schema.h"
 
 #include <algorithm>
@@ -7,10 +7,12 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -28,6 +30,13 @@ constexpr size_t kMaxAlternatives = 128;
 constexpr size_t kMaxEnumValues = 4096;
 constexpr size_t kMaxReferences = 1024;
 constexpr size_t kMaxDefinitions = 4096;
+constexpr size_t kMaxPointerBytes = 1024;
+// Subschemas and required names. This bounds the time that compiling takes.
+constexpr size_t kMaxParts = 32768;
+// Looking through this many definitions for a $ref's target counts as one part.
+constexpr size_t kDefinitionsPerPart = 256;
+// Alternative strings with different bounds are followed side by side, at every character.
+constexpr size_t kMaxStringLengths = 256;
 constexpr int kMaxCount = 1 << 30;
 
 constexpr auto kRefused = std::to_array<std::string_view>({"$dynamicRef",
@@ -80,16 +89,30 @@ bool HasHugeNumber(const Json& value) {
   return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
 }
 
-// With the spaces of JsonRules.
-std::string Spell(const Json& value) {
-  if (!value.is_structured()) return value.dump();
-  std::string text;
-  for (const auto& item : value.items()) {
-    if (!text.empty()) text += ", ";
-    if (value.is_object()) text += Quote(item.key()) + ": ";
-    text += Spell(item.value());
+// Returns the greatest integer that is certainly at most `sign` times `number`, and says whether it
+// equals that. The result may lie a little beyond JsonRules::kMaxInteger.
+std::pair<Int128, bool> Floor(const Json& number, int sign) {
+  if (number.is_number_unsigned()) return {sign * Int128{number.get<uint64_t>()}, true};
+  if (number.is_number_integer()) return {sign * Int128{number.get<int64_t>()}, true};
+  double value = std::clamp(sign * number.get<double>(), -1.5e38, 1.5e38);
+  // Parsing may have rounded such a number up.
+  if (std::abs(value) >= 0x1p53) value = std::nextafter(value, -HUGE_VAL);
+  return {static_cast<Int128>(std::floor(value)), std::floor(value) == value};
+}
+
+// Returns the greatest integer that the bounds allow, after multiplying them by `sign`.
+Int128 ReadUpperBound(const Field& inclusive, const Field& exclusive, int sign) {
+  Int128 most = JsonRules::kMaxInteger;
+  for (const Field* bound : {&inclusive, &exclusive}) {
+    if (!bound->present()) continue;
+    if (!bound->json().is_number()) {
+      bound->Invalid("must be a number");
+      continue;
+    }
+    const auto [floor, is_exact] = Floor(bound->json(), sign);
+    most = std::min(most, bound == &exclusive && is_exact ? floor - 1 : floor);
   }
-  return value.is_object() ? "{" + text + "}" : "[" + text + "]";
+  return most;
 }
 
 // Empty if it names none.
@@ -104,24 +127,23 @@ std::vector<std::string_view> ReadTypes(const Field& field) {
   return types;
 }
 
-JsonRules::Count ReadCount(const Field& min, const Field& max) {
+JsonCount ReadCount(const Field& min, const Field& max) {
   const int least = min.Integer(0, kMaxCount).value_or(0);
   return {least, max.Integer(least, kMaxCount)};
 }
 
 class SchemaCompiler {
  public:
-  SchemaCompiler(Field root, JsonRules& rules, Grammar& grammar)
-      : root_(std::move(root)), rules_(rules), grammar_(grammar) {}
+  SchemaCompiler(Field root, JsonRules& rules, Grammar& grammar, size_t& parts_read)
+      : root_(std::move(root)), rules_(rules), grammar_(grammar), parts_read_(parts_read) {}
 
   // References wait in a list, so that a chain of them does not deepen the stack.
   NodeId Run(bool is_object) {
-    const NodeId rule = Value(root_, kReturn, is_object);
+    const NodeId rule = Rule(root_, is_object);
     while (!pending_.empty()) {
       const Pending rule_to_add = std::move(pending_.back());
       pending_.pop_back();
-      grammar_.Define(rule_to_add.declared,
-                      Value(rule_to_add.schema, kReturn, rule_to_add.is_object));
+      grammar_.Define(rule_to_add.declared, Rule(rule_to_add.schema, rule_to_add.is_object));
     }
     return rule;
   }
@@ -133,54 +155,79 @@ class SchemaCompiler {
     bool is_object;
   };
 
-  // With `is_object`, only objects will do, whatever else the schema allows.
-  NodeId Value(const Field& schema, NodeId next, bool is_object = false) {
-    if (!schema.status().ok() || grammar_.full()) return next;
+  bool failed() const { return !root_.status().ok() || grammar_.full(); }
+
+  void CountParts(size_t count) {
+    parts_read_ += count;
+    if (parts_read_ <= kMaxParts || failed()) return;
+    root_.Invalid(fmt::format(
+        "is too large: a request may have {} subschemas and required names in all", kMaxParts));
+  }
+
+  // With `is_object`, only objects will do, whatever else the schema allows. After an error the
+  // result means nothing.
+  NodeId Rule(const Field& schema, bool is_object = false) {
+    CountParts(1);
+    if (failed()) return kReturn;
     if (!schema.present() || schema.json() == true) {
-      return is_object ? rules_.Map(Value(schema, kReturn), next)
-                       : grammar_.Call(rules_.any_value(), next);
+      return is_object ? rules_.any_object() : rules_.any_value();
     }
+    // References may lead to a subschema and also to those around it.
+    const std::pair key(&schema.json(), is_object);
+    if (const auto known = compiled_.find(key); known != compiled_.end()) return known->second;
+    CheckKeywords(schema);
+    const NodeId rule = failed() ? kReturn : Compile(schema, is_object);
+    return compiled_[key] = rule;
+  }
+
+  void CheckKeywords(const Field& schema) const {
     if (schema.json() == false) schema.Unsupported("is false, which no value satisfies");
-    for (const auto& [name, field] : schema.Members(kMaxKeywords)) {
-      const bool asks_nothing = name == "uniqueItems" && field.Is("false");
+    if (!schema.json().is_object() || schema.json().size() > kMaxKeywords) {
+      schema.Members(kMaxKeywords);  // Records which of the two is wrong.
+      return;
+    }
+    for (const auto& [name, value] : schema.json().get_ref<const Json::object_t&>()) {
+      const bool asks_nothing = name == "uniqueItems" && value == false;
       // An $id below the root would change what a $ref means.
       const bool rebases = name == "$id" && &schema.json() != &root_.json();
       if ((Has(kRefused, name) && !asks_nothing) || rebases) {
-        field.Unsupported("is a keyword that cannot be enforced");
+        schema[name].Unsupported("is a keyword that cannot be enforced");
       }
     }
-    if (!schema.status().ok()) return next;
-    if (Leads(schema, "$ref")) return grammar_.Call(Reference(schema["$ref"], is_object), next);
-    if (Leads(schema, "anyOf")) return Alternatives(schema["anyOf"], next, is_object);
+  }
+
+  NodeId Compile(const Field& schema, bool is_object) {
+    if (Leads(schema, "$ref")) return Reference(schema["$ref"], is_object);
+    if (Leads(schema, "anyOf")) return Alternatives(schema["anyOf"], is_object);
     if (Leads(schema, "allOf")) {
       if (schema["allOf"].Item(1).present()) {
         schema["allOf"].Unsupported("cannot be enforced with more than one schema");
       }
-      return Alternatives(schema["allOf"], next, is_object);
+      return Alternatives(schema["allOf"], is_object);
     }
     if (Leads(schema, "const", {"type", "enum"}) || Leads(schema, "enum", {"type"})) {
-      return Constants(schema, next, is_object);
+      return Constants(schema, is_object);
     }
     std::vector<std::string_view> types = ReadTypes(schema["type"]);
     if (types.empty()) types = LikelyTypes(schema, is_object);
-    if (types.empty()) return grammar_.Call(rules_.any_value(), next);
+    if (types.empty()) return rules_.any_value();
     if (is_object) {
       if (!Has(types, "object")) schema["type"].Invalid("must be object");
-      types = {"object"};
+      return Object(schema, is_object);
     }
-    std::vector<NodeId> parts;
+    std::vector<NodeId> rules;
     for (const std::string_view type : kTypes) {
-      if (Has(types, type)) parts.push_back(OfType(schema, type, next));
+      if (Has(types, type)) rules.push_back(OfType(schema, type));
     }
-    return parts.empty() ? next : grammar_.AnyOf(parts);
+    return rules.empty() ? kReturn : grammar_.AnyOf(rules);
   }
 
   // Whether `schema` has `keyword`, beside which only `companions` can be enforced.
   static bool Leads(const Field& schema, std::string_view keyword, Names companions = {}) {
     if (!schema.json().contains(std::string(keyword))) return false;
-    for (const auto& [name, field] : schema.Members(kMaxKeywords)) {
+    for (const auto& [name, value] : schema.json().get_ref<const Json::object_t&>()) {
       if (name != keyword && Has(kEnforced, name) && !Has(companions, name)) {
-        field.Unsupported(fmt::format("cannot be enforced beside {}", keyword));
+        schema[name].Unsupported(fmt::format("cannot be enforced beside {}", keyword));
       }
     }
     return true;
@@ -200,110 +247,102 @@ class SchemaCompiler {
     return {};
   }
 
-  NodeId OfType(const Field& schema, std::string_view type, NodeId next) {
-    if (type == "object") return Object(schema, next);
-    if (type == "integer") return Integer(schema, next);
-    if (type == "boolean") return grammar_.AnyText({"true", "false"}, next);
-    if (type == "null") return grammar_.Text("null", next);
-    if (type == "string") {
-      return rules_.String(ReadCount(schema["minLength"], schema["maxLength"]), next);
-    }
+  NodeId OfType(const Field& schema, std::string_view type) {
+    if (type == "object") return Object(schema, /*is_object=*/false);
+    if (type == "integer") return Integer(schema);
+    if (type == "string") return String(schema);
+    if (type == "boolean") return rules_.boolean();
+    if (type == "null") return grammar_.Text("null", kReturn);
     if (type == "array") {
-      const JsonRules::Count count = ReadCount(schema["minItems"], schema["maxItems"]);
-      return rules_.Array(Value(schema["items"], kReturn), count, next);
+      const JsonCount count = ReadCount(schema["minItems"], schema["maxItems"]);
+      return rules_.Array(Rule(schema["items"]), count);
     }
     for (const std::string_view bound : kBounds) {
       if (schema[bound].present()) schema[bound].Unsupported("can be enforced only on an integer");
     }
-    return grammar_.Call(rules_.number(), next);
+    return rules_.number();
   }
 
-  NodeId Integer(const Field& schema, NodeId next) {
-    const auto bound = [&](std::string_view name, double otherwise) {
-      const Field field = schema[name];
-      if (field.present() && field.json().is_number()) return field.json().get<double>();
-      if (field.present()) field.Invalid("must be a number");
-      return otherwise;
-    };
-    const auto most = static_cast<double>(JsonRules::kMaxInteger);
-    const double min = std::max({-most, std::ceil(bound("minimum", -most)),
-                                 std::floor(bound("exclusiveMinimum", -2 * most)) + 1});
-    const double max = std::min({most, std::floor(bound("maximum", most)),
-                                 std::ceil(bound("exclusiveMaximum", 2 * most)) - 1});
-    if (min <= max)
-      return rules_.Integer(static_cast<int64_t>(min), static_cast<int64_t>(max), next);
-    schema.Invalid("has bounds that leave no integer of up to 53 bits");
-    return next;
+  NodeId String(const Field& schema) {
+    const NodeId rule = rules_.String(ReadCount(schema["minLength"], schema["maxLength"]));
+    // One of those that are counted is the string without bounds.
+    if (rules_.string_length_count() > kMaxStringLengths + 1) {
+      schema.Invalid(fmt::format(
+          "is one too many; a request may have {} different pairs of minLength and maxLength",
+          kMaxStringLengths));
+    }
+    return rule;
   }
 
-  NodeId Object(const Field& schema, NodeId next) {
+  NodeId Integer(const Field& schema) {
+    const Int128 min = -ReadUpperBound(schema["minimum"], schema["exclusiveMinimum"], -1);
+    const Int128 max = ReadUpperBound(schema["maximum"], schema["exclusiveMaximum"], 1);
+    if (min <= max) return rules_.Integer(min, max);
+    schema.Invalid(
+        fmt::format("has bounds that leave no integer of up to {} digits", JsonRules::kMaxDigits));
+    return kReturn;
+  }
+
+  NodeId Object(const Field& schema, bool is_object) {
     const Field others = schema["additionalProperties"];
     const bool closed = others.present() && others.json() == false;
-    auto members = schema["properties"].Members(kMaxProperties);
-    const size_t listed = members.size();
-    std::vector<bool> is_required(listed);
+    std::vector<JsonRules::Property> properties;
+    absl::flat_hash_map<std::string_view, size_t> places;
+    for (const auto& [name, value] : schema["properties"].Members(kMaxProperties)) {
+      places[name] = properties.size();
+      properties.push_back({name, Rule(value)});
+    }
     for (const Field& item : schema["required"].Items(kMaxProperties)) {
+      CountParts(1);
       const std::string_view name = item.String().value_or("");
-      size_t i = 0;
-      while (i < members.size() && members[i].first != name) ++i;
-      if (i == members.size()) {
+      const auto [place, is_unlisted] = places.try_emplace(name, properties.size());
+      if (is_unlisted) {
         if (closed) item.Invalid("names a property that the object cannot have");
-        members.emplace_back(name, others);
-        is_required.push_back(true);
+        properties.push_back({name, Rule(others)});
       }
-      is_required[i] = true;
+      properties[place->second].required = true;
     }
-    const bool lists_none = !schema["properties"].present() || others.present();
-    if (members.empty() && lists_none && !closed) return rules_.Map(Value(others, kReturn), next);
-
-    const NodeId unlisted = members.size() > listed ? Value(others, kReturn) : kReturn;
-    // The members from here on, with one before them and with none.
-    NodeId after_some = grammar_.Text("}", next);
-    NodeId after_none = after_some;
-    for (size_t i = members.size(); i-- > 0;) {
-      const auto& [name, value] = members[i];
-      const NodeId member =
-          grammar_.Text(Quote(name) + ": ", i < listed ? Value(value, after_some)
-                                                       : grammar_.Call(unlisted, after_some));
-      const NodeId later = grammar_.Text(", ", member);
-      after_some = is_required[i] ? later : grammar_.Either(later, after_some);
-      after_none = is_required[i] ? member : grammar_.Either(member, after_none);
-    }
-    return grammar_.Text("{", after_none);
+    // A schema that names properties and says nothing of others gets no others. The model does not
+    // see the schema, and if it may it fills the answer with names of its own. Nor does a tool
+    // whose list of parameters is empty get any.
+    const bool names_some = !properties.empty() || (is_object && schema["properties"].present());
+    const bool open = others.present() ? !closed : !names_some;
+    const std::optional<NodeId> other_values = open ? std::optional(Rule(others)) : std::nullopt;
+    return failed() ? kReturn : rules_.Object(std::move(properties), other_values);
   }
 
-  NodeId Alternatives(const Field& list, NodeId next, bool is_object) {
-    std::vector<NodeId> parts;
-    for (const Field& item : list.Items(kMaxAlternatives))
-      parts.push_back(Value(item, next, is_object));
-    if (!parts.empty()) return grammar_.AnyOf(parts);
+  NodeId Alternatives(const Field& list, bool is_object) {
+    std::vector<NodeId> rules;
+    for (const Field& item : list.Items(kMaxAlternatives)) rules.push_back(Rule(item, is_object));
+    if (!rules.empty()) return grammar_.AnyOf(rules);
     list.Invalid("must hold at least one schema");
-    return next;
+    return kReturn;
   }
 
   // Reads the JSON itself, since to a Field null is no value.
-  NodeId Constants(const Field& schema, NodeId next, bool is_object) {
+  NodeId Constants(const Field& schema, bool is_object) {
     const Json& json = schema.json();
-    const bool is_const = json.contains("const");
-    const Json only = json.contains("enum") ? Json() : Json::array({json["const"]});
-    const Json& values = json.contains("enum") ? json["enum"] : only;
-    const std::vector<std::string_view> types = ReadTypes(schema["type"]);
-    std::vector<std::string> texts;
-    if (!values.is_array() || values.size() > kMaxEnumValues) {
-      schema["enum"].Invalid(fmt::format("must be an array of up to {} values", kMaxEnumValues));
-      return next;
-    }
-    for (const Json& value : values) {
-      const auto fits = [&](std::string_view type) { return IsOfType(value, type); };
-      if ((is_const && value != json["const"]) || (is_object && !value.is_object())) continue;
-      if (HasHugeNumber(value)) {
-        schema[is_const ? "const" : "enum"].Unsupported("has a number beyond 64 bits");
+    const Json* const only = json.contains("const") ? &json["const"] : nullptr;
+    const Field field = schema[only != nullptr ? "const" : "enum"];
+    std::vector<const Json*> values;
+    if (!json.contains("enum")) {
+      values = {only};
+    } else if (json["enum"].is_array() && json["enum"].size() <= kMaxEnumValues) {
+      for (const Json& value : json["enum"]) {
+        if (only == nullptr || value == *only) values.push_back(&value);
       }
-      if (types.empty() || std::ranges::any_of(types, fits)) texts.push_back(Spell(value));
+    } else {
+      schema["enum"].Invalid(fmt::format("must be an array of up to {} values", kMaxEnumValues));
     }
-    if (!texts.empty()) return grammar_.AnyText(std::move(texts), next);
-    schema[is_const ? "const" : "enum"].Invalid("has no value that the schema allows");
-    return next;
+    const std::vector<std::string_view> types = ReadTypes(schema["type"]);
+    std::erase_if(values, [&](const Json* value) {
+      if (is_object && !value->is_object()) return true;
+      if (HasHugeNumber(*value)) field.Unsupported("has a number beyond 64 bits");
+      const auto fits = [&](std::string_view type) { return IsOfType(*value, type); };
+      return !types.empty() && std::ranges::none_of(types, fits);
+    });
+    if (values.empty()) field.Invalid("has no value that the schema allows");
+    return failed() ? kReturn : rules_.Constants(values);
   }
 
   NodeId Reference(const Field& field, bool is_object) {
@@ -313,6 +352,9 @@ class SchemaCompiler {
     }
     if (pointer != "#" && !pointer.starts_with("#/")) {
       field.Unsupported("must point into the same schema, as \"#/$defs/name\" does");
+    }
+    if (pointer.size() > kMaxPointerBytes) {
+      field.Invalid(fmt::format("has {} bytes; the limit is {}", pointer.size(), kMaxPointerBytes));
     }
     if (references_.size() == kMaxReferences) {
       field.Invalid(fmt::format("is one too many; the limit is {} targets", kMaxReferences));
@@ -332,12 +374,13 @@ class SchemaCompiler {
     return references_[{pointer, is_object}] = rule->second;
   }
 
-  Field Resolve(const std::string& pointer) const {
+  Field Resolve(const std::string& pointer) {
     Field target = root_;
     if (pointer == "#") return target;
     const std::string path = pointer.substr(2);
     for (const auto step : absl::StrSplit(path, '/')) {
-      if (!target.present()) break;
+      if (!target.present() || failed()) break;
+      CountParts(target.json().size() / kDefinitionsPerPart);
       if (target.json().size() > kMaxDefinitions) {
         target.Invalid(fmt::format("has more than {} entries", kMaxDefinitions));
       }
@@ -357,6 +400,8 @@ class SchemaCompiler {
   const Field root_;
   JsonRules& rules_;
   Grammar& grammar_;
+  size_t& parts_read_;
+  std::map<std::pair<const Json*, bool>, NodeId> compiled_;
   std::map<std::pair<std::string, bool>, NodeId> references_;
   std::map<std::pair<const Json*, bool>, NodeId> targets_;
   std::vector<Pending> pending_;
@@ -364,8 +409,8 @@ class SchemaCompiler {
 
 }  // namespace
 
-NodeId AddSchemaRule(const Field& schema, bool is_object, JsonRules& rules, Grammar& grammar) {
-  return SchemaCompiler(schema, rules, grammar).Run(is_object);
+NodeId SchemaRules::Add(const Field& schema, bool is_object) {
+  return SchemaCompiler(schema, rules_, grammar_, parts_read_).Run(is_object);
 }
 
 }  // namespace rekindle::openai

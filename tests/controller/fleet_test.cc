@@ -196,7 +196,7 @@ TEST_F(FleetTest, AGrammarIsSentOnceForTheStreamsThatShareIt) {
   struct Constraint final : PortableConstraint {
     explicit Constraint(char letter) : bytes(100'000, letter) {}
     Status Allow(std::span<const Token>, std::span<uint32_t>) override { return OkStatus(); }
-    std::string Encode() const override { return bytes; }
+    const std::string& Encode() const override { return bytes; }
     const std::string bytes;
   };
   GenerateRequest request;

@@ -116,6 +116,54 @@ def test_the_real_model_fills_a_class(server):
     assert structured.invoke(QUESTION) == parsed
 
 
+def greedy(server, prompt, **fields):
+    messages = [{"role": "user", "content": prompt}]
+    reply = server.client.chat.completions.create(
+        model=MODEL, messages=messages, temperature=0, max_tokens=40, **fields
+    )
+    return reply.choices[0].message.content
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Reply in JSON with keys name and age: Grace is 85.",
+        "Lima is in Peru. Give only a JSON object with the keys city and country.",
+        "Reply in JSON with keys item, price and in_stock: the lamp costs 12.50 and is in stock.",
+        'Example: {"a":1,"b":"x"}\nIn that style, write one line of JSON.',
+    ],
+)
+def test_a_valid_greedy_answer_is_the_same_under_a_constraint(server, prompt):
+    free = greedy(server, prompt)
+    *_, last = names = list(json.loads(free))
+    backwards = {"properties": dict.fromkeys(reversed(names), True), "required": names}
+    partial = {"required": [last], "additionalProperties": True}
+    for shape in {"type": "json_object"}, format_of(backwards), format_of(partial):
+        assert greedy(server, prompt, response_format=shape) == free
+
+
+def test_json_mode_keeps_the_keys_of_an_answer_that_would_be_fenced(server):
+    prompt = "Ada is 36. Give only a JSON object with the keys name and age."
+    assert greedy(server, prompt).startswith("```")
+    answer = greedy(server, prompt, response_format={"type": "json_object"})
+    assert json.loads(answer) == {"name": "Ada", "age": 36}
+
+
+def test_other_servers_fields_are_enforced_or_refused(server):
+    schema = {"properties": {"xq": {"type": "boolean"}}, "required": ["xq"]}
+    beside = {"response_format": {"type": "json_object", "schema": schema}}
+    for fields in {"json_schema": schema}, beside:
+        assert list(json.loads(greedy(server, "Name a river.", extra_body=fields))) == ["xq"]
+    text = server.client.completions.create(
+        model=MODEL, prompt="A river:", temperature=0, max_tokens=60, extra_body=beside
+    )
+    jsonschema.validate(json.loads(text.choices[0].text), schema)
+    for name in "grammar", "regex":
+        with pytest.raises(openai.BadRequestError) as refusal:
+            greedy(server, "Name a river.", extra_body={name: "a"})
+        assert refusal.value.param == name
+
+
 def test_random_weights_write_only_what_is_valid(start_server, tiny_model):
     server = start_server(model=tiny_model)
     short = {"type": "string", "minLength": 2, "maxLength": 9}
@@ -128,15 +176,14 @@ def test_random_weights_write_only_what_is_valid(start_server, tiny_model):
             'a"b': {"type": "integer", "minimum": -40, "exclusiveMaximum": 1234},
             "long": {"type": "string", "minLength": 600, "maxLength": 601},
         },
-        "required": ["tree", 'a"b', "unlisted"],
-        "additionalProperties": short,
+        "required": ["tree", 'a"b'],
     }
     fields = {"model": MODEL, "messages": QUESTION, "seed": 1, "n": 12}
     answer = server.client.chat.completions.create(**fields, response_format=format_of(schema))
     values = [json.loads(choice.message.content) for choice in answer.choices]
     for value in values:
         jsonschema.validate(value, schema)
-    assert set().union(*values) == {*schema["properties"], "unlisted"}
+    assert set().union(*values) == set(schema["properties"])
 
     quote, brace = json.loads(http(f"{server.url}/tokenize", {"prompt": '"1}'})[2])["tokens"][::2]
     answer = server.client.chat.completions.create(
@@ -179,7 +226,7 @@ def test_a_web_of_references_does_not_stall_the_engine(caller):
         response_format=format_of({"$ref": "#/$defs/0", "$defs": rules}),
         extra_body=PLAIN,
     )
-    assert {choice.message.content for choice in reply.choices} == {"1"}
+    assert {json.loads(choice.message.content) for choice in reply.choices} == {1}
     assert "stuck" not in caller.log()
 
 

@@ -6,11 +6,11 @@
 
 namespace rekindle::fuzz {
 
-std::optional<std::string> WalkGrammar(const Grammar& grammar, uint32_t seed) {
+std::optional<std::string> WalkGrammar(const Grammar& grammar, uint32_t seed, bool may_be_stuck) {
   constexpr size_t kMaxBytes = 96;
   constexpr std::string_view kEnders = "\"]},";
   std::minstd_rand random(seed + 1);
-  Matcher matcher(grammar);
+  Matcher matcher(grammar, /*steps=*/1 << 20);
   Matcher::State state = matcher.Start();
   std::string text;
   while (text.size() < kMaxBytes) {
@@ -19,10 +19,12 @@ std::optional<std::string> WalkGrammar(const Grammar& grammar, uint32_t seed) {
     for (int tried = 1; matcher.AfterByte(state, byte) == Matcher::kRejected; ++tried, ++byte) {
       if (tried < 256) continue;
       if (matcher.MayEnd(state)) return text;
-      REKINDLE_CHECK(!matcher.NamedTokens(state).empty());  // There is no dead end.
+      REKINDLE_CHECK(may_be_stuck || matcher.exhausted());
       return std::nullopt;
     }
+    // Going through a saved position checks that it keeps all that the state needs.
     state = matcher.AfterByte(state, byte);
+    REKINDLE_CHECK(matcher.Load(matcher.Save(state)) == state);
     text += static_cast<char>(byte);
   }
   return std::nullopt;

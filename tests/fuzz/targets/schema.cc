@@ -15,11 +15,12 @@ bool Run(std::string_view input) {
   Grammar grammar;
   openai::JsonRules rules(grammar);
   const Grammar::NodeId rule =
-      AddSchemaRule(openai::Field(**json, error), /*is_object=*/false, rules, grammar);
+      openai::SchemaRules(rules, grammar).Add(openai::Field(**json, error), /*is_object=*/false);
   if (!error.ok() || !grammar.Finish(grammar.Call(rule, Grammar::kReturn)).ok()) return false;
   const StatusOr<Grammar> received = Grammar::Decode(grammar.Encode());
   REKINDLE_CHECK(received.ok());
-  const std::optional<std::string> text = WalkGrammar(*received, input.size());
+  const std::optional<std::string> text =
+      WalkGrammar(*received, input.size(), /*may_be_stuck=*/false);
   REKINDLE_CHECK(!text || openai::Json::accept(*text));
   return true;
 }
@@ -32,6 +33,7 @@ std::vector<std::string> Seeds() {
       R"({"$ref":"#/$defs/t","$defs":{"t":{"anyOf":[{"const":0},{"type":"array","items":{"$ref":"#"}}]}}})",
       R"({"allOf":[{"type":"object","additionalProperties":{"type":"number"}}],"title":"a map"})",
       R"({"type":"integer","exclusiveMinimum":1e3,"maximum":9007199254740991})",
+      R"({"properties":{"a/é":{"const":1.0},"":{}},"required":["b"],"additionalProperties":{"type":"null"}})",
       "{}",
   };
 }

@@ -1,0 +1,143 @@
+"""Compares a model's greedy answers with and without a constraint, and times constrained tokens."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from runs import BINARY, print_row
+from served import Server, serve
+from tiny_model import write_tiny_model
+
+Json = dict[str, Any]
+
+FACTS = [
+    ("name and age", "Ada is 36"),
+    ("city and country", "Kyoto is in Japan"),
+    ("title, author and year", "Frank Herbert wrote Dune in 1965"),
+    ("item, price and in_stock", "the kettle costs 24.90 and is in stock"),
+    ("colors, a list", "the flag is red, white and blue"),
+    ("word and translation", "coffee is café in French"),
+    ("prices, mapping each fruit to its price", "apples cost 2, pears cost 3"),
+    ("speaker and quote", 'Tom said "see you soon"'),
+    ("latitude and longitude", "Quito lies at -0.18, -78.47"),
+    ("url and status", "https://example.com/a returned 404"),
+]
+WORDINGS = [
+    "Reply in JSON with keys {keys}: {fact}.",
+    "{fact}. Give only a JSON object with the keys {keys}.",
+    'Example: {{"a":1,"b":"x"}}\nIn that style, write one line of JSON with {keys}: {fact}.',
+    "Convert to JSON: {fact}.",
+]
+MAX_TOKENS = 64
+
+
+def post(server: Server, route: str, body: Json) -> Json:
+    data = json.dumps({"model": "bench", **body}).encode()
+    with urllib.request.urlopen(f"{server.url}/v1/{route}", data) as reply:
+        answer: Json = json.load(reply)
+    return answer
+
+
+def answer(server: Server, prompt: str, response_format: Json | None) -> str:
+    body = {"messages": [{"role": "user", "content": prompt}], "response_format": response_format}
+    reply = post(server, "chat/completions", body | {"temperature": 0, "max_tokens": MAX_TOKENS})
+    return str(reply["choices"][0]["message"]["content"])
+
+
+def parse_object(text: str) -> Json | None:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def schema_of(value: object) -> Json:
+    """A schema that `value` satisfies, which lists each object's properties in reverse."""
+    if isinstance(value, dict):
+        properties = {name: schema_of(member) for name, member in reversed(value.items())}
+        return {"type": "object", "properties": properties, "required": list(properties)}
+    if isinstance(value, list):
+        return {"type": "array", "items": {"anyOf": [*map(schema_of, value), {"type": "null"}]}}
+    types: dict[type, str] = {str: "string", bool: "boolean", int: "integer", float: "number"}
+    return {"type": types.get(type(value), "null")}
+
+
+def format_of(schema: Json) -> Json:
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+
+
+def compare(server: Server, prompt: str) -> tuple[str, str, str | None]:
+    """The free answer, that in JSON mode, and that under the free one's schema if it is valid."""
+    free = answer(server, prompt, None)
+    value = parse_object(free)
+    by_schema = None if value is None else answer(server, prompt, format_of(schema_of(value)))
+    return free, answer(server, prompt, {"type": "json_object"}), by_schema
+
+
+def measure_agreement(model: Path, disk: Path, show: bool) -> None:
+    prompts = [wording.format(keys=keys, fact=fact) for keys, fact in FACTS for wording in WORDINGS]
+    with serve(model, disk) as server, ThreadPoolExecutor(len(prompts)) as pool:
+        rows = list(pool.map(lambda prompt: compare(server, prompt), prompts))
+    if show:
+        for prompt, row in zip(prompts, rows, strict=True):
+            print(prompt, *(f"  {text!r}" for text in dict.fromkeys(row) if text), sep="\n")
+    valid = [row for row in rows if row[2] is not None]
+    print_row("prompts", "valid when free", "same in JSON mode", "same with a schema")
+    same = [sum(row[0] == row[side] for row in valid) for side in (1, 2)]
+    print_row(len(rows), len(valid), *same)
+
+
+def measure_speed(model: Path, disk: Path) -> None:
+    """Uses a tiny model, so that the masks take most of the time."""
+
+    def text(length: int) -> Json:
+        return {"type": "string", "minLength": length // 2, "maxLength": length}
+
+    fields = {f"field{i}": text(200) for i in range(20)}
+    formats = {
+        "none": None,
+        "any object": {"type": "json_object"},
+        "20 strings of 100 to 200 characters": format_of(
+            {"properties": fields, "required": list(fields)}
+        ),
+        "anyOf 128 bounded strings": format_of({"anyOf": [text(400 + i) for i in range(128)]}),
+    }
+    tiny = disk / "tiny"
+    tiny.mkdir()
+    write_tiny_model(tiny, model)
+    print_row("constraint", "ms a token, n = 1", "n = 128")
+    with serve(tiny, disk / "kv") as server:
+        for name, response_format in formats.items():
+            cells = []
+            for n, max_tokens in (1, 400), (128, 40):
+                body = {"prompt": "Go.", "n": n, "max_tokens": max_tokens, "seed": 1}
+                start = time.perf_counter()
+                reply = post(server, "completions", body | {"response_format": response_format})
+                seconds = time.perf_counter() - start
+                cells.append(f"{seconds * 1e3 / reply['usage']['completion_tokens']:.2f}")
+            print_row(name, *cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/bench-structured", description=__doc__)
+    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--measure", choices=["agreement", "speed"], default="agreement")
+    parser.add_argument("--show", action="store_true", help="print each prompt's answers")
+    args = parser.parse_args()
+    model = Path(subprocess.check_output([BINARY, "download", args.model], text=True).strip())
+    with tempfile.TemporaryDirectory() as disk:
+        if args.measure == "agreement":
+            measure_agreement(model, Path(disk), args.show)
+        else:
+            measure_speed(model, Path(disk))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+rekindle_test(frontend_grammar_test frontend_openai nlohmann_json::nlohmann_json)

@@ -1,0 +1,52 @@
+#include "tests/frontend/grammar/compile.h"
+
+#include "absl/strings/str_replace.h"
+#include "core/file.h"
+#include "frontend/grammar/automaton.h"
+#include "frontend/openai/answer_grammar.h"
+#include "tests/support/files.h"
+#include "tests/support/status_matchers.h"
+
+namespace rekindle {
+
+const std::shared_ptr<const TokenIndex>& RealIndex() {
+  static const auto index = std::make_shared<const TokenIndex>(
+      Must(Tokenizer::FromJson(Must(ReadTextFile(RealModelFolder() / "tokenizer.json")))));
+  return index;
+}
+
+StatusOr<std::shared_ptr<const Grammar>> CompileRequest(std::string_view members,
+                                                        const openai::AnswerSyntax& syntax) {
+  const auto json = Must(openai::ParseBody(fmt::format("{{{}}}", members)));
+  Status error;
+  const openai::Field body(*json, error);
+  AnswerFormat format;
+  format.tools = syntax.tools;
+  auto grammar =
+      ReadAnswerGrammar(body, ReadToolOffer(body, format), syntax, RealIndex()->tokenizer());
+  RETURN_IF_ERROR(error);
+  return grammar;
+}
+
+StatusOr<std::shared_ptr<const Grammar>> CompileSchema(std::string_view schema) {
+  return CompileRequest(fmt::format(R"("json_schema":{})", schema));
+}
+
+std::string Listed(int count, std::string_view pattern) {
+  std::string list;
+  for (int i = 0; i < count; ++i) {
+    if (i > 0) list += ",";
+    list += absl::StrReplaceAll(std::string(pattern), {{"%", std::to_string(i)}});
+  }
+  return list;
+}
+
+bool Matches(const Grammar& grammar, std::string_view text) {
+  Matcher matcher(grammar, Automaton::kMaxStepsPerReplay);
+  Matcher::State state = matcher.Start();
+  for (const char byte : text) state = matcher.AfterByte(state, byte);
+  REKINDLE_CHECK(!matcher.exhausted());
+  return matcher.MayEnd(state);
+}
+
+}  // namespace rekindle

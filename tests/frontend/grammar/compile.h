@@ -1,0 +1,28 @@
+// Compiles requests into grammars, for the real model's tokenizer.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "frontend/grammar/grammar.h"
+#include "frontend/grammar/token_index.h"
+#include "frontend/openai/answer_parser.h"
+
+namespace rekindle {
+
+const std::shared_ptr<const TokenIndex>& RealIndex();
+
+// Returns the grammar for a request with these JSON `members`, which is null if it needs none.
+StatusOr<std::shared_ptr<const Grammar>> CompileRequest(std::string_view members,
+                                                        const openai::AnswerSyntax& syntax = {});
+StatusOr<std::shared_ptr<const Grammar>> CompileSchema(std::string_view schema);
+
+// Returns `pattern` once for each number from 0 up to `count`, with commas between. Each "%" in it
+// stands for that number.
+std::string Listed(int count, std::string_view pattern);
+
+// Whether `text` is a whole answer of the grammar.
+bool Matches(const Grammar& grammar, std::string_view text);
+
+}  // namespace rekindle
