@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "core/background_log.h"
 #include "core/log.h"
 #include "core/units.h"
 
@@ -33,6 +34,7 @@ void Watch(const std::stop_token& stop, absl::Duration timeout) {
     if (stop.stop_requested()) return;
   }
   LogError("giving up after {} without progress while {}", FormatTime(timeout), latest.activity);
+  FinishLog();
   std::_Exit(EXIT_FAILURE);
 }
 
