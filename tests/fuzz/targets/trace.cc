@@ -27,15 +27,22 @@ std::vector<std::string> Seeds() {
       R"({"timestamp":0,"input_length":1100,"output_length":5,"hash_ids":[0,1,2]}
 {"timestamp":9.5,"input_length":1600,"output_length":7,"hash_ids":[0,1,3,4]}
 {"timestamp":9.5,"input_length":3,"output_length":0,"session_id":"a","stop":"tool_use"})",
-      "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46.68,374,44\n"
-      "2023-11-16T18:15:50+00:00,\"396\",109.0\n",
-      "\xef\xbb\xbf# A title\r\ntimestamp;context_tokens;generated_tokens\r\n2023-11-16 "
-      "18:15:46;1;2\r\n",
-      "TIMESTAMP,ContextTokens,GeneratedTokens,Note\n11/16/23 6:15:46 "
-      "PM,3.74E+02,\"1,044\",\"a\nb\"\n"
-      "\"Thu, 16 Nov 2023 18:15:47 GMT\",1 313,2\n1700158548.5,7,8\nTotal,1694,1054\n",
-      "[\n {\"timestamp\": 0, \"input_length\": 9,\n  \"output_length\": 5, \"hash_ids\": [1.0]},\n"
-      R"({"timestamp": 2, "input_length": 9, "output_length": 5, "session_id": "}\""}])",
+      R"([
+ {"timestamp": 0, "input_length": 9,
+  "output_length": 5, "hash_ids": [1.0]},
+ {"timestamp": 2, "input_length": 9, "output_length": 5, "session_id": "}\""}])",
+      R"(TIMESTAMP,ContextTokens,GeneratedTokens
+2023-11-16 18:15:46.68,374,44
+2023-11-16T18:15:50+00:00,"396",109.0
+)",
+      R"(TIMESTAMP,ContextTokens,GeneratedTokens,Note
+11/16/23 6:15:46 PM,3.74E+02,"1,044","a
+b"
+"Thu, 16 Nov 2023 18:15:47 GMT",1 313,2
+1700158548.5,7,8
+Total,1694,1054
+)",
+      "\xef\xbb\xbf# A\r\ntimestamp;context_tokens;generated_tokens\r\n16.11.2023 8:15:46;1;2\r\n",
   };
 }
 
