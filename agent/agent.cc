@@ -64,6 +64,10 @@ Agent::~Agent() {
   engines_.clear();
 }
 
+void Agent::BeginSaving() {
+  if (cache_ != nullptr) cache_->BeginSaving();
+}
+
 void Agent::Save(absl::Duration timeout) {
   watchdog_.Stop();
   const absl::Time deadline = MonotonicNow() + timeout;
@@ -74,7 +78,7 @@ void Agent::Save(absl::Duration timeout) {
   for (const std::unique_ptr<Engine>& engine : engines_) {
     if (!engine->IsStuck(MonotonicNow())) engine->ShutAndWait(time_left() / 2);
   }
-  if (const std::optional<SaveReport> saved = cache_->SaveToShared(time_left())) LogSaved(*saved);
+  if (const std::optional<SaveReport> saved = cache_->FinishSaving(time_left())) LogSaved(*saved);
   // The disks have been writing meanwhile, so they may be done even if the time is up.
   if (!cache_->Flush(std::max(time_left(), absl::Milliseconds(100)))) {
     LogWarning("the disk did not take every cached block in time; the rest will be computed again");

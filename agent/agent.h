@@ -60,7 +60,9 @@ class Agent final : public Generator {
   // Fails the requests in progress, and all later ones. Thread-safe.
   void Shut();
 
-  // The steps of a drain, before Save(). The second asks routers to move the streams that they can.
+  // The steps of a drain, before Save(). The first starts to save the cache while streams still
+  // run, since a kill may come early. The third asks routers to move the streams that they can.
+  void BeginSaving();
   void RefuseNewWork() { duty_.Enter(Duty::Stage::kRefusing); }
   void HandOver() { duty_.Enter(Duty::Stage::kHandingOver); }
   void WaitUntilIdle(absl::Duration timeout) { duty_.WaitUntilIdle(timeout); }

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <memory>
 
+#include "agent/cache/cache_options.h"
 #include "agent/cache/folder_upkeep.h"
 #include "cli/commands.h"
 #include "core/log.h"
@@ -93,11 +94,24 @@ Status RunOnFolder(Action action, const CacheSettings& settings) {
   return status;
 }
 
+FlagType<absl::Duration> MaxAgeValue() {
+  FlagType<absl::Duration> type = TimeValue(absl::Seconds(1));
+  type.placeholder += "|none";
+  type.parse = [parse_time = type.parse](const std::string& text) -> StatusOr<absl::Duration> {
+    if (text == "none") return absl::InfiniteDuration();
+    if (ParseTime(text).ok()) return parse_time(text);
+    return InvalidArgument("\"{}\" is not a time such as 90m or 720h, or \"none\" for no limit",
+                           text);
+  };
+  return type;
+}
+
 }  // namespace
 
 Flag CacheMaxAgeFlag(std::optional<absl::Duration>& max_age) {
-  return {"cache-max-age", max_age, TimeValue(absl::Seconds(1)),
-          "Removes cached blocks that nobody has used for this long, such as 24h"};
+  return {"cache-max-age", max_age, MaxAgeValue(),
+          fmt::format("Removes cached blocks that nobody has used for this long [{}]",
+                      FormatTime(kDefaultCacheMaxAge))};
 }
 
 Command CacheCommand() {
@@ -121,7 +135,8 @@ Command CacheCommand() {
       action("ls", "List what the folder holds for each model", List, {}),
       action("verify", "Read every block; exits with 3 if any is damaged", Verify, {}),
       action("gc", "Remove what dead writers left, and what the flags say", Collect,
-             {CacheMaxAgeFlag(settings->max_age),
+             {{"cache-max-age", settings->max_age, MaxAgeValue(),
+               "Removes blocks that nobody has used for this long, such as 24h"},
               {"nvme-cache", settings->quota_bytes, SizeValue(),
                "Removes the oldest blocks down to this size"},
               {"shared-cache", settings->quota_bytes, SizeValue(), "The same as --nvme-cache"},

@@ -24,6 +24,7 @@ void Drain(const ServeSettings& settings, FrontDoor& door, Agent& agent) {
   const absl::Duration for_streams =
       settings.drain_timeout * (settings.shared_dir ? 1 - kSavingShare : 1);
   LogInfo("stopping; requests in progress have {} to finish", FormatTime(for_streams));
+  agent.BeginSaving();
   EventLoop timer("drain");
   if (settings.cluster_port) {
     agent.RefuseNewWork();

@@ -1,11 +1,15 @@
 #include "agent/cache/cache_folder.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <string_view>
 #include <system_error>
+
+#include "agent/cache/block_io.h"
 
 namespace rekindle {
 namespace {
@@ -16,6 +20,8 @@ constexpr size_t kKeyDigits = 32;
 constexpr size_t kShardDigits = 2;
 constexpr std::string_view kBlockSuffix = ".kv";
 constexpr std::string_view kUniquePart = ".XXXXXX";
+// Each agent knows the volume's clock to within about two seconds.
+constexpr absl::Duration kClockSlack = absl::Seconds(5);
 
 bool IsHex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
@@ -60,9 +66,38 @@ std::string PartialPathPattern(fs::path block_path) {
 }
 
 std::optional<StoredFile> DescribeFile(const fs::path& path, const BlockKey& key) {
+  const std::optional<FileUse> use = CachedUse(path);
+  if (!use) return std::nullopt;
+  return StoredFile{key, 0, use->size_bytes, use->used};
+}
+
+std::optional<FileUse> UseOf(const struct stat& info) {
+  if (!S_ISREG(info.st_mode)) return std::nullopt;
+  return FileUse{info.st_size, absl::TimeFromTimespec(info.st_mtim),
+                 absl::TimeFromTimespec(info.st_atim)};
+}
+
+std::optional<FileUse> CachedUse(const fs::path& path) {
   struct stat info {};
-  if (lstat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return std::nullopt;
-  return StoredFile{key, 0, info.st_size, absl::TimeFromTimespec(info.st_mtim)};
+  return lstat(path.c_str(), &info) == 0 ? UseOf(info) : std::nullopt;
+}
+
+std::optional<FileUse> FreshUse(const fs::path& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  struct stat info {};
+  return file.get() >= 0 && fstat(file.get(), &info) == 0 ? UseOf(info) : std::nullopt;
+}
+
+// A use sets the status change time too, so it came no later than that. The fraction of a second is
+// kept, because it orders the blocks of a chain.
+absl::Time CorrectFutureTime(const fs::path& path, absl::Time used, absl::Time now) {
+  struct stat info {};
+  if (used <= now + kClockSlack || lstat(path.c_str(), &info) != 0) return used;
+  timespec time = absl::ToTimespec(used);
+  time.tv_sec = std::min<int64_t>(info.st_ctim.tv_sec, absl::ToUnixSeconds(now)) - 1;
+  const std::array times = {time, time};
+  utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
+  return absl::TimeFromTimespec(time);
 }
 
 std::vector<std::string> NamespaceNames(const fs::path& root, Status& status) {

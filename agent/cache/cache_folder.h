@@ -2,6 +2,8 @@
 // is named otherwise, and any symbolic link, is somebody else's and is never reported.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cerrno>
 #include <filesystem>
 #include <optional>
@@ -26,6 +28,26 @@ inline bool IsGone(int error_number) { return error_number == ENOENT || error_nu
 
 // Nothing unless `path` is a regular file.
 std::optional<StoredFile> DescribeFile(const std::filesystem::path& path, const BlockKey& key);
+
+struct FileUse {
+  int64_t size_bytes = 0;
+  absl::Time used;          // The modification time.
+  absl::Time wanted_until;  // The access time: see age_limits.h.
+};
+
+// These give nothing unless it is a regular file. FreshUse() opens the file, which makes an NFS
+// client fetch its times from the server.
+std::optional<FileUse> UseOf(const struct stat& info);
+std::optional<FileUse> CachedUse(const std::filesystem::path& path);
+std::optional<FileUse> FreshUse(const std::filesystem::path& path);
+
+// Returns `used`, the modification time of `path`, unless that lies seconds or more after `now`.
+// Such a file would never grow old, so it is given the latest time at which it can really have been
+// used, and that is returned.
+absl::Time CorrectFutureTime(const std::filesystem::path& path, absl::Time used, absl::Time now);
+
+// After this long, nobody is about to use an empty folder, or a file in the upkeep folder.
+inline constexpr absl::Duration kLitterAge = absl::Hours(1);
 
 // The namespaces under `root`, of any format version, sorted. These calls add their errors to
 // `status` and go on. A folder that does not exist is empty.

@@ -47,14 +47,15 @@ struct CacheLimits {
   int remote_slots() const { return std::clamp(slots / 8, 1, 8); }
 };
 
-enum class Fault : uint8_t { kMissing, kCorrupt, kTimeout, kFull, kReadOnly, kIo };
-inline constexpr std::array kFaults = {Fault::kMissing, Fault::kCorrupt,  Fault::kTimeout,
-                                       Fault::kFull,    Fault::kReadOnly, Fault::kIo};
+enum class Fault : uint8_t { kMissing, kCorrupt, kTimeout, kFull, kReadOnly, kIo, kUnsupported };
+inline constexpr std::array kFaults = {Fault::kMissing,    Fault::kCorrupt,  Fault::kTimeout,
+                                       Fault::kFull,       Fault::kReadOnly, Fault::kIo,
+                                       Fault::kUnsupported};
 
 // As metrics label it.
 constexpr std::string_view FaultName(Fault fault) {
-  return std::array{
-      "missing", "corrupt", "timeout", "full", "read_only", "io"}[static_cast<size_t>(fault)];
+  return std::array{"missing", "corrupt", "timeout", "full", "read_only", "io", "unsupported"}
+      [static_cast<size_t>(fault)];
 }
 
 struct StoredFile {

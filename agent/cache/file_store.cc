@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "agent/cache/block_io.h"
 #include "agent/cache/cache_folder.h"
 
@@ -42,7 +43,8 @@ Status FileStore::List(BatchFound found) {
         RemoveIfAbandoned(entry.path);
         return true;
       }
-      files.push_back({entry.file.key, space, entry.file.size_bytes, entry.file.used});
+      files.push_back({entry.file.key, space, entry.file.size_bytes,
+                       CorrectFutureTime(entry.path, entry.file.used, absl::Now())});
       return files.size() < kListBatchFiles || found(std::exchange(files, {}));
     };
     if (!WalkNamespace(space == 0 ? own_folder_ : other_folders_[space - 1], add, status)) break;
@@ -121,6 +123,8 @@ Fault FaultOf(const Status& status) {
       return Fault::kFull;
     case absl::StatusCode::kPermissionDenied:
       return Fault::kReadOnly;
+    case absl::StatusCode::kUnimplemented:
+      return Fault::kUnsupported;
     default:
       return Fault::kIo;
   }

@@ -29,8 +29,9 @@ class FileStore {
 
   std::filesystem::path PathOf(const StoredFile& file) const;
 
-  // Creates the root, reports its files in batches, our namespace first, and removes what
-  // dead writers left. It goes on after an error, and returns the first. Call it once.
+  // Creates the root, reports its files in batches, our namespace first, removes what dead
+  // writers left, and corrects times that lie in the future. It goes on after an error, and returns
+  // the first. Call it once.
   Status List(BatchFound found);
   std::optional<StoredFile> Find(const BlockKey& key) const;
 

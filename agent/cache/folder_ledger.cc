@@ -57,7 +57,7 @@ std::vector<StoredFile> FolderLedger::TakeRemovals(int64_t target_bytes,
       files.push_back(TakeOldestForeign());
       continue;
     }
-    const std::optional<int> victim = blocks_.Victim();
+    const std::optional<int> victim = evicts_by_age_ ? blocks_.Oldest() : blocks_.Victim();
     if (!victim) break;
     files.push_back(TakeBlock(*victim, evicted));
   }

@@ -29,6 +29,8 @@ class FolderLedger {
   void AddForeign(const StoredFile& file);
   // A file that is to be removed whatever the quota.
   void AddDoomed(const StoredFile& file);
+  // From now on the least recently used block goes first, whatever the policy.
+  void EvictByAge() { evicts_by_age_ = true; }
   void BeginWrite() { ++writes_; }
   void EndWrite() { --writes_; }
 
@@ -57,6 +59,7 @@ class FolderLedger {
 
   const int64_t file_bytes_;
   BlockTable blocks_;
+  bool evicts_by_age_ = false;
   int writes_ = 0;
   std::deque<StoredFile> doomed_;
   std::deque<StoredFile> foreign_;  // A heap, with the oldest on top.

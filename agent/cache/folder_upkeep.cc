@@ -99,15 +99,16 @@ Status CollectGarbage(const fs::path& root, const GarbageRules& rules, Collectio
   const bool shared = access(UpkeepFolder(root).c_str(), F_OK) == 0;
   Status status = WalkFolder(root, names, [&](int space, const FolderEntry& entry) {
     const int64_t size_bytes = entry.file.size_bytes;
+    const absl::Time used = CorrectFutureTime(entry.path, entry.file.used, absl::Now());
     if (entry.partial && shared) {
-      if (absl::Now() - entry.file.used < kSharedWriterPatience) return OkStatus();
+      if (absl::Now() - used < kSharedWriterPatience) return OkStatus();
       return Remove(entry.path, size_bytes, result.abandoned);
     }
     if (entry.partial) {
       if (RemoveIfAbandoned(entry.path)) result.abandoned.Add(size_bytes);
       return OkStatus();
     }
-    if (rules.unused_since && entry.file.used <= *rules.unused_since) {
+    if (rules.unused_since && used <= *rules.unused_since) {
       return Remove(entry.path, size_bytes, result.expired);
     }
     Status checked;
@@ -116,7 +117,7 @@ Status CollectGarbage(const fs::path& root, const GarbageRules& rules, Collectio
     }
     if (absl::IsDataLoss(checked)) return Remove(entry.path, size_bytes, result.damaged);
     result.kept.Add(size_bytes);
-    if (rules.quota_bytes) kept.push_back({entry.file.key, space, size_bytes, entry.file.used});
+    if (rules.quota_bytes) kept.push_back({entry.file.key, space, size_bytes, used});
     return checked;
   });
 

@@ -7,6 +7,12 @@
 #include "core/status.h"
 
 namespace rekindle {
+namespace {
+
+// Each attempt follows an eviction. One may not be enough, since a block can need a new folder too.
+constexpr int kMostWriteAttempts = 4;
+
+}  // namespace
 
 NvmeLedger::NvmeLedger(const CacheLimits& limits, PolicyFactory new_policy, CachePlan& plan)
     : limits_(limits), plan_(plan) {
@@ -34,6 +40,10 @@ int NvmeLedger::BlocksWorthWriting(const Forecast& forecast) {
     return std::numeric_limits<int>::max();
   }
   return disk->folder.BlocksWorthWriting(forecast);
+}
+
+void NvmeLedger::EvictByAge() {
+  for (Disk& disk : disks_) disk.folder.EvictByAge();
 }
 
 int NvmeLedger::QueueProbes(CallId call, std::span<const BlockKey> keys) {
@@ -240,7 +250,13 @@ void NvmeLedger::FinishWrite(const Job& job, std::optional<Fault> fault, absl::T
   Disk& disk = disks_[job.disk];
   disk.folder.EndWrite();
   if (!disk.stalled) write_meter_.End(fault ? 0 : limits_.block_bytes, now);
-  outcomes_.push_back({.kind = Outcome::Kind::kWriteEnded, .slot = job.slot});
+  // A block that is dropped would cut its chain, so it is tried again once there is room.
+  if (fault == Fault::kFull && !disk.stalled && job.attempts + 1 < kMostWriteAttempts &&
+      disk.folder.used_bytes() >= limits_.file_bytes) {
+    ++disk.writes.emplace_front(job).attempts;
+  } else {
+    outcomes_.push_back({.kind = Outcome::Kind::kWriteEnded, .slot = job.slot});
+  }
   if (!fault) {
     Gain(disk, job.file);
     return;

@@ -55,6 +55,8 @@ class NvmeLedger {
   void Use(const BlockKey& key, absl::Time used, ReuseClass kind);
   // Of a chain, from its start. While the disks have room, all are.
   int BlocksWorthWriting(const Forecast& forecast);
+  // As FolderLedger's.
+  void EvictByAge();
 
   // Asks each disk that is still being listed for `keys`. Returns how many were asked.
   int QueueProbes(CallId call, std::span<const BlockKey> keys);
@@ -103,6 +105,7 @@ class NvmeLedger {
     int slot = -1;
     StoredFile file{};  // Of a read or a write.
     CallId call = 0;    // Of a probe.
+    int attempts = 0;   // Of a write: how often it has found the disk full.
     JobId id = 0;
     absl::Time deadline = absl::InfiniteFuture();
   };

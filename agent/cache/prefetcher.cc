@@ -121,9 +121,6 @@ bool Prefetcher::Advance(Errand& errand, const PerTier<Link>& links) {
   const PrefetchSource source = errand.guess.source;
   // Its chain is on its way out of the device.
   const bool trusts_device = source != PrefetchSource::kToolCall;
-  // A copy from there counts as used now, so a guess could keep a block past its age.
-  const bool may_use_shared = links[Tier::kShared].usable &&
-                              (!IsPredicted(source) || limits_.max_age == absl::InfiniteDuration());
   for (; errand.is_fetching(); ++errand.next) {
     if (loading_ >= kLoadsAtOnce) return true;
     const BlockKey& key = (*errand.guess.keys)[errand.next];
@@ -131,7 +128,7 @@ bool Prefetcher::Advance(Errand& errand, const PerTier<Link>& links) {
     if (tier == Tier::kHost || held_.contains(key)) continue;
     const bool is_on_device = on_devices_.contains(key.Short());
     if (is_on_device && (trusts_device || tier != Tier::kNvme)) continue;
-    if (tier == Tier::kShared && !may_use_shared) break;
+    if (tier == Tier::kShared && !links[Tier::kShared].usable) break;
     const int64_t own_loads = loading_ - std::ssize(plan_.loads);
     if (links[tier].queued_bytes > own_loads * limits_.block_bytes) return true;
     if (std::ssize(held_) >= limits_.slots / (IsByContext(source) ? 4 : 3)) {
@@ -139,7 +136,7 @@ bool Prefetcher::Advance(Errand& errand, const PerTier<Link>& links) {
       return true;
     }
     if (errand.fetched == 0 && IsPredicted(source) && !Heeds(source)) break;
-    held_[key].errand = &errand;
+    held_[key] = {&errand, std::nullopt, errand.guess.used};
     ++errand.fetched;
     ++loading_;
     plan_.loads.push_back(key);

@@ -51,6 +51,8 @@ class Prefetcher {
   // `links` counts the loads that engines have yet to ask for as queued.
   PrefetchPlan Plan(absl::FunctionRef<PerTier<Link>()> links, absl::Time now);
 
+  // When a block that the last plan loads was last used.
+  absl::Time LastUse(const BlockKey& key) const { return held_.at(key).used; }
   bool predicts() const { return predicts_; }
   const Score& score(PrefetchSource source) const { return scores_[static_cast<size_t>(source)]; }
 
@@ -68,6 +70,7 @@ class Prefetcher {
   struct Held {
     Errand* errand = nullptr;  // Null once it is used or given up, while its load goes on.
     std::optional<int> slot;   // Empty while its load goes on.
+    absl::Time used;
   };
 
   void Add(Guess guess);

@@ -29,8 +29,10 @@ struct RemoteWorkers::Volume {
   Volume(const CacheOptions& options, const CacheLimits& limits, absl::Duration offset)
       : clock_offset(offset),
         max_age(limits.max_age),
-        store(options.shared_dir, SpaceOf(options)),
-        keeper(store, {limits.shared_quota_bytes, limits.file_bytes, max_age, options.lease_time},
+        store(options.shared_dir, SpaceOf(options), max_age),
+        keeper(store,
+               {limits.shared_quota_bytes, limits.file_bytes, max_age, options.pool,
+                options.lease_time},
                [this] { return Now(); }) {}
 
   absl::Time Now() const { return MonotonicNow() + clock_offset; }
@@ -45,7 +47,7 @@ struct RemoteWorkers::Volume {
 
   SharedResult Run(const SharedJob& job, std::span<std::byte> slot) {
     if (job.kind == SharedJob::Kind::kUpkeep) {
-      const Status status = keeper.Round(job.written_bytes, job.leaving);
+      const Status status = keeper.Round(job.writer);
       return WithStatus(status, SharedResult{.news = keeper.news()});
     }
     if (job.kind == SharedJob::Kind::kWrite) {

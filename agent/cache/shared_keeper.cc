@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "agent/cache/block_io.h"
+#include "agent/cache/volume_check.h"
 #include "core/log.h"
 #include "core/units.h"
 
@@ -27,25 +28,12 @@ constexpr std::string_view kDraftSuffix = ".draft";
 constexpr size_t kLargestNoteBytes = 1 << 20;
 // Publishing a tally also reads the volume's clock.
 constexpr absl::Duration kClockReadings = absl::Minutes(10);
-// By then nobody is about to use an empty folder, or a draft.
-constexpr absl::Duration kLitterAge = absl::Hours(1);
+// A volume that lacks an operation may be mounted again with other options.
+constexpr absl::Duration kCheckAgainAfter = absl::Minutes(5);
 
 std::string RandomName() {
   std::random_device random;
   return fmt::format("{:08x}{:08x}", random(), random());
-}
-
-bool ChangedBefore(const fs::path& path, absl::Time time) {
-  struct stat info {};
-  return lstat(path.c_str(), &info) == 0 && absl::TimeFromTimespec(info.st_mtim) < time;
-}
-
-// As the server has it now. Nothing if it is gone.
-std::optional<absl::Time> FreshTimeOfUse(const fs::path& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-  struct stat info {};
-  if (file.get() < 0 || fstat(file.get(), &info) != 0) return std::nullopt;
-  return absl::TimeFromTimespec(info.st_mtim);
 }
 
 }  // namespace
@@ -57,28 +45,32 @@ SharedKeeper::SharedKeeper(SharedStore& store, const Rules& rules,
       clock_(std::move(clock)),
       folder_(UpkeepFolder(store.root())),
       name_(RandomName()),
+      age_note_(AgeNoteName(store.space_name(), rules.pool, rules.max_age)),
       watch_(name_, rules.lease_time) {}
 
-Status SharedKeeper::Round(int64_t written_bytes, bool leaving) {
+Status SharedKeeper::Round(const WriterState& writer) {
   Status status = MakeFolders(folder_);
   news_.reachable = access((store_.root() / "").c_str(), R_OK | X_OK) == 0;
   news_.busy = false;
   news_.volume_bytes.reset();
-  if (status.ok()) status = PublishTally(written_bytes);
+  if (status.ok()) status = Check();
+  if (status.ok()) status = PublishAgeLimit();
+  if (status.ok()) status = PublishTally(writer.written_bytes);
   // Collecting is the cure for a full volume, so it goes on even if no note can be written.
   if (!status.ok() && !absl::IsResourceExhausted(status)) return status;
+  out_of_room_ = writer.out_of_room || !status.ok();
 
   const StatusOr<std::string> text = ReadNote(kLease);
   if (!text.ok() && !absl::IsNotFound(text.status())) return text.status();
   Lease lease = Lease::Decode(text.value_or("")).value_or(Lease());
   Hear(lease);
-  if (!watch_.MayHold(lease, clock_())) {
+  if (!watch_.MayHold(lease, clock_(), writer.stopping)) {
     collector_.reset();
     return status;
   }
 
   status.Update(Collect(lease));
-  lease.holder = leaving ? "" : name_;
+  lease.holder = writer.leaving ? "" : name_;
   ++lease.beat;
   const Status renewed = WriteNote(kLease, lease.Encode());
   status.Update(renewed);
@@ -87,6 +79,21 @@ Status SharedKeeper::Round(int64_t written_bytes, bool leaving) {
   news_.busy = collector_->Busy(clock_());
   news_.volume_bytes = collector_->used_bytes();
   return status;
+}
+
+Status SharedKeeper::Check() {
+  if (clock_() < check_at_) return checked_;
+  checked_ = CheckVolume(folder_);
+  if (checked_.ok()) check_at_ = absl::InfiniteFuture();
+  if (absl::IsUnimplemented(checked_)) check_at_ = clock_() + kCheckAgainAfter;
+  return checked_;
+}
+
+// The note is renewed in every round, which tells it from one that this pool has replaced.
+Status SharedKeeper::PublishAgeLimit() {
+  if (!std::exchange(age_limit_published_, true)) RemoveShorterLimits(store_.root(), age_note_);
+  if (utimensat(AT_FDCWD, (folder_ / age_note_).c_str(), nullptr, 0) == 0) return OkStatus();
+  return WriteNote(age_note_, "");
 }
 
 StatusOr<std::string> SharedKeeper::ReadNote(const std::string& name) const {
@@ -161,12 +168,14 @@ Status SharedKeeper::Collect(Lease& lease) {
   }
   if (!collector_) collector_.emplace(lease.census, rules_.lease_time);
   Status status = CountTallies();
+  status.Update(ReadAgeLimits());
   const absl::Duration slice = rules_.lease_time / 20;
   if (collector_->WantsWalk(QuotaThatFits(), clock_())) status.Update(BeginWalk());
   status.Update(Walk(clock_() + slice));
   const int64_t quota_bytes = QuotaThatFits();
   status.Update(RemoveVictims(quota_bytes, clock_() + slice, lease.turnover));
   lease.census = collector_->Settle(quota_bytes);
+  QuotaThatFits();  // Shows `room_` what the removals freed, before the writers fill it again.
   return status;
 }
 
@@ -176,10 +185,7 @@ Status SharedKeeper::CountTallies() {
   for (fs::directory_iterator entry(folder_, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     const fs::path& path = entry->path();
-    if (path.extension() == kDraftSuffix &&
-        ChangedBefore(path, store_.VolumeTime(clock_()) - kLitterAge)) {
-      unlink(path.c_str());
-    }
+    if (path.extension() == kDraftSuffix && IsLitter(path)) unlink(path.c_str());
     const std::string writer = path.stem();
     if (path.extension() != kTallySuffix ||
         writer.find_first_not_of("0123456789abcdef") != std::string::npos) {
@@ -193,14 +199,42 @@ Status SharedKeeper::CountTallies() {
   return error ? ErrnoError(error.value(), folder_.native()) : OkStatus();
 }
 
-// On a volume that fills before its quota does, new blocks go on replacing old ones.
+Status SharedKeeper::ReadAgeLimits() {
+  ASSIGN_OR_RETURN(AgeLimits limits,
+                   AgeLimits::Read(store_.root(), age_note_, rules_.lease_time * 0.3,
+                                   store_.VolumeTime(clock_())));
+  if (limits != age_limits_) collector_->LimitsChanged();
+  age_limits_ = std::move(limits);
+  return OkStatus();
+}
+
+bool SharedKeeper::IsLitter(const fs::path& path) const {
+  struct stat info {};
+  if (lstat(path.c_str(), &info) != 0) return false;
+  const absl::Time now = store_.VolumeTime(clock_());
+  return CorrectFutureTime(path, absl::TimeFromTimespec(info.st_mtim), now) < now - kLitterAge;
+}
+
+// On a volume that runs out of space or inodes before its quota is reached, new blocks go on
+// replacing old ones. A user's quota on the file system shows only in the writes that it refuses.
 int64_t SharedKeeper::QuotaThatFits() {
   struct statvfs info {};
-  if (statvfs(store_.root().c_str(), &info) != 0 || info.f_blocks == 0) return rules_.quota_bytes;
-  const double free_bytes = static_cast<double>(info.f_bavail) * static_cast<double>(info.f_frsize);
+  if (statvfs(store_.root().c_str(), &info) != 0) return rules_.quota_bytes;
+  auto free_bytes = static_cast<double>(rules_.quota_bytes) * 2;  // Unless the volume says.
+  if (info.f_blocks > 0) {
+    free_bytes = static_cast<double>(info.f_bavail) * static_cast<double>(info.f_frsize);
+  }
+  if (info.f_files > 0) {
+    const int64_t file_bytes = collector_->mean_file_bytes().value_or(rules_.file_bytes);
+    free_bytes =
+        std::min(free_bytes, static_cast<double>(info.f_favail) * static_cast<double>(file_bytes));
+  }
+  if (out_of_room_) free_bytes = 0;
   const int writers = std::max(1, collector_->writers());
   const auto allowances = static_cast<double>(
       (writers + 1) * AllowanceBytes(rules_.quota_bytes, rules_.file_bytes, writers));
+  // Before a walk has counted the files, the floor that it sets would be far too low.
+  if (!collector_->mean_file_bytes()) room_ = {};
   const double fits = room_.BytesThatFit(static_cast<double>(collector_->used_bytes()), free_bytes,
                                          allowances, clock_());
   return fits < static_cast<double>(rules_.quota_bytes) ? static_cast<int64_t>(fits)
@@ -218,9 +252,7 @@ Status SharedKeeper::BeginWalk() {
     const auto space = std::ranges::find(namespaces_, folder) - namespaces_.begin();
     const std::vector<std::string> shards = ShardNames(folder, status);
     for (const std::string& shard : shards) unlisted_.emplace(std::stoi(shard, nullptr, 16), space);
-    if (shards.empty() && ChangedBefore(folder, store_.VolumeTime(clock_()) - kLitterAge)) {
-      rmdir(folder.c_str());
-    }
+    if (shards.empty() && IsLitter(folder)) rmdir(folder.c_str());
   }
   return status;
 }
@@ -231,15 +263,13 @@ Status SharedKeeper::Walk(absl::Time until) {
     const std::optional<int> shard = collector_->shard();
     if (!shard) break;
     if (!unseen_.empty()) {
-      See(unseen_space_, unseen_.back());
+      See(unseen_space_, unseen_.back(), status);
       unseen_.pop_back();
     } else if (const auto next = unlisted_.extract(*shard)) {
       unseen_space_ = next.mapped();
       const fs::path folder = namespaces_[unseen_space_] / fmt::format("{:02x}", *shard);
       unseen_ = ListShard(folder, status);
-      if (unseen_.empty() && ChangedBefore(folder, store_.VolumeTime(clock_()) - kLitterAge)) {
-        rmdir(folder.c_str());
-      }
+      if (unseen_.empty() && IsLitter(folder)) rmdir(folder.c_str());
     } else {
       collector_->EndShard(clock_());
     }
@@ -248,32 +278,68 @@ Status SharedKeeper::Walk(absl::Time until) {
 }
 
 // If a partial file's writer does live, its rename fails and the block is not written.
-void SharedKeeper::See(int space, const FolderEntry& entry) {
-  std::optional<StoredFile> file = DescribeFile(entry.path, entry.file.key);
-  if (!file) return;
-  file->space = space;
-  if (!entry.partial) return collector_->SawBlock(*file);
-  const bool abandoned = file->used < store_.VolumeTime(clock_()) - rules_.lease_time;
-  if (!abandoned || unlink(entry.path.c_str()) != 0) collector_->SawPartial(file->size_bytes);
+void SharedKeeper::See(int space, const FolderEntry& entry, Status& status) {
+  const std::optional<FileUse> use = Corrected(entry.path, CachedUse(entry.path));
+  if (!use) return;
+  const absl::Time now = store_.VolumeTime(clock_());
+  if (entry.partial) {
+    const bool abandoned = use->used < now - rules_.lease_time;
+    if (!abandoned || unlink(entry.path.c_str()) != 0) collector_->SawPartial(use->size_bytes);
+    return;
+  }
+  const StoredFile file = {entry.file.key, space, use->size_bytes, use->used};
+  const absl::Time expiry = Expiry(space, *use);
+  if (expiry > now || !RemoveIfExpired(file, status)) collector_->SawBlock(file, expiry);
+}
+
+std::optional<FileUse> SharedKeeper::Corrected(const fs::path& path,
+                                               std::optional<FileUse> use) const {
+  if (!use) return use;
+  const absl::Time used = CorrectFutureTime(path, use->used, store_.VolumeTime(clock_()));
+  return used == use->used ? use : FileUse{use->size_bytes, used, used};
+}
+
+absl::Time SharedKeeper::Expiry(int space, const FileUse& use) const {
+  return age_limits_.Expiry(namespaces_[space].filename(), use.used, use.wanted_until);
+}
+
+bool SharedKeeper::RemoveIfExpired(const StoredFile& file, Status& status) {
+  const fs::path path = BlockPath(namespaces_[file.space], file.key);
+  const std::optional<FileUse> use = Corrected(path, FreshUse(path));
+  if (use && Expiry(file.space, *use) > store_.VolumeTime(clock_())) return false;
+  if (unlink(path.c_str()) != 0 && !IsGone(errno)) {
+    status.Update(LastError(path));
+    return false;
+  }
+  collector_->Removed(file);
+  any_expired_ = true;
+  return true;
 }
 
 Status SharedKeeper::RemoveVictims(int64_t quota_bytes, absl::Time until,
                                    absl::Duration& turnover) {
   const absl::Time now = store_.VolumeTime(clock_());
-  const absl::Time cutoff = now - rules_.max_age;
   Status status;
   do {
-    const std::optional<StoredFile> victim = collector_->TakeVictim(quota_bytes, cutoff);
+    if (const std::optional<StoredFile> expired = collector_->TakeExpired(now)) {
+      RemoveIfExpired(*expired, status);
+      continue;
+    }
+    const std::optional<StoredFile> victim = collector_->TakeVictim(quota_bytes);
     if (!victim) break;
     const fs::path path = BlockPath(namespaces_[victim->space], victim->key);
-    if (FreshTimeOfUse(path) > victim->used) continue;
+    const std::optional<FileUse> use = Corrected(path, FreshUse(path));
+    if (use && use->used > victim->used) continue;
     if (unlink(path.c_str()) == 0 || IsGone(errno)) {
       collector_->Removed(*victim);
-      turnover = victim->used > cutoff ? now - std::min(now, victim->used) : absl::ZeroDuration();
+      turnover = now - std::min(now, victim->used);
     } else {
       status.Update(LastError(path));
     }
   } while (clock_() < until);
+  // If the age limits leave this much room, files have stopped going for want of it.
+  const bool has_room = collector_->used_bytes() < quota_bytes - quota_bytes / 16;
+  if (std::exchange(any_expired_, false) && has_room) turnover = absl::ZeroDuration();
   return status;
 }
 

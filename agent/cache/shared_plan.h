@@ -14,6 +14,14 @@ namespace rekindle {
 // The most surveys that run at once.
 inline constexpr int kSharedSurveys = 4;
 
+// What a round of upkeep is told about this agent.
+struct WriterState {
+  int64_t written_bytes = 0;  // Since it started.
+  bool out_of_room = false;   // The volume refused its last write as full.
+  bool stopping = false;
+  bool leaving = false;  // This is its last round.
+};
+
 struct SharedJob {
   enum class Kind : uint8_t {
     kSurvey,  // Mark those of `files` that exist as used, and report the others.
@@ -25,8 +33,7 @@ struct SharedJob {
   Kind kind = Kind::kSurvey;
   int slot = -1;
   std::vector<StoredFile> files{};
-  int64_t written_bytes = 0;  // For upkeep: by this agent, since it started,
-  bool leaving = false;       // and whether it is the last round.
+  WriterState writer{};  // For upkeep.
 };
 
 // What a round of upkeep learned.
@@ -53,9 +60,9 @@ struct SharedPlan {
   absl::Time wake_at = absl::InfiniteFuture();
 };
 
-// In blocks.
+// Counts blocks, since the stop began.
 struct SaveReport {
-  int64_t held = 0;  // By the node. The rest of these were not saved.
+  int64_t held = 0;  // By the node, whether they were saved or not.
   int64_t written = 0;
   int64_t there_already = 0;
   std::string obstacle{};  // Why not all, if that is known.

@@ -22,6 +22,16 @@ bool ReadCount(std::istream& in, std::string_view name, int64_t& value) {
   return in >> word >> value && word == name && IsCount(value);
 }
 
+// Adds `value` to a heap that keeps the `most` values with the earliest `time`.
+template <typename T>
+void KeepEarliest(std::vector<T>& heap, const T& value, absl::Time T::*time, size_t most) {
+  heap.push_back(value);
+  std::ranges::push_heap(heap, {}, time);
+  if (heap.size() <= most) return;
+  std::ranges::pop_heap(heap, {}, time);
+  heap.pop_back();
+}
+
 }  // namespace
 
 int64_t AllowanceBytes(int64_t quota_bytes, int64_t file_bytes, int writers) {
@@ -68,11 +78,15 @@ std::optional<Lease> Lease::Decode(std::string_view text) {
   return lease;
 }
 
-bool LeaseWatch::MayHold(const Lease& lease, absl::Time now) {
-  if (lease.holder != holder_ || lease.beat != beat_) since_ = now;
+bool LeaseWatch::MayHold(const Lease& lease, absl::Time now, bool stopping) {
+  if (!since_ || lease.holder != holder_ || lease.beat != beat_) {
+    has_changed_ = since_.has_value();
+    since_ = now;
+  }
   holder_ = lease.holder;
   beat_ = lease.beat;
-  return holder_.empty() || holder_ == self_ || now - since_ >= lease_time_;
+  const absl::Duration patience = has_changed_ && !stopping ? lease_time_ : lease_time_ * 0.3;
+  return holder_.empty() || holder_ == self_ || now - *since_ >= patience;
 }
 
 Collector::Collector(Census inherited, absl::Duration lease_time, size_t most_victims)
@@ -110,9 +124,10 @@ std::vector<std::string> Collector::Count(const std::map<std::string, Tally>& ta
 // run short.
 bool Collector::WantsWalk(int64_t quota_bytes, absl::Time now) const {
   if (shard_) return false;
-  if (!walk_ended_) return true;
+  if (!walk_ended_ || limits_changed_) return true;
   const absl::Duration rested = now - *walk_ended_;
   if (more_than_victims_ && victims_.size() < most_victims_ / 2) return true;
+  if (more_than_expiring_ && expiring_.empty()) return true;
   if (written_since_walk_ && rested >= 10 * walk_time_) return true;
   if (used_bytes_ > quota_bytes) {
     // The count may hold a file twice, so it is checked before files go if that is quick.
@@ -128,16 +143,23 @@ void Collector::BeginWalk(absl::Time now) {
   walked_files_ = 0;
   walked_bytes_ = 0;
   written_since_walk_ = false;
+  limits_changed_ = false;
+  ForgetRemoved();
 }
 
-void Collector::SawBlock(const StoredFile& file) {
+void Collector::ForgetRemoved() {
+  if (removed_.empty()) return;
+  std::erase_if(victims_, [&](const StoredFile& file) { return WasRemoved(file); });
+  std::erase_if(expiring_, [&](const Expiring& one) { return WasRemoved(one.file); });
+  removed_.clear();
+}
+
+void Collector::SawBlock(const StoredFile& file, absl::Time expiry) {
   walked_bytes_ += file.size_bytes;
   ++walked_files_;
-  oldest_.push_back(file);
-  std::ranges::push_heap(oldest_, {}, &StoredFile::used);
-  if (oldest_.size() <= most_victims_) return;
-  std::ranges::pop_heap(oldest_, {}, &StoredFile::used);
-  oldest_.pop_back();
+  KeepEarliest(oldest_, file, &StoredFile::used, most_victims_);
+  if (expiry == absl::InfiniteFuture()) return;
+  KeepEarliest(soonest_, {file, expiry}, &Expiring::expiry, most_victims_ / 4);
 }
 
 void Collector::EndShard(absl::Time now) {
@@ -148,30 +170,38 @@ void Collector::EndShard(absl::Time now) {
   used_bytes_ = std::max<int64_t>(0, walked_bytes_);
   victims_ = std::exchange(oldest_, {});
   more_than_victims_ = victims_.size() == most_victims_;
-  std::erase_if(victims_, [&](const StoredFile& file) {
-    return removed_.contains({file.space, file.key});
-  });
-  removed_.clear();
+  expiring_ = std::exchange(soonest_, {});
+  more_than_expiring_ = expiring_.size() == most_victims_ / 4;
+  ForgetRemoved();
+  std::ranges::sort(expiring_, std::greater(), &Expiring::expiry);
+  mean_file_bytes_.reset();
+  if (walked_files_ > 0) mean_file_bytes_ = used_bytes_ / static_cast<int64_t>(walked_files_);
   younger_victims_ = victims_.size() - std::min(victims_.size(), walked_files_ / 2);
   std::ranges::sort(victims_, std::greater(), &StoredFile::used);
 }
 
-std::optional<StoredFile> Collector::TakeVictim(int64_t quota_bytes, absl::Time cutoff) {
+std::optional<StoredFile> Collector::TakeVictim(int64_t quota_bytes) {
+  while (!victims_.empty() && WasRemoved(victims_.back())) victims_.pop_back();
   // Recent chains may have grown since the walk, and would lose their middle.
   if (written_since_walk_ && victims_.size() <= younger_victims_) victims_.clear();
-  if (victims_.empty() || (used_bytes_ <= quota_bytes && victims_.back().used > cutoff)) {
-    return std::nullopt;
-  }
+  if (victims_.empty() || used_bytes_ <= quota_bytes) return std::nullopt;
   const StoredFile victim = victims_.back();
   victims_.pop_back();
   return victim;
 }
 
+std::optional<StoredFile> Collector::TakeExpired(absl::Time now) {
+  while (!expiring_.empty() && WasRemoved(expiring_.back().file)) expiring_.pop_back();
+  if (expiring_.empty() || expiring_.back().expiry > now) return std::nullopt;
+  const StoredFile file = expiring_.back().file;
+  expiring_.pop_back();
+  return file;
+}
+
 void Collector::Removed(const StoredFile& file) {
   used_bytes_ = std::max<int64_t>(0, used_bytes_ - file.size_bytes);
-  if (!shard_) return;
   removed_.emplace(file.space, file.key);
-  if (file.key.bytes[0] < *shard_) walked_bytes_ -= file.size_bytes;
+  if (shard_ && file.key.bytes[0] < *shard_) walked_bytes_ -= file.size_bytes;
 }
 
 const Census& Collector::Settle(int64_t quota_bytes) {

@@ -6,6 +6,9 @@
 // So the volume exceeds its quota by at most one allowance for each writer, whatever the holder
 // does. Two holders at once remove the same files, and do no harm.
 //
+// The exception is an agent that stops. It cannot wait for a holder that is slow or dead, so it
+// writes first and has its tally cleared afterwards.
+//
 // Nothing here owns a thread, file or clock: SharedKeeper drives it.
 #pragma once
 
@@ -54,52 +57,61 @@ struct Lease {
 };
 
 // Says who may hold the lease. It has run out once this agent has seen it unchanged for its whole
-// time, by this agent's own clock, so no other clock matters.
+// time, by this agent's own clock, so no other clock matters. A third of that time is enough for an
+// agent that is stopping, or that has seen no holder renew it: there the holder has mostly died.
 class LeaseWatch {
  public:
   LeaseWatch(std::string self, absl::Duration lease_time)
       : self_(std::move(self)), lease_time_(lease_time) {}
 
   // `lease` has just been read.
-  bool MayHold(const Lease& lease, absl::Time now);
+  bool MayHold(const Lease& lease, absl::Time now, bool stopping = false);
 
  private:
   const std::string self_;
   const absl::Duration lease_time_;
   std::string holder_;
   int64_t beat_ = 0;
-  absl::Time since_;
+  std::optional<absl::Time> since_;
+  bool has_changed_ = false;
 };
 
-// The holder's count of the volume, and its choice of what goes: the oldest file, of any
-// model. A walk of all files finds the oldest and corrects the count. It may take minutes, and goes
-// shard by shard while tallies are counted and files removed.
+// The holder's count of the volume, and its choice of what goes: each file that expires, and the
+// oldest file of any model while the volume is over its quota. A walk of all files finds those and
+// corrects the count. It may take minutes, and goes shard by shard while tallies are counted and
+// files removed.
 class Collector {
  public:
   static constexpr int kShards = 256;
 
-  // Keeps the `most_victims` oldest files from each walk.
+  // From each walk it keeps the `most_victims` oldest files, and a quarter as many of those that
+  // expire first.
   Collector(Census inherited, absl::Duration lease_time, size_t most_victims = size_t{1} << 20);
 
   // Returns the writers that have been idle for so long that their tallies should be removed.
   std::vector<std::string> Count(const std::map<std::string, Tally>& tallies, absl::Time now);
 
   bool WantsWalk(int64_t quota_bytes, absl::Time now) const;
+  // Says that the age limits have changed, which calls for another walk.
+  void LimitsChanged() { limits_changed_ = true; }
   void BeginWalk(absl::Time now);
   // The shard whose files, in all namespaces, are to be reported next. Nothing between walks.
   std::optional<int> shard() const { return shard_; }
-  void SawBlock(const StoredFile& file);
+  void SawBlock(const StoredFile& file, absl::Time expiry = absl::InfiniteFuture());
   void SawPartial(int64_t size_bytes) { walked_bytes_ += size_bytes; }
   void EndShard(absl::Time now);
 
-  // The next file to remove, if the volume is over its quota or the file was last used by `cutoff`.
-  // If it has been used since the walk it stays, and otherwise Removed() follows.
-  std::optional<StoredFile> TakeVictim(int64_t quota_bytes, absl::Time cutoff);
+  // The next file to remove because the volume is over its quota, and the next that has expired by
+  // `now`. If it has been used since the walk it stays, and otherwise Removed() follows.
+  std::optional<StoredFile> TakeVictim(int64_t quota_bytes);
+  std::optional<StoredFile> TakeExpired(absl::Time now);
   void Removed(const StoredFile& file);
 
   // Clears what has been counted, if the volume is within its quota.
   const Census& Settle(int64_t quota_bytes);
   int64_t used_bytes() const { return used_bytes_; }
+  // As of the last walk. Nothing if that found no file.
+  std::optional<int64_t> mean_file_bytes() const { return mean_file_bytes_; }
   int writers() const { return static_cast<int>(writers_.size()); }
   // Whether a walk is under way, or somebody has written of late.
   bool Busy(absl::Time now) const { return shard_ || now - last_write_ < lease_time_ / 5; }
@@ -109,6 +121,16 @@ class Collector {
     int64_t counted_bytes = 0;
     std::optional<absl::Time> last_write;
   };
+
+  struct Expiring {
+    StoredFile file;
+    absl::Time expiry;
+  };
+
+  bool WasRemoved(const StoredFile& file) const {
+    return removed_.contains({file.space, file.key});
+  }
+  void ForgetRemoved();
 
   const absl::Duration lease_time_;
   const size_t most_victims_;
@@ -121,6 +143,12 @@ class Collector {
   std::vector<StoredFile> victims_;  // The oldest is last.
   size_t younger_victims_ = 0;  // How many of them are in the newer half of all that the walk saw.
   bool more_than_victims_ = false;
+  std::vector<Expiring> expiring_;  // The first to expire is last.
+  bool more_than_expiring_ = false;
+  bool limits_changed_ = false;
+  // Since the last walk began or ended. Either list may still have them.
+  absl::flat_hash_set<std::pair<int, BlockKey>> removed_;
+  std::optional<int64_t> mean_file_bytes_;
   std::optional<absl::Time> walk_ended_;
   absl::Duration walk_time_;
 
@@ -128,8 +156,8 @@ class Collector {
   absl::Time walk_began_;
   int64_t walked_bytes_ = 0;
   size_t walked_files_ = 0;
-  std::vector<StoredFile> oldest_;                         // A heap, with the newest on top.
-  absl::flat_hash_set<std::pair<int, BlockKey>> removed_;  // During the walk.
+  std::vector<StoredFile> oldest_;  // A heap, with the newest on top.
+  std::vector<Expiring> soonest_;   // A heap, with the last to expire on top.
 };
 
 }  // namespace rekindle

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -16,6 +18,15 @@ namespace rekindle {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Stands for no age limit in a file's access time, which some file systems keep in 32 bits.
+constexpr absl::Duration kLongestWanted = absl::Hours(10 * 365 * 24);
+
+// Only the order of eviction depends on this, and a read-only volume evicts nothing.
+void SetTimes(const fs::path& path, absl::Time used, absl::Time wanted_until) {
+  const std::array times = {absl::ToTimespec(wanted_until), absl::ToTimespec(used)};
+  utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
+}
 
 // Says whether it exists.
 bool RefreshFolder(const fs::path& root, const fs::path& folder) {
@@ -38,8 +49,11 @@ int OpenAfresh(const fs::path& root, const fs::path& path) {
   return -1;
 }
 
-SharedStore::SharedStore(fs::path root, BlockNamespace space)
-    : root_(std::move(root)), space_(std::move(space)), folder_(root_ / space_.FolderName()) {}
+SharedStore::SharedStore(fs::path root, BlockNamespace space, absl::Duration max_age)
+    : root_(std::move(root)),
+      space_(std::move(space)),
+      folder_(root_ / space_.FolderName()),
+      wanted_for_(std::min(max_age, kLongestWanted)) {}
 
 // A reading is only as exact as the server is quick, so small changes are noise.
 void SharedStore::SetClock(absl::Time theirs, absl::Time ours) {
@@ -47,16 +61,15 @@ void SharedStore::SetClock(absl::Time theirs, absl::Time ours) {
   clock_lead_ns_ = absl::ToInt64Nanoseconds(theirs - ours);
 }
 
-StatusOr<std::optional<absl::Time>> SharedStore::LastUse(const BlockKey& key) const {
+StatusOr<std::optional<FileUse>> SharedStore::LastUse(const BlockKey& key) const {
   const fs::path path = BlockPath(folder_, key);
   const Descriptor file(OpenAfresh(root_, path));
   struct stat info {};
   if (file.get() >= 0 && fstat(file.get(), &info) == 0) {
-    if (S_ISREG(info.st_mode)) return std::optional(absl::TimeFromTimespec(info.st_mtim));
-  } else if (!IsGone(errno) && errno != ELOOP) {
-    return LastError(path);
+    return UseOf(info);
   }
-  return std::optional<absl::Time>();
+  if (!IsGone(errno) && errno != ELOOP) return LastError(path);
+  return std::optional<FileUse>();
 }
 
 // Most prompts have none of their new blocks there, so the first is tried first.
@@ -64,8 +77,8 @@ StatusOr<int> SharedStore::HeldRun(std::span<const BlockKey> keys, absl::Time cu
   int low = 0;
   int high = static_cast<int>(keys.size());
   for (int probe = 0; low < high; probe = (low + high) / 2) {
-    ASSIGN_OR_RETURN(const std::optional<absl::Time> used, LastUse(keys[probe]));
-    if (used && *used > VolumeTime(cutoff)) {
+    ASSIGN_OR_RETURN(const std::optional<FileUse> last, LastUse(keys[probe]));
+    if (last && last->used > VolumeTime(cutoff)) {
       low = probe + 1;
     } else {
       high = probe;
@@ -75,13 +88,14 @@ StatusOr<int> SharedStore::HeldRun(std::span<const BlockKey> keys, absl::Time cu
 }
 
 StatusOr<bool> SharedStore::MarkUsed(const BlockKey& key, absl::Time used) const {
-  ASSIGN_OR_RETURN(const std::optional<absl::Time> last, LastUse(key));
-  // Only the order of eviction depends on this, and a read-only volume evicts nothing.
-  if (last && *last < VolumeTime(used)) {
-    utimensat(AT_FDCWD, BlockPath(folder_, key).c_str(), FileTimes(VolumeTime(used)).data(),
-              AT_SYMLINK_NOFOLLOW);
+  ASSIGN_OR_RETURN(const std::optional<FileUse> last, LastUse(key));
+  if (!last) return false;
+  const absl::Time time = VolumeTime(used);
+  if (last->used < time || last->wanted_until < time + wanted_for_) {
+    SetTimes(BlockPath(folder_, key), std::max(last->used, time),
+             std::max(last->wanted_until, time + wanted_for_));
   }
-  return last.has_value();
+  return true;
 }
 
 Status SharedStore::Read(const BlockKey& key, std::span<std::byte> block) const {
@@ -107,7 +121,7 @@ StatusOr<bool> SharedStore::Write(const BlockKey& key, std::span<const std::byte
   Status status = WithContext(WriteBlock(file.get(), space_, key, block), path.native());
   if (!file.Close()) status.Update(LastError(path));
   // Only now, since each write that reaches the server sets the time again.
-  utimensat(AT_FDCWD, partial.c_str(), FileTimes(VolumeTime(used)).data(), 0);
+  SetTimes(partial, VolumeTime(used), VolumeTime(used) + wanted_for_);
   if (status.ok() && std::rename(partial.c_str(), path.c_str()) != 0) status = LastError(path);
   if (status.ok()) return true;
   unlink(partial.c_str());

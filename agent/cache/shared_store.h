@@ -6,9 +6,11 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "absl/time/time.h"
 #include "agent/cache/block_file.h"
+#include "agent/cache/cache_folder.h"
 #include "core/status.h"
 
 namespace rekindle {
@@ -22,10 +24,12 @@ namespace rekindle {
 // volume's, so the nodes' clocks need not agree.
 class SharedStore {
  public:
-  // Touches no file.
-  SharedStore(std::filesystem::path root, BlockNamespace space);
+  // Touches no file. Each use of a block asks for it to be kept for `max_age`: see age_limits.h.
+  SharedStore(std::filesystem::path root, BlockNamespace space,
+              absl::Duration max_age = absl::InfiniteDuration());
 
   const std::filesystem::path& root() const { return root_; }
+  std::string space_name() const { return folder_.filename(); }
   absl::Time VolumeTime(absl::Time ours) const {
     return ours + absl::Nanoseconds(clock_lead_ns_.load());
   }
@@ -44,12 +48,13 @@ class SharedStore {
                        absl::Time used) const;
 
  private:
-  // When the file was last used, by the volume's clock. Nothing if it is not there.
-  StatusOr<std::optional<absl::Time>> LastUse(const BlockKey& key) const;
+  // The file's times, by the volume's clock. Nothing if it is not there.
+  StatusOr<std::optional<FileUse>> LastUse(const BlockKey& key) const;
 
   const std::filesystem::path root_;
   const BlockNamespace space_;
   const std::filesystem::path folder_;
+  const absl::Duration wanted_for_;
   std::atomic<int64_t> clock_lead_ns_ = 0;
 };
 

@@ -1,10 +1,8 @@
 #include "agent/cache/shared_writer.h"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "agent/cache/backdating.h"
 #include "agent/cache/shared_quota.h"
 #include "core/status.h"
@@ -25,18 +23,15 @@ SharedWriter::SharedWriter(const CacheLimits& limits, absl::Duration lease_time,
     : limits_(limits), lease_time_(lease_time), ledger_(ledger) {}
 
 void SharedWriter::Add(std::span<const BlockKey> keys, const Forecast& forecast, absl::Time now) {
-  if (saving_ || leaving_) return;
-  // The lease's holder may allow a greater age than this agent's lookups do.
+  if (leaving_) return;
+  // Other pools may keep their files for longer than this agent's age limit.
   const absl::Duration turnover = std::min(news_.turnover, limits_.max_age);
-  const Backdating backdating = limits_.eviction == Eviction::kLru
+  const Backdating backdating = saving_ || limits_.eviction == Eviction::kLru
                                     ? Backdating()
                                     : BackdatingFor(ledger_.model(), forecast, turnover);
   std::vector<StoredFile> files;
   for (const BlockKey& key : keys) {
     const int64_t place = std::ssize(files);
-    if (const auto block = on_devices_.find(key); block != on_devices_.end()) {
-      block->second.used = now - absl::Nanoseconds(place);  // As TierLedger has it.
-    }
     files.push_back({.key = key, .used = now - backdating.Of(place) - place * kTick});
   }
   // A conversation's later turn stands for its earlier ones.
@@ -55,45 +50,64 @@ void SharedWriter::Add(std::span<const BlockKey> keys, const Forecast& forecast,
   }
 }
 
-void SharedWriter::OnDevice(std::span<const BlockChange> changes, absl::Time now) {
-  for (const BlockChange& change : changes) {
-    OnDevices& block = on_devices_.try_emplace(change.key, OnDevices{0, now}).first->second;
-    block.copies += change.held ? 1 : -1;
-    if (block.copies <= 0) on_devices_.erase(change.key);
-  }
-}
-
 // What is beyond the quota would only be collected at once.
 void SharedWriter::Queue(std::vector<StoredFile> files) {
-  files.resize(std::min(std::ssize(files), limits_.shared_quota_bytes / limits_.file_bytes));
+  files.resize(std::min(std::ssize(files), quota_files()));
   if (files.empty()) return;
   queued_files_ += std::ssize(files);
   runs_.push_back({++last_run_, std::move(files)});
 }
 
-void SharedWriter::SaveAll() {
-  if (saving_ || leaving_) return;
-  std::vector<StoredFile> files = ledger_.Contents();
-  for (const auto& [key, block] : on_devices_) files.push_back({.key = key, .used = block.used});
-  std::ranges::sort(files, std::greater(), &StoredFile::used);
-  absl::flat_hash_set<BlockKey> seen;
-  std::erase_if(files, [&](const StoredFile& file) { return !seen.insert(file.key).second; });
-  for (size_t i = 1; i < files.size(); ++i) {
-    files[i].used = std::min(files[i].used, files[i - 1].used - kTick);
-  }
-
-  CutAll();
-  ++last_run_;  // Writes that are still under way are no part of it.
-  saving_ = true;
+void SharedWriter::SaveAll(std::span<const StoredFile> files) {
+  if (!std::exchange(saving_, true)) CutAll();  // The backlog has those chains, in a better order.
   retry_at_ = absl::InfinitePast();
-  saved_ = {.held = std::ssize(files)};
-  Queue(std::move(files));
-  if (queued_files_ < saved_.held) saved_.obstacle = "they exceed its quota";
+  obstacle_ = std::ssize(files) > quota_files() ? "they exceed its quota" : "";
+  absl::erase_if(saved_, [](const auto& block) { return block.second == Saved::kNotYet; });
+  backlog_.clear();
+  for (int64_t i = 0; i < std::ssize(files); ++i) {
+    Note(files[i].key, Saved::kNotYet);
+    if (leaving_ || i >= quota_files() || IsSaved(files[i].key)) continue;
+    StoredFile file = files[i];
+    // The other tiers order a chain's blocks by nanoseconds, which the volume may not keep.
+    if (i > 0 && file.used <= files[i - 1].used && !backlog_.empty()) {
+      file.used = std::min(file.used, backlog_.back().used - kTick);
+    }
+    backlog_.push_back(file);
+  }
+}
+
+void SharedWriter::SaveNew(const StoredFile& file) {
+  if (!leaving_) Queue({file});
+}
+
+void SharedWriter::Note(const BlockKey& key, Saved saved) {
+  if (!saving_) return;
+  Saved& known = saved_[key];
+  known = std::max(known, saved);
+}
+
+bool SharedWriter::IsSaved(const BlockKey& key) const {
+  const auto block = saved_.find(key);
+  return block != saved_.end() && block->second != Saved::kNotYet;
+}
+
+SaveReport SharedWriter::saved() const {
+  SaveReport report = {.held = std::ssize(saved_), .obstacle = obstacle_};
+  for (const auto& [key, saved] : saved_) {
+    if (saved == Saved::kWritten) ++report.written;
+    if (saved == Saved::kThereAlready) ++report.there_already;
+  }
+  return report;
 }
 
 void SharedWriter::Leave() {
-  CutAll();
-  leaving_ = true;
+  GiveUp(last_run_);
+  finishing_ = leaving_ = true;
+}
+
+void SharedWriter::GiveUp(RunId run) {
+  Cut(run);
+  backlog_.clear();
 }
 
 // Runs are written in order, so those before this one have nothing left to start.
@@ -116,7 +130,7 @@ bool SharedWriter::TakeLoad(const SlotAnswer& answer) {
 }
 
 void SharedWriter::Finished(JobId id, SharedResult result, absl::Time now) {
-  const Job job = jobs_.extract(id).mapped();
+  const Job job = std::move(jobs_.extract(id).mapped());
   if (job.overdue) --overdue_;
   if (job.kind == Kind::kUpkeep) return FinishUpkeep(result, now);
   if (job.kind == Kind::kSurvey) FinishSurvey(id, job, result);
@@ -129,7 +143,10 @@ void SharedWriter::Finished(JobId id, SharedResult result, absl::Time now) {
     return;
   }
   Refuse(*result.fault, std::move(result.cause), now);
-  Cut(job.run);
+  if (job.kind != Kind::kWrite || !WaitsForRoom(now)) return GiveUp(job.run);
+  // It goes before the rest of its run, and after any earlier run that was refused too.
+  const auto place = std::ranges::lower_bound(batches_, job.run, {}, &Batch::run);
+  if (!IsCut(job.run)) batches_.insert(place, {job.run, std::nullopt, {job.files.front()}});
 }
 
 void SharedWriter::FinishSurvey(JobId id, const Job& job, SharedResult& result) {
@@ -139,17 +156,25 @@ void SharedWriter::FinishSurvey(JobId id, const Job& job, SharedResult& result) 
   batch->survey.reset();
   if (result.fault) return;
   batch->lacking.assign(result.lacking.begin(), result.lacking.end());
-  if (saving_) saved_.there_already += job.files - std::ssize(result.lacking);
+  auto lacking = result.lacking.begin();
+  for (const StoredFile& file : job.files) {
+    if (lacking != result.lacking.end() && lacking->key == file.key) {
+      ++lacking;
+    } else {
+      Note(file.key, Saved::kThereAlready);
+    }
+  }
 }
 
 void SharedWriter::FinishWrite(const Job& job, const SharedResult& result, absl::Time now) {
   --writing_;
   ledger_.EndLoad(job.slot);
   meter_.End(result.written ? limits_.block_bytes : 0, now);
-  if (result.written) written_bytes_ += limits_.file_bytes;
-  if (saving_ && job.run == last_run_ && !result.fault) {
-    ++(result.written ? saved_.written : saved_.there_already);
-  }
+  if (result.fault) return;
+  Note(job.files.front().key, result.written ? Saved::kWritten : Saved::kThereAlready);
+  if (!result.written) return;
+  written_bytes_ += limits_.file_bytes;
+  if (std::exchange(full_since_, std::nullopt)) retry_at_ = absl::InfinitePast();
 }
 
 void SharedWriter::FinishUpkeep(SharedResult& result, absl::Time now) {
@@ -157,19 +182,35 @@ void SharedWriter::FinishUpkeep(SharedResult& result, absl::Time now) {
   last_upkeep_ = now;
   left_ = left_ || last_upkeep_started_;
   news_ = result.news;
-  // Rounds go on while a fault lasts, so only its start counts.
-  if (std::exchange(upkeep_fault_, result.fault) != result.fault && result.fault) {
-    plan_.errors.push_back({Tier::kShared, *result.fault, result.cause});
+  const std::optional<Fault> before = std::exchange(upkeep_fault_, result.fault);
+  if (!result.fault) {
+    if (before) retry_at_ = absl::InfinitePast();  // The volume works again.
+    return;
   }
-  if (result.fault && saving_) saved_.obstacle = result.cause;
+  obstacle_ = result.cause;
+  const RemoteError error = {Tier::kShared, *result.fault, result.cause};
+  // Rounds go on while a fault lasts, so only its start counts.
+  if (before != result.fault) plan_.errors.push_back(error);
+  if (result.fault == Fault::kUnsupported) refusal_ = error;
 }
 
 void SharedWriter::Refuse(Fault fault, std::string cause, absl::Time now) {
   // A full volume has room again as soon as the lease's holder has seen to it.
   retry_at_ = now + (fault == Fault::kFull ? lease_time_ / 10 : limits_.retry_after);
+  if (fault == Fault::kFull && !full_since_) full_since_ = now;
+  if (fault != Fault::kFull) full_since_.reset();
   refusal_ = {Tier::kShared, fault, std::move(cause)};
   plan_.errors.push_back(refusal_);
-  if (saving_) saved_.obstacle = refusal_.cause;
+  obstacle_ = refusal_.cause;
+}
+
+bool SharedWriter::WaitsForRoom(absl::Time now) const {
+  return full_since_ && now < *full_since_ + lease_time_ / 2;
+}
+
+int64_t SharedWriter::allowed_bytes() const {
+  return news_.cleared_bytes +
+         AllowanceBytes(limits_.shared_quota_bytes, limits_.file_bytes, news_.writers);
 }
 
 SharedPlan SharedWriter::Plan(absl::Time now) {
@@ -179,7 +220,9 @@ SharedPlan SharedWriter::Plan(absl::Time now) {
     StartLoads(now);
     StartSurveys(now);
   }
-  if (saving_ && !has_work()) leaving_ = true;
+  if (finishing_ && !has_work() && (written_bytes_ <= allowed_bytes() || upkeep_fault_)) {
+    leaving_ = true;
+  }
   plan_.wake_at = std::min(give_up_at, StartUpkeep(now));
   for (const auto& [id, job] : jobs_) {
     if (!job.overdue) plan_.wake_at = std::min(plan_.wake_at, job.deadline);
@@ -201,23 +244,29 @@ absl::Time SharedWriter::Expire(absl::Time now) {
       plan_.errors.push_back({Tier::kShared, Fault::kTimeout, late()});
     }
   }
-  if (!(saving_ || leaving_) || left_) return absl::InfiniteFuture();
+  if (!finishing_ || left_) return absl::InfiniteFuture();
   if (now < give_up_at) return give_up_at;
-  saved_.obstacle = late();
+  obstacle_ = late();
   Leave();
   left_ = true;
   return absl::InfiniteFuture();
 }
 
 void SharedWriter::StartSurveys(absl::Time now) {
-  while (!runs_.empty() && std::ssize(batches_) < kSharedSurveys && surveying_ < kSharedSurveys) {
+  while (std::ssize(batches_) < kSharedSurveys && surveying_ < kSharedSurveys) {
+    if (runs_.empty()) {
+      if (backlog_.empty()) return;
+      const auto end = backlog_.begin() + std::min<int64_t>(kSurveyFiles, std::ssize(backlog_));
+      Queue({backlog_.begin(), end});
+      backlog_.erase(backlog_.begin(), end);
+    }
     Run& run = runs_.front();
     const auto files =
         std::span(run.files).subspan(run.next, std::min(kSurveyFiles, run.files.size() - run.next));
     run.next += files.size();
     ++surveying_;
-    const Job job = {.kind = Kind::kSurvey, .run = run.id, .files = static_cast<int>(files.size())};
-    batches_.push_back({run.id, Start(job, {.files = {files.begin(), files.end()}}, now)});
+    Job job = {.kind = Kind::kSurvey, .run = run.id, .files = {files.begin(), files.end()}};
+    batches_.push_back({run.id, Start(std::move(job), now)});
     if (run.next < run.files.size()) continue;
     queued_files_ -= std::ssize(run.files);
     runs_.pop_front();
@@ -225,26 +274,30 @@ void SharedWriter::StartSurveys(absl::Time now) {
 }
 
 void SharedWriter::StartLoads(absl::Time now) {
-  const int64_t allowed_bytes =
-      news_.cleared_bytes +
-      AllowanceBytes(limits_.shared_quota_bytes, limits_.file_bytes, news_.writers);
+  // The first round of upkeep finds out whether the volume has the operations that a write needs.
+  if (last_upkeep_ == absl::InfinitePast()) return;
   while (!batches_.empty() && !batches_.front().survey) {
     Batch& batch = batches_.front();
     if (batch.lacking.empty()) {
       batches_.pop_front();
       continue;
     }
-    if (now < retry_at_) {
+    if (now < retry_at_ && WaitsForRoom(now)) return;
+    if (now < retry_at_ || upkeep_fault_ == Fault::kUnsupported) {
       plan_.errors.push_back(refusal_);
-      Cut(batch.run);
+      obstacle_ = refusal_.cause;
+      GiveUp(batch.run);
       continue;
     }
     const int64_t under_way = std::ssize(outgoing_) + writing_;
     if (under_way >= limits_.remote_slots()) return;
-    if (written_bytes_ + (under_way + 1) * limits_.file_bytes > allowed_bytes) return;
+    if (!saving_ && written_bytes_ + (under_way + 1) * limits_.file_bytes > allowed_bytes()) return;
     const StoredFile file = batch.lacking.front();
     batch.lacking.pop_front();
-    outgoing_.push_back({batch.run, file, ledger_.LoadOrRecall(file.key, now)});
+    if (IsSaved(file.key)) continue;
+    // Except at a stop, the block has just been used, and its file's time may be backdated.
+    const absl::Time used = saving_ ? file.used : now;
+    outgoing_.push_back({batch.run, file, ledger_.LoadOrRecall(file.key, now, used)});
   }
 }
 
@@ -260,7 +313,7 @@ void SharedWriter::StartWrites(absl::Time now) {
     }
     ++writing_;
     meter_.Begin(now);
-    Start({.kind = Kind::kWrite, .run = block.run, .slot = *block.slot}, {.files = {block.file}},
+    Start({.kind = Kind::kWrite, .run = block.run, .slot = *block.slot, .files = {block.file}},
           now);
   }
 }
@@ -272,22 +325,21 @@ absl::Time SharedWriter::StartUpkeep(absl::Time now) {
   if (now < due && !leaving_) return due;
   upkeep_runs_ = true;
   last_upkeep_started_ = leaving_;
-  Start({.kind = Kind::kUpkeep}, {.written_bytes = written_bytes_, .leaving = leaving_}, now);
+  const bool out_of_room = full_since_ && now - limits_.retry_after < retry_at_;
+  Start({.kind = Kind::kUpkeep}, now, {written_bytes_, out_of_room, saving_, leaving_});
   return absl::InfiniteFuture();
 }
 
-JobId SharedWriter::Start(Job job, SharedJob order, absl::Time now) {
+JobId SharedWriter::Start(Job job, absl::Time now, const WriterState& state) {
   job.deadline = now + limits_.deadline;
-  order.id = next_job_;
-  order.kind = job.kind;
-  order.slot = job.slot;
-  plan_.jobs.push_back(std::move(order));
-  jobs_.emplace(next_job_, job);
+  plan_.jobs.push_back({next_job_, job.kind, job.slot, job.files, state});
+  jobs_.emplace(next_job_, std::move(job));
   return next_job_++;
 }
 
 bool SharedWriter::has_work() const {
-  return !runs_.empty() || !batches_.empty() || !outgoing_.empty() || writing_ > 0;
+  return !backlog_.empty() || !runs_.empty() || !batches_.empty() || !outgoing_.empty() ||
+         writing_ > 0;
 }
 
 std::optional<int64_t> SharedWriter::volume_bytes() const {

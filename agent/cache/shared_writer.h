@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -22,6 +23,9 @@ namespace rekindle {
 // the rest are loaded and written. A chain is one run, which ends at the first block that cannot be
 // written: the volume holds chains from their start, so readers may bisect. When it cannot keep up,
 // whole chains are dropped. No request ever waits for it.
+//
+// At a stop it also works through a backlog of all that the node holds, whenever no chain waits.
+// It then passes over blocks that it cannot get, and is not held to its allowance.
 class SharedWriter {
  public:
   // `limits` has a shared volume. `ledger` outlives this.
@@ -29,15 +33,18 @@ class SharedWriter {
 
   // A chain, from its start, that was used now.
   void Add(std::span<const BlockKey> keys, const Forecast& forecast, absl::Time now);
-  // What the engines' device memory gained and lost.
-  void OnDevice(std::span<const BlockChange> changes, absl::Time now);
 
-  // Turns to everything that the node holds, the most recently used first and so each chain from
-  // its start. After that, or after Leave(), it hands over the upkeep and does nothing more.
-  void SaveAll();
+  // Begins the stop, or starts its backlog over. `files` are all that the node holds, the most
+  // valuable first. Those that this stop has saved already are not looked at again.
+  void SaveAll(std::span<const StoredFile> files);
+  // Puts a block that has just been computed ahead of the backlog.
+  void SaveNew(const StoredFile& file);
+  // Both end the stop: the writer hands over the upkeep and does nothing more. The first waits
+  // until all is written and the lease's holder has made room for it. The second does not wait.
+  void LeaveWhenSaved() { finishing_ = true; }
   void Leave();
   bool left() const { return left_; }
-  const SaveReport& saved() const { return saved_; }
+  SaveReport saved() const;
 
   // Takes the answer to a load, if that was its own.
   bool TakeLoad(const SlotAnswer& answer);
@@ -80,12 +87,22 @@ class SharedWriter {
     Kind kind = Kind::kSurvey;
     RunId run = 0;
     int slot = -1;
-    int files = 0;
+    std::vector<StoredFile> files{};
     absl::Time deadline{};
     bool overdue = false;
   };
 
+  // What this stop has done about a block. It only moves down the list.
+  enum class Saved : uint8_t { kNotYet, kThereAlready, kWritten };
+
   void Queue(std::vector<StoredFile> files);
+  void Note(const BlockKey& key, Saved saved);
+  bool IsSaved(const BlockKey& key) const;
+  // Cuts a run that the volume refused, and the backlog with it.
+  void GiveUp(RunId run);
+  // Whether the volume is full, but for so short a time that the lease's holder may yet make room.
+  bool WaitsForRoom(absl::Time now) const;
+  int64_t allowed_bytes() const;
   void Cut(RunId run);
   void CutAll();
   bool IsCut(RunId run) const { return run <= cut_; }
@@ -97,22 +114,17 @@ class SharedWriter {
   void StartWrites(absl::Time now);
   // Returns when to call it again.
   absl::Time StartUpkeep(absl::Time now);
-  JobId Start(Job job, SharedJob order, absl::Time now);
+  JobId Start(Job job, absl::Time now, const WriterState& state = {});
   void FinishSurvey(JobId id, const Job& job, SharedResult& result);
   void FinishWrite(const Job& job, const SharedResult& result, absl::Time now);
   void FinishUpkeep(SharedResult& result, absl::Time now);
   bool has_work() const;
+  int64_t quota_files() const { return limits_.shared_quota_bytes / limits_.file_bytes; }
 
   const CacheLimits limits_;
   const absl::Duration lease_time_;
   TierLedger& ledger_;
   SharedPlan plan_;
-
-  struct OnDevices {
-    int copies = 0;
-    absl::Time used;
-  };
-  absl::flat_hash_map<BlockKey, OnDevices> on_devices_;
 
   std::deque<Run> runs_;
   int64_t queued_files_ = 0;  // Of `runs_`.
@@ -130,6 +142,7 @@ class SharedWriter {
   // After a refused write, chains are only marked as used until `retry_at_`.
   absl::Time retry_at_ = absl::InfinitePast();
   RemoteError refusal_;
+  std::optional<absl::Time> full_since_;  // Of the first refusal as full since the last write.
 
   int64_t written_bytes_ = 0;
   UpkeepNews news_;
@@ -138,10 +151,13 @@ class SharedWriter {
   absl::Time last_upkeep_ = absl::InfinitePast();
 
   bool saving_ = false;
+  bool finishing_ = false;
   bool leaving_ = false;
   bool last_upkeep_started_ = false;
   bool left_ = false;
-  SaveReport saved_;
+  std::deque<StoredFile> backlog_;
+  absl::flat_hash_map<BlockKey, Saved> saved_;
+  std::string obstacle_;
 };
 
 }  // namespace rekindle

@@ -1,7 +1,6 @@
 #include "agent/cache/tier_ledger.h"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 #include "core/status.h"
@@ -42,6 +41,14 @@ CallId TierLedger::Load(const BlockKey& key, absl::Time now, Whereabouts where) 
   return id;
 }
 
+CallId TierLedger::Prefetch(const BlockKey& key, absl::Time now, absl::Time used) {
+  const CallId id = AddCall(Call::Kind::kLoad, key, now);
+  CallOf(id).try_shared = true;
+  CallOf(id).used = used;
+  ProbeThenResume(id, {&key, 1}, now);
+  return id;
+}
+
 CallId TierLedger::LoadHeld(const BlockKey& key, absl::Time now) {
   const CallId id = AddCall(Call::Kind::kLoad, key, now);
   if (NearestTier(key)) {
@@ -53,9 +60,10 @@ CallId TierLedger::LoadHeld(const BlockKey& key, absl::Time now) {
   return id;
 }
 
-CallId TierLedger::LoadOrRecall(const BlockKey& key, absl::Time now) {
+CallId TierLedger::LoadOrRecall(const BlockKey& key, absl::Time now, absl::Time used) {
   const CallId id = AddCall(Call::Kind::kLoad, key, now);
   CallOf(id).try_device = true;
+  CallOf(id).used = used;
   ProbeThenResume(id, {&key, 1}, now);
   return id;
 }
@@ -68,10 +76,11 @@ void TierLedger::Recalled(const BlockKey& key) {
 CallId TierLedger::Store(const BlockKey& key, absl::Time now, bool to_disk) {
   const CallId id = AddCall(Call::Kind::kStore, key, now);
   const std::optional<int> slot = host_.Find(key);
-  const bool wanted =
-      limits_.host_tier || (to_disk && limits_.disks > 0) || recalling_.contains(key);
+  const auto recall = recalling_.find(key);
+  const bool is_recalled = recall != recalling_.end();
+  const bool wanted = limits_.host_tier || (to_disk && limits_.disks > 0) || is_recalled;
   if (limits_.slots > 0 && wanted && !slot && !nvme_.DiskOf(key) &&
-      arriving_.try_emplace(key, now, kWantedClass).second) {
+      arriving_.try_emplace(key, is_recalled ? recall->second : now, kWantedClass).second) {
     CallOf(id).to_disk = to_disk;
     remote_.CancelRead(key);
     waiting_stores_.push_back(id);
@@ -108,13 +117,9 @@ void TierLedger::Use(const BlockKey& key, absl::Time used, ReuseClass kind) {
   nvme_.Use(key, used, kind);
 }
 
-void TierLedger::WriteDeclined() {
-  std::vector<int> declined;
-  host_.ForEach([&](int slot) {
-    if (std::exchange(slots_[slot].declined, false)) declined.push_back(slot);
-  });
-  std::ranges::sort(declined, std::greater(), [&](int slot) { return host_.used_ns(slot); });
-  for (const int slot : declined) Postpone(slot);
+void TierLedger::WriteToDisk(int slot, absl::Time now) {
+  slots_[slot].declined = false;
+  if (!slots_[slot].unwritten) SendToDisk(slot, now);
 }
 
 void TierLedger::EndLoad(int slot) { Unpin(slot); }
@@ -196,7 +201,8 @@ std::vector<StoredFile> TierLedger::Contents() const {
 }
 
 CallId TierLedger::AddCall(Call::Kind kind, const BlockKey& key, absl::Time now) {
-  calls_.push_back({.kind = kind, .deadline = now + limits_.deadline, .key = key, .keys = {}});
+  calls_.push_back(
+      {.kind = kind, .deadline = now + limits_.deadline, .key = key, .keys = {}, .used = now});
   return next_call_++;
 }
 
@@ -280,7 +286,7 @@ bool TierLedger::SendFor(const BlockKey& key) {
     } else if (from_shared) {
       remote_.QueueRead(key, RemoteLedger::kVolume, call.expected == Tier::kShared);
     } else if (call.try_device) {
-      recalling_.insert(key);
+      recalling_.emplace(key, call.used);
       plan_.recalls.push_back(key);
     } else {
       continue;
@@ -384,10 +390,18 @@ void TierLedger::StartReads(absl::Time now) {
     nvme_.StartRead(*read, *slot, now);
   }
   while (const std::optional<BlockKey> key = remote_.NextRead()) {
-    const std::optional<int> slot = TakeSlot(*key, now);
+    const std::optional<int> slot = TakeSlot(*key, LatestUse(*key).value_or(now));
     if (!slot) return;
     remote_.StartRead(*key, *slot, now);
   }
+}
+
+std::optional<absl::Time> TierLedger::LatestUse(const BlockKey& key) {
+  std::optional<absl::Time> used;
+  if (const auto loads = waiting_loads_.find(key); loads != waiting_loads_.end()) {
+    for (const CallId id : loads->second) used = std::max(used, std::optional(CallOf(id).used));
+  }
+  return used;
 }
 
 void TierLedger::GrantStores() {
@@ -533,6 +547,10 @@ absl::Time TierLedger::PaceWrites(absl::Time now) {
 void TierLedger::QueueWrite(int slot, absl::Time now) {
   if (slots_[slot].unwritten || slots_[slot].declined) return;
   if (disks_are_behind_) return Postpone(slot);
+  SendToDisk(slot, now);
+}
+
+void TierLedger::SendToDisk(int slot, absl::Time now) {
   slots_[slot].unwritten = nvme_.QueueWrite(host_.key(slot), slot, host_.used(slot), now);
   if (!slots_[slot].unwritten) return;
   host_.Pin(slot);

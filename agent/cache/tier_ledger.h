@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/time/time.h"
 #include "agent/cache/block_table.h"
@@ -39,14 +38,22 @@ class TierLedger {
   CallId Load(const BlockKey& key, absl::Time now, Whereabouts where = {});
   CallId Store(const BlockKey& key, absl::Time now, bool to_disk = true);
   Lesson Touch(const Visit& visit, absl::Time now);
-  // Queues the blocks in host memory that did not seem worth a write.
-  void WriteDeclined();
+  // Loads a block ahead of any request. A copy from the shared volume counts as last used at
+  // `used`, so that guesses keep no block past its age.
+  CallId Prefetch(const BlockKey& key, absl::Time now, absl::Time used);
+
+  // These two are for a stop. The first queues the write of a slot that a load has, even if the
+  // block did not seem worth one. After the second, such writes replace the least recently used
+  // blocks: the adaptive policy might choose the ones that have just been saved.
+  void WriteToDisk(int slot, absl::Time now);
+  void EvictFromDisksByAge() { nvme_.EvictByAge(); }
 
   // Loads that never leave the node. The first waits for nothing but a disk, so two agents that
   // pull from each other cannot wait in a circle. The second may also have the engines store the
-  // block again: Recalled() says that they have been asked.
+  // block again: Recalled() says that they have been asked. The copy counts as last used at
+  // `used`.
   CallId LoadHeld(const BlockKey& key, absl::Time now);
-  CallId LoadOrRecall(const BlockKey& key, absl::Time now);
+  CallId LoadOrRecall(const BlockKey& key, absl::Time now, absl::Time used);
   void Recalled(const BlockKey& key);
 
   // Give back the slot of a load, and of a store.
@@ -67,6 +74,9 @@ class TierLedger {
   // date.
   bool settled() const { return nvme_.settled(); }
   std::optional<Tier> NearestTier(const BlockKey& key) const;
+  bool IsOnDisk(const BlockKey& key) const { return nvme_.DiskOf(key).has_value(); }
+  // Whether the blocks on their way to the disks leave room for another.
+  bool MayTakeSlotForStore() const;
   int64_t used_bytes(Tier tier) const;
   PerTier<Link> links(absl::Time now) const;
   const LinkMeter& reads() const { return nvme_.reads(); }
@@ -104,6 +114,7 @@ class TierLedger {
     Tier expected = Tier::kHost;
     bool try_shared = false;
     bool try_device = false;
+    absl::Time used{};  // Of a load: the time of use for a copy from a device or outside the node.
   };
 
   CallId AddCall(Call::Kind kind, const BlockKey& key, absl::Time now);
@@ -129,6 +140,8 @@ class TierLedger {
   absl::Time RefuseStoresBehindListing(absl::Time now);
 
   void StartReads(absl::Time now);
+  // Among the loads that wait for the block.
+  std::optional<absl::Time> LatestUse(const BlockKey& key);
   void GrantStores();
   bool ApplyOutcomes(absl::Time now);
   void Apply(const NvmeLedger::Outcome& outcome, absl::Time now);
@@ -140,10 +153,10 @@ class TierLedger {
   Tier SlotTier(int slot) const;
   std::optional<int> TakeSlot(const BlockKey& key, absl::Time used, ReuseClass kind = kWantedClass);
   void MarkReady(int slot);
-  bool MayTakeSlotForStore() const;
   void RefuseWaitingStores();
   absl::Time PaceWrites(absl::Time now);
   void QueueWrite(int slot, absl::Time now);
+  void SendToDisk(int slot, absl::Time now);
   void Postpone(int slot);
   void Unpin(int slot);
   void Free(int slot);
@@ -161,7 +174,7 @@ class TierLedger {
   std::deque<int> postponed_;
   NvmeLedger nvme_;
   RemoteLedger remote_;
-  absl::flat_hash_set<BlockKey> recalling_;
+  absl::flat_hash_map<BlockKey, absl::Time> recalling_;  // When each was last used.
 
   std::optional<absl::Time> first_plan_;
   CallId oldest_call_ = 1;

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <future>
-#include <map>
 #include <mutex>
 #include <span>
 #include <utility>
 
 #include "agent/cache/cache_reporter.h"
+#include "agent/cache/callers.h"
+#include "agent/cache/device_ledger.h"
 #include "agent/cache/disk_pool.h"
+#include "agent/cache/disk_saver.h"
 #include "agent/cache/file_store.h"
 #include "agent/cache/mailbox.h"
 #include "agent/cache/prefetcher.h"
@@ -86,34 +88,6 @@ class ReservedSlot final : public ReservedBlock {
   bool filled_ = false;
 };
 
-// The callers that wait for one kind of answer. Those left at the end get an empty one.
-template <typename Answer>
-class Callers {
- public:
-  ~Callers() {
-    while (!waiting_.empty()) Reply(waiting_.begin()->first, {});
-  }
-
-  void Add(CallId call, Executor& reply_on, absl::AnyInvocable<void(Answer)> done) {
-    waiting_[call] = {&reply_on, std::move(done)};
-  }
-
-  void Reply(CallId call, Answer answer) {
-    Caller caller = std::move(waiting_.extract(call).mapped());
-    caller.reply_on->Post([done = std::move(caller.done), answer = std::move(answer)]() mutable {
-      done(std::move(answer));
-    });
-  }
-
- private:
-  struct Caller {
-    Executor* reply_on = nullptr;
-    absl::AnyInvocable<void(Answer)> done;
-  };
-
-  std::map<CallId, Caller> waiting_;
-};
-
 Status RunJob(const DiskJob& job, FileStore& store, std::span<std::byte> slot,
               FileStore::BatchFound found) {
   Status status;
@@ -155,6 +129,7 @@ class TieredCache::Driver {
         recall_(std::move(recall)),
         ledger_(limits_),
         prefetcher_(limits_, options.predictions, ledger_),
+        disk_saver_(limits_, ledger_),
         reporter_(metrics, limits_, DistinctFolders(options)),
         pool_(limits_.disks * limits_.disk_jobs),
         remote_(options, limits_, clock_offset_) {
@@ -217,6 +192,7 @@ class TieredCache::Driver {
     const absl::Time now = Now();
     const absl::Time writer_wakes_at = writer_ ? PlanWrites(now) : absl::InfiniteFuture();
     const absl::Time prefetcher_wakes_at = PlanPrefetches(now);
+    disk_saver_.Plan(now);
     CachePlan plan = ledger_.Plan(now);
     for (DiskJob& job : plan.jobs) Start(std::move(job));
     for (RemoteJob& job : plan.remote_jobs) Start(std::move(job));
@@ -231,14 +207,15 @@ class TieredCache::Driver {
       if (const auto prefetch = prefetches_.extract(answer.call)) {
         prefetcher_.Fetched(prefetch.mapped(), answer.slot);
         PlanSoon();
-      } else if (writer_ && writer_->TakeLoad(answer)) {
+      } else if (disk_saver_.TakeLoad(answer, now) || (writer_ && writer_->TakeLoad(answer))) {
         PlanSoon();
       } else {
         loads_.Reply(answer.call, Loaded(answer));
       }
     }
     for (const SlotAnswer& answer : plan.stores) reservations_.Reply(answer.call, Reserved(answer));
-    if (ledger_.settled()) {
+    if (disk_saver_.wants_plan()) PlanSoon();
+    if (disk_saver_.idle() && ledger_.settled()) {
       for (std::promise<void>& flush : std::exchange(flushes_, {})) flush.set_value();
     }
     WakeBy(std::min({plan.wake_at, writer_wakes_at, prefetcher_wakes_at, now + kLongestSleep}),
@@ -249,7 +226,9 @@ class TieredCache::Driver {
     const PrefetchPlan plan =
         prefetcher_.Plan([&] { return WithExpected(ledger_.links(now)); }, now);
     for (const int slot : plan.ended) ledger_.EndLoad(slot);
-    for (const BlockKey& key : plan.loads) prefetches_[ledger_.Load(key, now)] = key;
+    for (const BlockKey& key : plan.loads) {
+      prefetches_[ledger_.Prefetch(key, now, prefetcher_.LastUse(key))] = key;
+    }
     return plan.wake_at;
   }
 
@@ -268,6 +247,29 @@ class TieredCache::Driver {
     reporter_.Report(plan.errors, now);
     if (on_left_ && writer_->left()) std::exchange(on_left_, std::nullopt)->set_value();
     return plan.wake_at;
+  }
+
+  // Whether the node has a tier that outlasts it.
+  bool can_save() const { return limits_.disks > 0 || limits_.shared_quota_bytes > 0; }
+
+  void SaveAll(absl::Time now) {
+    if (!can_save()) return;
+    saving_ = true;
+    const std::vector<StoredFile> files =
+        devices_.InSavingOrder(ledger_.Contents(), now - limits_.max_age);
+    disk_saver_.SaveAll(files);
+    if (writer_) writer_->SaveAll(files);
+  }
+
+  void OnDevice(std::span<const BlockChange> changes, absl::Time now) {
+    prefetcher_.OnDevice(changes, now);
+    if (can_save()) devices_.Apply(changes, now);
+    if (!saving_) return;
+    for (const BlockChange& change : changes) {
+      if (!change.held) continue;
+      disk_saver_.SaveNew({.key = change.key, .used = now});
+      if (writer_) writer_->SaveNew({.key = change.key, .used = now});
+    }
   }
 
   void RecallBlock(const BlockKey& key) {
@@ -375,6 +377,9 @@ class TieredCache::Driver {
   TierLedger ledger_;
   Prefetcher prefetcher_;
   absl::flat_hash_map<CallId, BlockKey> prefetches_;
+  DeviceLedger devices_;
+  DiskSaver disk_saver_;
+  bool saving_ = false;
   std::optional<SharedWriter> writer_;  // If there is a shared volume.
   CacheReporter reporter_;
   std::vector<std::shared_ptr<FileStore>> stores_;
@@ -443,6 +448,7 @@ void TieredCache::Touch(Visit visit) {
   driver_->Send([visit = std::move(visit)](Driver& driver, absl::Time now) {
     const Lesson lesson = driver.ledger_.Touch(visit, now);
     driver.prefetcher_.OnVisit(visit, lesson, now);
+    driver.devices_.Touch(visit.keys, now);
     if (driver.writer_) driver.writer_->Add(visit.keys, lesson.forecast, now);
   });
 }
@@ -454,13 +460,10 @@ void TieredCache::Prefetch(PrefetchSource source, std::vector<BlockKey> keys) {
 }
 
 void TieredCache::OnDevice(std::span<const BlockChange> changes) {
-  const bool matters = driver_->limits_.shared_quota_bytes > 0 || driver_->prefetcher_.predicts();
+  const bool matters = driver_->can_save() || driver_->prefetcher_.predicts();
   if (changes.empty() || !matters) return;
-  driver_->Send(
-      [changes = std::vector(changes.begin(), changes.end())](Driver& driver, absl::Time now) {
-        driver.prefetcher_.OnDevice(changes, now);
-        if (driver.writer_) driver.writer_->OnDevice(changes, now);
-      });
+  driver_->Send([changes = std::vector(changes.begin(), changes.end())](
+                    Driver& driver, absl::Time now) { driver.OnDevice(changes, now); });
 }
 
 PerTier<Link> TieredCache::links() const {
@@ -475,14 +478,18 @@ void TieredCache::Expect(const PerTier<int>& change) {
   for (const Tier tier : kTiers) driver_->expected_reads_[tier] += change[tier];
 }
 
-std::optional<SaveReport> TieredCache::SaveToShared(absl::Duration timeout) {
+void TieredCache::BeginSaving() {
+  driver_->Send([](Driver& driver, absl::Time now) { driver.SaveAll(now); });
+}
+
+std::optional<SaveReport> TieredCache::FinishSaving(absl::Duration timeout) {
+  BeginSaving();
   if (driver_->limits_.shared_quota_bytes == 0) return std::nullopt;
   std::promise<void> left;
   const std::future<void> has_left = left.get_future();
   driver_->Send([left = std::move(left)](Driver& driver, absl::Time) mutable {
     driver.on_left_ = std::move(left);
-    driver.ledger_.WriteDeclined();
-    driver.writer_->SaveAll();
+    driver.writer_->LeaveWhenSaved();
   });
   const bool in_time = ReadyWithin(has_left, timeout);
 
@@ -501,7 +508,6 @@ bool TieredCache::Flush(absl::Duration timeout) {
   std::promise<void> flush;
   const std::future<void> flushed = flush.get_future();
   driver_->Send([flush = std::move(flush)](Driver& driver, absl::Time) mutable {
-    driver.ledger_.WriteDeclined();
     driver.flushes_.push_back(std::move(flush));
   });
   return ReadyWithin(flushed, timeout);

@@ -59,10 +59,13 @@ class TieredCache final : public BlockStore {
   // What an engine's device memory gained and lost.
   void OnDevice(std::span<const BlockChange> changes);
 
-  // Blocks until the shared volume has all that the node holds, or `timeout` has passed. Nothing is
-  // written there afterwards. Gives nothing if there is no such volume. Call it at most once.
-  std::optional<SaveReport> SaveToShared(absl::Duration timeout);
-  // Writes the blocks that were declined too.
+  // Begins a stop, and returns at once. All that the node holds, and each block that its engines
+  // compute from now on, is written to the disks and the shared volume if they lack it.
+  void BeginSaving();
+  // Ends a stop, once the engines are idle. It saves as BeginSaving() does, and blocks until the
+  // shared volume has it all or `timeout` has passed. Nothing is written there afterwards. Gives
+  // nothing if there is no such volume. Flush() waits for the disks. Call it at most once.
+  std::optional<SaveReport> FinishSaving(absl::Duration timeout);
   // Blocks until the folders are listed, no published block waits to be written, and the observer
   // has heard of it all. A disk known to hang is not waited for. Returns false after `timeout`.
   bool Flush(absl::Duration timeout);

@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <thread>
 
+#include "absl/time/clock.h"
 #include "agent/cache/cache_metrics.h"
+#include "agent/cache/shared_quota.h"
 #include "controller/router.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/model/rope.h"
@@ -234,6 +236,35 @@ TEST_F(AgentTest, SavingWritesWhatOnlyTheDeviceHolds) {
   EXPECT_THAT(testing::internal::GetCapturedStderr(), ContainsRegex("saved 5 blocks; 0 were"));
   Node staying(Sharing(8));
   ExpectRestored(staying, request, Tier::kShared, 5 * kB);
+}
+
+TEST_F(AgentTest, AStopSavesEveryBlockWithAnyTiersThoughTheLeasesHolderIsDead) {
+  for (const int host_blocks : {0, 2, 100}) {
+    for (const int nvme_blocks : {0, 4, 100}) {
+      SCOPED_TRACE(fmt::format("host {}, NVMe {}", host_blocks, nvme_blocks));
+      const TempFolder volumes;
+      const auto block_bytes = static_cast<int64_t>(BlockBytes());
+      AgentOptions options = Sharing(16);
+      options.cache.host_bytes = host_blocks * block_bytes;
+      options.cache.nvme_bytes = nvme_blocks * (block_bytes + 4096);
+      options.cache.nvme_dirs = {volumes.path() / "nvme"};
+      options.cache.shared_dir = volumes.path() / "shared";
+      options.cache.shared_bytes = 100 * block_bytes;  // So the allowance is four blocks.
+      options.cache.lease_time = absl::Hours(1);
+      WriteFile(volumes.path() / "shared/upkeep/lease", Lease{"dead", 1, {}}.Encode());
+      Node node(options);
+      for (const uint32_t seed : {1, 2, 3}) Ask(node.router, Request(4 * kB + 1, seed, 1));
+
+      node.agent->BeginSaving();
+      const auto& written = TransferBytes(node.metrics, Tier::kHost, Tier::kShared);
+      const absl::Time give_up = absl::Now() + absl::Minutes(1);
+      while (written.Value() < 12 * BlockBytes()) {
+        ASSERT_LT(absl::Now(), give_up);
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      }
+      node.agent->Save(absl::ZeroDuration());
+    }
+  }
 }
 
 TEST_F(AgentTest, APeersPrefixIsSameAndIsComputedOnceThePeerHasGone) {

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,18 @@ def test_gc_takes_the_oldest_and_spares_live_writers_and_strangers(root, block):
     assert set(block.parent.iterdir()) == {block, old, live, stranger}
 
 
+@pytest.mark.parametrize("flags", [(), ("--cache-max-age", "none")])
+def test_gc_removes_nothing_for_its_age_without_a_limit(root, block, flags):
+    make_older(block, hours=10_000)
+    assert "kept: 1" in cache_command("gc", root, *flags).stdout
+
+
+def test_gc_lets_a_file_from_the_future_grow_old(root, block):
+    make_older(block, hours=-10_000)
+    assert cache_command("gc", root).returncode == 0
+    assert block.stat().st_mtime < time.time()
+
+
 def test_a_later_format_is_listed_and_not_called_damaged(root, block):
     space = block.parents[1]
     flip_a_bit(block, offset=9)
@@ -102,6 +115,7 @@ def test_a_wrong_folder_is_named(action, tmp_path, block):
         (["ls"], "DIR is missing; see rekindle cache ls --help"),
         (["ls", "a", "b"], 'unexpected "b"'),
         (["gc", "absent", "--cache-max-age", "0s"], "less than 1s"),
+        (["gc", "absent", "--cache-max-age", "never"], 'or "none" for no limit'),
     ],
 )
 def test_a_wrong_command_line_exits_with_2(words, message):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from server import MODEL, command, wait_for
 from test_cache import BLOCK_BYTES, BLOCK_TOKENS, OFF, complete, prompt_tokens_from, tokens
-from test_storage_faults import FILE_BYTES, blocks, cache_command, errors, flip_a_bit
+from test_storage_faults import FILE_BYTES, blocks, cache_command, errors, flip_a_bit, make_older
 
 PROMPT = tokens(2 * BLOCK_TOKENS + 5, seed=1)
 
@@ -107,6 +107,84 @@ def test_a_node_that_stops_saves_what_the_volume_lacks(start_node, volume):
     assert leaving.log().count("Not a directory") == 1
     assert "saved 2 blocks" in leaving.log()
     assert complete(start_node(), PROMPT, 4) == (cold, 128)
+
+
+@pytest.mark.parametrize("other_tiers", [OFF, ("--host-cache", "64Mi")])
+def test_a_stop_saves_a_running_streams_blocks_before_a_kill(start_node, volume, other_tiers):
+    leaving = start_node(*other_tiers, "--drain-timeout", "1h")
+    prompt = tokens(3 * BLOCK_TOKENS - 8, seed=1)
+    with leaving.client.completions.create(
+        model=MODEL, prompt=prompt, max_tokens=7000, stream=True, extra_body={"ignore_eos": True}
+    ) as stream:
+        next(stream)
+        assert not blocks(volume)
+        leaving.process.terminate()
+        wait_for(lambda: len(blocks(volume)) >= 4, "the prompt's blocks and the answer's")
+        assert "saved" not in leaving.log(), "the stream has ended"
+        leaving.kill()
+    assert cached(start_node(), prompt) == 2 * BLOCK_TOKENS
+
+
+def test_a_stop_saves_everything_though_the_leases_holder_was_killed(
+    start_server, tiny_model, volume
+):
+    flags = ("--shared-dir", volume, "--shared-cache", "1Mi", *OFF)
+    holder = start_server(*flags, model=tiny_model)
+    wait_for(lambda: holder.metric("rekindle_cache_capacity_bytes", tier="shared"), "the lease")
+    leaving = start_server(*flags, "--device-cache", "1Mi", model=tiny_model)
+    holder.kill()
+    for seed in range(3):
+        cached(leaving, tokens(30 * BLOCK_TOKENS + 1, seed))
+    leaving.stop()
+    assert len(blocks(volume)) == 90
+    assert "unsaved" not in leaving.log()
+
+
+def test_a_pools_maximum_age_holds_for_it_alone_while_another_has_the_lease(
+    start_server, tiny_model, volume
+):
+    def start(*flags):
+        return start_server("--shared-dir", volume, *OFF, *flags, model=tiny_model)
+
+    lenient = start("--pool", "lenient")
+    cached(lenient, PROMPT)
+    wait_for(lambda: len(blocks(volume)) == 2, "the lenient pool's blocks")
+    kept = blocks(volume)
+    strict = start("--pool", "strict", "--cache-max-age", "1s")
+    cached(strict, PROMPT, salt="other")
+    way = {"from": "host", "to": "shared"}
+    wait_for(lambda: strict.metric("rekindle_transfer_bytes_total", **way) == 2 * 4096, "writes")
+    strict.stop()
+    wait_for(lambda: len(list(volume.rglob("*.kv"))) <= 2, "the strict pool's blocks to go")
+    assert blocks(volume) == kept
+
+
+@pytest.mark.parametrize("flag", ["--nvme-dir", "--shared-dir"])
+def test_blocks_last_a_week_unless_there_is_no_limit(start_server, tiny_model, tmp_path, flag):
+    folder = tmp_path / "lasting"
+    config = tmp_path / "config.yaml"
+    config.write_text("cache-max-age: none\n")
+
+    def start(*flags):
+        no_disk = ("--nvme-cache", 0) if flag == "--shared-dir" else ()
+        return start_server(flag, folder, *no_disk, *flags, model=tiny_model)
+
+    def hits_at_these_ages(*flags):
+        last, first = blocks(folder)
+        make_older(last, hours=7 * 24 + 1)
+        make_older(first, hours=7 * 24 - 1)
+        server = start(*flags)
+        if not flags:
+            wait_for(lambda: not last.exists(), "the old file to go")
+        hits = cached(server, PROMPT)
+        server.stop()
+        return hits // BLOCK_TOKENS
+
+    server = start()
+    cached(server, PROMPT)
+    server.stop()
+    assert hits_at_these_ages("--config", config) == 2
+    assert hits_at_these_ages() == 1
 
 
 @pytest.mark.parametrize(

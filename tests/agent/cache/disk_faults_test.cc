@@ -139,6 +139,38 @@ TEST_F(DiskFaultTest, OnAFullDiskNewBlocksReplaceOldOnes) {
   EXPECT_EQ(FilesUnder(root_, ".partial").size(), 0);
 }
 
+TEST_F(DiskFaultTest, TheBlocksThatFindADiskOutOfSpaceOrInodesAreStillWritten) {
+  for (const std::string& limit :
+       {fmt::format("size={}", 20 * kFileBytes), std::string("nr_inodes=290")}) {
+    SCOPED_TRACE(limit);
+    if (!UsePrivateMounts() || mount("tmpfs", root_.c_str(), "tmpfs", 0, limit.c_str()) != 0) {
+      GTEST_SKIP() << "this system does not let a test mount a tmpfs";
+    }
+    CacheRig rig(OptionsFor(root_, 0, 1000));
+    for (int chain = 0; chain < 60; ++chain) {
+      const std::vector<BlockKey> keys = Chain(std::to_string(chain), 4);
+      rig.Save(keys);
+      EXPECT_EQ(rig.Load(keys), 4) << chain;
+    }
+    EXPECT_GE(rig.Errors("full"), 1);
+    umount2(root_.c_str(), MNT_DETACH);
+  }
+}
+
+TEST_F(DiskFaultTest, TimesInTheFutureAreCorrectedSoThatRestartsDoNotRenewThem) {
+  CacheRig rig(Options(0));
+  rig.Save(keys_);
+  for (const BlockKey& key : keys_) {
+    fs::last_write_time(rig.PathOf(key), fs::file_time_type::clock::now() + std::chrono::hours(99));
+  }
+  CacheRig restarted(Options(0));
+  restarted.Flush();
+  for (const BlockKey& key : keys_) {
+    EXPECT_LT(fs::last_write_time(rig.PathOf(key)), fs::file_time_type::clock::now());
+  }
+  EXPECT_EQ(restarted.Load(keys_), 4);
+}
+
 TEST_F(DiskFaultTest, AReadOnlyDiskStillGivesWhatItHas) {
   if (!MountDiskFor(10)) GTEST_SKIP() << "this system does not let a test mount a tmpfs";
   CacheRig(Options(0)).Save(keys_);

@@ -163,7 +163,7 @@ TEST_F(PeerTest, ThePeerAndTheVolumeStandInForEachOther) {
   options.shared_bytes = 10'000 * kFileBytes;
   CacheRig saver(options);
   saver.Store({keys_[0]});
-  saver.cache().SaveToShared(absl::Minutes(1));
+  saver.cache().FinishSaving(absl::Minutes(1));
   Holder holder(InMemory());
   holder.rig.Store({keys_[1]});
 

@@ -169,6 +169,18 @@ TEST(PrefetcherTest, AGuessNeverHoldsABlockPastItsMaximumAge) {
   EXPECT_EQ(node.Held(1), 0);
 }
 
+TEST(PrefetcherTest, PredictionsReachTheSharedVolumeUnderAMaximumAge) {
+  Node node({kFollows}, absl::Hours(1));
+  node.links[Tier::kShared].usable = true;
+  const int not_on_disk = 10;
+  for (const int name : {0, not_on_disk, 2}) node.Serve(name);
+  const absl::Time used = node.now;
+  node.Wait(absl::Seconds(5));
+  node.Serve(0);
+  ASSERT_EQ(node.Held(not_on_disk), kBlocks);
+  EXPECT_EQ(node.prefetcher.LastUse(Node::Keys(not_on_disk)[0]), used);
+}
+
 TEST(PrefetcherTest, APredictionGivesItsRoomToAQueuedRequest) {
   Node node({});
   for (const int name : {0, 1, 2}) node.prefetcher.Ask(kRhythm, Node::Keys(name), node.now);

@@ -101,8 +101,8 @@ struct Node {
 
   void FinishShared(size_t index, std::optional<Fault> fault = std::nullopt) {
     const SharedJob job = Take(shared_jobs, index);
-    SharedResult result = {.fault = fault,
-                           .news = {.cleared_bytes = job.written_bytes, .turnover = turnover}};
+    SharedResult result = {
+        .fault = fault, .news = {.cleared_bytes = job.writer.written_bytes, .turnover = turnover}};
     for (const StoredFile& file : job.files) {
       file_times[file.key] = file.used;
       if (job.kind == SharedJob::Kind::kWrite) {
@@ -296,7 +296,8 @@ TEST(RemoteLedgersTest, SavingOutlastsALateWriteButNotAHungOne) {
     Node node(16, true);
     for (const BlockKey& key : Chain("a", 10)) node.Store(key);
     node.Settle();
-    node.writer.SaveAll();
+    node.writer.SaveAll(node.ledger.Contents());
+    node.writer.LeaveWhenSaved();
     node.Plan();
     node.FinishShared(0);
     node.Plan();
@@ -308,6 +309,67 @@ TEST(RemoteLedgersTest, SavingOutlastsALateWriteButNotAHungOne) {
     EXPECT_TRUE(node.writer.left());
     EXPECT_EQ(node.writer.saved().written, seconds == 15 ? 2 : 10);
   }
+}
+
+TEST(RemoteLedgersTest, AWriteThatFindsTheVolumeFullWaitsForRoomButNotForEver) {
+  for (const int refusals : {2, 100}) {
+    Node node(8, true);
+    const std::vector<BlockKey> keys = Chain("a", 4);
+    node.device.insert(keys.begin(), keys.end());
+    node.writer.Add(keys, {}, node.now);
+    int refused = 0;
+    bool asked_for_room = false;
+    for (int second = 0; second < 20; ++second, node.now += absl::Seconds(1)) {
+      for (node.Plan(); !node.shared_jobs.empty(); node.Plan()) {
+        asked_for_room |= node.shared_jobs[0].writer.out_of_room;
+        const bool full = node.shared_jobs[0].kind == SharedJob::Kind::kWrite && refused < refusals;
+        refused += full ? 1 : 0;
+        node.FinishShared(0, full ? std::optional(Fault::kFull) : std::nullopt);
+      }
+    }
+    EXPECT_TRUE(asked_for_room);
+    EXPECT_EQ(node.volume.size(), refusals == 2 ? 4 : 0);
+    EXPECT_LT(refused, 10);
+  }
+}
+
+TEST(RemoteLedgersTest, APrefetchFromTheVolumeKeepsNoBlockPastItsAge) {
+  Node node(8, true, Eviction::kLru, absl::Hours(1));
+  const BlockKey key = Chain("a", 1)[0];
+  node.volume.insert(key);
+  node.calls[node.ledger.Prefetch(key, node.now, node.now - absl::Minutes(50))] = {key, node.now};
+  node.Settle();
+  EXPECT_EQ(node.ledger.NearestTier(key), Tier::kHost);
+  node.now += absl::Minutes(10);
+  node.Settle();
+  EXPECT_EQ(node.ledger.NearestTier(key), std::nullopt);
+}
+
+TEST(SharedQuotaTest, AnAgentThatStopsOrHasJustStartedTakesASilentLeaseSooner) {
+  LeaseWatch started("me", kLeaseTime);
+  EXPECT_FALSE(started.MayHold({"other", 1, {}}, kStart));
+  EXPECT_FALSE(started.MayHold({"other", 1, {}}, kStart + absl::Seconds(2)));
+  EXPECT_TRUE(started.MayHold({"other", 1, {}}, kStart + absl::Seconds(4)));
+
+  LeaseWatch running("me", kLeaseTime);
+  running.MayHold({"other", 1, {}}, kStart);
+  running.MayHold({"other", 2, {}}, kStart);
+  EXPECT_FALSE(running.MayHold({"other", 2, {}}, kStart + absl::Seconds(4)));
+  EXPECT_TRUE(running.MayHold({"other", 2, {}}, kStart + absl::Seconds(4), /*stopping=*/true));
+}
+
+TEST(SharedQuotaTest, AFileThatExpiredIsNotRemovedAgainForRoom) {
+  Collector collector({}, kLeaseTime);
+  collector.BeginWalk(kStart);
+  const std::vector<BlockKey> keys = Chain("a", 3);
+  collector.SawBlock({keys[0], 0, kBytes, kStart - absl::Hours(3)}, kStart + absl::Hours(1));
+  collector.SawBlock({keys[1], 0, kBytes, kStart - absl::Hours(2)});
+  collector.SawBlock({keys[2], 0, kBytes, kStart - absl::Hours(1)}, kStart + absl::Hours(2));
+  while (collector.shard()) collector.EndShard(kStart);
+  EXPECT_FALSE(collector.TakeExpired(kStart));
+  collector.Removed(collector.TakeExpired(kStart + absl::Hours(1)).value());
+  EXPECT_FALSE(collector.TakeExpired(kStart + absl::Hours(1)));
+  EXPECT_EQ(collector.TakeVictim(kBytes).value().key, keys[1]);
 }
 
 TEST(SharedQuotaTest, ALeaseRunsOutOnlyWhenItHasBeenSeenUnchangedForItsTime) {
@@ -342,7 +404,7 @@ TEST(SharedQuotaTest, RecentFilesGoOnlyAfterAWalkThatSawWhatFollowsThem) {
   }
   while (collector.shard()) collector.EndShard(kStart + absl::Minutes(1));
   collector.Count({{"writer", {9 * kBytes, 0}}}, kStart + absl::Minutes(1));
-  while (const auto victim = collector.TakeVictim(10 * kBytes, absl::InfinitePast())) {
+  while (const auto victim = collector.TakeVictim(10 * kBytes)) {
     collector.Removed(*victim);
   }
   EXPECT_EQ(collector.used_bytes(), 14 * kBytes);
@@ -389,7 +451,7 @@ TEST(SharedQuotaTest, SlowWalksAndChangingHoldersKeepTheQuotaAndTheNewestFiles) 
       }
       collector->EndShard(now);
     }
-    while (const auto victim = collector->TakeVictim(kQuota, absl::InfinitePast())) {
+    while (const auto victim = collector->TakeVictim(kQuota)) {
       EXPECT_EQ(files.erase(victim->key), 1);
       EXPECT_GT(now - victim->used, absl::Seconds(20));
       collector->Removed(*victim);

@@ -15,7 +15,7 @@
 #include "agent/cache/shared_quota.h"
 #include "agent/cache/shared_store.h"
 #include "core/file.h"
-#include "tests/agent/cache/cache_rig.h"
+#include "tests/agent/cache/shared_tier_fixture.h"
 #include "tests/agent/cache/test_blocks.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
@@ -26,80 +26,6 @@ namespace {
 namespace fs = std::filesystem;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-const Whereabouts kOnVolume = {Tier::kShared};
-
-std::vector<BlockKey> First(const std::vector<BlockKey>& keys, int count) {
-  return {keys.begin(), keys.begin() + count};
-}
-
-double WrittenBlocks(CacheRig& rig) {
-  return TransferBytes(rig.metrics(), Tier::kHost, Tier::kShared).Value() / kBlockBytes;
-}
-
-bool HoldsLease(CacheRig& rig) {
-  return CacheCapacityBytes(rig.metrics(), Tier::kShared).Value() > 0;
-}
-
-class SharedTierTest : public testing::Test {
- protected:
-  ~SharedTierTest() override {
-    if (mounted_) umount2(root_.c_str(), MNT_DETACH);
-  }
-
-  CacheOptions Options(int quota_blocks = 1000, int host_blocks = 200, int nvme_blocks = 0) const {
-    CacheOptions options = OptionsFor(folder_.path() / "nvme", host_blocks, nvme_blocks);
-    options.shared_dir = root_;
-    options.shared_bytes = quota_blocks * kFileBytes;
-    options.lease_time = absl::Milliseconds(500);
-    return options;
-  }
-
-  fs::path PathOf(const BlockKey& key, const std::string& model = "digest") const {
-    return BlockPath(root_ / BlockNamespace{model, "cpu-f16", kBlockBytes}.FolderName(), key);
-  }
-
-  // How many of a chain's blocks are there, which must be those at its start.
-  int Held(const std::vector<BlockKey>& keys, const std::string& model = "digest") const {
-    const auto exists = [&](const BlockKey& key) { return fs::exists(PathOf(key, model)); };
-    EXPECT_TRUE(std::ranges::is_partitioned(keys, exists));
-    return static_cast<int>(std::ranges::count_if(keys, exists));
-  }
-
-  // Ends a request, and waits until the volume has its blocks.
-  void Use(CacheRig& rig, const std::vector<BlockKey>& keys) const {
-    const absl::Time before = absl::Now() - absl::Milliseconds(1);
-    rig.Store(keys);
-    rig.cache().Touch({keys});
-    WaitUntil([&] {
-      return std::ranges::all_of(keys, [&](const BlockKey& key) {
-        const auto file = DescribeFile(PathOf(key, rig.options().model_digest), key);
-        return file && file->used > before;
-      });
-    });
-    absl::SleepFor(absl::Milliseconds(2));  // So that the next use is a later one.
-  }
-
-  void Fill(const std::vector<BlockKey>& keys) const {
-    CacheRig writer(Options());
-    Use(writer, keys);
-    writer.cache().SaveToShared(absl::Minutes(1));
-  }
-
-  int64_t Files() const { return std::ssize(FilesUnder(root_, ".kv")); }
-
-  bool Mount(int blocks) {
-    fs::create_directories(root_);
-    const std::string size = fmt::format("size={}", blocks * kFileBytes);
-    mounted_ = UsePrivateMounts() && mount("tmpfs", root_.c_str(), "tmpfs", 0, size.c_str()) == 0;
-    return mounted_;
-  }
-
-  const TempFolder folder_;
-  const fs::path root_ = folder_.path() / "shared";
-  const std::vector<BlockKey> keys_ = Chain("a", 12);
-  bool mounted_ = false;
-};
 
 TEST_F(SharedTierTest, AnotherAgentFindsEveryLengthOfPrefixAndKeepsWhatItReads) {
   CacheRig writer(Options());
@@ -126,7 +52,7 @@ TEST_F(SharedTierTest, WhatAnotherAgentWroteIsNotWrittenAgain) {
   Fill(First(keys_, 9));
   CacheRig rig(Options());
   Use(rig, keys_);
-  const SaveReport saved = rig.cache().SaveToShared(absl::Minutes(1)).value();
+  const SaveReport saved = rig.cache().FinishSaving(absl::Minutes(1)).value();
   EXPECT_EQ(WrittenBlocks(rig), 3);
   EXPECT_EQ(saved.there_already, 12);
 }
@@ -208,6 +134,7 @@ TEST_F(SharedTierTest, ManyWritersKeepTheQuotaAndOneReportsIt) {
 TEST_F(SharedTierTest, WritersStopAtTheirAllowanceUntilADeadHoldersLeaseRunsOut) {
   const fs::path partial = PathOf(keys_[0]).replace_extension(".abcdef.partial");
   WriteFile(partial, "half a block");
+  fs::last_write_time(partial, fs::file_time_type::clock::now() - std::chrono::minutes(1));
   WriteFile(UpkeepFolder(root_) / "lease", Lease{"dead", 7, {}}.Encode());
   // By its clock the holder will renew it tomorrow.
   fs::last_write_time(UpkeepFolder(root_) / "lease",
@@ -229,7 +156,7 @@ TEST_F(SharedTierTest, AnAgentThatLeavesHandsOverTheLease) {
   options.lease_time = absl::Hours(1);
   CacheRig first(options);
   WaitUntil([&] { return HoldsLease(first); });
-  first.cache().SaveToShared(absl::Minutes(1));
+  first.cache().FinishSaving(absl::Minutes(1));
   EXPECT_FALSE(HoldsLease(first));
   CacheRig second(options);
   WaitUntil([&] { return HoldsLease(second); });
@@ -267,7 +194,7 @@ TEST_F(SharedTierTest, TheLeaseGivesTheAgeOfFilesThatGoForWantOfRoom) {
                         fs::file_time_type::clock::now() - std::chrono::hours(2));
     CacheRig rig(options);
     WaitUntil([&] { return Files() == files; });
-    rig.cache().SaveToShared(absl::Minutes(1));
+    rig.cache().FinishSaving(absl::Minutes(1));
     return Lease::Decode(Must(ReadFile(UpkeepFolder(root_) / "lease"))).value().turnover;
   };
   EXPECT_NEAR(absl::ToDoubleHours(turnover_at(11, Options(11))), 2, 0.1);
@@ -311,7 +238,7 @@ TEST_F(SharedTierTest, SavingTakesTheMostRecentChainsFirstEachFromItsStart) {
   rig.Flush();
   rig.Store(keys_);
   rig.Lookup(keys_);
-  const SaveReport saved = rig.cache().SaveToShared(absl::Minutes(1)).value();
+  const SaveReport saved = rig.cache().FinishSaving(absl::Minutes(1)).value();
   EXPECT_EQ(Held(keys_), 12);
   EXPECT_EQ(Held(Chain("new", 10)), 10);
   EXPECT_EQ(Held(Chain("middle", 10)), 2);
@@ -322,14 +249,41 @@ TEST_F(SharedTierTest, SavingTakesTheMostRecentChainsFirstEachFromItsStart) {
 }
 
 TEST_F(SharedTierTest, SavingEndsAtItsDeadline) {
+  // Opening a pipe that has no writer blocks, as opening a file on a hung mount does.
+  fs::create_directories(PathOf(keys_[0]).parent_path());
+  ASSERT_EQ(mkfifo(PathOf(keys_[0]).c_str(), 0600), 0);
+  CacheRig rig(Options());
+  rig.Store(keys_);
+  const SaveReport saved = rig.cache().FinishSaving(absl::Milliseconds(100)).value();
+  EXPECT_EQ(saved.unsaved(), 12);
+  EXPECT_EQ(saved.obstacle, "time ran out");
+  const int writer = open(PathOf(keys_[0]).c_str(), O_RDWR);
+  rig.Shutdown();
+  close(writer);
+}
+
+TEST_F(SharedTierTest, AStopWritesPastItsAllowanceThoughNoHolderClearsIt) {
   WriteFile(UpkeepFolder(root_) / "lease", Lease{"stuck", 1, {}}.Encode());
   CacheOptions options = Options(100);
   options.lease_time = absl::Hours(1);
   CacheRig rig(options);
   rig.Store(keys_);
-  const SaveReport saved = rig.cache().SaveToShared(absl::Milliseconds(100)).value();
-  EXPECT_GE(saved.unsaved(), 8);
-  EXPECT_EQ(saved.obstacle, "time ran out");
+  rig.cache().BeginSaving();
+  WaitUntil([&] { return WrittenBlocks(rig) == 12; });
+  const SaveReport saved = rig.cache().FinishSaving(absl::ZeroDuration()).value();
+  EXPECT_EQ(saved.written, 12);
+  EXPECT_EQ(saved.unsaved(), 0);
+}
+
+TEST_F(SharedTierTest, AStopThatOutlivesTheHolderMakesRoomForWhatItSaved) {
+  Fill(Chain("old", 40));
+  WriteFile(UpkeepFolder(root_) / "lease", Lease{"dead", 1, {}}.Encode());
+  CacheRig rig(Options(40));
+  const std::vector<BlockKey> keys = Chain("new", 30);
+  rig.Store(keys);
+  EXPECT_EQ(rig.cache().FinishSaving(absl::Minutes(1))->written, 30);
+  EXPECT_EQ(Held(keys), 30);
+  EXPECT_LE(Files(), 40 + 4);
 }
 
 TEST_F(SharedTierTest, AMissingVolumeIsLoggedOnceAndUsedWhenItComes) {
@@ -362,7 +316,7 @@ TEST_F(SharedTierTest, AHungVolumeIsLoggedOnceAndHoldsUpNoOtherTier) {
     EXPECT_EQ(rig.Load(keys_, kOnVolume), 0);
     rig.Save(keys_);
     EXPECT_EQ(rig.Load(keys_), 12);
-    const SaveReport saved = rig.cache().SaveToShared(absl::Minutes(10)).value();
+    const SaveReport saved = rig.cache().FinishSaving(absl::Minutes(10)).value();
     EXPECT_THAT(saved.obstacle, HasSubstr("did not answer"));
   });
   EXPECT_GE(rig.Errors("timeout", Tier::kShared), 1);
@@ -387,7 +341,7 @@ TEST_F(SharedTierTest, AVolumeThatOthersFilledIsLoggedOnce) {
     CacheRig rig(Options());
     rig.Save(keys_);
     WaitUntil([&] { return rig.Errors("full", Tier::kShared) >= 2; });
-    EXPECT_EQ(rig.cache().SaveToShared(absl::Minutes(1))->unsaved(), 12);
+    EXPECT_EQ(rig.cache().FinishSaving(absl::Minutes(1))->unsaved(), 12);
   });
   EXPECT_TRUE(FilesUnder(root_, ".partial").empty());
 }

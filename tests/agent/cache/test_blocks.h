@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <iterator>
 #include <random>
 #include <string>
 #include <vector>
@@ -32,8 +34,11 @@ inline std::string ContentOf(const BlockKey& key, int64_t size_bytes) {
 inline std::vector<std::filesystem::path> FilesUnder(const std::filesystem::path& folder,
                                                      const std::string& extension) {
   std::vector<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+  std::error_code gone;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, gone)) {
     if (entry.path().extension() == extension) files.push_back(entry.path());
+    if (!entry.is_directory(gone) || entry.is_symlink(gone)) continue;
+    std::ranges::copy(FilesUnder(entry.path(), extension), std::back_inserter(files));
   }
   return files;
 }

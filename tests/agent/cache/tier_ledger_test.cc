@@ -7,6 +7,8 @@
 #include <random>
 #include <set>
 
+#include "agent/cache/device_ledger.h"
+#include "agent/cache/disk_saver.h"
 #include "tests/agent/cache/test_blocks.h"
 
 namespace rekindle {
@@ -77,7 +79,9 @@ struct World {
   }
 
   void Plan() {
+    saver.Plan(now);
     const CachePlan plan = ledger.Plan(now);
+    bool again = !plan.recalls.empty();
     EXPECT_GT(plan.wake_at, now);
     wake_at = plan.wake_at;
     for (const BlockChange& change : plan.changes) {
@@ -89,6 +93,10 @@ struct World {
       last_prefix = answer.prefix;
     }
     for (const SlotAnswer& answer : plan.loads) {
+      if (saver.TakeLoad(answer, now)) {
+        again = true;
+        continue;
+      }
       const BlockKey key = Answered(answer.call);
       if (!answer.slot) continue;
       EXPECT_EQ(memory.at(*answer.slot), key);
@@ -107,6 +115,31 @@ struct World {
       EXPECT_LE(std::ranges::count(jobs, job.disk, &DiskJob::disk), limits.disk_jobs);
     }
     for (const auto& [id, call] : calls) EXPECT_LE(wake_at, call.second + limits.deadline);
+    for (const BlockKey& key : plan.recalls) {
+      Store(key);
+      ledger.Recalled(key);
+    }
+    if (again || saver.wants_plan()) Plan();
+  }
+
+  // An engine has computed these blocks, and keeps them.
+  void Compute(const std::vector<BlockKey>& keys, bool to_disk) {
+    for (const BlockKey& key : keys) {
+      Store(key, to_disk);
+      devices.Apply({{{key, Tier::kDevice, true}}}, now);
+    }
+  }
+
+  void EndRequest(const std::vector<BlockKey>& keys) {
+    now += absl::Milliseconds(1);
+    ledger.Touch({keys, static_cast<int>(keys.size())}, now);
+    devices.Touch(keys, now);
+  }
+
+  void SaveAll() { saver.SaveAll(devices.InSavingOrder(ledger.Contents(), now - limits.max_age)); }
+
+  int64_t OnDisk(const std::vector<BlockKey>& keys) const {
+    return std::ranges::count_if(keys, [&](const BlockKey& key) { return disks[0].contains(key); });
   }
 
   // Lets everything under way succeed, with no time passing.
@@ -149,6 +182,8 @@ struct World {
 
   const CacheLimits limits;
   TierLedger ledger;
+  DeviceLedger devices;
+  DiskSaver saver{limits, ledger};
   absl::Time now = kStart;
   absl::Time wake_at;
   std::vector<std::optional<BlockKey>> memory;
@@ -459,10 +494,97 @@ TEST(TierLedgerTest, AFullDiskTakesOnlyWhatIsLikelyToComeBackUntilAStop) {
   while (serve("batch", 1000 + written, 2)) ASSERT_LT(++written, 100);
   EXPECT_EQ(
       world.reported[Tier::kHost].count(Chain("batch" + std::to_string(1000 + written), 2)[1]), 1);
-  const std::set<BlockKey> before = world.disks[0];
-  world.ledger.WriteDeclined();
+  world.SaveAll();
   world.Settle();
-  EXPECT_NE(world.disks[0], before);
+  EXPECT_EQ(world.OnDisk(Chain("batch" + std::to_string(1000 + written), 2)), 2);
+}
+
+// On a busy machine the cache may hear of the stop before it has dealt with the last request.
+TEST(TierLedgerTest, AStopSavesDeclinedBlocksHoweverLateTheirRequestEnds) {
+  for (const bool host_tier : {false, true}) {
+    CacheLimits limits = Limits(host_tier ? 2 : 16, 1, 24);
+    limits.host_tier = host_tier;
+    limits.eviction = Eviction::kAdaptive;
+    World world(limits);
+    for (int i = 0; i < 150; ++i) world.Save(Chain(std::to_string(i), 3));
+    const std::vector chains = {Chain("earlier", 3), Chain("last", 3)};
+    world.Compute(chains[0], /*to_disk=*/false);
+    world.Settle();
+    world.EndRequest(chains[0]);
+
+    world.Compute(chains[1], /*to_disk=*/false);
+    world.SaveAll();
+    world.Plan();
+    world.EndRequest(chains[1]);
+    world.Settle();
+    world.SaveAll();
+    world.Settle();
+    for (const auto& chain : chains) EXPECT_EQ(world.OnDisk(chain), 3) << host_tier;
+  }
+}
+
+TEST(TierLedgerTest, AStopGivesASlowDiskTheMostRecentChainsWhole) {
+  for (const bool host_tier : {false, true}) {
+    CacheLimits limits = Limits(8, 1, 50);
+    limits.host_tier = host_tier;
+    World world(limits);
+    for (const char* name : {"old", "middle", "new"}) {
+      world.Compute(Chain(name, 20), /*to_disk=*/false);
+      world.Settle();
+      world.EndRequest(Chain(name, 20));
+    }
+    world.SaveAll();
+    for (world.Plan(); !(world.saver.idle() && world.ledger.settled()); world.Plan()) {
+      if (!world.reserved.empty()) {
+        world.EndStore(0, true);
+        continue;
+      }
+      world.now += absl::Milliseconds(600);
+      for (size_t jobs = world.jobs.size(); jobs > 0; --jobs) world.Finish(0);
+    }
+    EXPECT_GT(world.now - kStart, 2 * limits.deadline);
+    EXPECT_EQ(world.OnDisk(Chain("new", 20)), 20);
+    EXPECT_EQ(world.OnDisk(Chain("middle", 20)), 20);
+    EXPECT_EQ(world.OnDisk(Chain("old", 10)), 10);
+  }
+}
+
+TEST(TierLedgerTest, AStopMakesNoBlockYounger) {
+  CacheLimits limits = Limits(8, 1, 50);
+  limits.host_tier = false;
+  limits.max_age = absl::Hours(1);
+  World world(limits);
+  for (const char* name : {"expired", "aging"}) {
+    world.Compute(Chain(name, 3), /*to_disk=*/false);
+    world.Settle();
+    world.EndRequest(Chain(name, 3));
+    world.now += absl::Minutes(40);
+  }
+  world.SaveAll();
+  world.Settle();
+  EXPECT_EQ(world.OnDisk(Chain("expired", 3)), 0);
+  EXPECT_EQ(world.OnDisk(Chain("aging", 3)), 3);
+  world.now += absl::Minutes(21);
+  world.Settle();
+  EXPECT_TRUE(world.disks[0].empty());
+}
+
+TEST(DeviceLedgerTest, RunningRequestsAreSavedFirstAndEachChainFromItsStart) {
+  DeviceLedger devices;
+  absl::Time now = kStart;
+  const std::vector ended = Chain("ended", 2);
+  const std::vector running = Chain("running", 2);
+  for (const BlockKey& key : {running[0], ended[0], ended[1], running[1]}) {
+    devices.Apply({{{key, Tier::kDevice, true}}}, now += absl::Seconds(1));
+  }
+  devices.Touch(ended, now + absl::Seconds(1));
+  const BlockKey on_disk = Chain("on disk", 1)[0];
+  std::vector<BlockKey> order;
+  for (const StoredFile& file : devices.InSavingOrder(
+           {{on_disk, 0, kBytes, kStart}, {running[1], 0, kBytes, now}}, absl::InfinitePast())) {
+    order.push_back(file.key);
+  }
+  EXPECT_EQ(order, (std::vector{running[0], running[1], ended[0], ended[1], on_disk}));
 }
 
 TEST(LruPolicyTest, AlwaysGivesTheOldestBlockWithoutPins) {
