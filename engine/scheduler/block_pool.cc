@@ -68,23 +68,8 @@ bool BlockPool::Publish(const BlockKey& key, Pin& block) {
   }
   blocks_[block.id()].key = key;
   Classify(block, kWantedClass);
-  SetDeclined(block, false);
   changes_.push_back({key, Tier::kDevice, true});
   return true;
-}
-
-std::vector<BlockKey> BlockPool::TakeDeclined() {
-  std::vector<std::pair<int64_t, BlockKey>> declined;
-  for (Block& block : blocks_) {
-    if (std::exchange(block.declined, false) && block.key) {
-      declined.emplace_back(block.idle.used_ns, *block.key);
-    }
-  }
-  std::ranges::sort(declined);
-  std::vector<BlockKey> keys;
-  keys.reserve(declined.size());
-  for (const auto& [used_ns, key] : declined) keys.push_back(key);
-  return keys;
 }
 
 Status BlockPool::Audit(const std::vector<int>& holders) const {

@@ -73,11 +73,6 @@ class BlockPool {
   void SetTime(absl::Time now) { now_ns_ = std::max(now_ns_, absl::ToUnixNanos(now)); }
   void Classify(const Pin& block, ReuseClass kind) { blocks_[block.id()].idle.kind = kind; }
 
-  // Whether a block was last stored without a write to disk.
-  void SetDeclined(const Pin& block, bool declined) { blocks_[block.id()].declined = declined; }
-  // The keys of those, least recently used first. They count as declined no longer.
-  std::vector<BlockKey> TakeDeclined();
-
   // What was published and evicted since the last call.
   std::vector<BlockChange> TakeChanges() { return std::exchange(changes_, {}); }
 
@@ -92,7 +87,6 @@ class BlockPool {
     std::optional<BlockKey> key;
     BlockId older = 0;  // Cached blocks form a ring through the last element of `blocks_`.
     BlockId newer = 0;
-    bool declined = false;
     IdleBlock idle;
   };
 

@@ -134,7 +134,6 @@ void Scheduler::Shut(const Status& reason) {
     plan_.events.emplace_back(id, Failed{shut_});
     Remove(*Find(id), FinishReason::kCancelled);
   }
-  for (const BlockKey& key : pool_.TakeDeclined()) StoreAgain(key);
 }
 
 void Scheduler::StoreAgain(const BlockKey& key) {

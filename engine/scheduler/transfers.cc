@@ -82,7 +82,6 @@ void Transfers::EndLoad(TransferId id, std::optional<Tier> source, Sequence* own
 }
 
 void Transfers::Store(const BlockKey& key, Pin block, bool to_disk) {
-  pool_.SetDeclined(block, !to_disk);
   plan_.stores.push_back({++last_id_, key, block.id(), {}, to_disk});
   stores_.emplace(last_id_, std::move(block));
 }
