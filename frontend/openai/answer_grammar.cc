@@ -112,7 +112,13 @@ class AnswerGrammar {
     const ToolFormat& format = *syntax_.tools;
     const NodeId call = grammar_.Declare();
     NodeId rest = Words(format.closing, Space(next));
-    if (offer.parallel) rest = grammar_.Either(rest, Words(format.separator, Space(call)));
+    if (offer.parallel && format.needs_marker) {
+      rest = grammar_.Either(rest, Words(format.separator, Space(call)));
+    } else if (offer.parallel) {
+      // The marker is optional before every call, and so is the separator.
+      const NodeId another = Space(grammar_.Either(call, Marker(format.marker, Space(call))));
+      rest = grammar_.AnyOf(std::vector{rest, another, Words(format.separator, another)});
+    }
     std::vector<NodeId> tools;
     for (const Tool& tool : offer.tools) {
       std::vector<JsonRules::Property> properties = {

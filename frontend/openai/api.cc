@@ -17,6 +17,7 @@
 #include "absl/time/clock.h"
 #include "core/clock.h"
 #include "core/work_queue.h"
+#include "frontend/grammar/grammar_registry.h"
 #include "frontend/openai/bill.h"
 #include "frontend/openai/completion.h"
 #include "frontend/openai/completion_request.h"
@@ -182,6 +183,10 @@ class Api final : public OpenAiApi {
         body["messages"].present() ? CompletionKind::kChat : CompletionKind::kText);
     CompletionRequest request = ReadCompletionRequest(body, kind, *binding->model);
     RETURN_IF_ERROR(error);
+    if (request.grammar) {
+      ASSIGN_OR_RETURN(request.grammar,
+                       GrammarRegistry::Shared().Add(job->call.tenant, request.grammar));
+    }
     request.model_name = model.name;
     job->call.responder->Post(
         [this, job, request = std::move(request), binding = *std::move(binding)]() mutable {

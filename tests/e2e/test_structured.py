@@ -213,6 +213,29 @@ def test_a_constrained_stream_survives_its_agent(cluster, model_folder, server):
     assert controller.metric("rekindle_failovers_total") == 1
 
 
+def test_the_choices_of_a_request_share_the_memory_of_a_schema(cluster, tiny_model):
+    agent = cluster.agent(tiny_model, "--device-cache", "8Mi", "--host-cache", "8Mi")
+    client = cluster.controller([agent]).client
+
+    def peak_mib_after(schema):
+        reply = client.completions.create(
+            model=MODEL,
+            prompt="Go.",
+            n=128,
+            seed=1,
+            max_tokens=12,
+            extra_body={"json_schema": schema},
+        )
+        assert [choice.text.lstrip()[0] for choice in reply.choices] == ['"'] * 128
+        status = Path(f"/proc/{agent.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+    before = peak_mib_after({"type": "string"})
+    peak_mib_after({"enum": [f"{i * 7919:08d}" * 3 for i in range(4000)]})
+    strings = [{"minLength": 60, "maxLength": 200 + i} for i in range(128)]
+    assert peak_mib_after({"anyOf": strings}) - before < 128
+
+
 def test_a_web_of_references_does_not_stall_the_engine(caller):
     def towards(first):
         return [{"$ref": f"#/$defs/{j}"} for j in range(first + 60, first, -1)]

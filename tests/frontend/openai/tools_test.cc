@@ -282,6 +282,26 @@ TEST_F(ToolsTest, TakesAnObjectOfHundredsOfIntegers) {
   EXPECT_TRUE(Allows(Format(schema.dump()), R"({"key0": -9007199254740991, "key99": 1})"));
 }
 
+TEST_F(ToolsTest, ForcedLlamaCallsMayFollowEachOtherInEachForm) {
+  Use("llama3");
+  const std::string required = fmt::format(R"({},"tool_choice":"required")", kTools);
+  const std::string call = R"({"name": "f", "parameters": {}})";
+  for (const char* between : {"; ", "\n", "<|python_tag|>"}) {
+    EXPECT_TRUE(Allows(required, call + between + call)) << between;
+    EXPECT_EQ(Parsed(call + between + call, required), "||f{}f{}|tool_calls") << between;
+  }
+  EXPECT_FALSE(Allows(required, call + ";"));
+}
+
+TEST_F(ToolsTest, ConcurrentRequestsWithOneSchemaShareItsGrammar) {
+  const auto grammar_of = [](const GenerateRequest& request) {
+    return &dynamic_cast<PortableConstraint&>(*request.constraint).Encode();
+  };
+  const GenerateRequest first = Passed(kChat, Format(R"({"maxLength":9})"));
+  EXPECT_EQ(grammar_of(Passed(kChat, Format(R"({"maxLength":9})"))), grammar_of(first));
+  EXPECT_NE(grammar_of(Passed(kChat, Format(R"({"maxLength":8})"))), grammar_of(first));
+}
+
 TEST_F(ToolsTest, RefusesByName) {
   Use("mistral");
   for (const auto& [members, part] : std::vector<std::pair<std::string, std::string>>{
