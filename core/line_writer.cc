@@ -106,12 +106,15 @@ void LineWriter::CountLossesIn(const Metrics& metrics, const std::string& name,
 }
 
 void LineWriter::Write(std::string line) {
-  const std::lock_guard lock(state_->mutex);
-  if (state_->lines.size() >= state_->options.max_waiting_lines) {
-    return state_->Lose("it is too slow");
-  }
-  state_->lines.push_back(std::move(line));
+  std::unique_lock lock(state_->mutex);
+  const Options& options = state_->options;
+  std::deque<std::string>& lines = state_->lines;
+  if (lines.size() >= options.max_waiting_lines) return state_->Lose("it is too slow");
+  lines.push_back(std::move(line));
   state_->changed.notify_all();
+  if (lines.size() > 1 || options.write_patience == absl::ZeroDuration()) return;
+  state_->changed.wait_for(lock, absl::ToChronoNanoseconds(options.write_patience),
+                           [&] { return lines.empty(); });
 }
 
 size_t LineWriter::Flush(absl::Duration patience) {

@@ -20,6 +20,9 @@ class LineWriter {
   struct Options {
     std::string thread_name;
     size_t max_waiting_lines = 0;
+    // How long Write() waits for a line that has none ahead of it. So a descriptor that blocks for
+    // good delays one call.
+    absl::Duration write_patience{};
     // Called on any thread for the first of a run of lost lines. It must not use this writer.
     std::function<void(std::string_view cause)> on_loss = nullptr;
     // Called on the writer's thread when it has caught up after such a run.

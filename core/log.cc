@@ -17,6 +17,8 @@ namespace rekindle {
 namespace {
 
 constexpr size_t kMaxWaitingLines = 4096;
+// A line is then normally out before the crash or the answer that follows it.
+constexpr absl::Duration kWritePatience = absl::Milliseconds(10);
 constexpr absl::Duration kBacklogPatience = absl::Seconds(1);
 constexpr absl::Duration kLastWordsPatience = absl::Seconds(2);
 
@@ -62,6 +64,7 @@ void LogInBackground() {
       STDERR_FILENO,
       {.thread_name = "log",
        .max_waiting_lines = kMaxWaitingLines,
+       .write_patience = kWritePatience,
        .on_recovery = [](int64_t lost) {
          LogWarning("{} lines of this log were lost, because they could not be written", lost);
        }});

@@ -45,6 +45,7 @@ TEST(LineWriter, DropsAndCountsWhatABlockedPipeDoesNotTake) {
   {
     LineWriter writer(pipe.ends[1], {.thread_name = "test",
                                      .max_waiting_lines = 2,
+                                     .write_patience = absl::Milliseconds(1),
                                      .on_loss = [&](std::string_view) { ++losses_reported; },
                                      .on_recovery = [&](int64_t lost) { recoveries.Put(lost); }});
     for (const char* line : {"1\n", "2\n", "3\n"}) writer.Write(line);

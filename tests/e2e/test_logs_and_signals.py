@@ -131,3 +131,20 @@ def test_closing_its_terminal_stops_a_server_in_good_order(start_controller):
     for _ in range(2):  # One comes from the kernel and one from the shell.
         controller.send_signal(signal.SIGHUP)
     assert controller.wait(120) == 0
+
+
+def test_a_clients_text_reaches_no_log_header_or_metric(start_server, tiny_model, tmp_path):
+    server = start_server("--request-log", tmp_path / "requests", model=tiny_model)
+    text = 'PRIVATE"\r\nx-forged: 1\n\x1b[2J'
+    extras = [{"model": text}, {"response_format": {"type": text}}]
+    extras.append(dict.fromkeys(("user", "cache_salt", "prompt_cache_key", "stop"), text))
+    answers = [
+        http(f"{server.url}/v1/completions", {"prompt": text, "max_tokens": 2, **extra})
+        for extra in extras
+    ]
+    assert [status for status, _, _ in answers] == [404, 400, 200]
+    seen = server.get("/metrics") + "".join(str(headers) for _, headers, _ in answers)
+    server.stop()
+    lines = (tmp_path / "requests").read_text()
+    assert lines.count("\n") == 3
+    assert "PRIVATE" not in seen + lines + server.log()
