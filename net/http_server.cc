@@ -26,6 +26,8 @@ constexpr auto kAcceptRetry = std::chrono::milliseconds(50);
 constexpr absl::Duration kMinIdleToEvict = absl::Seconds(1);
 // Connections beyond the limit are kept only to be answered. More wait in the kernel's queue.
 constexpr size_t kMaxSurplus = 256;
+// A quarter of the open-file limit, and at least this much, is left for the cache's files.
+constexpr size_t kMinOtherFiles = 40;
 
 std::string HostAndPort(const std::string& host, int port) {
   const bool ipv6 = host.find(':') != std::string::npos;
@@ -36,9 +38,9 @@ class Server final : public HttpServer {
  public:
   Server(std::string host, const ServerLimits& limits) : host_(std::move(host)) {
     loop_->limits = limits;
-    // The rest is for the cache's files.
     const size_t files = RaiseOpenFileLimit();
-    loop_->limits.max_connections = std::min(limits.max_connections, files / 4 * 3);
+    const size_t other_files = std::max(files / 4, std::min(kMinOtherFiles, files / 2));
+    loop_->limits.max_connections = std::min(limits.max_connections, files - other_files);
     max_surplus_ = std::clamp<size_t>(files / 16, 1, kMaxSurplus);
   }
   ~Server() override { Server::Stop(absl::ZeroDuration()); }

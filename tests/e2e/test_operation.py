@@ -1,6 +1,6 @@
 """Starting, overload, clients that leave, stopping, and what Prometheus sees."""
 
-import http.client
+import contextlib
 import json
 import re
 import signal
@@ -8,9 +8,12 @@ import socket
 import subprocess
 import urllib.error
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPResponse
 
 import openai
 import pytest
+from calls import ask, http, tokens
 from prometheus import Prometheus
 from server import MODEL, command, wait_for
 
@@ -95,7 +98,7 @@ def test_work_stops_when_the_client_leaves(start_server, stream):
 def test_a_client_that_half_closes_gets_its_answer(server, stream):
     with send(server, prompt="Hi", max_tokens=3, ignore_eos=True, stream=stream) as connection:
         connection.shutdown(socket.SHUT_WR)
-        response = http.client.HTTPResponse(connection)
+        response = HTTPResponse(connection)
         response.begin()
         assert response.status == 200 and b'"finish_reason":"length"' in response.read()
 
@@ -153,3 +156,38 @@ def test_prometheus_scrapes_the_metrics_port(start_server, tmp_path):
         assert query("rekindle_ready_engines") == [1]
         assert query("count(rekindle_cache_capacity_bytes > 0)") == [3]
         assert query("vllm:num_requests_running") == [0]
+
+
+def test_scrapes_of_many_tenants_that_nobody_reads_hold_up_nothing(
+    start_server, tiny_model, tmp_path
+):
+    (tmp_path / "keys").write_text("".join(f"t{i}: key-{i}\n" for i in range(10_000)))
+    server = start_server("--api-keys", tmp_path / "keys", model=tiny_model)
+    address = urllib.parse.urlsplit(server.url)
+    with contextlib.ExitStack() as stack:
+        for _ in range(6):
+            unread = stack.enter_context(socket.create_connection((address.hostname, address.port)))
+            unread.sendall(b"GET /metrics HTTP/1.1\r\n\r\n")
+        assert ask(server.client_with("key-9999"), "Hi").output_tokens == 8
+        wait_for(lambda: server.metric("rekindle_output_tokens_total", tenant="t9999") == 8, "it")
+        assert server.metric("rekindle_output_tokens_total", tenant="t0") == 0
+
+
+def test_a_crowd_leaves_the_cache_its_descriptors(start_server, tiny_model):
+    server = start_server(
+        *("--device-cache", "256Ki", "--host-cache", 0, "--threads", 1),
+        model=tiny_model,
+        launcher=("prlimit", "--nofile=64:64"),
+    )
+
+    def complete(number):
+        fields = {"prompt": tokens(641, number % 20), "max_tokens": 4, "temperature": 0}
+        status, _, body = http(f"{server.url}/v1/completions", fields)
+        return status, json.loads(body)["choices"][0]["text"] if status == 200 else None
+
+    alone = [complete(number) for number in range(20)]
+    with ThreadPoolExecutor(100) as pool:
+        crowded = list(pool.map(complete, range(300)))
+    assert all(got in (alone[number % 20], (429, None)) for number, got in enumerate(crowded))
+    assert server.metric("rekindle_prompt_tokens_total", source="nvme") > 0
+    assert server.metric("rekindle_cache_errors_total", tier="nvme") == 0
