@@ -1,6 +1,7 @@
 #include "frontend/openai/json_rules.h"
 
 #include <algorithm>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -81,10 +82,11 @@ NodeId JsonRules::Array(NodeId item, JsonCount items) {
   return g.Text("[", items.min == 0 ? g.Either(end, next_item) : next_item);
 }
 
-// Each property that has been written is marked with its index and counted.
+// Each property that has been written is marked with its index and counted. The required ones get
+// the lowest indexes.
 NodeId JsonRules::Object(std::vector<Property> properties, std::optional<NodeId> others) {
   Grammar& g = grammar_;
-  std::ranges::stable_partition(properties, &Property::required);
+  std::ranges::stable_sort(properties, std::greater(), &Property::required);
   const NodeId after_member = g.Declare();
   const NodeId counted = g.Count(properties.size(), after_member);
   std::vector<NodeId> members;  // Each begins after its name's opening quote.
