@@ -11,6 +11,8 @@ namespace {
 
 // Each attempt follows an eviction. One may not be enough, since a block can need a new folder too.
 constexpr int kMostWriteAttempts = 4;
+// A disk that was read-only for a while would otherwise keep files past its quota and their age.
+constexpr absl::Duration kRemoveAgainAfter = absl::Minutes(10);
 
 }  // namespace
 
@@ -156,9 +158,15 @@ void NvmeLedger::StartRemoval(int index, absl::Time now) {
   const int64_t target_bytes = next_writes == 0
                                    ? limits_.disk_quota_bytes
                                    : Quota(disk, now) - next_writes * limits_.file_bytes;
-  std::vector<StoredFile> files = disk.folder.TakeRemovals(target_bytes, evicted_);
+  if (now >= disk.remove_again_at) {
+    disk.remove_again_at = absl::InfiniteFuture();
+    for (const StoredFile& file : std::exchange(disk.unremoved, {})) {
+      if (file.space != 0 || !disk.folder.Holds(file.key)) disk.folder.AddDoomed(file);
+    }
+  }
+  disk.removing = disk.folder.TakeRemovals(target_bytes, evicted_);
   ReportEvictions();
-  if (!files.empty()) Start({.kind = Kind::kRemove, .disk = index}, std::move(files), now);
+  if (!disk.removing.empty()) Start({.kind = Kind::kRemove, .disk = index}, disk.removing, now);
 }
 
 void NvmeLedger::StartWrites(Disk& disk, absl::Time now) {
@@ -222,6 +230,10 @@ void NvmeLedger::Finished(JobId id, std::optional<Fault> fault, absl::Time now) 
   if (job.kind == Kind::kRead) FinishRead(job, fault, now);
   if (job.kind == Kind::kWrite) FinishWrite(job, fault, now);
   if (job.kind == Kind::kProbe && !disk.stalled) outcomes_.push_back({.call = job.call});
+  if (job.kind == Kind::kRemove && fault) {
+    disk.unremoved.insert(disk.unremoved.end(), disk.removing.begin(), disk.removing.end());
+    disk.remove_again_at = std::min(disk.remove_again_at, now + kRemoveAgainAfter);
+  }
   if (job.kind == Kind::kList) {
     disk.listed = true;
     ++listed_disks_;

@@ -137,6 +137,11 @@ class NvmeLedger {
     int64_t lowered_quota_bytes = 0;
     absl::Time retry_at = absl::InfinitePast();
     Fault refusal = Fault::kIo;
+
+    // The files of the removal under way, and those of removals that failed, which are tried again.
+    std::vector<StoredFile> removing;
+    std::vector<StoredFile> unremoved;
+    absl::Time remove_again_at = absl::InfiniteFuture();
   };
 
   int64_t Quota(const Disk& disk, absl::Time now) const;

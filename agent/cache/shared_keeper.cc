@@ -233,10 +233,10 @@ int64_t SharedKeeper::QuotaThatFits() {
   const int writers = std::max(1, collector_->writers());
   const auto allowances = static_cast<double>(
       (writers + 1) * AllowanceBytes(rules_.quota_bytes, rules_.file_bytes, writers));
-  // Before a walk has counted the files, the floor that it sets would be far too low.
-  if (!collector_->mean_file_bytes()) room_ = {};
   const double fits = room_.BytesThatFit(static_cast<double>(collector_->used_bytes()), free_bytes,
                                          allowances, clock_());
+  // Until a walk has counted the files, the size that `room_` remembers may be far too low.
+  if (!collector_->mean_file_bytes()) room_ = {};
   return fits < static_cast<double>(rules_.quota_bytes) ? static_cast<int64_t>(fits)
                                                         : rules_.quota_bytes;
 }

@@ -14,6 +14,7 @@
 #include "engine/cpu/cpu_device.h"
 #include "engine/model/rope.h"
 #include "engine/model/transformer.h"
+#include "net/tls.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/streams.h"
@@ -283,6 +284,8 @@ TEST_F(AgentTest, APeersPrefixIsSameAndIsComputedOnceThePeerHasGone) {
   ClusterPort port;
   port.agent = holder.agent.get();
   const std::unique_ptr<HttpServer> server = Must(HttpServer::Bind("127.0.0.1", 0));
+  const auto identity = std::make_shared<TlsIdentity>(TlsIdentity::ForCluster({""}));
+  server->UseTls([identity] { return identity; });
   server->Serve(port);
   GenerateRequest request = Request(5 * kB + 1, 1);
   Ask(holder.router, request);

@@ -177,9 +177,10 @@ TEST_F(SharedUpkeepTest, OnAVolumeOutOfInodesNewChainsReplaceOldOnes) {
 // A user's quota on a file system does not show in its free space.
 TEST_F(SharedUpkeepTest, RefusedWritesMakeSomeRoomOnAVolumeThatSeemsEmpty) {
   Fill(Chain("a", 100));
+  fs::remove_all(UpkeepFolder(root_));  // So the holder inherits no count of the volume.
   Collect(Options(100), 50, {.out_of_room = true});
-  // However long that lasts, it costs two reserves, each of three allowances of four files.
-  EXPECT_EQ(Held(Chain("a", 100)), 100 - 24);
+  // However long that lasts, it costs two reserves, each of two allowances of four files.
+  EXPECT_EQ(Held(Chain("a", 100)), 100 - 16);
 }
 
 TEST_F(SharedUpkeepTest, WritesGoOnAfterTheFolderIsRemovedOrAnOldCopyIsPutBack) {

@@ -466,6 +466,22 @@ TEST(TierLedgerTest, BlocksLeaveBothTiersAtTheirMaximumAgeWithNothingElseHappeni
   EXPECT_EQ(world.wake_at, absl::InfiniteFuture());
 }
 
+TEST(TierLedgerTest, FilesThatExpireWhileADiskIsReadOnlyGoLater) {
+  CacheLimits limits = Limits(8, 1, 100);
+  limits.max_age = absl::Hours(1);
+  World world(limits);
+  world.Save(Chain("a", 3));
+  world.now += absl::Minutes(61);
+  world.Plan();
+  ASSERT_EQ(world.Running(Kind::kRemove), 1);
+  world.ledger.Finished(World::Take(world.jobs, 0).id, Fault::kReadOnly, world.now);
+  world.Save(Chain("a", 1));
+  EXPECT_EQ(world.disks[0].size(), 3);
+  world.now += absl::Minutes(10);
+  world.Settle();
+  EXPECT_EQ(world.disks[0], std::set{Chain("a", 1)[0]});
+}
+
 TEST(TierLedgerTest, AFullDiskTakesOnlyWhatIsLikelyToComeBackUntilAStop) {
   CacheLimits limits = Limits(16, 1, 60);
   limits.eviction = Eviction::kAdaptive;
