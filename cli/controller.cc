@@ -58,9 +58,16 @@ void WaitForFirstContact(const Fleet& fleet, absl::Duration timeout) {
 
 Status RunController(const ControllerSettings& settings) {
   ASSIGN_OR_RETURN(std::vector<AgentTarget> agents, FixedAgents(settings));
-  ASSIGN_OR_RETURN(const std::unique_ptr<FrontDoor> door, FrontDoor::Bind(settings));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Operator> kubernetes,
-                   ConnectToKubernetes(settings.kubernetes));
+  // The ports are bound before the cluster is read. The door asks for its secrets once it is open.
+  std::unique_ptr<Operator> kubernetes;
+  SecretSources secrets;
+  const bool needs_api_key = !settings.api_keys && !settings.open_api;
+  if (settings.kubernetes.enabled) {
+    if (needs_api_key) secrets.api_key = [&] { return kubernetes->api_keys(); };
+    secrets.metrics_token = [&] { return kubernetes->metrics_tokens(); };
+  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<FrontDoor> door, FrontDoor::Bind(settings, secrets));
+  ASSIGN_OR_RETURN(kubernetes, ConnectToKubernetes(settings.kubernetes, needs_api_key));
   const auto token = [&] { return kubernetes ? kubernetes->token() : door->ClusterTokenToSend(); };
   const Metrics metrics("", "");
   Fleet fleet({Prepare, token, settings.agent_timeout, settings.engine_wait}, metrics);

@@ -6,13 +6,14 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # Shared between checkouts, and safe to delete.
 dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/rekindle-dev
 
-kubernetes_version=1.34.3 helm_version=4.2.0
-kubernetes_tools=$dev_cache/kubernetes-$kubernetes_version-helm-$helm_version
+# The versions of Kubernetes and of Helm that the cluster tests run on.
+newest_tools=(1.34.3 4.2.0)
+oldest_tools=(1.30.3 3.15.1)
 
 build_packages=(
   ca-certificates ccache cmake g++ mold ninja-build pkg-config
   libabsl-dev libboost-dev libcli11-dev libcpprest-dev libfmt-dev libhwy-dev libpcre2-dev
-  libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
+  libprotobuf-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev
   nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler zlib1g-dev
 )
 development_packages=(
@@ -132,33 +133,46 @@ use_busybox() {
   [[ -x $busybox ]] || busybox=$dev_cache/busybox/usr/bin/busybox
 }
 
+# tools_folder KUBERNETES_VERSION HELM_VERSION
+tools_folder() {
+  echo "$dev_cache/kubernetes-$1-helm-$2"
+}
+
 # Prints why this machine cannot run the test cluster, or nothing if it can.
 cluster_obstacle() {
   if ((EUID != 0)); then
     echo "they need root"
   elif ! unshare --net --mount --pid --fork true 2>/dev/null; then
     echo "they need to create namespaces, which this container forbids"
-  elif [[ ! -e $kubernetes_tools/complete ]] && ! command -v micromamba >/dev/null; then
+  elif ! command -v micromamba >/dev/null &&
+    [[ ! -e $(tools_folder "${newest_tools[@]}")/complete ||
+    ! -e $(tools_folder "${oldest_tools[@]}")/complete ]]; then
     echo "they need micromamba, to install Kubernetes and Helm from conda-forge"
   fi
 }
 
-# Puts on PATH what tests/cluster needs.
+# Puts on PATH what tests/cluster needs, apart from Kubernetes and Helm.
 use_cluster_tools() {
   local runtime=$dev_cache/container-runtime
-  install_packages buildah iproute2 iptables libseccomp2 openssl procps
+  install_packages buildah curl iproute2 iptables libseccomp2 openssl procps
   unpack_packages "$runtime" containerd containernetworking-plugins etcd-server runc
   use_busybox
   use_prometheus
-  if [[ ! -e $kubernetes_tools/complete ]]; then
-    rm -rf "$kubernetes_tools"
-    micromamba create --quiet --yes --prefix "$kubernetes_tools" --override-channels \
-      --channel conda-forge kubernetes-{server,client}="$kubernetes_version" \
-      kubernetes-helm="$helm_version" >&2
-    touch "$kubernetes_tools/complete"
-  fi
-  export PATH=$kubernetes_tools/bin:$runtime/usr/bin:$runtime/usr/sbin:$PATH
+  export PATH=$runtime/usr/bin:$runtime/usr/sbin:$PATH
   export TESTCLUSTER_CNI_DIR=$runtime/usr/lib/cni TESTCLUSTER_BUSYBOX=$busybox
+}
+
+# use_kubernetes KUBERNETES_VERSION HELM_VERSION: puts those first on PATH.
+use_kubernetes() {
+  local folder
+  folder=$(tools_folder "$@")
+  if [[ ! -e $folder/complete ]]; then
+    rm -rf "$folder"
+    micromamba create --quiet --yes --prefix "$folder" --override-channels \
+      --channel conda-forge kubernetes-{server,client}="$1" kubernetes-helm="$2" >&2
+    touch "$folder/complete"
+  fi
+  export PATH=$folder/bin:$PATH
 }
 
 use_test_model() {

@@ -1,7 +1,13 @@
+# Begins the names of the release's objects, and is the Service's name. Empty: the release's name.
+fullnameOverride: ""
+# Labels for every object and pod of the release. Changing them replaces the agents.
+commonLabels: {}
+
 # The image of the controllers, and of the agents of every pool that names no other.
 image:
   repository: localhost/rekindle
   tag: dev
+  digest: ""  # As sha256:…. If it is given, it decides the image, whatever the tag says.
   pullPolicy: IfNotPresent
   pullSecrets: []  # Names of Secrets.
 
@@ -22,13 +28,19 @@ keda:
   authenticationRef: {}  # A TriggerAuthentication, such as {name: prometheus}.
   triggerMetadata: {}    # More settings for the trigger, such as {authModes: bearer}.
 
-# A Secret whose entry is a YAML map of tenant to key. Without one, the API is open.
+# A Secret whose entry is a YAML map of tenant to key. Without one, a controller generates a key
+# and keeps it in the Secret RELEASE-api-key.
 apiKeys:
   existingSecret: ""
   key: api-keys.yaml
+  open: false  # Serves anyone without a key. It has no effect beside existingSecret.
 
 # A Secret whose entry `token` the controllers and agents share. Without one, a controller makes it.
 clusterToken:
+  existingSecret: ""
+
+# The same, for the token with which a scraper sees each tenant's metrics and not only their sums.
+metricsToken:
   existingSecret: ""
 
 # A kubernetes.io/tls Secret. With one, the Service speaks HTTPS.
@@ -53,11 +65,38 @@ controller:
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
+  # Merged over the pod's template as a pool's podTemplate is. The container is called controller.
+  podTemplate: {}
+
+# The controllers' account. The chart binds its roles to it, whoever creates it.
+serviceAccount:
+  create: true
+  name: ""  # Empty: RELEASE-controller.
+  annotations: {}
 
 service:
   type: ClusterIP
   port: 8000
   annotations: {}
+
+ingress:
+  enabled: false
+  className: ""
+  annotations: {}
+  # For example, [{host: llm.example.com, paths: [{path: /v1, pathType: Prefix}]}]. A host without
+  # paths gets them all. Empty: every host.
+  hosts: []
+  tls: []  # As in an Ingress.
+
+# A Gateway API HTTPRoute.
+httpRoute:
+  enabled: false
+  annotations: {}
+  parentRefs: []  # The Gateways, such as [{name: public, namespace: gateways}].
+  hostnames: []
+  # Rules without their backendRefs. Empty: every path. Unless a rule has `timeouts`, the Gateway's
+  # time limit for a request is turned off, since it would cut long answers short.
+  rules: []
 
 # Admits only controllers and other agents to an agent's cluster port, and nobody to its own API.
 networkPolicy:

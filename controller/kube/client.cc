@@ -187,4 +187,8 @@ StatusOr<Object> Client::Patch(const std::string& path, const Json& patch) const
   return Call{"PATCH", path, &patch, "application/merge-patch+json"}.RunForObject(*this);
 }
 
+Status Client::Delete(const std::string& path) const {
+  return Call{"DELETE", path}.RunForObject(*this).status();
+}
+
 }  // namespace rekindle::kube

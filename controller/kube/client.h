@@ -68,6 +68,7 @@ class Client {
                          OnConflict on_conflict) const;
   // A JSON merge patch. It is Aborted if it holds a resourceVersion that is not the object's.
   StatusOr<Object> Patch(const std::string& path, const Json& patch) const;
+  Status Delete(const std::string& path) const;
 
  private:
   struct Call;

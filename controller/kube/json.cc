@@ -1,5 +1,7 @@
 #include "controller/kube/json.h"
 
+#include <cmath>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 namespace rekindle::kube {
@@ -45,6 +47,25 @@ std::vector<std::string> TextsAt(const Json& root, JsonPath path) {
 int64_t IntegerAt(const Json& root, JsonPath path, int64_t fallback) {
   const Json& value = At(root, path);
   return value.is_number_integer() ? value.get<int64_t>() : fallback;
+}
+
+double QuantityAt(const Json& root, JsonPath path) {
+  const std::string text = TextAt(root, path);
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  const std::string_view suffix = end;
+  if (suffix.empty()) return number;
+  if (suffix == "m") return number / 1000;
+  const size_t power = std::string_view("KMGTPE").find(suffix[0] == 'k' ? 'K' : suffix[0]) + 1;
+  return number * std::pow(suffix.ends_with('i') ? 1024 : 1000, power);
+}
+
+std::vector<std::string> KeysAt(const Json& root, JsonPath path) {
+  std::vector<std::string> keys;
+  if (const auto* map = At(root, path).get_ptr<const Json::object_t*>()) {
+    for (const auto& [key, value] : *map) keys.push_back(key);
+  }
+  return keys;
 }
 
 bool TrueAt(const Json& root, JsonPath path) { return At(root, path) == true; }

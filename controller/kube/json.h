@@ -25,6 +25,9 @@ void ForEach(const Json& root, JsonPath path, const std::function<void(const Jso
 std::string TextAt(const Json& root, JsonPath path);  // An integer gives its digits.
 std::vector<std::string> TextsAt(const Json& root, JsonPath path);
 int64_t IntegerAt(const Json& root, JsonPath path, int64_t fallback = 0);
+// A resource quantity such as 500m or 2Gi, in its base unit. 0 if it is absent.
+double QuantityAt(const Json& root, JsonPath path);
+std::vector<std::string> KeysAt(const Json& root, JsonPath path);  // Of a map.
 bool TrueAt(const Json& root, JsonPath path);
 std::optional<absl::Time> TimeAt(const Json& root, JsonPath path);
 

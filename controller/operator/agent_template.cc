@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "controller/operator/observe.h"
+#include "controller/operator/template_merge.h"
 #include "core/units.h"
 
 namespace rekindle {
@@ -16,69 +17,31 @@ using kube::IntegerAt;
 using kube::Json;
 using kube::TextAt;
 
-constexpr int kUser = 65532;
+constexpr int kUser = 65532;  // The image's user and group.
 constexpr int kApiPort = 8000;
 constexpr int kMetricsPort = 9090;
-constexpr char kRequiredTerms[] = "requiredDuringSchedulingIgnoredDuringExecution";
 constexpr char kCpuDeviceCache[] = "1Gi";
 // Beside the caches: the program, its tables, and each GPU's CUDA context and staging buffers.
 constexpr int64_t kBaseMemoryMiB = 1024;
 constexpr int64_t kMemoryPerGpuMiB = 2048;
+// Of the node's disk: for the logs and /tmp, and for an NVMe cache of the default size, which is a
+// tenth of a disk that has 20 GiB on the smallest common nodes.
+constexpr int64_t kBaseDiskMiB = 512;
+constexpr int64_t kDefaultNvmeMiB = 2048;
 // After drainTimeout, for writing the cache down.
 constexpr absl::Duration kExitTime = absl::Seconds(45);
 
-// Kubernetes expands $(NAME) in arguments and variables.
-std::string Literal(const std::string& text) { return absl::StrReplaceAll(text, {{"$", "$$"}}); }
+int64_t WholeMebibytes(int64_t bytes) { return bytes / kMiB + (bytes % kMiB != 0); }
 
-Json Probe(const char* path, int period_s, int failures) {
+bool IsOnNodesDisk(const Json& volume) {
+  return volume.contains("emptyDir") && TextAt(volume, {"emptyDir", "medium"}).empty();
+}
+
+Json Probe(const char* path, int period_s, int timeout_s, int failures) {
   return {{"httpGet", {{"path", path}, {"port", "metrics"}}},
           {"periodSeconds", period_s},
-          {"timeoutSeconds", 5},
+          {"timeoutSeconds", timeout_s},
           {"failureThreshold", failures}};
-}
-
-// The field by which the items of a list merge, or null if the list is replaced.
-const char* MergeKey(const std::string& list) {
-  for (const char* named : {"containers", "initContainers", "volumes", "env", "imagePullSecrets",
-                            "ports", "schedulingGates"}) {
-    if (list == named) return "name";
-  }
-  return list == "volumeMounts" ? "mountPath" : nullptr;
-}
-
-void Merge(const Json& patch, const std::string& name, Json& target);
-
-void MergeList(const Json& patch, const std::string& name, const char* key, Json& target) {
-  for (const Json& item : patch) {
-    const auto same = std::find_if(target.begin(), target.end(), [&](const Json& ours) {
-      return At(ours, {key}) == At(item, {key});
-    });
-    if (same == target.end()) {
-      target.push_back(item);
-    } else if (name == "volumes" || name == "env") {
-      *same = item;  // Each has one source, so two cannot be merged.
-    } else {
-      Merge(item, "", *same);
-    }
-  }
-}
-
-void Merge(const Json& patch, const std::string& name, Json& target) {
-  if (patch.is_object() && target.is_object()) {
-    for (const auto& [field, value] : patch.get_ref<const Json::object_t&>()) {
-      if (value.is_null()) {
-        target.erase(field);
-      } else {
-        Merge(value, field, target[field]);
-      }
-    }
-  } else if (const char* key = MergeKey(name); key && patch.is_array() && target.is_array()) {
-    MergeList(patch, name, key, target);
-  } else if (name == kRequiredTerms && patch.is_array() && target.is_array()) {
-    target.insert(target.end(), patch.begin(), patch.end());  // One agent a node still holds.
-  } else {
-    target = patch;
-  }
 }
 
 class TemplateBuilder {
@@ -89,6 +52,9 @@ class TemplateBuilder {
         spec_(At(*pool.object, {"spec"})),
         gpus_(IntegerAt(spec_, {"gpusPerAgent"})),
         drain_(DurationAt(spec_, {"drainTimeout"}, absl::Minutes(5))),
+        nvme_volume_(Has(spec_, {"cache", "nvme", "volume"})
+                         ? At(spec_, {"cache", "nvme", "volume"})
+                         : Scratch()),
         agent_(Container(kAgentContainer)) {}
 
   Status Build(const Json& labels, Json& pod) {
@@ -104,12 +70,15 @@ class TemplateBuilder {
     pod_["affinity"]["podAntiAffinity"][kRequiredTerms].push_back(one_per_node);
 
     pod = {{"spec", pod_}};
-    if (Has(spec_, {"podTemplate"})) Merge(At(spec_, {"podTemplate"}), "", pod);
+    pod["metadata"]["labels"] = release_.labels;
+    if (Has(spec_, {"podTemplate"})) MergeTemplate(At(spec_, {"podTemplate"}), pod);
     pod["metadata"]["labels"].merge_patch(labels);
     return OkStatus();
   }
 
  private:
+  static Json Scratch() { return {{"emptyDir", Json::object()}}; }
+
   Json Container(const char* name) const {
     const std::string image = TextAt(spec_, {"image"});
     Json container = {{"name", name},
@@ -144,8 +113,29 @@ class TemplateBuilder {
     return name;
   }
 
-  void MountReadOnly(const std::string& volume, const char* path) {
+  void MountReadOnly(const std::string& volume, const std::string& path) {
     agent_["volumeMounts"].push_back({{"name", volume}, {"mountPath", path}, {"readOnly", true}});
+  }
+
+  // Gives the agent `entry` as a file, and returns its path.
+  std::string AddSecretFile(const char* name, const SecretEntry& entry) {
+    const Json item = {{"key", entry.key}, {"path", "token"}};
+    AddVolume(name, {{"secret", {{"secretName", entry.secret}, {"items", Json::array({item})}}}});
+    const std::string folder = fmt::format("/etc/rekindle/{}", name);
+    MountReadOnly(name, folder);
+    return folder + "/token";
+  }
+
+  // Gives the agent one of its pod's annotations as a file, and returns its path. The kubelet keeps
+  // the file current, and leaves it empty while there is no such annotation.
+  std::string AddAnnotationFile(const char* name, const char* annotation) {
+    const Json item = {
+        {"path", "value"},
+        {"fieldRef", {{"fieldPath", fmt::format("metadata.annotations['{}']", annotation)}}}};
+    AddVolume(name, {{"downwardAPI", {{"items", Json::array({item})}}}});
+    const std::string folder = fmt::format("/etc/rekindle/{}", name);
+    MountReadOnly(name, folder);
+    return folder + "/value";
   }
 
   // Returns the folder that is the pool's own on that volume: NAMESPACE/POOL. fsGroup does not
@@ -187,12 +177,10 @@ class TemplateBuilder {
             {"terminationGracePeriodSeconds", absl::ToInt64Seconds(drain_ + kExitTime)},
             {"securityContext",
              {{"runAsNonRoot", true},
-              {"runAsUser", kUser},
-              {"runAsGroup", kUser},
-              {"fsGroup", kUser},
               // Otherwise every start would walk the whole cache.
               {"fsGroupChangePolicy", "OnRootMismatch"},
               {"seccompProfile", {{"type", "RuntimeDefault"}}}}}};
+    if (!release_.on_openshift) pod_["securityContext"]["fsGroup"] = kUser;
     if (pool_.nodes_stay_warm) pod_["schedulingGates"].push_back({{"name", kPlacementGate}});
     for (const std::string& secret : release_.pull_secrets) {
       pod_["imagePullSecrets"].push_back({{"name", secret}});
@@ -209,23 +197,23 @@ class TemplateBuilder {
     Flag("pool", pool_.key);
     for (const std::string& name : pool_.model_names) Flag("served-model-name", name);
     Flag("drain-timeout", absl::FormatDuration(drain_));
-    agent_["startupProbe"] = Probe("/healthz", 1, kStartSeconds);
-    agent_["readinessProbe"] = Probe("/readyz", 2, 3);
-    agent_["livenessProbe"] = Probe("/healthz", 10, 6);
+    // A try lasts until its timeout if the agent is frozen, so that must not exceed the period.
+    agent_["startupProbe"] = Probe("/healthz", 1, 1, kStartSeconds);
+    agent_["readinessProbe"] = Probe("/readyz", 2, 5, 3);
+    agent_["livenessProbe"] = Probe("/healthz", 10, 5, 6);
 
-    AddVolume("cluster-token", {{"secret", {{"secretName", release_.TokenSecretIn(pool_.space)}}}});
-    MountReadOnly("cluster-token", "/etc/rekindle/cluster");
-    Flag("cluster-token-file", "/etc/rekindle/cluster/token");
+    Flag("cluster-token-file",
+         AddSecretFile("cluster-token", release_.ClusterTokenIn(pool_.space)));
+    Flag("metrics-token-file",
+         AddSecretFile("metrics-token", release_.MetricsTokenIn(pool_.space)));
   }
 
   void AddStorage() {
     const Json& cache = At(spec_, {"cache"});
-    const Json scratch = {{"emptyDir", Json::object()}};
-    AddVolume("tmp", scratch);
+    AddVolume("tmp", Scratch());
     agent_["volumeMounts"].push_back({{"name", "tmp"}, {"mountPath", "/tmp"}});
 
-    const std::string nvme = AddWritable(
-        "nvme", Has(cache, {"nvme", "volume"}) ? At(cache, {"nvme", "volume"}) : scratch);
+    const std::string nvme = AddWritable("nvme", nvme_volume_);
     Variable("XDG_CACHE_HOME", nvme);
     Flag("host-cache", TextAt(cache, {"host", "size"}));
     Flag("nvme-dir", nvme + "/kv");
@@ -250,7 +238,7 @@ class TemplateBuilder {
       return;
     }
     Flag("model", pool_.model);
-    Flag("revision", TextAt(model, {"revision"}));
+    Flag("revision", pool_.resolution ? pool_.resolution->commit : TextAt(model, {"revision"}));
     Variable("HF_HOME",
              (own_volume ? AddWritable("model", At(model, {"volume"})) : nvme) + "/huggingface");
     if (Has(model, {"tokenSecret"})) {
@@ -273,11 +261,25 @@ class TemplateBuilder {
           std::pair("lifetime-years", "lifetimeYears")}) {
       Flag(flag, TextAt(spec_, {"prices", "purchase", field}));
     }
+    if (Has(spec_, {"prices", "nodeHour"}) || Has(spec_, {"prices", "purchase", "node"})) {
+      Flag("node-share-file", AddAnnotationFile(kNodeShareVolume, kNodeShareAnnotation));
+    }
   }
 
   std::string DeviceCache() const {
     const std::string size = TextAt(spec_, {"engine", "deviceCache"});
     return size.empty() && gpus_ == 0 ? kCpuDeviceCache : size;
+  }
+
+  // The agent cannot see its CPU request, and would start a thread for each of the node's cores.
+  // The kubelet rounds the figure up to whole cores.
+  void AddThreadsOfOwnCores() {
+    const Json& given =
+        kube::FindBy(At(spec_, {"podTemplate", "spec", "containers"}), "name", kAgentContainer);
+    const char* cores = Has(given, {"resources", "limits", "cpu"}) ? "limits.cpu" : "requests.cpu";
+    agent_["env"].push_back(
+        {{"name", "CPU_CORES"}, {"valueFrom", {{"resourceFieldRef", {{"resource", cores}}}}}});
+    agent_["args"].push_back("--threads=$(CPU_CORES)");
   }
 
   void AddEngineFlags() {
@@ -286,9 +288,14 @@ class TemplateBuilder {
     for (const auto& [flag, field] :
          {std::pair("max-model-len", "maxModelLen"), std::pair("max-num-seqs", "maxNumSeqs"),
           std::pair("max-queue", "maxQueue"), std::pair("max-batch-tokens", "maxBatchTokens"),
-          std::pair("engines", "engines"), std::pair("threads", "threads")}) {
+          std::pair("engines", "engines"), std::pair("threads", "threads"),
+          std::pair("kv-type", "kvType"), std::pair("chat-template", "chatTemplate")}) {
       Flag(flag, TextAt(spec_, {"engine", field}));
     }
+    if (const Json& kwargs = At(spec_, {"engine", "defaultChatTemplateKwargs"}); !kwargs.empty()) {
+      Flag("default-chat-template-kwargs", kube::Serialize(kwargs));
+    }
+    if (gpus_ == 0 && !Has(spec_, {"engine", "threads"})) AddThreadsOfOwnCores();
     Flag("slo-ttft", TextAt(spec_, {"slo", "ttft"}));
     Flag("slo-itl", absl::FormatDuration(pool_.target_itl));
     for (const std::string& argument : kube::TextsAt(spec_, {"engine", "extraArgs"})) {
@@ -299,26 +306,44 @@ class TemplateBuilder {
   static StatusOr<int64_t> Mebibytes(const std::string& size, const char* field) {
     const StatusOr<int64_t> bytes = ParseSize(size.empty() ? "0" : size);
     RETURN_IF_ERROR(WithContext(bytes.status(), field));
-    return *bytes / kMiB + (*bytes % kMiB != 0);
+    return WholeMebibytes(*bytes);
+  }
+
+  // What the agent writes to emptyDirs. The kubelet evicts first the pods that exceed this request.
+  StatusOr<int64_t> DiskMebibytes() const {
+    int64_t total_mib = kBaseDiskMiB;
+    if (IsOnNodesDisk(nvme_volume_)) {
+      const std::string size = TextAt(spec_, {"cache", "nvme", "size"});
+      ASSIGN_OR_RETURN(const int64_t nvme_mib, Mebibytes(size, "cache.nvme.size"));
+      total_mib += size.empty() ? kDefaultNvmeMiB : nvme_mib;
+    }
+    const Json& own_volume = At(spec_, {"model", "volume"});
+    if (pool_.resolution && IsOnNodesDisk(own_volume.empty() ? nvme_volume_ : own_volume)) {
+      total_mib += WholeMebibytes(pool_.resolution->size_bytes);
+    }
+    return total_mib;
   }
 
   Status AddResources() {
     ASSIGN_OR_RETURN(int64_t memory_mib,
                      Mebibytes(TextAt(spec_, {"cache", "host", "size"}), "cache.host.size"));
     memory_mib += kBaseMemoryMiB + gpus_ * kMemoryPerGpuMiB;
+    const int64_t engines = IntegerAt(spec_, {"engine", "engines"}, 1);
     Json& resources = agent_["resources"];
     if (gpus_ > 0) {
-      resources["requests"]["nvidia.com/gpu"] = std::to_string(gpus_);
-      resources["limits"]["nvidia.com/gpu"] = std::to_string(gpus_);
+      resources["requests"][kGpuResource] = std::to_string(gpus_);
+      resources["limits"][kGpuResource] = std::to_string(gpus_);
       pod_["tolerations"].push_back(
-          {{"key", "nvidia.com/gpu"}, {"operator", "Exists"}, {"effect", "NoSchedule"}});
+          {{"key", kGpuResource}, {"operator", "Exists"}, {"effect", "NoSchedule"}});
     } else {
       ASSIGN_OR_RETURN(const int64_t device_mib, Mebibytes(DeviceCache(), "engine.deviceCache"));
-      memory_mib += device_mib * IntegerAt(spec_, {"engine", "engines"}, 1);
+      memory_mib += device_mib * engines;
     }
     resources["requests"]["cpu"] =
-        std::to_string(gpus_ > 0 ? gpus_ : IntegerAt(spec_, {"engine", "threads"}, 1));
+        std::to_string(gpus_ > 0 ? gpus_ : IntegerAt(spec_, {"engine", "threads"}, engines));
     resources["requests"]["memory"] = fmt::format("{}Mi", memory_mib);
+    ASSIGN_OR_RETURN(const int64_t disk_mib, DiskMebibytes());
+    resources["requests"]["ephemeral-storage"] = fmt::format("{}Mi", disk_mib);
     return OkStatus();
   }
 
@@ -327,6 +352,7 @@ class TemplateBuilder {
   const Json& spec_;
   const int64_t gpus_;
   const absl::Duration drain_;
+  const Json nvme_volume_;
   Json agent_;
   Json pod_;
   std::map<std::string, std::string> claims_;  // To their volumes.
@@ -334,6 +360,8 @@ class TemplateBuilder {
 };
 
 }  // namespace
+
+std::string Literal(const std::string& text) { return absl::StrReplaceAll(text, {{"$", "$$"}}); }
 
 Status AgentTemplate(const Release& release, const Pool& pool,
                      const std::map<std::string, std::string>& labels, Json& pod) {

@@ -8,8 +8,12 @@
 
 namespace rekindle {
 
-// How long an agent may take to download and load its model.
+// How long an agent may take to start. This is only a backstop: an agent that makes no progress
+// exits much sooner, and a download that is cut off here resumes when the container restarts.
 inline constexpr int kStartSeconds = 2 * 60 * 60;
+
+// Escapes a container's argument or variable, in which Kubernetes would expand $(NAME).
+std::string Literal(const std::string& text);
 
 // Makes `pod` the template of the pool's agents, with spec.podTemplate merged over it. It depends
 // on nothing that changes by itself, since every change restarts the agents. Pure.

@@ -3,13 +3,18 @@
 #include "absl/strings/numbers.h"
 #include "controller/operator/manifests.h"
 #include "controller/operator/observe.h"
+#include "controller/operator/resolution.h"
 
 namespace rekindle {
 namespace {
 
 using kube::TextAt;
 
-constexpr char kPodWarnings[] = "type=Warning,involvedObject.kind=Pod";
+// We need warnings, and the node autoscalers' normal events. A selector has no "or", so this one
+// leaves out the events that every pod has.
+constexpr char kPodEvents[] =
+    "involvedObject.kind=Pod,reason!=Scheduled,reason!=Pulling,reason!=Pulled,reason!=Created,"
+    "reason!=Started,reason!=Killing";
 
 std::string ScalerOf(const Pool& pool, const std::vector<kube::Object>& autoscalers) {
   for (const kube::Object& autoscaler : autoscalers) {
@@ -28,12 +33,12 @@ ClusterView::ClusterView(const kube::Client& client, const Release& release,
     : release_(release) {
   const std::string agents = AgentSelector(release);
   for (const std::string& space : release.spaces) {
-    spaces_.emplace_back(new Space{
-        {client, {kModelPools.Path(space)}, on_change},
-        {client, {kube::kPods.Path(space), agents}, on_change},
-        {client, {kube::kDeployments.Path(space), agents}, on_change},
-        {client, {kube::kAutoscalers.Path(space)}, on_change},
-        {client, {.path = kube::kEvents.Path(space), .fields = kPodWarnings}, on_change}});
+    spaces_.emplace_back(
+        new Space{{client, {kModelPools.Path(space)}, on_change},
+                  {client, {kube::kPods.Path(space), agents}, on_change},
+                  {client, {kube::kDeployments.Path(space), agents}, on_change},
+                  {client, {kube::kAutoscalers.Path(space)}, on_change},
+                  {client, {.path = kube::kEvents.Path(space), .fields = kPodEvents}, on_change}});
   }
   if (release.checks_crd) {
     crd_.emplace(client,
@@ -54,9 +59,9 @@ std::vector<std::string> ClusterView::Unread() const {
 std::vector<AgentPod> ClusterView::Pods() const {
   std::vector<AgentPod> pods;
   for (const std::unique_ptr<Space>& space : spaces_) {
-    const std::vector<kube::Object> warnings = space->warnings.Objects();
+    const std::vector<kube::Object> events = space->events.Objects();
     for (const kube::Object& pod : space->pods.Objects()) {
-      pods.push_back(ObservePod(pod, release_, warnings));
+      pods.push_back(ObservePod(pod, release_, events));
     }
   }
   return pods;
@@ -71,8 +76,11 @@ std::vector<Pool> ClusterView::Pools() const {
     const std::vector<kube::Object> autoscalers = space->autoscalers.Objects();
     for (const kube::Object& object : space->pools.Objects()) {
       Pool& pool = pools.emplace_back(ObservePool(object, release_));
-      pool.pods = std::move(pods[pool.key]);
+      for (AgentPod& pod : pods[pool.key]) {
+        (pod.is_resolver ? pool.resolvers : pool.pods).push_back(std::move(pod));
+      }
       pool.deployment = space->deployments.Find(pool.deployment_name());
+      pool.resolution = KnownResolution(pool);
       pool.other_scaler = ScalerOf(pool, autoscalers);
     }
   }

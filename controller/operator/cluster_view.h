@@ -22,7 +22,7 @@ class ClusterView {
   std::vector<std::string> Unread() const;
 
   std::vector<Pool> Pools() const;
-  // Including those whose pool has been deleted.
+  // Including those whose pool has been deleted, and resolvers.
   std::vector<AgentPod> Pods() const;
   std::optional<int> CrdRevision() const;
 
@@ -32,7 +32,7 @@ class ClusterView {
     kube::Mirror pods;
     kube::Mirror deployments;
     kube::Mirror autoscalers;
-    kube::Mirror warnings;
+    kube::Mirror events;
 
     bool listed() const {
       return pools.listed() && pods.listed() && deployments.listed() && autoscalers.listed();

@@ -6,6 +6,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "controller/operator/agent_template.h"
+#include "controller/operator/resolution.h"
+#include "core/sha256.h"
 
 namespace rekindle {
 namespace {
@@ -37,11 +39,13 @@ Json Owned(const kube::Resource& resource, const char* kind, const Release& rele
            const Pool& pool) {
   Json owner = PoolReference(pool);
   owner["controller"] = true;
+  std::map<std::string, std::string> labels = PoolLabels(release, pool);
+  labels.insert(release.labels.begin(), release.labels.end());
   return {{"apiVersion", resource.api_version},
           {"kind", kind},
           {"metadata",
            {{"name", pool.deployment_name()},
-            {"labels", PoolLabels(release, pool)},
+            {"labels", labels},
             {"ownerReferences", Json::array({owner})}}}};
 }
 
@@ -60,6 +64,46 @@ Json Strategy(const Pool& pool, bool surge) {
     strategy.merge_patch(given);
   }
   return strategy;
+}
+
+void Erase(Json& object, std::initializer_list<const char*> fields) {
+  if (!object.is_object()) return;
+  for (const char* field : fields) object.erase(field);
+}
+
+// Calls `change` on each item of the list `field` that is a map. A podTemplate may hold anything.
+void ChangeEach(Json& spec, const char* field, const std::function<void(Json&)>& change) {
+  if (!At(spec, {field}).is_array()) return;
+  for (Json& item : spec[field]) {
+    if (item.is_object()) change(item);
+  }
+}
+
+// While the pool has an agent, its resolver runs on an agent's node and needs no GPU of its own.
+// Otherwise it is scheduled just as an agent is, so that it finds the same volumes and runtime.
+void PlaceResolver(const Release& release, const Pool& pool, Json& spec) {
+  Erase(spec, {"topologySpreadConstraints"});
+  if (spec.contains("affinity")) Erase(spec["affinity"], {"podAntiAffinity"});
+  Json gates = Json::array();
+  kube::ForEach(spec, {"schedulingGates"}, [&](const Json& gate) {
+    if (TextAt(gate, {"name"}) != kPlacementGate) gates.push_back(gate);
+  });
+  spec["schedulingGates"] = gates;
+
+  const auto agent = std::ranges::find_if(
+      pool.pods, [](const AgentPod& pod) { return pod.active() && !pod.node.empty(); });
+  if (agent == pool.pods.end()) return;
+  Erase(spec, {"affinity", "nodeSelector", "resourceClaims", "tolerations"});
+  kube::ForEach(*agent->object, {"spec", "tolerations"},
+                [&](const Json& toleration) { spec["tolerations"].push_back(toleration); });
+  const Json same_node = {{"topologyKey", "kubernetes.io/hostname"},
+                          {"labelSelector", {{"matchLabels", PoolLabels(release, pool)}}}};
+  spec["affinity"]["podAffinity"][kRequiredTerms].push_back(same_node);
+  ChangeEach(spec, "containers", [](Json& container) {
+    if (TextAt(container, {"name"}) != kAgentContainer) return;
+    container["resources"] = {{"requests", {{"cpu", "10m"}, {"memory", "64Mi"}}},
+                              {"limits", {{"cpu", "500m"}, {"memory", "256Mi"}}}};
+  });
 }
 
 Json IfUnchanged(const Json& object) {
@@ -88,6 +132,11 @@ kube::Object ReferenceTo(const Json& owner) {
 Status AgentDeployment(const Release& release, const Pool& pool, const PoolPlan& plan,
                        Json& deployment) {
   deployment = Owned(kube::kDeployments, "Deployment", release, pool);
+  if (pool.resolution) {
+    deployment["metadata"]["annotations"] = {
+        {kSourceAnnotation, pool.resolution->source},
+        {kResolutionAnnotation, ResolutionText(*pool.resolution)}};
+  }
   Json& spec = deployment["spec"];
   spec["replicas"] = plan.replicas;
   spec["selector"]["matchLabels"] = PoolLabels(release, pool);
@@ -98,6 +147,36 @@ Status AgentDeployment(const Release& release, const Pool& pool, const PoolPlan&
   return AgentTemplate(release, pool, PoolLabels(release, pool), spec["template"]);
 }
 
+Status ResolverPod(const Release& release, const Pool& pool, Json& pod) {
+  RETURN_IF_ERROR(AgentTemplate(release, pool, PoolLabels(release, pool), pod));
+  pod.merge_patch(Owned(kube::kPods, "Pod", release, pool));
+  Json& metadata = pod["metadata"];
+  metadata["labels"].erase(kPoolLabel);
+  metadata["labels"][kResolverLabel] = pool.name;
+  metadata["annotations"][kSourceAnnotation] = pool.hub_source;
+
+  Json& spec = pod["spec"];
+  spec["restartPolicy"] = "OnFailure";
+  spec["terminationGracePeriodSeconds"] = 1;
+  const std::string revision = TextAt(*pool.object, {"spec", "model", "revision"});
+  ChangeEach(spec, "containers", [&](Json& container) {
+    Erase(container, {"ports"});
+    if (TextAt(container, {"name"}) != kAgentContainer) return;
+    Erase(container, {"startupProbe", "readinessProbe", "livenessProbe", "lifecycle",
+                      "terminationMessagePath"});
+    container["args"] = {"download", pool.model, "--resolve-to=/dev/termination-log"};
+    if (!revision.empty()) container["args"].push_back(Literal("--revision=" + revision));
+  });
+  // A claim of its own would be as empty as an emptyDir, and slow to provision.
+  ChangeEach(spec, "volumes", [](Json& volume) {
+    if (volume.erase("ephemeral") > 0) volume["emptyDir"] = Json::object();
+  });
+  PlaceResolver(release, pool, spec);
+  const std::string hash = Sha256().AddField(kube::Serialize(pod)).FinishHex();
+  metadata["name"] = fmt::format("{}-resolver-{}", pool.name, hash.substr(0, 10));
+  return OkStatus();
+}
+
 Json DisruptionBudget(const Release& release, const Pool& pool) {
   Json budget = Owned(kube::kDisruptionBudgets, "PodDisruptionBudget", release, pool);
   budget["spec"] = {{"maxUnavailable", 1},
@@ -106,13 +185,17 @@ Json DisruptionBudget(const Release& release, const Pool& pool) {
   return budget;
 }
 
-Json TokenCopy(const Release& release, const Pool& pool, const std::string& tokens) {
+Json TokenCopy(const Release& release, const Pool& pool, const AgentTokens& tokens) {
+  const SecretEntry cluster = release.ClusterTokenIn(pool.space);
   return {{"apiVersion", "v1"},
           {"kind", "Secret"},
           {"metadata",
-           {{"name", release.TokenSecretIn(pool.space)},
+           {{"name", cluster.secret},
+            {"labels", release.labels},
             {"ownerReferences", Json::array({PoolReference(pool)})}}},
-          {"data", {{"token", absl::Base64Escape(tokens)}}}};
+          {"data",
+           {{cluster.key, absl::Base64Escape(tokens.cluster)},
+            {release.MetricsTokenIn(pool.space).key, absl::Base64Escape(tokens.metrics)}}}};
 }
 
 Json StatusPatch(const Release& release, const Pool& pool, const PoolStatus& status) {
@@ -134,6 +217,11 @@ Json StatusPatch(const Release& release, const Pool& pool, const PoolStatus& sta
                      {"selector", AgentSelector(release, pool)},
                      {"warmNodes", status.warm_nodes},
                      {"conditions", conditions}};
+  // In a merge patch, null removes a field.
+  const std::optional<Resolution>& resolution = status.resolution;
+  patch["status"]["commit"] = resolution ? Json(resolution->commit) : Json();
+  patch["status"]["resolvedFrom"] = resolution ? Json(resolution->source) : Json();
+  patch["status"]["modelBytes"] = resolution ? Json(resolution->size_bytes) : Json();
   return patch;
 }
 
@@ -161,6 +249,12 @@ Json ScalePatch(const Pool& pool, int replicas) {
 Json MarkPatch(bool marked) {
   Json patch;
   patch["metadata"]["annotations"][kDeletionCost] = marked ? Json("-1") : Json();
+  return patch;
+}
+
+Json NodeSharePatch(const std::string& share) {
+  Json patch;
+  patch["metadata"]["annotations"][kNodeShareAnnotation] = share;
   return patch;
 }
 

@@ -20,16 +20,19 @@ kube::Object ReferenceTo(const kube::Json& owner);
 // Fails if the spec holds what the CRD's rules should have refused.
 Status AgentDeployment(const Release& release, const Pool& pool, const PoolPlan& plan,
                        kube::Json& deployment);
+// The pod that looks up the pool's revision (see resolution.h). Its name follows from its content.
+Status ResolverPod(const Release& release, const Pool& pool, kube::Json& pod);
 kube::Json DisruptionBudget(const Release& release, const Pool& pool);
-// The cluster token, for a pool outside the release's namespace.
-kube::Json TokenCopy(const Release& release, const Pool& pool, const std::string& tokens);
+// The tokens, for a pool outside the release's namespace.
+kube::Json TokenCopy(const Release& release, const Pool& pool, const AgentTokens& tokens);
 kube::Json PoolEvent(const Pool& pool, bool warning, const std::string& reason,
                      const std::string& message, absl::Time now);
 
-// Merge patches. All but the mark fail if the object has changed since it was seen.
+// Merge patches. All but the mark and the share fail if the object has changed since it was seen.
 kube::Json ScalePatch(const Pool& pool, int replicas);
 kube::Json StatusPatch(const Release& release, const Pool& pool, const PoolStatus& status);
 kube::Json MarkPatch(bool marked);
+kube::Json NodeSharePatch(const std::string& share);
 kube::Json UngatePatch(const AgentPod& pod, const std::vector<std::string>& warm_nodes);
 
 }  // namespace rekindle

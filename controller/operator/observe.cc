@@ -1,7 +1,11 @@
 #include "controller/operator/observe.h"
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "controller/operator/resolution.h"
 #include "core/prices.h"
 #include "core/units.h"
 
@@ -31,6 +35,10 @@ PoolStatus ObserveStatus(const Json& status) {
   result.ready_replicas = CountAt(status, {"readyReplicas"});
   result.updated_replicas = CountAt(status, {"updatedReplicas"});
   result.warm_nodes = kube::TextsAt(status, {"warmNodes"});
+  if (Has(status, {"commit"})) {
+    result.resolution = {TextAt(status, {"resolvedFrom"}), TextAt(status, {"commit"}),
+                         IntegerAt(status, {"modelBytes"})};
+  }
   kube::ForEach(status, {"conditions"}, [&](const Json& one) {
     result.conditions.push_back({TextAt(one, {"type"}), TextAt(one, {"status"}) == "True",
                                  TextAt(one, {"reason"}), TextAt(one, {"message"}),
@@ -82,7 +90,11 @@ std::optional<Problem> ContainerProblem(const Json& status) {
                                             LastLine(TextAt(end, {"message"})))};
 }
 
-std::optional<Problem> PodProblem(const Json& pod, std::span<const kube::Object> warnings) {
+bool IsAbout(const Json& event, const Json& pod) {
+  return TextAt(event, {"involvedObject", "uid"}) == TextAt(pod, {"metadata", "uid"});
+}
+
+std::optional<Problem> PodProblem(const Json& pod, std::span<const kube::Object> events) {
   if (TextAt(pod, {"status", "phase"}) == "Failed" && Has(pod, {"status", "reason"})) {
     return Problem{"Evicted", fmt::format("{}: {}", TextAt(pod, {"status", "reason"}),
                                           TextAt(pod, {"status", "message"}))};
@@ -100,8 +112,8 @@ std::optional<Problem> PodProblem(const Json& pod, std::span<const kube::Object>
   if (problem || TextAt(ConditionOf(pod, "PodReadyToStartContainers"), {"status"}) == "True") {
     return problem;
   }
-  for (const kube::Object& event : warnings) {
-    if (TextAt(*event, {"involvedObject", "uid"}) != TextAt(pod, {"metadata", "uid"})) continue;
+  for (const kube::Object& event : events) {
+    if (!IsAbout(*event, pod)) continue;
     const std::string reason = TextAt(*event, {"reason"});
     if (reason == "FailedAttachVolume") return Problem{reason, TextAt(*event, {"message"})};
     if (reason == "FailedMount") {
@@ -109,6 +121,39 @@ std::optional<Problem> PodProblem(const Json& pod, std::span<const kube::Object>
     }
   }
   return problem;
+}
+
+// The first reason is the Cluster Autoscaler's, and the second Karpenter's.
+bool NodeIsAnnounced(const Json& pod, std::span<const kube::Object> events) {
+  return !TextAt(pod, {"status", "nominatedNodeName"}).empty() ||
+         std::ranges::any_of(events, [&](const kube::Object& event) {
+           const std::string reason = TextAt(*event, {"reason"});
+           return (reason == "TriggeredScaleUp" || reason == "Nominated") && IsAbout(*event, pod);
+         });
+}
+
+void ObserveNeeds(const Json& spec, AgentPod& pod) {
+  pod.node_constraints = kube::Serialize(At(spec, {"nodeSelector"})) +
+                         kube::Serialize(At(spec, {"affinity", "nodeAffinity", kRequiredTerms})) +
+                         kube::Serialize(At(spec, {"tolerations"}));
+  kube::ForEach(spec, {"containers"}, [&](const Json& container) {
+    const Json& requests = At(container, {"resources", "requests"});
+    for (const std::string& resource : kube::KeysAt(requests, {})) {
+      pod.requests[resource] += kube::QuantityAt(requests, {resource.c_str()});
+    }
+  });
+  if (Has(FindBy(At(spec, {"volumes"}), "name", kNodeShareVolume), {})) {
+    const auto gpus = pod.requests.find(kGpuResource);
+    pod.node_weight = gpus == pod.requests.end() ? 1 : std::max(1.0, gpus->second);
+  }
+}
+
+std::string HubSource(const Json& model) {
+  const std::string id = TextAt(model, {"id"});
+  if (id.empty()) return "";
+  const std::string revision = TextAt(model, {"revision"});
+  const std::string refresh = TextAt(model, {"refresh"});
+  return id + "@" + (revision.empty() ? "main" : revision) + (refresh.empty() ? "" : "#" + refresh);
 }
 
 }  // namespace
@@ -130,6 +175,7 @@ Pool ObservePool(const kube::Object& object, const Release& release) {
 
   const std::string id = TextAt(spec, {"model", "id"});
   pool.model = id.empty() ? TextAt(spec, {"model", "path"}) : id;
+  pool.hub_source = HubSource(At(spec, {"model"}));
   pool.model_names = kube::TextsAt(spec, {"servedModelNames"});
   if (pool.model_names.empty()) {
     pool.model_names = {pool.name};
@@ -151,19 +197,25 @@ Pool ObservePool(const kube::Object& object, const Release& release) {
 }
 
 AgentPod ObservePod(const kube::Object& object, const Release& release,
-                    std::span<const kube::Object> warnings) {
+                    std::span<const kube::Object> events) {
   const Json& metadata = At(*object, {"metadata"});
   AgentPod pod;
   pod.object = object;
   pod.name = kube::NameOf(*object);
+  pod.is_resolver = Has(metadata, {"labels", kResolverLabel});
   pod.pool_key =
-      release.PoolKey(TextAt(metadata, {"namespace"}), TextAt(metadata, {"labels", kPoolLabel}));
+      release.PoolKey(TextAt(metadata, {"namespace"}),
+                      TextAt(metadata, {"labels", pod.is_resolver ? kResolverLabel : kPoolLabel}));
   pod.revision = TextAt(metadata, {"labels", "pod-template-hash"});
   pod.created = TimeAt(metadata, {"creationTimestamp"}).value_or(absl::UnixEpoch());
   pod.stops_by = TimeAt(metadata, {"deletionTimestamp"});
   pod.marked = TextAt(metadata, {"annotations", kDeletionCost}).starts_with('-');
   pod.node = TextAt(*object, {"spec", "nodeName"});
   pod.gated = Has(FindBy(At(*object, {"spec", "schedulingGates"}), "name", kPlacementGate), {});
+  ObserveNeeds(At(*object, {"spec"}), pod);
+  if (Has(metadata, {"annotations", kNodeShareAnnotation})) {
+    pod.node_share = TextAt(metadata, {"annotations", kNodeShareAnnotation});
+  }
 
   const std::string phase = TextAt(*object, {"status", "phase"});
   pod.ended = phase == "Succeeded" || phase == "Failed";
@@ -172,14 +224,22 @@ AgentPod ObservePod(const kube::Object& object, const Release& release,
   // Not readiness: a draining agent still has streams, and so has one whose node has only lost the
   // API server. The fleet finds out for itself which agents answer.
   const Json& agent = FindBy(At(*object, {"status", "containerStatuses"}), "name", kAgentContainer);
-  pod.listening = !pod.ended && !pod.address.empty() && Has(agent, {"state", "running"}) &&
-                  (kube::TrueAt(agent, {"started"}) || pod.stops_by);
+  pod.running = !pod.is_resolver && !pod.ended && Has(agent, {"state", "running"});
+  pod.listening =
+      pod.running && !pod.address.empty() && (kube::TrueAt(agent, {"started"}) || pod.stops_by);
+  if (pod.is_resolver && IntegerAt(agent, {"state", "terminated", "exitCode"}, -1) == 0) {
+    pod.resolution = ParseResolution(TextAt(metadata, {"annotations", kSourceAnnotation}),
+                                     TextAt(agent, {"state", "terminated", "message"}));
+  }
 
-  if (!pod.ready) pod.problem = PodProblem(*object, warnings);
+  if (!pod.ready) pod.problem = PodProblem(*object, events);
   if (pod.problem && pod.problem->reason == "Unschedulable") {
     pod.no_room_since = TimeAt(ConditionOf(*object, "PodScheduled"), {"lastTransitionTime"});
+    pod.node_announced = NodeIsAnnounced(*object, events);
   }
-  if (pod.problem && pod.problem->message.starts_with("Multi-Attach")) {
+  // The message begins with "Multi-Attach error" or "Waiting for detach", by Kubernetes's version.
+  if (pod.problem && pod.problem->reason == "FailedAttachVolume" &&
+      absl::StrContains(pod.problem->message, "Volume is already")) {
     pod.no_room_since = pod.created;
   }
   pod.changed = TimeAt(ConditionOf(*object, "Ready"), {"lastTransitionTime"}).value_or(pod.created);

@@ -8,12 +8,12 @@
 
 namespace rekindle {
 
-// All but its pods, Deployment and other scaler.
+// Leaves out its pods, Deployment, resolution and other scaler.
 Pool ObservePool(const kube::Object& object, const Release& release);
 
-// `warnings` are the namespace's events about pods. A pod's status says nothing of its volumes.
+// `events` are the namespace's events about pods. A pod's status says nothing of its volumes.
 AgentPod ObservePod(const kube::Object& object, const Release& release,
-                    std::span<const kube::Object> warnings);
+                    std::span<const kube::Object> events);
 
 Rollout ObserveRollout(const kube::Json& deployment);
 

@@ -30,11 +30,14 @@ Operator::Operator(kube::Credentials credentials, Release release)
     : release_(std::move(release)),
       client_(std::move(credentials)),
       writer_(client_.Until(stopping_.get_token())),
-      token_(client_, release_),
+      cluster_token_(client_, release_, release_.cluster_token),
+      metrics_token_(client_, release_, release_.metrics_token),
       view_(client_, release_, [this] {
         router_.Trigger();
         reconciler_.Trigger();
-      }) {}
+      }) {
+  if (release_.api_key) api_key_.emplace(client_, release_, *release_.api_key);
+}
 
 StatusOr<std::unique_ptr<Operator>> Operator::Connect(kube::Credentials credentials,
                                                       Release release) {
@@ -48,7 +51,8 @@ StatusOr<std::unique_ptr<Operator>> Operator::Connect(kube::Credentials credenti
     if (absl::IsUnauthenticated(status)) {
       return PermissionDenied("{} refuses our credentials: {}", server, Message(status));
     }
-    if (status.ok()) status = self->token_.Ensure(self->client_, self->owner_);
+    if (status.ok()) status = self->DetectOpenShift();
+    if (status.ok()) status = self->EnsureSecrets(self->client_);
     if (status.ok()) status = self->CheckView(/*patient=*/MonotonicNow() - start < kOthersPatience);
     if (status.ok()) return self;
     if (tries > 3 && std::exchange(logged, status) != status) {
@@ -70,12 +74,27 @@ Status Operator::CheckView(bool patient) const {
   return OkStatus();
 }
 
-// The Lease and the token's Secret belong to the controllers' Deployment, and so go when it does.
+// The Lease and the generated Secrets belong to the controllers' Deployment, and so go when it
+// does.
 Status Operator::FindOwner() {
   const StatusOr<kube::Object> deployment =
       client_.Get(kube::kDeployments.Path(release_.space, release_.controller_name()));
   if (deployment.ok()) owner_ = ReferenceTo(**deployment);
   return absl::IsNotFound(deployment.status()) ? OkStatus() : deployment.status();
+}
+
+// Every account may ask whether an API group exists.
+Status Operator::DetectOpenShift() {
+  const Status status = client_.Get("/apis/security.openshift.io").status();
+  release_.on_openshift = status.ok();
+  return absl::IsUnavailable(status) ? status : OkStatus();
+}
+
+Status Operator::EnsureSecrets(const kube::Client& client) {
+  Status status = cluster_token_.Ensure(client, owner_);
+  status.Update(metrics_token_.Ensure(client, owner_));
+  if (api_key_) status.Update(api_key_->Ensure(client, owner_));
+  return status;
 }
 
 void Operator::Start(FleetControl& fleet, const Metrics& metrics) {
@@ -108,13 +127,14 @@ void Operator::Route() {
 
 void Operator::Reconcile() {
   if (election_->leading()) {
-    const Status status = token_.Ensure(writer_, owner_);
-    if (std::exchange(token_problem_, status) != status && !status.ok()) {
-      LogWarning("the cluster token: {}", Message(status));
+    const Status status = EnsureSecrets(writer_);
+    if (std::exchange(secret_problem_, status) != status && !status.ok()) {
+      LogWarning("{}", Message(status));
     }
   }
   const std::vector<Pool> pools = view_.Pools();
   const std::vector<PoolState> states = fleet_->Pools();
+  const NodeWeights node_weights = WeighNodes(view_.Pods());
   std::erase_if(keepers_, [&](const auto& entry) {
     return std::ranges::find(pools, entry.first, &Pool::uid) == pools.end();
   });
@@ -125,7 +145,8 @@ void Operator::Reconcile() {
                                         .state = StateOf(pool, states),
                                         .desired_agents = routing_->DesiredAgents(pool),
                                         .crd_revision = view_.CrdRevision(),
-                                        .tokens = token_.All()});
+                                        .tokens = {cluster_token_.All(), metrics_token_.All()},
+                                        .node_weights = node_weights});
   }
 }
 

@@ -20,14 +20,16 @@ namespace rekindle {
 // slow API server delays no change that has been seen.
 class Operator {
  public:
-  // Blocks until it has read the cluster token and the pools, logging what keeps it. Fails only if
+  // Blocks until it has read the Secrets and the pools, logging what keeps it. Fails only if
   // the API server refuses our credentials.
   static StatusOr<std::unique_ptr<Operator>> Connect(kube::Credentials credentials,
                                                      Release release);
   ~Operator() { Stop(); }
 
-  // Thread-safe.
-  std::string token() { return token_.First(); }
+  // Thread-safe. The last two have one a line, and the keys are empty if the release has none.
+  std::string token() { return cluster_token_.First(); }
+  std::string metrics_tokens() { return metrics_token_.All(); }
+  std::string api_keys() { return api_key_ ? api_key_->All() : ""; }
 
   // The fleet knows the present pools and agents when this returns. It must live until Stop.
   void Start(FleetControl& fleet, const Metrics& metrics);
@@ -39,25 +41,29 @@ class Operator {
   Operator(kube::Credentials credentials, Release release);
 
   Status FindOwner();
+  Status DetectOpenShift();
+  Status EnsureSecrets(const kube::Client& client);
   Status CheckView(bool patient) const;
   void Route();
   void Reconcile();
 
-  const Release release_;
+  Release release_;  // It changes only in Connect.
   std::stop_source stopping_;
   const kube::Client client_;
   const kube::Client writer_;  // Its calls end when we stop.
   kube::Object owner_;         // A reference to our own Deployment; null if there is none.
   Repeater router_;
   Repeater reconciler_;
-  TokenSecret token_;
+  TokenSecret cluster_token_;
+  TokenSecret metrics_token_;
+  std::optional<TokenSecret> api_key_;
   ClusterView view_;
   std::optional<Routing> routing_;
   std::optional<VolumeCost> volume_cost_;
   std::optional<kube::Election> election_;
   FleetControl* fleet_ = nullptr;
   std::map<std::string, PoolKeeper> keepers_;  // By the pool's uid.
-  Status token_problem_;
+  Status secret_problem_;
 };
 
 }  // namespace rekindle

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include "controller/operator/surge.h"
 #include "core/token.h"
 
 namespace rekindle {
 namespace {
 
-// A pod is briefly unschedulable while its claims are made, or a stopped pod's place comes free.
-constexpr absl::Duration kSurgePatience = absl::Seconds(10);
 constexpr size_t kMaxVacantNodes = 32;
 
 // Roughly, the tokens that would have to be restored or computed elsewhere.
@@ -46,19 +45,6 @@ void PlanScaleDown(const Pool& pool, int present, std::span<const AgentState> ag
   if (!plan.mark.empty()) plan.replicas = present;
 }
 
-// Whether there is room shows only by trying: the scheduler, a quota or a volume says so.
-bool SurgeIsStuck(const Pool& pool, const std::optional<Rollout>& rollout, absl::Time now) {
-  if (rollout && rollout->over_quota_since && now - *rollout->over_quota_since >= kSurgePatience) {
-    return true;
-  }
-  return std::ranges::any_of(pool.pods, [&](const AgentPod& pod) {
-    return pod.active() && pod.no_room_since && now - *pod.no_room_since >= kSurgePatience &&
-           std::ranges::any_of(pool.pods, [&](const AgentPod& old) {
-             return old.active() && old.revision != pod.revision && old.created <= pod.created;
-           });
-  });
-}
-
 // In an update, a new agent waits for the warm node that an old one is about to leave; otherwise
 // it would take any free node at once. It does not wait where no agent would be left to serve.
 void PlanGates(const Pool& pool, absl::Time now, PoolPlan& plan) {
@@ -88,11 +74,11 @@ void PlanGates(const Pool& pool, absl::Time now, PoolPlan& plan) {
 }  // namespace
 
 PoolPlan PlanPool(const Pool& pool, const std::optional<Rollout>& rollout,
-                  std::span<const AgentState> agents, absl::Time now) {
+                  std::span<const AgentState> agents, absl::Time now, bool serving) {
   PoolPlan plan;
   plan.replicas = pool.replicas;
   if (rollout) PlanScaleDown(pool, rollout->wanted, agents, plan);
-  plan.surge = plan.replicas == 1 && !SurgeIsStuck(pool, rollout, now);
+  plan.surge = plan.replicas == 1 && !MustStopOldAgent(pool, rollout, serving, now);
   PlanGates(pool, now, plan);
   return plan;
 }

@@ -22,8 +22,9 @@ struct PoolPlan {
 };
 
 // `rollout` is empty if there is no Deployment. `now` is the wall clock, as in the objects.
+// `serving` is false if no agent of the pool has been reachable for a while.
 PoolPlan PlanPool(const Pool& pool, const std::optional<Rollout>& rollout,
-                  std::span<const AgentState> agents, absl::Time now);
+                  std::span<const AgentState> agents, absl::Time now, bool serving = true);
 
 // The nodes that hold the pool's NVMe cache, the most recently used first.
 std::vector<std::string> WarmNodes(const Pool& pool);

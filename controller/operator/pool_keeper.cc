@@ -7,6 +7,7 @@
 #include "controller/operator/manifests.h"
 #include "controller/operator/observe.h"
 #include "controller/operator/pool_status.h"
+#include "controller/operator/resolution.h"
 #include "core/clock.h"
 #include "core/log.h"
 
@@ -20,6 +21,10 @@ constexpr absl::Duration kReapplyPeriod = absl::Minutes(5);
 constexpr absl::Duration kWatchLag = absl::Seconds(2);
 // The scheduler tries a waiting pod again within 10 s of a place coming free.
 constexpr absl::Duration kSchedulerLag = absl::Seconds(15);
+// A pool counts as serving until none of its agents has been connected for this long.
+constexpr absl::Duration kContactMemory = absl::Seconds(20);
+// A resolver that was evicted, or found nothing, is replaced at this age.
+constexpr absl::Duration kResolverRetry = absl::Minutes(1);
 
 // The object has changed or gone since we saw it, which the watch will soon show.
 bool IsStale(const Status& status) { return absl::IsAborted(status) || absl::IsNotFound(status); }
@@ -39,6 +44,7 @@ std::optional<Rollout> RolloutOf(const kube::Object& deployment) {
 
 void PoolKeeper::Reconcile(const Pool& pool, const PoolContext& context) {
   if (pool.deleting) return;
+  if (!context.state.agents.empty()) last_contact_ = MonotonicNow();
   if (MonotonicNow() < retry_at_ && pool.generation == failed_generation_) return;
   const Status status = Act(pool, context);
   if (status.ok() || IsStale(status)) {
@@ -69,10 +75,11 @@ Status PoolKeeper::Act(const Pool& pool, const PoolContext& context) {
   }
 
   const absl::Time now = absl::Now();
-  const PoolPlan plan =
-      PlanPool(pool, RolloutOf(NewestDeployment(pool)), context.state.agents, now);
-  Status done = PatchPods(pool, plan);
+  const PoolPlan plan = PlanPool(pool, RolloutOf(NewestDeployment(pool)), context.state.agents, now,
+                                 /*serving=*/MonotonicNow() - last_contact_ < kContactMemory);
+  Status done = PatchPods(pool, plan, context.node_weights);
   done.Update(ApplyObjects(pool, plan, context.tokens));
+  done.Update(KeepResolver(pool, now));
   if (absl::IsUnavailable(done) || IsStale(done)) return done;
 
   for (const AgentPod& pod : pool.pods) {
@@ -80,9 +87,14 @@ Status PoolKeeper::Act(const Pool& pool, const PoolContext& context) {
   }
   StatusInput input = {RolloutOf(NewestDeployment(pool)), std::nullopt, context.crd_revision,
                        now - last_stopping_ < kSchedulerLag};
-  if (!done.ok()) input.refusal = {"SpecRefused", std::string(Message(done))};
-  if (!done.ok() && input.rollout && input.rollout->wanted != plan.replicas) {
-    // The last spec that was accepted goes on scaling.
+  if (!done.ok()) {
+    const bool of_resolver = pool.awaits_resolution() && absl::IsPermissionDenied(done);
+    input.refusal = {of_resolver ? "PodRefused" : "SpecRefused", std::string(Message(done))};
+  }
+  // The last spec that was applied goes on scaling, but is not woken only to be replaced.
+  const bool spec_is_old =
+      pool.awaits_resolution() ? input.rollout && input.rollout->wanted > 0 : !done.ok();
+  if (spec_is_old && input.rollout && input.rollout->wanted != plan.replicas) {
     const std::string path = kube::kDeployments.Path(pool.space, pool.deployment_name());
     RETURN_IF_ERROR(client_.Patch(path, {{"spec", {{"replicas", plan.replicas}}}}).status());
   }
@@ -98,7 +110,7 @@ Status PoolKeeper::Scale(const Pool& pool, int replicas, const char* cause) {
   return OkStatus();
 }
 
-Status PoolKeeper::PatchPods(const Pool& pool, const PoolPlan& plan) {
+Status PoolKeeper::PatchPods(const Pool& pool, const PoolPlan& plan, const NodeWeights& weights) {
   Status first_failure;
   const auto patch = [&](const AgentPod* pod, const kube::Json& change) {
     const Status status = client_.Patch(kube::kPods.Path(pool.space, pod->name), change).status();
@@ -107,16 +119,41 @@ Status PoolKeeper::PatchPods(const Pool& pool, const PoolPlan& plan) {
   for (const AgentPod* pod : plan.mark) patch(pod, MarkPatch(true));
   for (const AgentPod* pod : plan.unmark) patch(pod, MarkPatch(false));
   for (const AgentPod* pod : plan.ungate) patch(pod, UngatePatch(*pod, plan.preferred_nodes));
+  for (const AgentPod& pod : pool.pods) {
+    const std::string share = NodeShare(pod, weights);
+    if (share != pod.node_share) patch(&pod, NodeSharePatch(share));
+  }
   return first_failure;
 }
 
-Status PoolKeeper::ApplyObjects(const Pool& pool, const PoolPlan& plan, const std::string& tokens) {
+Status PoolKeeper::KeepResolver(const Pool& pool, absl::Time now) {
+  // A resolver's answer must not go with its pod.
+  if (pool.resolution && !RecordedResolution(pool)) return OkStatus();
+  kube::Json wanted;
+  if (pool.awaits_resolution() && pool.replicas > 0) {
+    RETURN_IF_ERROR(ResolverPod(release_, pool, wanted));
+  }
+  bool missing = !wanted.is_null();
+  for (const AgentPod& pod : pool.resolvers) {
+    const bool is_wanted = pod.name == kube::NameOf(wanted);
+    missing &= !is_wanted;
+    if (pod.stops_by || (is_wanted && (!pod.ended || now - pod.created < kResolverRetry))) continue;
+    const Status deleted = client_.Delete(kube::kPods.Path(pool.space, pod.name));
+    if (!IsStale(deleted)) RETURN_IF_ERROR(deleted);
+  }
+  if (!missing) return OkStatus();
+  const Status created = client_.Create(kube::kPods.Path(pool.space), wanted).status();
+  return IsStale(created) ? OkStatus() : created;
+}
+
+Status PoolKeeper::ApplyObjects(const Pool& pool, const PoolPlan& plan, const AgentTokens& tokens) {
   if (pool.space != release_.space) {
     // A manager for each pool, so that each adds itself to the owners.
-    RETURN_IF_ERROR(Apply(kube::kSecrets.Path(pool.space, release_.TokenSecretIn(pool.space)),
-                          TokenCopy(release_, pool, tokens),
-                          fmt::format("{}-{}", kManager, pool.name)));
+    RETURN_IF_ERROR(
+        Apply(kube::kSecrets.Path(pool.space, release_.ClusterTokenIn(pool.space).secret),
+              TokenCopy(release_, pool, tokens), fmt::format("{}-{}", kManager, pool.name)));
   }
+  if (pool.awaits_resolution()) return OkStatus();
   const std::string name = pool.deployment_name();
   kube::Json deployment;
   RETURN_IF_ERROR(AgentDeployment(release_, pool, plan, deployment));

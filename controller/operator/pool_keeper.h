@@ -7,8 +7,10 @@
 #include "controller/fleet_control.h"
 #include "controller/kube/backoff.h"
 #include "controller/kube/client.h"
+#include "controller/operator/node_share.h"
 #include "controller/operator/plan.h"
 #include "controller/operator/pool.h"
+#include "core/clock.h"
 
 namespace rekindle {
 
@@ -18,7 +20,8 @@ struct PoolContext {
   PoolState state;
   std::optional<int> desired_agents;
   std::optional<int> crd_revision;
-  std::string tokens;
+  AgentTokens tokens;
+  const NodeWeights& node_weights;
 };
 
 // Carries out the decisions for one pool. It remembers only enough to avoid repeating a write, so
@@ -41,8 +44,10 @@ class PoolKeeper {
 
   Status Act(const Pool& pool, const PoolContext& context);
   Status Scale(const Pool& pool, int replicas, const char* cause);
-  Status PatchPods(const Pool& pool, const PoolPlan& plan);
-  Status ApplyObjects(const Pool& pool, const PoolPlan& plan, const std::string& tokens);
+  Status PatchPods(const Pool& pool, const PoolPlan& plan, const NodeWeights& weights);
+  // Runs a resolver while the pool needs one, and deletes all others.
+  Status KeepResolver(const Pool& pool, absl::Time now);
+  Status ApplyObjects(const Pool& pool, const PoolPlan& plan, const AgentTokens& tokens);
   Status Apply(const std::string& path, const kube::Json& object, const std::string& manager);
   // The Deployment as the watch has it, or as our last write returned it if that is newer.
   kube::Object NewestDeployment(const Pool& pool);
@@ -56,6 +61,7 @@ class PoolKeeper {
   kube::Backoff backoff_;
   absl::Time retry_at_ = absl::InfinitePast();
   absl::Time last_stopping_ = absl::InfinitePast();  // When an agent was last seen stopping.
+  absl::Time last_contact_ = MonotonicNow();         // When an agent was last seen connected.
   int64_t failed_generation_ = 0;
   Status logged_;
 };

@@ -8,6 +8,7 @@ namespace rekindle {
 namespace {
 
 constexpr char kStarting[] = "Starting";
+constexpr char kResolving[] = "Resolving";
 constexpr char kUpdating[] = "Updating";
 constexpr char kScalingDown[] = "ScalingDown";
 constexpr char kScaledToZero[] = "ScaledToZero";
@@ -31,11 +32,29 @@ std::optional<Problem> PodsProblem(const Pool& pool, const StatusInput& input, b
     if (counts(pod) && (!newest || pod.created > newest->created)) newest = &pod;
   }
   if (newest == nullptr) return std::nullopt;
-  return Problem{newest->problem->reason, newest->name + ": " + newest->problem->message};
+  Problem problem = {newest->problem->reason, newest->name + ": " + newest->problem->message};
+  if (problem.reason == "Unschedulable" && pool.replicas == 1 && !short_of_agents) {
+    problem.message +=
+        " The old agent goes on serving; strategy.type Recreate would stop it first.";
+  }
+  return problem;
+}
+
+Condition Resolving(const Pool& pool) {
+  for (const AgentPod& pod : pool.resolvers) {
+    if (pod.problem && !pod.stops_by) {
+      return {"Ready", false, pod.problem->reason, pod.name + ": " + pod.problem->message};
+    }
+  }
+  return {"Ready", false, kResolving, "looking up the commit of " + pool.hub_source};
 }
 
 Condition Ready(const Pool& pool, const StatusInput& input, const PoolStatus& status,
                 absl::Time now) {
+  if (pool.awaits_resolution() && !input.refusal) {
+    if (pool.replicas > 0) return Resolving(pool);
+    if (status.replicas == 0) return {"Ready", true, kScaledToZero, "agents: 0 ready, 0 wanted"};
+  }
   const std::optional<Rollout>& rollout = input.rollout;
   const bool current = rollout && rollout->observed && rollout->wanted == pool.replicas;
   for (const std::optional<Problem>& problem :
@@ -86,6 +105,8 @@ PoolStatus DescribePool(const Pool& pool, const StatusInput& input, absl::Time n
   }
   status.updated_replicas = input.rollout ? input.rollout->updated : 0;
   status.warm_nodes = WarmNodes(pool);
+  // Until a new revision is resolved, the agents stay on the old commit.
+  status.resolution = pool.awaits_resolution() ? pool.status.resolution : pool.resolution;
 
   status.conditions = {Ready(pool, input, status, now), Available(pool, status)};
   if (pool.autoscaling) status.conditions.push_back(Autoscaling(pool));
@@ -99,7 +120,8 @@ PoolStatus DescribePool(const Pool& pool, const StatusInput& input, absl::Time n
 }
 
 bool IsTrouble(const Condition& condition) {
-  for (const char* passing : {kStarting, kUpdating, kScalingDown, kScaledToZero, kNoReadyAgent}) {
+  for (const char* passing :
+       {kResolving, kStarting, kUpdating, kScalingDown, kScaledToZero, kNoReadyAgent}) {
     if (condition.reason == passing) return false;
   }
   return !condition.holds;

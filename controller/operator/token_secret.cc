@@ -18,18 +18,20 @@ std::string RandomHex(int size_bytes) {
 
 }  // namespace
 
-TokenSecret::TokenSecret(const kube::Client& client, const Release& release)
+TokenSecret::TokenSecret(const kube::Client& client, const Release& release, SecretEntry entry)
     : release_(release),
-      secret_(client,
-              {.path = kube::kSecrets.Path(release.space),
-               .fields = "metadata.name=" + release.token_secret},
-              [] {}) {}
+      entry_(std::move(entry)),
+      secret_(
+          client,
+          {.path = kube::kSecrets.Path(release.space), .fields = "metadata.name=" + entry_.secret},
+          [] {}) {}
 
 std::string TokenSecret::All() {
   const std::lock_guard lock(mutex_);
-  const kube::Object secret = secret_.Find(release_.token_secret);
+  const kube::Object secret = secret_.Find(entry_.secret);
   std::string tokens;
-  if (secret && absl::Base64Unescape(kube::TextAt(*secret, {"data", "token"}), &tokens)) {
+  if (secret &&
+      absl::Base64Unescape(kube::TextAt(*secret, {"data", entry_.key.c_str()}), &tokens)) {
     absl::StripAsciiWhitespace(&tokens);
     if (!tokens.empty()) tokens_ = tokens;
   }
@@ -42,21 +44,21 @@ std::string TokenSecret::First() {
 }
 
 Status TokenSecret::Ensure(const kube::Client& client, const kube::Object& owner) {
-  const std::string& name = release_.token_secret;
+  const std::string& name = entry_.secret;
   if (!secret_.listed()) return Unavailable("the Secret {} has not been read yet", name);
   if (secret_.Find(name)) {
-    return All().empty() ? FailedPrecondition("the Secret {} has no entry \"token\"", name)
+    return All().empty() ? FailedPrecondition("the Secret {} has no entry \"{}\"", name, entry_.key)
                          : OkStatus();
   }
-  if (!release_.makes_token) return NotFound("there is no Secret {} in {}", name, release_.space);
+  if (!entry_.generated) return NotFound("there is no Secret {} in {}", name, release_.space);
 
-  // A Secret that was deleted comes back as it was, since running agents still hold that token.
+  // A Secret that was deleted comes back as it was, since agents or clients still hold that token.
   const std::string known = All();
   kube::Json secret = {
       {"apiVersion", "v1"},
       {"kind", "Secret"},
-      {"metadata", {{"name", name}}},
-      {"data", {{"token", absl::Base64Escape(known.empty() ? RandomHex(32) : known)}}}};
+      {"metadata", {{"name", name}, {"labels", release_.labels}}},
+      {"data", {{entry_.key, absl::Base64Escape(known.empty() ? RandomHex(32) : known)}}}};
   if (owner) secret["metadata"]["ownerReferences"] = kube::Json::array({*owner});
   // Under a manager's name of its own, a second token conflicts with the first, and so loses.
   Status made = client

@@ -8,11 +8,11 @@
 
 namespace rekindle {
 
-// Follows the Secret that holds the cluster token. Thread-safe.
+// Follows the Secret that holds a token or a key. Thread-safe.
 class TokenSecret {
  public:
   // `release` must outlive it.
-  TokenSecret(const kube::Client& client, const Release& release);
+  TokenSecret(const kube::Client& client, const Release& release, SecretEntry entry);
 
   // One token a line, as last seen; empty until then.
   std::string All();
@@ -25,6 +25,7 @@ class TokenSecret {
 
  private:
   const Release& release_;
+  const SecretEntry entry_;
   std::mutex mutex_;
   std::string tokens_;
   kube::Mirror secret_;

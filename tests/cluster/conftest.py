@@ -9,6 +9,10 @@ from installation import MODELS, Pool, Release, small_spec
 from kube import CHART, ROOT, Refused, create_namespace, helm, kubectl, name_of, pods, wait_for
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "oldest: also runs on the oldest Kubernetes and Helm")
+
+
 def edit_json(file, **fields):
     file.write_text(json.dumps(json.loads(file.read_text()) | fields))
 
@@ -54,6 +58,7 @@ def start_pool(release):
 
     def start(name, **fields):
         started.append(Pool(release.namespace, name).create(small_spec(**fields)))
+        release.wait_for_model(name)
         return started[-1]
 
     yield start
@@ -69,7 +74,7 @@ def pytest_runtest_makereport(item, call):
     if report.failed and "TESTCLUSTER_DIR" in os.environ:
         try:
             state = kubectl("get", "modelpools,pods", "-A", "-o", "wide")
-            for space in ("llm", "strict"):
+            for space in ("llm", "strict", "quick", "named", "assigned"):
                 for pod in map(name_of, pods(space)):
                     logs = kubectl("-n", space, "logs", pod, "--tail=25", "--ignore-errors")
                     state += f"--- {pod}\n{logs}"

@@ -1,12 +1,28 @@
 """A release of the chart and its pools, as their owner and their clients see them."""
 
 import base64
+import contextlib
+import importlib.util
 import json
 import re
 import ssl
 import urllib.request
 
-from kube import CHART, FOLDER, apply, condition, get, helm, kubectl, name_of, pods, wait_for
+from kube import (
+    CHART,
+    CONTROL_IP,
+    FOLDER,
+    ROOT,
+    apply,
+    condition,
+    get,
+    helm,
+    kubectl,
+    manifest,
+    name_of,
+    pods,
+    wait_for,
+)
 
 MODELS = FOLDER / "models"
 
@@ -14,10 +30,11 @@ MODELS = FOLDER / "models"
 def small_spec(**fields):
     """A pool of the tiny model. Many fit on a node."""
     agent = {"name": "agent", "resources": {"requests": {"cpu": "20m"}}}
+    engine = {"deviceCache": "16Mi", "threads": 1} | fields.pop("engine", {})
     return {
         "model": {"path": "first", "volume": {"hostPath": {"path": str(MODELS)}}},
         "cache": {"host": {"size": "16Mi"}} | fields.pop("cache", {}),
-        "engine": {"deviceCache": "16Mi", "threads": 1} | fields.pop("engine", {}),
+        "engine": {name: value for name, value in engine.items() if value is not None},
         "drainTimeout": "20s",
         "podTemplate": {"spec": {"containers": [agent]} | fields.pop("pod", {})},
     } | fields
@@ -29,6 +46,34 @@ def lasting_caches(name):
         "nvme": {"size": "256Mi", "volume": {"hostPath": {"path": f"/var/lib/nvme-{name}"}}},
         "shared": {"size": "256Mi", "volume": {"hostPath": {"path": str(FOLDER / f"kv-{name}")}}},
     }
+
+
+def claim_models(namespace):
+    """The restricted level allows no hostPath in a pod, but does allow one behind a claim."""
+    size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
+    volume = modes | {"capacity": size, "hostPath": {"path": str(MODELS)}}
+    volume |= {"claimRef": {"namespace": namespace, "name": "models"}}
+    claim = modes | {"resources": {"requests": size}, "volumeName": namespace}
+    apply(manifest("v1", "PersistentVolume", namespace, spec=volume))
+    apply(manifest("v1", "PersistentVolumeClaim", "models", namespace, spec=claim))
+    return {"path": "first", "volume": {"persistentVolumeClaim": {"claimName": "models"}}}
+
+
+def files_of(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@contextlib.contextmanager
+def hub_with(model_id, folder):
+    """A hub that pods can reach. Its `container` points an agent at it."""
+    spec = importlib.util.spec_from_file_location("mock_hub", ROOT / "tests/agent/hub/mock_hub.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.MODEL = model_id
+    with module.MockHub(FOLDER, host=CONTROL_IP) as hub:
+        hub.files = files_of(folder)
+        hub.container = {"name": "agent", "env": [{"name": "HF_ENDPOINT", "value": hub.api.url}]}
+        yield hub
 
 
 class Endpoint:
@@ -60,9 +105,12 @@ class Endpoint:
     def chat(self, *arguments, **fields):
         return Answer(self.stream(*arguments, **fields))
 
+    def text(self, path):
+        with self.open(path) as response:
+            return response.read().decode()
+
     def metric(self, name, **labels):
-        with self.open("/metrics") as response:
-            series = re.findall(rf"^{name}{{(.*)}} (\S+)$", response.read().decode(), re.MULTILINE)
+        series = re.findall(rf"^{name}{{(.*)}} (\S+)$", self.text("/metrics"), re.MULTILINE)
         wanted = [f'{label}="{value}"' for label, value in labels.items()]
         return sum(float(value) for found, value in series if all(w in found for w in wanted))
 
@@ -157,8 +205,8 @@ class Pool:
 
 
 class Release:
-    def __init__(self, namespace, name):
-        self.namespace, self.name = namespace, name
+    def __init__(self, namespace, name, prefix=None):
+        self.namespace, self.name, self.prefix = namespace, name, prefix or name
 
     def kubectl(self, *arguments):
         return kubectl("-n", self.namespace, *arguments)
@@ -170,7 +218,10 @@ class Release:
         return self.helm("upgrade", CHART, "--install", "-f", "-", *flags, stdin=values)
 
     def endpoint(self, **access):
-        service = get(f"/api/v1/namespaces/{self.namespace}/services/{self.name}")["spec"]
+        """Unless a key is given, it sends the one that the controllers generated."""
+        if "key" not in access:
+            access["key"] = self.key()
+        service = get(f"/api/v1/namespaces/{self.namespace}/services/{self.prefix}")["spec"]
         url = f"{service['ports'][0]['name']}://{service['clusterIP']}:8000"
         endpoint = Endpoint(url, **access)
 
@@ -184,9 +235,37 @@ class Release:
         wait_for(routed, "the Service to answer")
         return endpoint
 
+    def secret(self, suffix, entry):
+        path = f"/api/v1/namespaces/{self.namespace}/secrets/{self.prefix}-{suffix}"
+        return base64.b64decode(wait_for(lambda: get(path), path)["data"][entry]).decode()
+
+    def key(self):
+        return self.secret("api-key", "key")
+
     def token(self):
-        secret = get(f"/api/v1/namespaces/{self.namespace}/secrets/{self.name}-cluster-token")
-        return base64.b64decode(secret["data"]["token"]).decode()
+        return self.secret("cluster-token", "token")
+
+    def metrics_token(self):
+        return self.secret("metrics-token", "token")
+
+    def wait_for_model(self, name):
+        """Each controller learns of a pool through its own watch, a moment after it is stored."""
+        key = self.key()
+
+        def listed(pod):
+            with contextlib.suppress(OSError):
+                models = json.loads(at_pod(pod, 8000, key=key).text("/v1/models"))["data"]
+                return name in (model["id"] for model in models)
+
+        wait_for(
+            lambda: all(map(listed, self.settle().controllers())), f"the controllers to list {name}"
+        )
+
+    def roll_out(self, *flags, **values):
+        """Upgrades, and waits until only the new controllers are left."""
+        self.upgrade(*flags, **values)
+        self.kubectl("rollout", "status", f"deployment/{self.prefix}-controller")
+        return self.settle()
 
     def controllers(self):
         return pods(self.namespace, "app.kubernetes.io/component=controller")
@@ -206,7 +285,7 @@ class Release:
     def leader_and_follower(self):
         def elected():
             leases = f"/apis/coordination.k8s.io/v1/namespaces/{self.namespace}/leases"
-            lease = get(f"{leases}/{self.name}-controller") or {}
+            lease = get(f"{leases}/{self.prefix}-controller") or {}
             holder = lease.get("spec", {}).get("holderIdentity", "").split("_")[0]
             found = sorted(self.controllers(), key=lambda pod: name_of(pod) != holder)
             return name_of(found[0]) == holder and found

@@ -31,7 +31,7 @@ def test_the_operator_follows_the_load_to_zero_and_back(release, endpoint, start
 
     # The leader knows nothing of this request. The new agent has only the shared tier.
     _, follower = release.leader_and_follower()
-    assert at_pod(follower, 8000).chat("auto", document).cached >= 960
+    assert at_pod(follower, 8000, key=release.key()).chat("auto", document).cached >= 960
     assert "a request is waiting" in pool.kubectl("describe")
 
 
@@ -48,6 +48,7 @@ def test_an_hpa_follows_the_load_and_the_operator_leaves_it_alone(release, endpo
         try:
             release.upgrade(autoscaler="hpa", **values)
             pool.settle(1)
+            release.wait_for_model("hpa")
             # If the operator obeyed this, the pool could not grow.
             pool.patch(autoscaling={"maxReplicas": 1})
             pool.wait_for_reason("OtherScaler", kind="Autoscaling")

@@ -84,18 +84,13 @@ def test_an_upgrade_and_a_new_cluster_token_fail_no_request(release, endpoint, s
         except urllib.error.HTTPError as error:
             return error.code == 401
 
-    def upgrade(**values):
-        release.upgrade(**values)
-        release.kubectl("rollout", "status", "deployment/rekindle-controller")
-        release.settle()
-
     old, new = release.token(), "new-" + "0123456789" * 4
     pool = start_pool("rotated").settle(1)
     old_pods = pool.pod_names()
     give(old, new)
     try:
         with Load(lambda: endpoint.chat("rotated")) as load:
-            upgrade(clusterToken={"existingSecret": "given"})
+            release.roll_out(clusterToken={"existingSecret": "given"})
             wait_for(lambda: not pool.pod_names() & old_pods, "the agent to be replaced")
             (agent,) = pool.settle(1).pods()
             give(new)
@@ -108,7 +103,7 @@ def test_an_upgrade_and_a_new_cluster_token_fail_no_request(release, endpoint, s
             load.wait_for_more(10)
     finally:
         pool.scale(0)
-        upgrade()
+        release.roll_out()
 
 
 def test_a_stream_outlives_its_agents_pod(release, endpoint, start_pool):
@@ -137,7 +132,7 @@ def test_an_update_goes_on_where_a_quota_forbids_a_surge(release, start_pool):
         release.kubectl("delete", "quota", "pods")
 
 
-def test_a_single_agent_surges_to_another_model_or_makes_room(endpoint, start_pool):
+def test_a_single_agent_surges_to_another_model(endpoint, start_pool):
     def ask():
         answer = endpoint.chat("changing")
         return answer.usage["prompt_tokens"], answer.text
@@ -156,14 +151,33 @@ def test_a_single_agent_surges_to_another_model_or_makes_room(endpoint, start_po
     assert set(load.results) == {first, second}
     assert min(ready.results) == 1
 
-    # The new agent may run only where the old one does.
-    (node,) = pool.nodes()
-    with Load(ask) as load:
-        only_there = {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}
-        pool.patch(model={"path": "first"}, podTemplate=only_there)
-        pool.settle(1)
-        load.wait_for_more(5)
-    assert set(load.results) == {first, second}
+
+def test_a_single_agent_makes_way_only_if_that_helps_and_no_node_is_coming(endpoint, start_pool):
+    def confine(pool, labels):
+        """Updates the pool, and returns the new pod, which fits no node."""
+        pool.patch(podTemplate={"spec": {"nodeSelector": labels}})
+        assert "goes on serving" in pool.wait_for_reason("Unschedulable")
+        return next(pod for pod in pool.pods() if "nodeName" not in pod["spec"])
+
+    def own_node(pool):
+        return {"kubernetes.io/hostname": min(pool.nodes())}
+
+    pools = absent, announced, full = [start_pool(name) for name in ("absent", "announced", "full")]
+    old = {pool: pool.settle(1).pod_names() for pool in pools}
+    confine(absent, {"arrives": "later"})
+    pod = confine(announced, own_node(announced))["metadata"]
+    about = {"kind": "Pod"} | {field: pod[field] for field in ("namespace", "name", "uid")}
+    event = {"type": "Normal", "reason": "TriggeredScaleUp", "involvedObject": about}
+    apply(manifest("v1", "Event", "scale-up", "llm", **event))
+    with Load(lambda: [endpoint.chat(pool.name) for pool in pools], pause=1):
+        # This one is the last to start waiting, so the others have waited longer when it ends.
+        confine(full, own_node(full))
+        assert not full.settle(1).pod_names() & old[full]
+        assert old[absent] < absent.pod_names() and old[announced] < announced.pod_names()
+
+        (spare, *_) = set(NODES) - absent.nodes()
+        kubectl("label", "node", spare, "arrives=later")
+        assert absent.settle(1).nodes() == {spare}
 
 
 def refuses_connections(pod):
@@ -176,8 +190,9 @@ def test_the_leader_finishes_its_requests_and_another_takes_over(release, endpoi
     start_pool("steady").settle(1)
     late = start_pool("late", replicas=0).settle(0)
     leader, _ = release.leader_and_follower()
+    key = release.key()
     with Load(lambda: endpoint.chat("steady")), ThreadPoolExecutor() as threads:
-        held = threads.submit(at_pod(leader, 8000).chat, "late")
+        held = threads.submit(at_pod(leader, 8000, key=key).chat, "late")
         wait_for(lambda: at_pod(leader).metric("rekindle_desired_agents", pool="late"), "a hold")
         release.kubectl("delete", "pod", name_of(leader), "--wait=false")
         wait_for(lambda: refuses_connections(leader), "the leader to stop listening")
@@ -187,7 +202,7 @@ def test_the_leader_finishes_its_requests_and_another_takes_over(release, endpoi
     # The next leader is lost without a word, with its Lease in hand.
     leader, follower = release.leader_and_follower()
     os.kill(process_of(leader), signal.SIGSTOP)
-    with Load(lambda: at_pod(follower, 8000).chat("steady")):
+    with Load(lambda: at_pod(follower, 8000, key=key).chat("steady")):
         late.scale(0)
         late.settle(0)
     release.kubectl("delete", "pod", name_of(leader), "--grace-period=0", "--force")

@@ -1,13 +1,10 @@
 """A release's life, from `helm install` to `helm uninstall`."""
 
-import runpy
 import urllib.error
 
 import pytest
-from installation import MODELS, Pool, Release, lasting_caches, small_spec
+from installation import Pool, Release, at_pod, claim_models, small_spec
 from kube import (
-    CONTROL_IP,
-    ROOT,
     Refused,
     apply,
     create_namespace,
@@ -20,16 +17,7 @@ from kube import (
     wait_for,
 )
 
-
-def claim_models(namespace):
-    """The restricted level allows no hostPath in a pod, but does allow one behind a claim."""
-    size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
-    volume = modes | {"capacity": size, "hostPath": {"path": str(MODELS)}}
-    volume |= {"claimRef": {"namespace": namespace, "name": "models"}}
-    claim = modes | {"resources": {"requests": size}, "volumeName": namespace}
-    apply(manifest("v1", "PersistentVolume", namespace, spec=volume))
-    apply(manifest("v1", "PersistentVolumeClaim", "models", namespace, spec=claim))
-    return {"path": "first", "volume": {"persistentVolumeClaim": {"claimName": "models"}}}
+ASSIGNED_ID = 1000800000
 
 
 def everything(*namespaces):
@@ -80,7 +68,12 @@ def test_install_scale_upgrade_and_uninstall():
     assert endpoint.chat("chat").usage["completion_tokens"] == 16
     assert guest.settle(1).pod_names().pop() in endpoint.chat("-a $(HOME)").engine
     with pytest.raises(urllib.error.HTTPError, match="401"):
-        release.endpoint(authority=certificate).chat("chat")
+        release.endpoint(key=None, authority=certificate).chat("chat")
+    for pod in chat.pods() + guest.pods() + release.controllers():
+        assert 'tenant="ada"' in at_pod(pod, key=release.metrics_token()).text("/metrics")
+        assert '"ada"' not in at_pod(pod).text("/metrics")
+    listed = kubectl("-n", "tenant", "get", "endpointslices", "-o", "wide").split()
+    assert "8001" in listed and guest.pods()[0]["status"]["podIP"] in listed
     release.helm("test")
     with pytest.raises(Refused, match="rekindle-operator"):
         Release("strict", "second").upgrade()
@@ -112,29 +105,86 @@ def test_install_scale_upgrade_and_uninstall():
     assert names("crd", "modelpools.rekindle.dev")
 
 
-def test_a_gated_model_is_downloaded_once_for_a_node(release, endpoint, start_pool, tmp_path):
-    mock_hub = runpy.run_path(str(ROOT / "tests/agent/hub/mock_hub.py"))["MockHub"]
-    with mock_hub(tmp_path, host=CONTROL_IP) as hub:
-        hub.files = {file.name: file.read_bytes() for file in (MODELS / "first").iterdir()}
-        hub.token = "hf_secret"
-        agent = {"name": "agent", "env": [{"name": "HF_ENDPOINT", "value": hub.api.url}]}
-        pool = start_pool(
-            "hub",
-            model={"id": "owner/tiny", "tokenSecret": {"name": "hf"}},
-            cache={"nvme": lasting_caches("hub")["nvme"]},
-            pod={"containers": [agent]},
-        )
-        assert '"hf" not found' in pool.wait_for_reason("CreateContainerConfigError")
-        release.kubectl("create", "secret", "generic", "hf", "--from-literal=token=hf_secret")
-        pool.settle(1).scale(0)
-        hub.requests.clear()
-        pool.settle(0).scale(1)
-        assert endpoint.chat("owner/tiny").usage["completion_tokens"] == 16
-        assert not [
-            request.route
-            for request in hub.requests
-            if request.command == "GET" and "safetensors" in request.route
-        ]
+def assert_closed(release):
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        release.endpoint(key=None).text("/v1/models")
+
+
+@pytest.mark.oldest
+def test_a_renamed_release_is_open_only_while_it_is_asked_to_be():
+    create_namespace("named")
+    release = Release("named", "first", prefix="models")
+    release.kubectl("create", "serviceaccount", "ours")
+    release.kubectl(
+        "create", "secret", "generic", "keys", "--from-literal=api-keys.yaml=ada: sk-ada"
+    )
+    values = {"fullnameOverride": "models", "serviceAccount": {"create": False, "name": "ours"}}
+    values |= {"commonLabels": {"team": "search"}, "pools": {"chat": small_spec()}}
+    try:
+        release.roll_out(apiKeys={"open": True}, **values)
+        (agent,) = Pool("named", "chat").settle(1).pods()
+        assert agent["metadata"]["labels"]["team"] == "search"
+        assert release.endpoint(key=None).chat("chat").usage["completion_tokens"] == 16
+
+        release.roll_out("--reuse-values", apiKeys={"existingSecret": "keys"})
+        assert_closed(release)
+        assert release.endpoint(key="sk-ada").chat("chat").usage["completion_tokens"] == 16
+
+        # Helm drops the values that an upgrade does not give again, here those of the keys.
+        release.roll_out("--set=image.tag=dev", **values)
+        assert_closed(release)
+        assert release.endpoint().chat("chat").usage["completion_tokens"] == 16
+        release.helm("test")
+    finally:
+        release.helm("uninstall")
+
+
+def test_pods_leave_their_ids_to_openshift():
+    """OpenShift's API group and its refusal of other ids are imitated; it does not run here."""
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    group = {"group": "security.openshift.io", "scope": "Cluster"}
+    group["names"] = {"kind": "Imitation", "plural": "imitations"}
+    group["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    rule = " && ".join(
+        f"c.?securityContext.?{field}.orValue({ASSIGNED_ID}) == {ASSIGNED_ID}"
+        for field in ("runAsUser", "runAsGroup", "fsGroup")
+    )
+    on_pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    policy = {
+        "matchConstraints": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "assigned"}},
+            "resourceRules": [on_pods | {"resources": ["pods"]}],
+        },
+        "validations": [
+            {"expression": f"([dyn(object.spec)] + object.spec.containers).all(c, {rule})"}
+        ],
+    }
+    binding = {"policyName": "ids", "validationActions": ["Deny"]}
+    crds, admission = "apiextensions.k8s.io/v1", "admissionregistration.k8s.io/v1"
+    openshift = [
+        manifest(crds, "CustomResourceDefinition", "imitations.security.openshift.io", spec=group),
+        manifest(admission, "ValidatingAdmissionPolicy", "ids", spec=policy),
+        manifest(admission, "ValidatingAdmissionPolicyBinding", "ids", spec=binding),
+    ]
+    create_namespace("assigned", security="restricted")
+    release = Release("assigned", "rekindle")
+    apply(openshift)
+    try:
+        wait_for(lambda: get("/apis/security.openshift.io"), "the API group")
+        release.roll_out(pools={"chat": small_spec(model=claim_models("assigned"))})
+        release.helm("test")
+
+        pool = Pool("assigned", "chat")
+        pool.patch(podTemplate={"spec": {"securityContext": {"runAsUser": 65532}}})
+        assert "denied request" in pool.wait_for_reason("PodRefused")
+        # OpenShift would add these itself.
+        ids = {"runAsUser": ASSIGNED_ID, "fsGroup": ASSIGNED_ID}
+        pool.patch(podTemplate={"spec": {"securityContext": ids}})
+        pool.settle(1)
+        assert release.endpoint().chat("chat").usage["completion_tokens"] == 16
+    finally:
+        kubectl("delete", "-f", "-", stdin=openshift)
+        release.helm("uninstall")
 
 
 def test_helm_test_asks_each_pool(release):
@@ -150,13 +200,24 @@ def test_helm_test_asks_each_pool(release):
         release.upgrade(pools={})
 
 
+def test_a_pools_settings_reach_its_agent(release, endpoint, start_pool):
+    engine = {"threads": None, "chatTemplate": "{{ word * 3 }}"}
+    engine["defaultChatTemplateKwargs"] = {"word": " cat"}
+    spec = {"engine": engine, "cache": {"maxAge": "none"}}
+    (agent,) = start_pool("set", **spec).settle(1).pods()
+    assert endpoint.chat("set").usage["prompt_tokens"] == 3
+    assert "the CPU (1 thread" in release.kubectl("logs", name_of(agent))
+
+
 def test_what_is_deleted_or_edited_comes_back(release, start_pool):
     pool = start_pool("kept", replicas=0).settle(0)
-    secret = "/api/v1/namespaces/llm/secrets/rekindle-cluster-token"
-    token = release.token()
-    release.kubectl("delete", "secret/rekindle-cluster-token", "deployment/kept-agent")
-    wait_for(lambda: get(secret), "the token")
-    assert release.token() == token
+    secrets = (release.token(), release.metrics_token(), release.key())
+    assert len(set(secrets)) == 3
+    generated = [
+        f"secret/rekindle-{name}" for name in ("cluster-token", "metrics-token", "api-key")
+    ]
+    release.kubectl("delete", *generated, "deployment/kept-agent")
+    assert (release.token(), release.metrics_token(), release.key()) == secrets
 
     deployment = "/apis/apps/v1/namespaces/llm/deployments/kept-agent"
     wait_for(lambda: get(deployment), "the Deployment")

@@ -51,3 +51,10 @@ def test_agents_elsewhere_get_the_namespace_of_their_controllers(rendered):
     (monitor,) = rendered("PodMonitor", podMonitor={"enabled": True}, watchNamespaces=["team"])
     (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
     assert endpoint["metricRelabelings"] == [{"targetLabel": "namespace", "replacement": "llm"}]
+
+
+def test_the_scraper_presents_the_metrics_token(rendered):
+    for given, secret in (("", "other-metrics-token"), ("ours", "ours")):
+        values = {"podMonitor": {"enabled": True}, "metricsToken": {"existingSecret": given}}
+        (endpoint,) = rendered("PodMonitor", **values)[0]["spec"]["podMetricsEndpoints"]
+        assert endpoint["authorization"] == {"credentials": {"name": secret, "key": "token"}}

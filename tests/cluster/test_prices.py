@@ -1,9 +1,11 @@
 """A ModelPool's prices become dollars."""
 
+import re
 import time
 
 from installation import at_pod, lasting_caches
 from kube import wait_for
+from pytest import approx
 
 HOUR, MONTH, TIB = 3600, 730 * 3600, 2**40
 
@@ -20,6 +22,19 @@ def assert_rate(pod, component, expected):
     assert 2 < counted_s < time.monotonic() - start + 2
 
 
+def node_to_gpu(agent):
+    """The ratio of the two rates, over the next moments."""
+
+    def counted():
+        pattern = r'^rekindle_cost_dollars_total{component="(\w+)".* (\S+)$'
+        found = re.findall(pattern, at_pod(agent).text("/metrics"), re.MULTILINE)
+        return {component: float(value) for component, value in found}
+
+    before = counted()
+    after = wait_for(lambda: (now := counted())["gpu"] > before["gpu"] and now, "the next count")
+    return (after["node"] - before["node"]) / (after["gpu"] - before["gpu"])
+
+
 def test_agents_count_their_equipment_and_the_leader_the_shared_volume(release, start_pool):
     prices = {"gpuHour": "2.50", "sharedTiBMonth": "30"}
     prices["purchase"] = {"node": "40000", "sharedTiB": "2400", "lifetimeYears": 1}
@@ -27,11 +42,16 @@ def test_agents_count_their_equipment_and_the_leader_the_shared_volume(release, 
     pool = start_pool("priced", prices=prices, cache=shared).settle(1)
     (agent,) = pool.pods()
     assert_rate(agent, "gpu", 2.5 / HOUR)
-    with at_pod(agent).open("/metrics") as response:
-        lines = [line for line in response.read().decode().splitlines() if "cost_dollars" in line]
-    by_component = {line.split('"')[1]: float(line.split()[-1]) for line in lines if '"' in line}
-    assert abs(by_component["node"] / by_component["gpu"] - 40000 / (12 * 730) / 2.5) < 0.01
-    assert by_component["shared"] == 0
+    whole = 40000 / (12 * 730) / 2.5
+    wait_for(lambda: node_to_gpu(agent) == approx(whole, 0.01), "the node's whole price")
+    assert dollars(agent, "shared") == 0
+
+    # Two pools on one node divide its price.
+    node = {"nodeName": agent["spec"]["nodeName"]}
+    other = start_pool("other", prices={"nodeHour": "1"}, pod=node).settle(1)
+    wait_for(lambda: node_to_gpu(agent) == approx(whole / 2, 0.01), "half of the node's price")
+    other.kubectl("delete")
+    wait_for(lambda: node_to_gpu(agent) == approx(whole, 0.01), "the whole price again")
 
     pool.scale(0)
     pool.settle(0)

@@ -4,7 +4,7 @@ metadata:
   name: modelpools.rekindle.dev
   annotations:
     # Rises with every change of the schema, as kSchemaRevision in controller/operator/pool.h does.
-    rekindle.dev/schema-revision: "1"
+    rekindle.dev/schema-revision: "2"
 spec:
   group: rekindle.dev
   scope: Namespaced
@@ -26,6 +26,7 @@ spec:
         - {name: Status, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: GPUs, type: integer, jsonPath: .spec.gpusPerAgent, priority: 1}
+        - {name: Commit, type: string, jsonPath: .status.commit, priority: 1}
         - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
       schema:
         openAPIV3Schema:
@@ -59,8 +60,8 @@ spec:
                   x-kubernetes-validations:
                     - rule: has(self.id) != has(self.path)
                       message: give either id (on the hub) or path (in a volume), not both
-                    - rule: has(self.id) || !(has(self.revision) || has(self.tokenSecret))
-                      message: revision and tokenSecret apply only to a model with an id
+                    - rule: has(self.id) || !(has(self.revision) || has(self.refresh) || has(self.tokenSecret))
+                      message: revision, refresh and tokenSecret apply only to a model with an id
                   properties:
                     id:
                       description: A Hugging Face id, such as meta-llama/Llama-3.1-8B-Instruct.
@@ -78,9 +79,13 @@ spec:
                         - rule: "!self.matches('(^|/)[.][.](/|$)')"
                           message: must stay inside the volume, without ..
                     revision:
-                      description: A branch, tag or commit on the hub; main by default. A commit keeps all agents on the same weights.
+                      description: A branch, tag or commit on the hub; main by default. The operator looks it up once, and gives every agent status.commit.
                       type: string
                       minLength: 1
+                      maxLength: 200
+                    refresh:
+                      description: Any text, such as a date. Changing it makes the operator look the revision up again, and replace the agents if it has moved.
+                      type: string
                       maxLength: 200
                     tokenSecret:
                       description: The Secret, in the pool's namespace, that holds a hub token.
@@ -150,7 +155,17 @@ spec:
                     engines:
                       description: Engines in an agent on the CPU.
                       <<: &workers {type: integer, format: int32, minimum: 1, maximum: 4096}
-                    threads: {description: "CPU threads, and so the cores that an agent on the CPU requests.", <<: *workers}
+                    threads: {description: "CPU threads, and so the cores that an agent on the CPU requests. By default, its pod's CPU limit or else its request.", <<: *workers}
+                    kvType: {description: "How KV is stored, in every tier. By default 16bit.", type: string, enum: [16bit, 8bit]}
+                    chatTemplate:
+                      description: A Jinja template to use in place of the model's, or the path of a file that podTemplate mounts.
+                      type: string
+                      minLength: 1
+                      maxLength: 32000
+                    defaultChatTemplateKwargs:
+                      description: Variables for the chat template, which a request's chat_template_kwargs override.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     deviceCache:
                       description: KV memory per engine. By default 1Gi on the CPU, and what is free on a GPU.
                       <<: &size
@@ -158,7 +173,11 @@ spec:
                         anyOf: [{type: integer}, {type: string}]
                         maxLength: 24
                         x-kubernetes-validations:
-                          - rule: string(self).matches('^[0-9]{1,18}$|^[0-9]{1,9}([.][0-9]{1,6})? ?([kKMG]i?)?B?$|^[0-9]{1,6}([.][0-9]{1,6})? ?Ti?B?$|^[0-9]{1,3}([.][0-9]{1,6})? ?Pi?B?$')
+                          # Before 1.34, the API server costs this as if the text filled a request,
+                          # whatever maxLength says. So the expression must stay under 120 characters.
+                          - rule: >-
+                              type(self) == int ? self >= 0 && self < 1000000000000000000 :
+                              self.matches(r'^(\d{1,18}|\d{1,9}(\.\d{1,6})? ?([kKMG]i?)?B?|(\d{1,6}(\.\d{1,6})? ?T|\d{1,3}(\.\d{1,6})? ?P)i?B?)$')
                             message: must be a size such as 512Mi, 2GiB, 1.5T or 0
                     extraArgs:
                       description: Further flags for `rekindle agent`, each as --name=value.
@@ -195,19 +214,26 @@ spec:
                         size: {description: "The pool's quota on the volume.", <<: *size}
                         volume: {description: "Usually a ReadWriteMany persistentVolumeClaim.", <<: *volume}
                     maxAge:
-                      description: Blocks that go unused for this long are removed. By default there is no limit.
+                      description: Blocks that go unused for this long are removed. By default 168h; none keeps them.
+                      type: string
+                      maxLength: 24
+                      x-kubernetes-validations:
+                        - rule: self == 'none' || self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >= duration('1ms')
+                          message: must be a time above zero, such as 30m or 168h, or none
+                slo:
+                  description: Latency targets, which guide the engines and autoscaling.
+                  type: object
+                  default: {}
+                  properties:
+                    ttft:
+                      description: The time to a first token.
+                      default: 2s
                       <<: &time
                         type: string
                         maxLength: 24
                         x-kubernetes-validations:
                           - rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >= duration('1ms')
                             message: must be a time above zero, such as 250ms, 20s or 1h30m
-                slo:
-                  description: Latency targets, which guide the engines and autoscaling.
-                  type: object
-                  default: {}
-                  properties:
-                    ttft: {description: The time to a first token., default: 2s, <<: *time}
                     itl: {description: "The time between tokens. By default 50ms on a GPU, and 200ms on the CPU.", <<: *time}
                 replicas:
                   description: The number of agents. Leave it out if autoscaling, an HPA or KEDA sets it.
@@ -269,7 +295,7 @@ spec:
                         x-kubernetes-validations:
                           - rule: self.matches('^[0-9]{1,12}([.][0-9]+)?$')
                             message: must be a decimal number in quotes, such as "2.50"
-                    nodeHour: {description: The rest of an agent's server for an hour., <<: *price}
+                    nodeHour: {description: "The rest of an agent's server for an hour. Pools that share the server divide it.", <<: *price}
                     hostTiBMonth: {description: A TiB of host cache for a month., <<: *price}
                     nvmeTiBMonth: {description: A TiB of NVMe for a month., <<: *price}
                     sharedTiBMonth: {description: A TiB of the shared volume for a month., <<: *price}
@@ -306,6 +332,9 @@ spec:
               properties:
                 observedGeneration: {description: The generation of the spec that this describes., type: integer, format: int64}
                 model: {description: The model's id or path., type: string}
+                commit: {description: The commit on the hub that every agent loads., type: string}
+                resolvedFrom: {description: "What was looked up to find it, as ID@REVISION, and #REFRESH if that is set.", type: string}
+                modelBytes: {description: The size of that commit's files., type: integer, format: int64}
                 replicas: {description: "Agents, apart from those that are stopping.", type: integer, format: int32}
                 readyReplicas: {description: Agents that take requests., type: integer, format: int32}
                 updatedReplicas: {description: Agents that run the present spec., type: integer, format: int32}

@@ -1,8 +1,19 @@
+{{/*
+`helm upgrade --reuse-values` does not add the defaults of values that the installed chart lacked.
+So a template reads a value that may be absent as (.Values.section).key, or with a default.
+*/}}
+
+{{- define "rekindle.fullname" -}}
+{{ .Values.fullnameOverride | default .Release.Name }}
+{{- end }}
+
 {{- define "rekindle.labels" -}}
-app.kubernetes.io/name: rekindle
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
+{{- $ours := dict
+  "app.kubernetes.io/name" "rekindle"
+  "app.kubernetes.io/instance" .Release.Name
+  "app.kubernetes.io/version" .Chart.AppVersion
+  "app.kubernetes.io/managed-by" .Release.Service }}
+{{- merge $ours (.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
 {{/* Takes (list $ COMPONENT). */}}
@@ -13,7 +24,27 @@ app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
 {{- define "rekindle.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag }}
+{{- with .Values.image -}}
+{{ .repository }}:{{ if .digest }}{{ splitList "@" .tag | first }}@{{ .digest }}{{ else }}{{ .tag }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "rekindle.serviceAccount" -}}
+{{ (.Values.serviceAccount).name | default (printf "%s-controller" (include "rekindle.fullname" .)) }}
+{{- end }}
+
+{{/* Not empty if the API takes no key. Keys that were given always close it. */}}
+{{- define "rekindle.open" -}}
+{{ if and .Values.apiKeys.open (not .Values.apiKeys.existingSecret) }}true{{ end }}
+{{- end }}
+
+{{/* The Secret in which a controller keeps the key that it generates. Empty if there is none. */}}
+{{- define "rekindle.generatedKey" -}}
+{{ if not (or .Values.apiKeys.open .Values.apiKeys.existingSecret) }}{{ include "rekindle.fullname" . }}-api-key{{ end }}
+{{- end }}
+
+{{- define "rekindle.metricsToken" -}}
+{{ (.Values.metricsToken).existingSecret | default (printf "%s-metrics-token" (include "rekindle.fullname" .)) }}
 {{- end }}
 
 {{/* All that the release watches, as a JSON list. */}}
@@ -30,11 +61,10 @@ app.kubernetes.io/component: {{ last . }}
 {{ replace "$" "$$" . | toJson }}
 {{- end }}
 
+{{/* The user is the image's, unless the platform assigns one, as OpenShift does. */}}
 {{- define "rekindle.podSecurity" -}}
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:

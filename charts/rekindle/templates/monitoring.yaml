@@ -2,7 +2,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: {{ .Release.Name | quote }}
+  name: {{ include "rekindle.fullname" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- merge (include "rekindle.labels" . | fromYaml) .Values.podMonitor.labels | toYaml | nindent 4 }}
 spec:
@@ -15,6 +15,8 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.podMonitor.interval }}
+      authorization:
+        credentials: {name: {{ include "rekindle.metricsToken" . | quote }}, key: token}
       # Rules and dashboards join a pool's series from agents with those from controllers. The
       # namespace of a pool that lies elsewhere is part of its `pool` label.
       metricRelabelings:
@@ -26,7 +28,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  name: {{ .Release.Name | quote }}
+  name: {{ include "rekindle.fullname" . | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- merge (include "rekindle.labels" . | fromYaml) .Values.prometheusRule.labels | toYaml | nindent 4 }}
 spec:

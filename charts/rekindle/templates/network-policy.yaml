@@ -3,7 +3,7 @@
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: {{ .Release.Name }}-controller
+  name: {{ include "rekindle.fullname" . }}-controller
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "rekindle.labels" . | nindent 4 }}
 spec:
@@ -27,7 +27,7 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: {{ $.Release.Name }}-agents
+  name: {{ include "rekindle.fullname" $ }}-agents
   namespace: {{ quote . }}
   labels: {{- include "rekindle.labels" $ | nindent 4 }}
 spec:

@@ -1,11 +1,24 @@
-{{- $name := printf "%s-controller" .Release.Name }}
-{{- $token := .Values.clusterToken.existingSecret | default (printf "%s-cluster-token" .Release.Name) }}
+{{- $prefix := include "rekindle.fullname" . }}
+{{- $name := printf "%s-controller" $prefix }}
+{{- $account := include "rekindle.serviceAccount" . }}
+{{- /* Each Secret that the controllers read, and whether they generate it. */}}
+{{- $secrets := dict
+  (.Values.clusterToken.existingSecret | default (printf "%s-cluster-token" $prefix)) (not .Values.clusterToken.existingSecret)
+  (include "rekindle.metricsToken" .) (not (.Values.metricsToken).existingSecret) }}
+{{- with include "rekindle.generatedKey" . }}{{ $_ := set $secrets . true }}{{ end }}
+{{- if dig "create" true (.Values.serviceAccount | default dict) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ $name }}
+  name: {{ quote $account }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "rekindle.labels" . | nindent 4 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- else if not .Values.serviceAccount.name }}
+{{- fail "serviceAccount.create is false, so serviceAccount.name must name an account that exists" }}
+{{- end }}
 {{- range $namespace := include "rekindle.namespaces" . | fromJsonArray }}
 ---
 # The name is fixed, so that Helm refuses a second release that would run the same pools.
@@ -21,14 +34,16 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch, create, patch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, patch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create]}
   {{- if eq $namespace $.Release.Namespace }}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ $name }}], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, create, patch]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote $token }}], verbs: [list, watch{{ if not $.Values.clusterToken.existingSecret }}, create, patch{{ end }}]}
+  {{- range $secret, $generated := $secrets }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ quote $secret }}], verbs: [list, watch{{ if $generated }}, create, patch{{ end }}]}
+  {{- end }}
   {{- else }}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $.Release.Name }}-cluster-token-copy], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $prefix }}-cluster-token-copy], verbs: [create, patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -39,7 +54,7 @@ metadata:
   labels: {{- include "rekindle.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rekindle-operator}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ quote $account }}, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
 {{- if .Values.checkCrd }}
 {{- $role := printf "rekindle:%s:%s" .Release.Namespace .Release.Name }}
@@ -62,5 +77,5 @@ metadata:
   labels: {{- include "rekindle.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ quote $account }}, namespace: {{ quote .Release.Namespace }}}
 {{- end }}

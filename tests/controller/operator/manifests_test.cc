@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "controller/operator/observe.h"
+#include "controller/operator/resolution.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
@@ -17,26 +18,46 @@ using kube::Json;
 using kube::TextAt;
 using kube::TextsAt;
 using testing::Contains;
+using testing::ElementsAre;
 using testing::IsSupersetOf;
 
 Release TheRelease() {
   Release release;
   release.space = "llm";
-  release.token_secret = "token";
+  release.cluster_token = {"token"};
+  release.metrics_token = {"metrics"};
   release.image = "image";
   return release;
 }
 
-Status Build(const std::string& spec, Json& deployment) {
-  const auto object = std::make_shared<const Json>(
-      Json::parse(R"({"metadata": {"name": "chat", "namespace": "llm"}, "spec": )" + spec + "}"));
-  return AgentDeployment(TheRelease(), ObservePool(object, TheRelease()), {}, deployment);
+const std::string kCommit(40, 'a');
+
+kube::Object Parse(const std::string& text) {
+  return std::make_shared<const Json>(Json::parse(text));
 }
 
-Json SpecOf(const std::string& spec) {
+Pool PoolOf(const std::string& spec) {
+  return ObservePool(
+      Parse(R"({"metadata": {"name": "chat", "namespace": "llm"}, "spec": )" + spec + "}"),
+      TheRelease());
+}
+
+Status Build(const std::string& spec, Json& deployment) {
+  return AgentDeployment(TheRelease(), PoolOf(spec), {}, deployment);
+}
+
+Json DeploymentOf(const Pool& pool, const Release& release = TheRelease()) {
   Json deployment;
-  EXPECT_TRUE(IsOk(Build(spec, deployment)));
-  return deployment["spec"];
+  EXPECT_TRUE(IsOk(AgentDeployment(release, pool, {}, deployment)));
+  return deployment;
+}
+
+Json SpecOf(const std::string& spec) { return DeploymentOf(PoolOf(spec))["spec"]; }
+
+Json ResolverOf(const Pool& pool) {
+  Json pod;
+  EXPECT_TRUE(IsOk(ResolverPod(TheRelease(), pool, pod)));
+  return pod;
 }
 
 const Json& PodOf(const Json& spec) { return At(spec, {"template", "spec"}); }
@@ -77,14 +98,17 @@ TEST(ManifestsTest, ThePodTemplateMergesByNameAndCannotChangeTheSelector) {
   EXPECT_EQ(At(PodOf(spec), {"containers"}).size(), 2);
   EXPECT_EQ(TextAt(AgentOf(spec), {"resources", "requests", "cpu"}), "9");
   EXPECT_EQ(TextAt(AgentOf(spec), {"resources", "requests", "memory"}), "2048Mi");
-  EXPECT_EQ(At(AgentOf(spec), {"env"}).size(), 3);
+  EXPECT_EQ(At(AgentOf(spec), {"env"}).size(), 4);
   EXPECT_FALSE(FindBy(At(PodOf(spec), {"volumes"}), "name", "tmp").contains("emptyDir"));
   EXPECT_FALSE(At(PodOf(spec), {"securityContext"}).contains("fsGroup"));
 }
 
 TEST(ManifestsTest, ATemplateOfTheWrongShapeIsLeftToTheApiServer) {
-  for (const char* pod : {R"({"containers": 3})", R"({"containers": [3, null], "volumes": {}})"}) {
-    EXPECT_TRUE(SpecOf(fmt::format(R"({{"podTemplate": {{"spec": {}}}}})", pod)).is_object());
+  for (const char* pod : {R"({"containers": 3})", R"({"containers": [3, null], "volumes": {}})",
+                          R"({"affinity": 3, "tolerations": 3, "schedulingGates": 3})"}) {
+    const std::string spec = fmt::format(R"({{"podTemplate": {{"spec": {}}}}})", pod);
+    EXPECT_TRUE(SpecOf(spec).is_object());
+    EXPECT_TRUE(ResolverOf(PoolOf(spec)).is_object());
   }
 }
 
@@ -115,16 +139,134 @@ TEST(ManifestsTest, AUsersAntiAffinityAddsToOurs) {
 }
 
 TEST(ObserveTest, AVolumeOnAnotherNodeLeavesNoRoom) {
-  const auto object = [](const char* text) {
-    return std::make_shared<const Json>(Json::parse(text));
+  const auto leaves_no_room = [](const char* reason, const char* message) {
+    const std::vector events = {Parse(
+        fmt::format(R"({{"involvedObject": {{"uid": "1"}}, "reason": "{}", "message": "{}"}})",
+                    reason, message))};
+    return ObservePod(Parse(R"({"metadata": {"uid": "1"}})"), TheRelease(), events)
+        .no_room_since.has_value();
   };
-  const kube::Object pod = object(R"({"metadata": {"uid": "1"}})");
-  const std::vector warnings = {
-      object(R"({"involvedObject": {"uid": "1"}, "reason": "Unhealthy", "message": "a probe"})"),
-      object(R"({"involvedObject": {"uid": "1"}, "reason": "FailedAttachVolume",
-                 "message": "Multi-Attach error for volume \"v\""})")};
-  EXPECT_FALSE(ObservePod(pod, TheRelease(), std::span(warnings).first(1)).problem);
-  EXPECT_TRUE(ObservePod(pod, TheRelease(), warnings).no_room_since);
+  EXPECT_FALSE(leaves_no_room("Unhealthy", "a probe"));
+  EXPECT_FALSE(leaves_no_room("FailedAttachVolume", "AttachVolume.Attach failed: timed out"));
+  EXPECT_TRUE(leaves_no_room("FailedAttachVolume",
+                             "Multi-Attach error for volume v Volume is already used by pod(s) a"));
+  EXPECT_TRUE(leaves_no_room("FailedAttachVolume",
+                             "Waiting for detach for volume v Volume is already used by pod(s) a"));
+}
+
+TEST(ObserveTest, RequestsAddUpOverContainers) {
+  const AgentPod pod = ObservePod(Parse(R"({"spec": {"containers": [
+    {"resources": {"requests": {"cpu": "500m", "memory": "2Gi", "ephemeral-storage": "3k"}}},
+    {"resources": {"requests": {"cpu": "2", "memory": "1M", "nvidia.com/gpu": "1e1"}}}]}})"),
+                                  TheRelease(), {});
+  EXPECT_EQ(pod.requests, (std::map<std::string, double>{{"cpu", 2.5},
+                                                         {"memory", 2147483648.0 + 1e6},
+                                                         {"ephemeral-storage", 3000},
+                                                         {"nvidia.com/gpu", 10}}));
+}
+
+TEST(ManifestsTest, TheNodesDiskIsRequestedForWhatLiesOnIt) {
+  const auto requested = [](const std::string& spec) {
+    Pool pool = PoolOf(spec);
+    pool.resolution = {"m@main", kCommit, int64_t{10'000} << 20};
+    return TextAt(AgentOf(DeploymentOf(pool)["spec"]),
+                  {"resources", "requests", "ephemeral-storage"});
+  };
+  EXPECT_EQ(requested(R"({"model": {"id": "m"}})"), "12560Mi");  // 512 + 2,048 + 10,000
+  EXPECT_EQ(requested(R"({"model": {"id": "m"}, "cache": {"nvme": {"size": "100Mi"}}})"),
+            "10612Mi");
+  EXPECT_EQ(requested(R"({"model": {"id": "m", "volume": {"nfs": {"path": "/"}}}})"), "2560Mi");
+  EXPECT_EQ(requested(R"({"model": {"id": "m"},
+                          "cache": {"nvme": {"size": "1Ti", "volume": {"hostPath": {"path": "/a"}}}}})"),
+            "512Mi");
+}
+
+TEST(ManifestsTest, ThreadsFollowThePodsCoresUnlessTheyAreGiven) {
+  const auto source = [](const std::string& spec) {
+    const Json agent = AgentOf(SpecOf(spec));
+    return TextAt(FindBy(At(agent, {"env"}), "name", "CPU_CORES"),
+                  {"valueFrom", "resourceFieldRef", "resource"});
+  };
+  EXPECT_EQ(source("{}"), "requests.cpu");
+  EXPECT_EQ(source(R"({"podTemplate": {"spec": {"containers": [
+                        {"name": "agent", "resources": {"limits": {"cpu": 4}}}]}}})"),
+            "limits.cpu");
+  EXPECT_EQ(source(R"({"engine": {"threads": 3}})"), "");
+  EXPECT_EQ(source(R"({"gpusPerAgent": 1})"), "");
+}
+
+TEST(ManifestsTest, AFrozenStartEndsWithinTwoHours) {
+  const Json probe = At(AgentOf(SpecOf("{}")), {"startupProbe"});
+  EXPECT_LE(kube::IntegerAt(probe, {"failureThreshold"}) *
+                std::max(kube::IntegerAt(probe, {"periodSeconds"}),
+                         kube::IntegerAt(probe, {"timeoutSeconds"})),
+            2 * 60 * 60);
+}
+
+TEST(ManifestsTest, TheChatTemplateAndItsVariablesBecomeFlags) {
+  const Json spec = SpecOf(R"({"engine": {"chatTemplate": "{{ messages }}", "kvType": "8bit",
+                                          "defaultChatTemplateKwargs": {"date_string": "$1"}}})");
+  EXPECT_THAT(TextsAt(AgentOf(spec), {"args"}),
+              IsSupersetOf({"--chat-template={{ messages }}", "--kv-type=8bit",
+                            R"(--default-chat-template-kwargs={"date_string":"$$1"})"}));
+}
+
+TEST(ManifestsTest, OnlyOpenShiftGoesWithoutAnFsGroup) {
+  Release release = TheRelease();
+  const auto security = [&] {
+    return At(PodOf(DeploymentOf(PoolOf("{}"), release)["spec"]), {"securityContext"});
+  };
+  EXPECT_EQ(kube::IntegerAt(security(), {"fsGroup"}), 65532);
+  release.on_openshift = true;
+  EXPECT_THAT(kube::KeysAt(security(), {}),
+              ElementsAre("fsGroupChangePolicy", "runAsNonRoot", "seccompProfile"));
+}
+
+TEST(ResolverTest, HasTheAgentsEnvironmentAndNeedsAGpuOnlyWhileThereIsNoAgent) {
+  Pool pool = PoolOf(R"({"model": {"id": "m", "revision": "v2", "tokenSecret": {"name": "hf"}},
+    "gpusPerAgent": 8, "podTemplate": {"spec": {"nodeSelector": {"gpu": "new"},
+      "containers": [{"name": "agent", "env": [{"name": "HF_ENDPOINT", "value": "mirror"}]}]}}})");
+  const Json alone = ResolverOf(pool);
+  const Json& container = At(alone, {"spec", "containers"})[0];
+  EXPECT_THAT(TextsAt(container, {"args"}),
+              ElementsAre("download", "m", "--resolve-to=/dev/termination-log", "--revision=v2"));
+  EXPECT_EQ(At(container, {"env"}), At(AgentOf(DeploymentOf(pool)["spec"]), {"env"}));
+  EXPECT_EQ(TextAt(container, {"resources", "limits", "nvidia.com/gpu"}), "8");
+  EXPECT_FALSE(kube::Has(alone, {"metadata", "labels", kPoolLabel}));
+
+  pool.pods.push_back(ObservePod(Parse(R"({"spec": {"nodeName": "a"}})"), TheRelease(), {}));
+  const Json beside = ResolverOf(pool);
+  EXPECT_EQ(kube::Serialize(At(beside, {"spec", "containers"})).find("nvidia"), std::string::npos);
+  EXPECT_THAT(kube::KeysAt(beside, {"spec", "affinity"}), ElementsAre("podAffinity"));
+  EXPECT_FALSE(kube::Has(beside, {"spec", "nodeSelector"}));
+  EXPECT_NE(kube::NameOf(beside), kube::NameOf(alone));
+}
+
+TEST(ResolverTest, TheDeploymentKeepsTheCommitUntilTheSourceChanges) {
+  Pool pool = PoolOf(R"({"model": {"id": "m"}})");
+  pool.resolution = ParseResolution(pool.hub_source, kCommit + " 12\n");
+  ASSERT_TRUE(pool.resolution);
+  const auto deployment = std::make_shared<const Json>(DeploymentOf(pool));
+  EXPECT_THAT(TextsAt(AgentOf(At(*deployment, {"spec"})), {"args"}),
+              Contains("--revision=" + kCommit));
+
+  const auto known = [&](const char* model) {
+    Pool without_status = PoolOf(fmt::format(R"({{"model": {}}})", model));
+    without_status.deployment = deployment;
+    return KnownResolution(without_status);
+  };
+  EXPECT_EQ(known(R"({"id": "m", "revision": "main"})"), pool.resolution);
+  EXPECT_FALSE(known(R"({"id": "m", "revision": "v2"})"));
+  EXPECT_FALSE(known(R"({"id": "m", "refresh": "1"})"));
+  EXPECT_FALSE(known(R"({"id": "n"})"));
+  EXPECT_FALSE(known(R"({"path": "m"})"));
+}
+
+TEST(ResolverTest, AnythingButACommitAndASizeIsNoAnswer) {
+  for (const std::string& text : {std::string(), kCommit, kCommit + " -1", kCommit + " 1 2",
+                                  kCommit + "a 1", std::string(40, '$') + " 1"}) {
+    EXPECT_FALSE(ParseResolution("m@main", text)) << text;
+  }
 }
 
 TEST(ManifestsTest, TextStaysText) {

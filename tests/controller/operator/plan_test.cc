@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "controller/operator/node_share.h"
 #include "controller/operator/pool_status.h"
 
 namespace rekindle {
@@ -86,12 +87,66 @@ TEST(PlanTest, MarksNothingWhereThereIsNoChoice) {
   }
 }
 
-TEST(PlanTest, ASingleAgentSurgesUntilThereProvesToBeNoRoom) {
-  EXPECT_FALSE(PlanPool(PoolOf(2, {}), Settled(2), {}, kNow).surge);
+// A pool of one agent whose successor the scheduler has turned down with `verdict`.
+Pool Surging(const std::string& verdict) {
   Pool pool = PoolOf(1, {Running("a"), Gated("b")});
+  pool.pods[0].requests = pool.pods[1].requests = {{"memory", 100}, {kGpuResource, 8}};
   pool.pods[1].no_room_since = kNow;
-  EXPECT_TRUE(PlanPool(pool, Settled(1), {}, kNow + absl::Seconds(9)).surge);
-  EXPECT_FALSE(PlanPool(pool, Settled(1), {}, kNow + absl::Seconds(10)).surge);
+  pool.pods[1].problem = {"Unschedulable", verdict};
+  return pool;
+}
+
+// How long the old agent is kept, in whole seconds.
+absl::Duration KeptFor(const Pool& pool, bool serving = true) {
+  for (int seconds = 0; seconds < 3600; ++seconds) {
+    if (!PlanPool(pool, Settled(1), {}, kNow + absl::Seconds(seconds), serving).surge) {
+      return absl::Seconds(seconds);
+    }
+  }
+  return absl::InfiniteDuration();
+}
+
+TEST(PlanTest, ASingleAgentMakesWayOnceNoNodeIsComing) {
+  EXPECT_FALSE(PlanPool(PoolOf(2, {}), Settled(2), {}, kNow).surge);
+  Pool pool = Surging("1 Insufficient nvidia.com/gpu.");
+  EXPECT_EQ(KeptFor(pool), absl::Minutes(1));
+  pool.pods[1].node_announced = true;
+  EXPECT_EQ(KeptFor(pool), absl::Minutes(15));
+  EXPECT_EQ(KeptFor(pool, /*serving=*/false), absl::Seconds(10));
+  pool.pods[1].node = "b";  // It waits for a volume.
+  EXPECT_EQ(KeptFor(pool), absl::Seconds(10));
+}
+
+TEST(PlanTest, ASingleAgentStaysIfItsPlaceWouldNotHelp) {
+  constexpr absl::Duration kAlways = absl::InfiniteDuration();
+  EXPECT_EQ(KeptFor(Surging("persistentvolumeclaim \"kv\" not found.")), kAlways);
+
+  Pool elsewhere = Surging("1 Insufficient nvidia.com/gpu.");
+  elsewhere.pods[1].node_constraints = "another GPU";
+  EXPECT_EQ(KeptFor(elsewhere), kAlways);
+  elsewhere.pods[1].problem->message = "1 node(s) didn't match pod anti-affinity rules.";
+  EXPECT_EQ(KeptFor(elsewhere), absl::Minutes(1));
+
+  Pool larger = Surging("1 Insufficient memory, 1 Insufficient nvidia.com/gpu.");
+  larger.pods[1].requests["memory"] = 200;
+  EXPECT_EQ(KeptFor(larger), kAlways);
+  larger.pods[1].problem->message = "1 Insufficient nvidia.com/gpu.";
+  EXPECT_EQ(KeptFor(larger), absl::Minutes(1));
+}
+
+TEST(NodeShareTest, TheRunningAgentsOfANodeDivideItsPriceByWeight) {
+  const auto on = [](const char* node, double weight, bool running) {
+    AgentPod pod = Running(node);
+    pod.node_weight = weight;
+    pod.running = running;
+    return pod;
+  };
+  const std::vector pods = {on("a", 6, true),  on("a", 2, true), on("a", 0, true),
+                            on("a", 2, false), on("b", 4, true), on("c", 1, false)};
+  std::vector<std::string> shares;
+  shares.reserve(pods.size());
+  for (const AgentPod& pod : pods) shares.push_back(NodeShare(pod, WeighNodes(pods)));
+  EXPECT_THAT(shares, ElementsAre("0.75", "0.25", "1", "0.2", "1", "1"));
 }
 
 TEST(PlanTest, AnUpdatedAgentWaitsForTheWarmNode) {
@@ -147,6 +202,20 @@ TEST(PoolStatusTest, AnEvictionExplainsAMissingAgentForAWhile) {
   EXPECT_EQ(reason(kNow + absl::Hours(1)), "Starting");
   pool.pods[1].ready = true;
   EXPECT_EQ(reason(kNow), "Ready");
+}
+
+TEST(PoolStatusTest, TheOldCommitStandsUntilANewRevisionIsResolved) {
+  Pool pool = PoolOf(1, {Running("a")});
+  pool.hub_source = "m@v2";
+  pool.status.resolution = {"m@v1", "old", 1};
+  const auto describe = [&] { return DescribePool(pool, {Settled(1), {}, {}}, kNow); };
+  EXPECT_EQ(describe().conditions[0].reason, "Resolving");
+  pool.resolvers.push_back(Gated("resolver"));
+  pool.resolvers[0].problem = {"AgentFailed", "no such revision"};
+  EXPECT_EQ(describe().conditions[0].message, "resolver: no such revision");
+  EXPECT_EQ(describe().resolution, pool.status.resolution);
+  pool.resolution = {"m@v2", "new", 1};
+  EXPECT_EQ(describe().resolution, pool.resolution);
 }
 
 TEST(PoolStatusTest, AnUnchangedPoolNeedsNoWrite) {

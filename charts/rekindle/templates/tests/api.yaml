@@ -1,9 +1,9 @@
 apiVersion: v1
 kind: Pod
 metadata:
-  name: {{ .Release.Name }}-test
+  name: {{ include "rekindle.fullname" . }}-test
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "rekindle.selector" (list . "test") | nindent 4 }}
+  labels: {{- merge (include "rekindle.selector" (list . "test") | fromYaml) (.Values.commonLabels | default dict) | toYaml | nindent 4 }}
   annotations:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
@@ -14,22 +14,31 @@ spec:
   containers:
     - name: test
       {{- include "rekindle.container" . | nindent 6 }}
+      {{- with include "rekindle.generatedKey" . }}
+      env:
+        - name: API_KEYS
+          valueFrom:
+            secretKeyRef: {name: {{ quote . }}, key: key}
+      {{- end }}
       command:
         - sh
         - -ec
         - |
-          host=${{ .Release.Name | upper | replace "-" "_" }}_SERVICE_HOST
+          host=${{ include "rekindle.fullname" . | upper | replace "-" "_" }}_SERVICE_HOST
           case $host in *:*) host="[$host]" ;; esac
           url={{ include "rekindle.scheme" . }}://$host:{{ int .Values.service.port }}
-          # The certificate need not name the Service's address, and no key is sent.
+          # The certificate need not name the Service's address.
           fetch() { wget -q -O - --no-check-certificate "$@"; }
           fetch "$url/readyz"
-          {{- if .Values.apiKeys.existingSecret }}
+          {{- if not (include "rekindle.open" .) }}
           echo "A request without a key must be refused:"
           fetch "$url/v1/models" 2>&1 | grep 401
-          {{- else }}
+          {{- end }}
+          {{- if not .Values.apiKeys.existingSecret }}
+          key=${API_KEYS%%[[:space:]]*}
           for body in "$@"; do
-            fetch --header 'Content-Type: application/json' --post-data "$body" "$url/v1/completions"
+            fetch --header "Authorization: Bearer ${key:-none}" --header 'Content-Type: application/json' \
+              --post-data "$body" "$url/v1/completions"
           done
           {{- end }}
         - test

@@ -1,0 +1,62 @@
+#include "controller/operator/template_merge.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "controller/operator/pool.h"
+
+namespace rekindle {
+namespace {
+
+using kube::At;
+using kube::Json;
+
+// The field by which the items of a list merge, or null if the list is replaced.
+const char* MergeKey(const std::string& list) {
+  for (const char* named : {"containers", "initContainers", "volumes", "env", "imagePullSecrets",
+                            "ports", "schedulingGates"}) {
+    if (list == named) return "name";
+  }
+  return list == "volumeMounts" ? "mountPath" : nullptr;
+}
+
+void Merge(const Json& patch, const std::string& name, Json& target);
+
+void MergeList(const Json& patch, const std::string& name, const char* key, Json& target) {
+  for (const Json& item : patch) {
+    const auto same = std::find_if(target.begin(), target.end(), [&](const Json& ours) {
+      return At(ours, {key}) == At(item, {key});
+    });
+    if (same == target.end()) {
+      target.push_back(item);
+    } else if (name == "volumes" || name == "env") {
+      *same = item;  // Each has one source, so two cannot be merged.
+    } else {
+      Merge(item, "", *same);
+    }
+  }
+}
+
+void Merge(const Json& patch, const std::string& name, Json& target) {
+  if (patch.is_object() && target.is_object()) {
+    for (const auto& [field, value] : patch.get_ref<const Json::object_t&>()) {
+      if (value.is_null()) {
+        target.erase(field);
+      } else {
+        Merge(value, field, target[field]);
+      }
+    }
+  } else if (const char* key = MergeKey(name); key && patch.is_array() && target.is_array()) {
+    MergeList(patch, name, key, target);
+  } else if (name == kRequiredTerms && patch.is_array() && target.is_array()) {
+    target.insert(target.end(), patch.begin(), patch.end());  // One agent a node still holds.
+  } else {
+    target = patch;
+  }
+}
+
+}  // namespace
+
+void MergeTemplate(const Json& patch, Json& target) { Merge(patch, "", target); }
+
+}  // namespace rekindle

@@ -1,0 +1,70 @@
+"""Pools whose model comes from the hub."""
+
+import pytest
+from installation import MODELS, files_of, hub_with, lasting_caches
+from kube import pods, wait_for
+
+
+@pytest.fixture
+def hub():
+    with hub_with("owner/tiny", MODELS / "first") as running:
+        yield running
+
+
+def test_a_gated_model_is_downloaded_once_for_a_node(release, endpoint, start_pool, hub):
+    hub.token = "hf_secret"
+    pool = start_pool(
+        "hub",
+        model={"id": "owner/tiny", "tokenSecret": {"name": "hf"}},
+        cache={"nvme": lasting_caches("hub")["nvme"]},
+        pod={"containers": [hub.container]},
+    )
+    assert '"hf" not found' in pool.wait_for_reason("CreateContainerConfigError")
+    release.kubectl("create", "secret", "generic", "hf", "--from-literal=token=hf_secret")
+    pool.settle(1).scale(0)
+    hub.requests.clear()
+    pool.settle(0).scale(1)
+    assert endpoint.chat("owner/tiny").usage["completion_tokens"] == 16
+    assert not [
+        request.route
+        for request in hub.requests
+        if request.command == "GET" and "safetensors" in request.route
+    ]
+
+
+@pytest.mark.oldest
+def test_agents_stay_on_one_commit_until_a_refresh(release, endpoint, start_pool, hub):
+    def asked_for():
+        routes = [request.route for request in hub.requests]
+        return {route.split("/revision/")[1] for route in routes if "/revision/" in route}
+
+    first, second = hub.commit, "b" * 40
+    agent = hub.container | {"resources": {"requests": {"cpu": "20m"}}}
+    pool = start_pool("pinned", model={"id": "owner/tiny"}, pod={"containers": [agent]}, replicas=0)
+    pool.settle(0)
+    assert not hub.requests
+    pool.scale(1)
+    answer = endpoint.chat("pinned").text
+    status = pool.settle(1).read()["status"]
+    assert (status["commit"], status["resolvedFrom"]) == (first, "owner/tiny@main")
+    assert status["modelBytes"] == sum(map(len, hub.files.values()))
+
+    # Neither a new pod nor a new Deployment looks at the branch again.
+    hub.requests.clear()
+    old_pods = pool.pod_names()
+    release.kubectl("delete", "deployment/pinned-agent")
+    wait_for(lambda: pool.pod_names() - old_pods, "a new agent")
+    old_pods = pool.settle(1).pod_names()
+    assert asked_for() == {first}
+
+    pool.patch(model={"revision": "absent"})
+    assert "no such revision" in pool.wait_for_reason("AgentFailed")
+    hub.commit, hub.files = second, files_of(MODELS / "second")
+    pool.patch(model={"revision": None})
+    assert pool.settle(1).pod_names() == old_pods
+    assert endpoint.chat("pinned").text == answer
+
+    pool.patch(model={"refresh": "today"})
+    assert pool.settle(1).read()["status"]["commit"] == second
+    assert endpoint.chat("pinned").text != answer
+    wait_for(lambda: not pods("llm", "rekindle.dev/resolver"), "the resolvers to go")
