@@ -18,8 +18,8 @@ constexpr absl::Duration kLongTask = absl::Milliseconds(50);
 WorkQueue::WorkQueue(const Options& options)
     : shared_threads_(options.threads), tasks_(options.max_tasks), bytes_(options.max_bytes) {
   for (int i = 0; i < options.threads + options.spare_threads; ++i) {
-    pthread_setname_np(threads_.emplace_back([this] { Run(); }).native_handle(),
-                       options.name.c_str());
+    threads_.emplace_back([this, is_spare = i >= options.threads] { Run(is_spare); });
+    pthread_setname_np(threads_.back().native_handle(), options.name.c_str());
   }
 }
 
@@ -36,7 +36,7 @@ bool WorkQueue::TryPost(const std::string& tenant, size_t size_bytes, Task task)
   tasks_.Add(tenant);
   bytes_.Add(tenant, bytes);
   waiting_[tenant].push_back({bytes, std::move(task)});
-  wake_.notify_one();
+  wake_.notify_all();
   return true;
 }
 
@@ -49,10 +49,15 @@ WorkQueue::Waiting::iterator WorkQueue::NextTenant() {
   return waiting_.end();
 }
 
-void WorkQueue::Run() {
+// A spare thread works only while all the others are busy. Each thread's malloc arena keeps the
+// address space of its largest task, so work that wandered over more threads would need more.
+void WorkQueue::Run(bool is_spare) {
   std::unique_lock lock(mutex_);
   for (;;) {
-    wake_.wait(lock, [this] { return stopping_ || NextTenant() != waiting_.end(); });
+    wake_.wait(lock, [&] {
+      const bool is_needed = !is_spare || busy_shared_threads_ == shared_threads_;
+      return stopping_ || (is_needed && NextTenant() != waiting_.end());
+    });
     if (stopping_) return;
     const auto next = NextTenant();
     const std::string tenant = last_served_ = next->first;
@@ -60,13 +65,16 @@ void WorkQueue::Run() {
     next->second.pop_front();
     if (next->second.empty()) waiting_.erase(next);
     const auto running = running_.insert(tenant);
-    if (NextTenant() != waiting_.end()) wake_.notify_one();
+    if (!is_spare) ++busy_shared_threads_;
+    if (NextTenant() != waiting_.end()) wake_.notify_all();
     lock.unlock();
     const absl::Time start = MonotonicNow();
     std::exchange(entry.task, nullptr)();
     if (MonotonicNow() - start > kLongTask) malloc_trim(0);
     lock.lock();
     running_.erase(running);
+    if (!is_spare) --busy_shared_threads_;
+    if (NextTenant() != waiting_.end()) wake_.notify_all();
     tasks_.Add(tenant, -1);
     bytes_.Add(tenant, -entry.size_bytes);
   }

@@ -45,7 +45,7 @@ class WorkQueue {
 
   using Waiting = std::map<std::string, std::deque<Entry>>;
 
-  void Run();
+  void Run(bool is_spare);
   // Returns the tenant whose task may start now, or the end of `waiting_`.
   Waiting::iterator NextTenant();
 
@@ -54,6 +54,7 @@ class WorkQueue {
   std::condition_variable wake_;
   Waiting waiting_;                     // None is empty.
   std::multiset<std::string> running_;  // The tenant of each task that is running.
+  size_t busy_shared_threads_ = 0;
   std::string last_served_;
   FairShare tasks_;
   FairShare bytes_;
