@@ -31,7 +31,8 @@ class HttpExchange final : public Responder, public std::enable_shared_from_this
 
   // What has been written since the last call.
   ResponsePart Take();
-  // The size of that, for a connection that cannot take it yet. The next write flushes again.
+  // The memory that it takes, for a connection that cannot take it yet. The next write flushes
+  // again.
   size_t PeekBytes();
 
   // The connection is done with this response. For the server's thread only.
