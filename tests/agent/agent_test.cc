@@ -284,7 +284,7 @@ TEST_F(AgentTest, APeersPrefixIsSameAndIsComputedOnceThePeerHasGone) {
   ClusterPort port;
   port.agent = holder.agent.get();
   const std::unique_ptr<HttpServer> server = Must(HttpServer::Bind("127.0.0.1", 0));
-  const auto identity = std::make_shared<TlsIdentity>(TlsIdentity::ForCluster({""}));
+  auto identity = std::make_shared<TlsIdentity>(TlsIdentity::ForCluster({""}));
   server->UseTls([identity] { return identity; });
   server->Serve(port);
   GenerateRequest request = Request(5 * kB + 1, 1);
