@@ -18,6 +18,15 @@ from tiny_model import write_tiny_model
 PROBES = 21
 CHOICES = 128
 STRINGS = [{"type": "string", "minLength": 50, "maxLength": 100 + i} for i in range(128)]
+ARRAYS = [
+    {
+        "anyOf": [
+            {"items": {"maxLength": 300 + 2 * i + j}, "minItems": 1, "maxItems": 5 + j}
+            for j in range(100)
+        ]
+    }
+    for i in range(12)
+]
 SMALL_OBJECT = {"type": "object", "additionalProperties": {"type": "integer"}}
 
 
@@ -29,6 +38,9 @@ def constrained(schema: object) -> dict[str, object]:
 FLOODS: dict[str, dict[str, object]] = {
     f"`n` of {CHOICES}": {},
     "The same, with an `anyOf` of 128 strings": constrained({"anyOf": STRINGS}),
+    "The same, with an `anyOf` of 1,200 arrays": constrained(
+        {"properties": {"a": {"anyOf": ARRAYS}}, "required": ["a"]}
+    ),
 }
 
 

@@ -63,6 +63,28 @@ def test_a_costly_schema_kills_no_agent(cluster, tiny_model, keys):
         response_format=with_schema({"anyOf": STRINGS}),
     )
     assert status == 200 and all(c["text"].lstrip()[:1] in ('"', "") for c in body["choices"])
+
+    arrays = [
+        {
+            "anyOf": [
+                {"items": {"maxLength": 300 + (2 * i + j) % 256}, "minItems": 1, "maxItems": 5 + j}
+                for j in range(100)
+            ]
+        }
+        for i in range(128)
+    ]
+    too_costly = with_schema({"properties": {"a": {"anyOf": arrays}}, "required": ["a"]})
+    status, body = complete(
+        controller,
+        "key-1",
+        prompt=[5, 6, 7],
+        n=128,
+        max_tokens=200,
+        seed=1,
+        response_format=too_costly,
+    )
+    assert status == 400 and "too costly" in body["error"]["message"]
+    assert complete(controller, "key-2", prompt=[5, 6, 7])[0] == 200
     assert [agent.process.poll() for agent in agents] == [None, None]
     assert controller.metric("rekindle_failovers_total") == 0
 
