@@ -26,7 +26,7 @@ class WatchedSecret {
   // half-written file does not.
   static StatusOr<Ptr> FromFiles(const std::vector<std::filesystem::path>& files,
                                  std::function<StatusOr<T>()> load) {
-    const auto watched = std::make_shared<WatchedSecret>();
+    auto watched = std::make_shared<WatchedSecret>();
     watched->name_ = files[0].native();
     watched->read_ = [files] {
       std::string bytes;
@@ -43,7 +43,7 @@ class WatchedSecret {
   // The value is T() until a poll finds good text. Only Poll() calls `text`.
   static Ptr FromText(const std::string& name, std::function<std::string()> text,
                       std::function<StatusOr<T>(const std::string&)> parse) {
-    const auto watched = std::make_shared<WatchedSecret>();
+    auto watched = std::make_shared<WatchedSecret>();
     watched->name_ = name;
     watched->read_ = std::move(text);
     watched->load_ = std::move(parse);

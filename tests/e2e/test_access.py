@@ -1,5 +1,6 @@
 """API keys, the cluster token and TLS."""
 
+import contextlib
 import json
 import re
 import socket
@@ -179,6 +180,29 @@ def test_the_cluster_token_rotates_under_a_session(cluster, tiny_model, tmp_path
     stranger.wait_for_log("it refuses this controller's cluster token")
 
 
+def answer_after_close_notify(port, context, request):
+    """Sends the request and TLS's own end of input, leaves the socket open, and reads."""
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    session = context.wrap_bio(incoming, outgoing, server_hostname="127.0.0.1")
+    with socket.create_connection(("127.0.0.1", port), timeout=120) as raw:
+        while session.version() is None:
+            try:
+                session.do_handshake()
+            except ssl.SSLWantReadError:
+                raw.sendall(outgoing.read())
+                incoming.write(raw.recv(65536))
+        session.write(request)
+        with pytest.raises(ssl.SSLWantReadError):
+            session.unwrap()
+        raw.sendall(outgoing.read())
+        incoming.write(raw.makefile("rb").read())
+    answer = b""
+    with contextlib.suppress(ssl.SSLWantReadError, ssl.SSLZeroReturnError):
+        while piece := session.read(65536):
+            answer += piece
+    return answer
+
+
 def test_tls(cluster, tiny_model, tmp_path):
     certificate, key = make_certificate(tmp_path, "first")
     agent = cluster.agent(tiny_model)
@@ -203,6 +227,7 @@ def test_tls(cluster, tiny_model, tmp_path):
             secured.sendall(request.encode())
             socket.socket.shutdown(secured, socket.SHUT_WR)
             assert b"data: [DONE]" in secured.makefile("rb").read()
+    assert b"data: [DONE]" in answer_after_close_notify(port, trusting, request.encode())
 
     status, _, body = http(controller.url.replace("https", "http") + "/v1/models")
     assert status == 400 and b"this port speaks HTTPS" in body

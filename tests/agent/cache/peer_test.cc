@@ -28,7 +28,7 @@ class Port final : public HttpHandler {
   explicit Port(rekindle::Handle handle, const std::optional<std::string>& token = "")
       : handle_(std::move(handle)) {
     if (token) {
-      const auto identity = std::make_shared<TlsIdentity>(TlsIdentity::ForCluster({*token}));
+      auto identity = std::make_shared<TlsIdentity>(TlsIdentity::ForCluster({*token}));
       server->UseTls([identity] { return identity; });
     }
     server->Serve(*this);
