@@ -24,7 +24,7 @@ struct RequestRecord {
   int prompt_tokens = 0;  // These three are as in the response's `usage`.
   int cached_tokens = 0;
   int output_tokens = 0;
-  Usage work{};  // Of all its choices together.
+  Usage work{};  // Each prompt's tokens once, and the time of all its choices.
   std::optional<absl::Duration> ttft{};
   absl::Duration duration{};
 };

@@ -47,7 +47,9 @@ def test_keys_choose_the_tenant_and_nothing_else_does(cluster, tiny_model, tmp_p
     assert ask(controller.client_with("0123"), prompt).cached == 192
     as_beta = {"tenant": 'bêta "2"', "user": 'bêta "2"'}
     assert ask(controller.client_with("a-1"), prompt, **as_beta).cached == 0
-    assert agent.metric("rekindle_output_tokens_total", tenant=BETA_LABEL) == 16
+    wait_for(
+        lambda: agent.metric("rekindle_output_tokens_total", tenant=BETA_LABEL) == 16, "16 tokens"
+    )
 
     for replica in (controller, other):
         assert len(placements(replica, first, key="b-1")) == 1

@@ -108,7 +108,10 @@ def test_a_relay_records_nothing_in_the_clear(cluster, model_folder, tmp_path, t
         controller = cluster.controller([f"http://{one}", f"http://{other}"], *token_flags)
         answer = ask(controller.client, list(text), 2, cache_salt="a private salt")
     assert (answer.agent, answer.content) == (other, cold.content)
-    assert puller.metric("rekindle_prompt_tokens_total", source="peer") == 64
+    wait_for(
+        lambda: puller.metric("rekindle_prompt_tokens_total", source="peer") == 64,
+        "the count of hits",
+    )
 
     recorded = b"".join(recordings)
     for secret in (TOKEN.encode(), b"/cluster", b"a private salt", text[:32], kv[:32], kv[-32:]):

@@ -38,7 +38,10 @@ def test_through_the_shared_volume(cluster, model_folder, tmp_path, cold):
     first.kill()
     answer = ask(controller.client, FOLLOW_UP)
     assert (answer.agent, answer.cached, answer.content) == (second.name, 320, cold)
-    assert second.metric("rekindle_prompt_tokens_total", source="shared") == 320
+    wait_for(
+        lambda: second.metric("rekindle_prompt_tokens_total", source="shared") == 320,
+        "the count of hits",
+    )
 
 
 @pytest.mark.parametrize("tiers", [("--nvme-cache", 0), ("--host-cache", 0)], ids=["host", "nvme"])
@@ -54,7 +57,10 @@ def test_through_a_peer(cluster, model_folder, tmp_path, cold, tiers):
     controller = cluster.controller([first, second], *token)
     answer = ask(controller.client, FOLLOW_UP)
     assert (answer.agent, answer.cached, answer.content) == (second.name, 320, cold)
-    assert second.metric("rekindle_prompt_tokens_total", source="peer") == 320
+    wait_for(
+        lambda: second.metric("rekindle_prompt_tokens_total", source="peer") == 320,
+        "the count of hits",
+    )
 
 
 @pytest.mark.parametrize("dies", [True, False], ids=["dies", "hangs"])
