@@ -248,9 +248,9 @@ class Release:
     def metrics_token(self):
         return self.secret("metrics-token", "token")
 
-    def wait_for_model(self, name):
+    def wait_for_model(self, name, key=None):
         """Each controller learns of a pool through its own watch, a moment after it is stored."""
-        key = self.key()
+        key = key or self.key()
 
         def listed(pod):
             with contextlib.suppress(OSError):

@@ -1,5 +1,6 @@
 """A release's life, from `helm install` to `helm uninstall`."""
 
+import json
 import urllib.error
 
 import pytest
@@ -134,7 +135,12 @@ def test_a_renamed_release_is_open_only_while_it_is_asked_to_be():
         release.roll_out("--set=image.tag=dev", **values)
         assert_closed(release)
         assert release.endpoint().chat("chat").usage["completion_tokens"] == 16
-        release.helm("test")
+
+        keys = [release.key(), "a-second-key"]
+        patch = json.dumps({"stringData": {"key": "\n".join(keys)}})
+        release.kubectl("patch", "secret", "models-api-key", "-p", patch)
+        release.wait_for_model("chat", key=keys[1])
+        release.helm("test")  # It sends the first key.
     finally:
         release.helm("uninstall")
 
@@ -201,7 +207,7 @@ def test_helm_test_asks_each_pool(release):
 
 
 def test_a_pools_settings_reach_its_agent(release, endpoint, start_pool):
-    engine = {"threads": None, "chatTemplate": "{{ word * 3 }}"}
+    engine = {"threads": None, "chatTemplate": "{{ messages[0].content + word * 2 }}"}
     engine["defaultChatTemplateKwargs"] = {"word": " cat"}
     spec = {"engine": engine, "cache": {"maxAge": "none"}}
     (agent,) = start_pool("set", **spec).settle(1).pods()
