@@ -20,6 +20,7 @@ def first_token(server: Server, counted_at: Server, prompt: list[int], source: s
 
     before = count()
     seconds = server.complete(prompt).seconds
+    time.sleep(0.2)  # A controller sends its counts to the agent after the answer.
     if count() - before < TOKENS - 1:
         raise SystemExit(f"only {count() - before:.0f} tokens came from {source}")
     return seconds
