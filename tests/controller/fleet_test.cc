@@ -82,7 +82,8 @@ class FleetTest : public testing::Test, private HttpHandler {
     server_->Serve(*this);
     fleet_.SetAgents({{server_->url(), "node", "chat"}});
   }
-  ~FleetTest() override {
+  // The server calls this object, so it stops before destruction begins.
+  void TearDown() override {
     service_.Stop();
     server_->Stop(absl::ZeroDuration());
   }
