@@ -58,13 +58,16 @@ def parse_object(text: str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def schema_of(value: object) -> Json:
-    """A schema that `value` satisfies, which lists each object's properties in reverse."""
+def schema_of(value: object, step: int) -> Json:
+    """A schema that `value` satisfies, with its order of properties, or the reverse for step -1."""
     if isinstance(value, dict):
-        properties = {name: schema_of(member) for name, member in reversed(value.items())}
+        properties = {name: schema_of(member, step) for name, member in list(value.items())[::step]}
         return {"type": "object", "properties": properties, "required": list(properties)}
     if isinstance(value, list):
-        return {"type": "array", "items": {"anyOf": [*map(schema_of, value), {"type": "null"}]}}
+        return {
+            "type": "array",
+            "items": {"anyOf": [*(schema_of(item, step) for item in value), {"type": "null"}]},
+        }
     types: dict[type, str] = {str: "string", bool: "boolean", int: "integer", float: "number"}
     return {"type": types.get(type(value), "null")}
 
@@ -73,12 +76,13 @@ def format_of(schema: Json) -> Json:
     return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
 
 
-def compare(server: Server, prompt: str) -> tuple[str, str, str | None]:
-    """The free answer, that in JSON mode, and that under the free one's schema if it is valid."""
+def compare(server: Server, prompt: str) -> list[str]:
+    """The free answer, that in JSON mode, and if the first is valid those under its two schemas."""
     free = answer(server, prompt, None)
     value = parse_object(free)
-    by_schema = None if value is None else answer(server, prompt, format_of(schema_of(value)))
-    return free, answer(server, prompt, {"type": "json_object"}), by_schema
+    schemas = [] if value is None else [schema_of(value, step) for step in (1, -1)]
+    formats = [{"type": "json_object"}, *map(format_of, schemas)]
+    return [free, *(answer(server, prompt, each) for each in formats)]
 
 
 def measure_agreement(model: Path, disk: Path, show: bool) -> None:
@@ -88,9 +92,11 @@ def measure_agreement(model: Path, disk: Path, show: bool) -> None:
     if show:
         for prompt, row in zip(prompts, rows, strict=True):
             print(prompt, *(f"  {text!r}" for text in dict.fromkeys(row) if text), sep="\n")
-    valid = [row for row in rows if row[2] is not None]
-    print_row("prompts", "valid when free", "same in JSON mode", "same with a schema")
-    same = [sum(row[0] == row[side] for row in valid) for side in (1, 2)]
+    valid = [row for row in rows if len(row) > 2]
+    print_row(
+        "prompts", "valid when free", "same in JSON mode", "with its schema", "with that reversed"
+    )
+    same = [sum(row[0] == row[side] for row in valid) for side in (1, 2, 3)]
     print_row(len(rows), len(valid), *same)
 
 

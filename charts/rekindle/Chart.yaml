@@ -2,7 +2,7 @@ apiVersion: v2
 name: rekindle
 description: Serves LLM conversations without computing the same prefix twice.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # Scheduling gates and the preStop sleep action.
 kubeVersion: ">=1.30.0-0"

@@ -246,6 +246,10 @@ StatusOr<ChatTemplate> ChatTemplate::Load(std::optional<std::string_view> tokeni
 }
 
 Status ChatTemplate::CheckSource(std::string_view name, std::string_view source) {
+  if (Json::accept(source)) {
+    return InvalidArgument("{}: this is JSON; give the template itself, as in chat_template.jinja",
+                           name);
+  }
   Programs programs;
   RETURN_IF_ERROR(AddProgram(name, kDefault, source, programs));
   const bool reads_messages =

@@ -39,8 +39,11 @@ bool IsCostlyFromTheStart(const Grammar& grammar) {
 
 class AnswerGrammar {
  public:
-  AnswerGrammar(const AnswerSyntax& syntax, const Tokenizer& tokenizer)
-      : syntax_(syntax), tokenizer_(tokenizer) {}
+  AnswerGrammar(const AnswerSyntax& syntax, const Tokenizer& tokenizer,
+                SchemaRules::MentionTest prompt_mentions)
+      : syntax_(syntax),
+        tokenizer_(tokenizer),
+        schemas_(rules_, grammar_, std::move(prompt_mentions)) {}
 
   // The parts below are whole answers.
   NodeId Value(const std::optional<Field>& schema) {
@@ -182,20 +185,21 @@ class AnswerGrammar {
   const Tokenizer& tokenizer_;
   Grammar grammar_;
   JsonRules rules_{grammar_};
-  SchemaRules schemas_{rules_, grammar_};
+  SchemaRules schemas_;
 };
 
 }  // namespace
 
 std::shared_ptr<const Grammar> ReadAnswerGrammar(const Field& body, const ToolOffer& offer,
                                                  const AnswerSyntax& syntax,
-                                                 const Tokenizer& tokenizer) {
+                                                 const Tokenizer& tokenizer,
+                                                 SchemaRules::MentionTest prompt_mentions) {
   const std::optional<OutputFormat> format = ReadOutputFormat(body);
   const bool limits_calls = offer.required || (offer.is_subset && !offer.tools.empty()) ||
                             std::ranges::any_of(offer.tools, &Tool::strict);
   if (!body.status().ok() || (!format && !limits_calls)) return nullptr;
 
-  AnswerGrammar builder(syntax, tokenizer);
+  AnswerGrammar builder(syntax, tokenizer, std::move(prompt_mentions));
   NodeId answer = kEnd;
   if (offer.required) {
     answer = builder.Calls(offer);

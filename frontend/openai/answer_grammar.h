@@ -5,6 +5,7 @@
 #include "frontend/grammar/grammar.h"
 #include "frontend/openai/answer_parser.h"
 #include "frontend/openai/field.h"
+#include "frontend/openai/json_schema.h"
 #include "frontend/openai/tools.h"
 #include "frontend/tokenizer/tokenizer.h"
 
@@ -15,6 +16,7 @@ namespace rekindle::openai {
 // recorded in `body`.
 std::shared_ptr<const Grammar> ReadAnswerGrammar(const Field& body, const ToolOffer& offer,
                                                  const AnswerSyntax& syntax,
-                                                 const Tokenizer& tokenizer);
+                                                 const Tokenizer& tokenizer,
+                                                 SchemaRules::MentionTest prompt_mentions);
 
 }  // namespace rekindle::openai

@@ -11,6 +11,7 @@
 #include "absl/random/random.h"
 #include "frontend/openai/answer_grammar.h"
 #include "frontend/openai/prompt.h"
+#include "frontend/openai/prompt_words.h"
 #include "frontend/openai/tools.h"
 
 namespace rekindle::openai {
@@ -201,7 +202,16 @@ void ReadAnswerShape(const Field& body, const ServedModel& model, CompletionRequ
   const ToolOffer offer = ReadToolOffer(body, model.text.answer_format);
   if (!body.status().ok()) return;
   if (chat) request.syntax = SyntaxOfAnswer(model.text, offer, request.prompts[0].tokens);
-  request.grammar = ReadAnswerGrammar(body, offer, request.syntax, *model.text.tokenizer);
+  const Tokenizer& tokenizer = *model.text.tokenizer;
+  PromptWords words([&] {
+    std::string text;
+    for (const Prompt& prompt : request.prompts) {
+      text += tokenizer.Decode(prompt.tokens, /*skip_special=*/false) + '\n';
+    }
+    return text;
+  });
+  request.grammar = ReadAnswerGrammar(body, offer, request.syntax, tokenizer,
+                                      [&](std::string_view name) { return words.Mentions(name); });
   if (request.grammar && request.sampling.stop_tokens.empty()) {
     body["ignore_eos"].Invalid("leaves no token that could end a constrained answer");
   }

@@ -110,6 +110,35 @@ NodeId JsonRules::Object(std::vector<Property> properties, std::optional<NodeId>
   return g.Text("{", g.Either(end, member));
 }
 
+NodeId JsonRules::OrderedObject(const std::vector<Property>& properties,
+                                std::optional<NodeId> others) {
+  Grammar& g = grammar_;
+  const NodeId end = Closing("}");
+  // The object is built from its end. These two say what may come after the part in hand.
+  bool may_end = true;
+  std::optional<NodeId> later;  // The members, each from after its name's opening quote.
+  const auto rest = [&](bool needs_comma) {
+    if (!later) return end;
+    NodeId member = g.Space(kLineSpaceTokens, g.Text("\"", *later));
+    if (needs_comma) member = Comma(member);
+    return may_end ? g.Either(end, member) : member;
+  };
+  if (others) {
+    std::vector<std::string_view> names;
+    for (const Property& property : properties) names.push_back(property.name);
+    const NodeId after_other = g.Declare();
+    later = g.Call(strings_.NoneOf(names), ColonAndValue(*others, after_other));
+    g.Define(after_other, rest(/*needs_comma=*/true));
+  }
+  for (auto property = properties.rbegin(); property != properties.rend(); ++property) {
+    const NodeId member = strings_.OneOf(
+        {property->name}, ColonAndValue(property->value, rest(/*needs_comma=*/true)));
+    later = property->required || !later ? member : g.Either(member, *later);
+    may_end &= !property->required;
+  }
+  return g.Text("{", rest(/*needs_comma=*/false));
+}
+
 NodeId JsonRules::Constants(std::span<const Json* const> values) {
   std::vector<NodeId> rules;
   std::vector<std::string_view> strings;

@@ -54,6 +54,8 @@ class JsonRules {
   // Each of `properties` comes at most once, in any order. If there is a rule for the values of
   // `others`, properties with any other name may come too.
   NodeId Object(std::vector<Property> properties, std::optional<NodeId> others);
+  // The same, but `properties` come in their order, and any others after them.
+  NodeId OrderedObject(const std::vector<Property>& properties, std::optional<NodeId> others);
   // Any one of `values`, of which there is at least one.
   NodeId Constants(std::span<const Json* const> values);
 

@@ -134,8 +134,13 @@ JsonCount ReadCount(const Field& min, const Field& max) {
 
 class SchemaCompiler {
  public:
-  SchemaCompiler(Field root, JsonRules& rules, Grammar& grammar, size_t& parts_read)
-      : root_(std::move(root)), rules_(rules), grammar_(grammar), parts_read_(parts_read) {}
+  SchemaCompiler(Field root, JsonRules& rules, Grammar& grammar,
+                 const SchemaRules::MentionTest& prompt_mentions, size_t& parts_read)
+      : root_(std::move(root)),
+        rules_(rules),
+        grammar_(grammar),
+        prompt_mentions_(prompt_mentions),
+        parts_read_(parts_read) {}
 
   // References wait in a list, so that a chain of them does not deepen the stack.
   NodeId Run(bool is_object) {
@@ -308,7 +313,22 @@ class SchemaCompiler {
     const bool names_some = !properties.empty() || (is_object && schema["properties"].present());
     const bool open = others.present() ? !closed : !names_some;
     const std::optional<NodeId> other_values = open ? std::optional(Rule(others)) : std::nullopt;
-    return failed() ? kReturn : rules_.Object(std::move(properties), other_values);
+    if (failed()) return kReturn;
+    if (!ModelChoosesOrder(properties)) return rules_.OrderedObject(properties, other_values);
+    return rules_.Object(std::move(properties), other_values);
+  }
+
+  // A model that knows the names can write a valid object unaided, and must then be left to write
+  // it its own way. One that does not would start with whichever name it guesses, such as `answer`
+  // before the `reasoning` that the schema puts first so as to get the answer right.
+  bool ModelChoosesOrder(const std::vector<JsonRules::Property>& properties) const {
+    bool knows_any = properties.empty();
+    for (const JsonRules::Property& property : properties) {
+      const bool knows = prompt_mentions_(property.name);
+      if (property.required && !knows) return false;
+      knows_any |= knows;
+    }
+    return knows_any;
   }
 
   NodeId Alternatives(const Field& list, bool is_object) {
@@ -400,6 +420,7 @@ class SchemaCompiler {
   const Field root_;
   JsonRules& rules_;
   Grammar& grammar_;
+  const SchemaRules::MentionTest& prompt_mentions_;
   size_t& parts_read_;
   std::map<std::pair<const Json*, bool>, NodeId> compiled_;
   std::map<std::pair<std::string, bool>, NodeId> references_;
@@ -410,7 +431,7 @@ class SchemaCompiler {
 }  // namespace
 
 NodeId SchemaRules::Add(const Field& schema, bool is_object) {
-  return SchemaCompiler(schema, rules_, grammar_, parts_read_).Run(is_object);
+  return SchemaCompiler(schema, rules_, grammar_, prompt_mentions_, parts_read_).Run(is_object);
 }
 
 }  // namespace rekindle::openai

@@ -12,17 +12,17 @@ namespace {
 constexpr size_t kMaxOptions = 64;
 
 // The fields whose value is a schema: llama.cpp's and SGLang's, vLLM's, Ollama's and Gemini's.
-constexpr auto kSchemaFields =
-    std::to_array<std::string_view>({"json_schema", "guided_json", "format", "response_schema"});
+constexpr auto kSchemaFields = std::to_array<std::string_view>(
+    {"json_schema", "guided_json", "format", "response_schema", "schema"});
 
 constexpr auto kRefusedFields = std::to_array<std::string_view>(
-    {"choice", "ebnf", "grammar", "grammar_string", "guided_choice", "guided_grammar",
-     "guided_regex", "guided_whitespace_pattern", "output_format", "regex", "regex_pattern",
-     "regex_schema", "structural_tag"});
+    {"choice", "choices", "ebnf", "grammar", "grammar_string", "guided_choice", "guided_grammar",
+     "guided_regex", "guided_whitespace_pattern", "lark_grammar", "output_format", "regex",
+     "regex_pattern", "regex_schema", "structural_tag"});
 
 // Objects in which servers take the fields above, or clients put them by mistake.
-constexpr auto kEnvelopes =
-    std::to_array<std::string_view>({"nvext", "extra_body", "parameters", "sampling_params"});
+constexpr auto kEnvelopes = std::to_array<std::string_view>(
+    {"nvext", "extra_body", "guided_options_request", "parameters", "sampling_params"});
 
 // Objects that hold nothing but a constraint and its options.
 constexpr auto kConstraintObjects =
@@ -78,6 +78,12 @@ class FormatReader {
         AskForSchema(field, field);
       }
     }
+    if (IsSet(object["json_mode"])) AskForObject(object["json_mode"]);
+    if (const Field type = object["response_mime_type"]; type.Is(R"("application/json")")) {
+      AskForObject(type);
+    } else if (!type.Is(R"("text/plain")")) {
+      Refuse(type);
+    }
     for (const std::string_view name : kConstraintObjects) {
       for (const auto& [key, field] : object[name].Members(kMaxOptions)) {
         if (key == "json" || key == "json_schema") {
@@ -101,11 +107,11 @@ class FormatReader {
     for (const std::string_view name : kRefusedFields) Refuse(format[name]);
     if (type == "json_object") AskForObject(format);
 
-    // OpenAI's place for the schema, llama.cpp's and TGI's.
+    // OpenAI's place for the schema, llama.cpp's, TGI's and LiteLLM's.
     const Field wrapper = format["json_schema"];
     bool has_schema = false;
     for (const Field& schema : {wrapper.present() ? wrapper["schema"].Required() : wrapper,
-                                format["schema"], format["value"]}) {
+                                format["schema"], format["value"], format["response_schema"]}) {
       if (!schema.present()) continue;
       has_schema = true;
       if (type == "text") schema.Invalid("needs the type json_schema or json_object, not text");

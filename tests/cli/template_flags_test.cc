@@ -39,6 +39,7 @@ TEST(TemplateFlagsTest, NameWhatIsWrongWithATemplate) {
   EXPECT_TRUE(FailsWith(ReadTemplateOverrides({path, std::nullopt}), "t.jinja: No such file"));
   for (const auto& [bytes, message] : std::vector<std::pair<std::string, std::string>>{
            {"", "not a chat template"},
+           {R"({"chat_template": "{{ messages }}"})", "this is JSON"},
            {"\n{{ messages | wordwrap }}", "line 2: the filter 'wordwrap'"},
            {std::string("\xFF\xFE{\0{\0", 6), "has NUL bytes, as UTF-16 does"}}) {
     WriteFile(path, bytes);

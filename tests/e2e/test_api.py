@@ -107,14 +107,14 @@ def test_a_seed_repeats_its_choices_and_they_differ(server):
     assert draw() != draw()
 
 
-def test_a_long_prompt_is_computed_once_for_all_its_choices(server):
+def test_a_long_prompt_counts_once_for_all_its_choices(server):
     def computed():
         return server.metric("rekindle_prompt_tokens_total", source="computed")
 
     before = computed()
     usage = complete(server, prompt=list(range(1000, 1130)), n=4, max_tokens=2).usage
     assert usage.prompt_tokens == 130
-    assert computed() - before == 130 + 3 * 2
+    assert computed() - before == 130
 
 
 @pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 0}, {"min_p": 1}])

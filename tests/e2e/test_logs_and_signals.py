@@ -27,7 +27,8 @@ def start_controller():
 
     def start(output, *flags):
         port = free_port()
-        words = [BINARY, "controller", "--port", port, *flags]
+        # The tests themselves may run under nohup, which a child would inherit.
+        words = ["env", "--default-signal=HUP", BINARY, "controller", "--port", port, *flags]
         started.append(subprocess.Popen(list(map(str, words)), stdout=output, stderr=output))
         return started[-1], f"http://127.0.0.1:{port}"
 

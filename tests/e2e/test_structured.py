@@ -142,6 +142,13 @@ def test_a_valid_greedy_answer_is_the_same_under_a_constraint(server, prompt):
         assert greedy(server, prompt, response_format=shape) == free
 
 
+def test_reasoning_that_the_schema_puts_first_comes_first(server):
+    fields = {"reasoning": {"type": "string", "maxLength": 20}, "answer": {"type": "integer"}}
+    shape = format_of({"properties": fields, "required": list(fields)})
+    text = greedy(server, "What is 17 + 26? Give the answer.", response_format=shape)
+    assert text.split('"')[1] == "reasoning"
+
+
 def test_json_mode_keeps_the_keys_of_an_answer_that_would_be_fenced(server):
     prompt = "Ada is 36. Give only a JSON object with the keys name and age."
     assert greedy(server, prompt).startswith("```")
@@ -152,13 +159,14 @@ def test_json_mode_keeps_the_keys_of_an_answer_that_would_be_fenced(server):
 def test_other_servers_fields_are_enforced_or_refused(server):
     schema = {"properties": {"xq": {"type": "boolean"}}, "required": ["xq"]}
     beside = {"response_format": {"type": "json_object", "schema": schema}}
-    for fields in {"json_schema": schema}, beside:
+    inside = {"response_format": {"type": "json_object", "response_schema": schema}}
+    for fields in {"json_schema": schema}, {"schema": schema}, beside, inside:
         assert list(json.loads(greedy(server, "Name a river.", extra_body=fields))) == ["xq"]
     text = server.client.completions.create(
         model=MODEL, prompt="A river:", temperature=0, max_tokens=60, extra_body=beside
     )
     jsonschema.validate(json.loads(text.choices[0].text), schema)
-    for name in "grammar", "regex":
+    for name in "grammar", "regex", "lark_grammar", "response_mime_type":
         with pytest.raises(openai.BadRequestError) as refusal:
             greedy(server, "Name a river.", extra_body={name: "a"})
         assert refusal.value.param == name

@@ -4,6 +4,7 @@
 #include "core/file.h"
 #include "frontend/grammar/automaton.h"
 #include "frontend/openai/answer_grammar.h"
+#include "frontend/openai/prompt_words.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 
@@ -16,14 +17,17 @@ const std::shared_ptr<const TokenIndex>& RealIndex() {
 }
 
 StatusOr<std::shared_ptr<const Grammar>> CompileRequest(std::string_view members,
-                                                        const openai::AnswerSyntax& syntax) {
+                                                        const openai::AnswerSyntax& syntax,
+                                                        std::optional<std::string> prompt) {
+  openai::PromptWords words([&] { return *prompt; });
+  const auto mentions = [&](std::string_view name) { return !prompt || words.Mentions(name); };
   const auto json = Must(openai::ParseBody(fmt::format("{{{}}}", members)));
   Status error;
   const openai::Field body(*json, error);
   AnswerFormat format;
   format.tools = syntax.tools;
-  auto grammar =
-      ReadAnswerGrammar(body, ReadToolOffer(body, format), syntax, RealIndex()->tokenizer());
+  auto grammar = ReadAnswerGrammar(body, ReadToolOffer(body, format), syntax,
+                                   RealIndex()->tokenizer(), mentions);
   RETURN_IF_ERROR(error);
   return grammar;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,8 +15,10 @@ namespace rekindle {
 const std::shared_ptr<const TokenIndex>& RealIndex();
 
 // Returns the grammar for a request with these JSON `members`, which is null if it needs none.
-StatusOr<std::shared_ptr<const Grammar>> CompileRequest(std::string_view members,
-                                                        const openai::AnswerSyntax& syntax = {});
+// Without a `prompt`, the model counts as having been told every name.
+StatusOr<std::shared_ptr<const Grammar>> CompileRequest(
+    std::string_view members, const openai::AnswerSyntax& syntax = {},
+    std::optional<std::string> prompt = std::nullopt);
 StatusOr<std::shared_ptr<const Grammar>> CompileSchema(std::string_view schema);
 
 // Returns `pattern` once for each number from 0 up to `count`, with commas between. Each "%" in it

@@ -30,6 +30,29 @@ TEST(LanguageTest, AnObjectMayBeLaidOutInAnyWay) {
          "{\f}", R"({"a": [1,]})", "{} x"});
 }
 
+TEST(LanguageTest, PropertiesKeepTheSchemasOrderUnlessThePromptNamesThem) {
+  const auto grammar_for = [](const char* prompt) {
+    return Must(
+        CompileRequest(R"("json_schema":{"properties":{"a":{},"why_so":{},"b":{},"答":{},"c":{}},
+        "required":["答","why_so"],"additionalProperties":true})",
+                       {}, prompt));
+  };
+  for (const char* prompt : {"", "a b c", "回答, and say why", "whyso 答", "why so 筓"}) {
+    const auto ordered = grammar_for(prompt);
+    for (const char* text :
+         {R"({"why_so":1,"答":2})", R"({ "a":0, "why_so":1,"b":0,"答":2,"c":0 })",
+          R"({"why_so":1,"答":2,"x":3,"y":4})"}) {
+      EXPECT_TRUE(Matches(*ordered, text)) << text;
+    }
+    for (const char* text :
+         {"{}", R"({"答":2,"why_so":1})", R"({"why_so":1})", R"({"why_so":1,"答":2,})",
+          R"({"why_so":1,"a":0,"答":2})", R"({"why_so":1,"答":2,"c":0,"c":0})"}) {
+      EXPECT_FALSE(Matches(*ordered, text)) << prompt << text;
+    }
+  }
+  EXPECT_TRUE(Matches(*grammar_for("回答: WHY so?"), R"({"答":2,"x":3,"why_so":1})"));
+}
+
 TEST(LanguageTest, PropertiesComeOnceEachInAnyOrder) {
   Check(CompileSchema(R"({"properties":{"a":{"type":"null"},"ab":{"type":"integer"},"c":{}},
                           "required":["c","ab"]})"),

@@ -14,8 +14,9 @@ bool Run(std::string_view input) {
   Status error;
   Grammar grammar;
   openai::JsonRules rules(grammar);
-  const Grammar::NodeId rule =
-      openai::SchemaRules(rules, grammar).Add(openai::Field(**json, error), /*is_object=*/false);
+  const auto prompt_mentions = [&](std::string_view /*name*/) { return input.size() % 2 == 0; };
+  const Grammar::NodeId rule = openai::SchemaRules(rules, grammar, prompt_mentions)
+                                   .Add(openai::Field(**json, error), /*is_object=*/false);
   if (!error.ok() || !grammar.Finish(grammar.Call(rule, Grammar::kReturn)).ok()) return false;
   const StatusOr<Grammar> received = Grammar::Decode(grammar.Encode());
   REKINDLE_CHECK(received.ok());

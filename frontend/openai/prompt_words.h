@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+
+namespace rekindle::openai {
+
+// Says which property names a prompt has told the model. Not thread-safe.
+class PromptWords {
+ public:
+  // `read_text` is called at most once, when the text is first needed.
+  explicit PromptWords(std::function<std::string()> read_text) : read_text_(std::move(read_text)) {}
+
+  // Whether the prompt has every word of `name`, in either case. A word is a run of ASCII letters
+  // and digits, or one character beyond ASCII, so "First name" mentions `first_name`.
+  bool Mentions(std::string_view name);
+
+ private:
+  const std::function<std::string()> read_text_;
+  std::optional<absl::flat_hash_set<std::string>> words_;
+};
+
+}  // namespace rekindle::openai
