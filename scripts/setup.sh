@@ -80,12 +80,18 @@ job_count() {
   echo $((limit < 1 ? 1 : limit < jobs ? limit : jobs))
 }
 
+# Scripts that run side by side, as in .ci/run, take turns in the build folder.
+with_build_lock() {
+  mkdir -p "$root/build"
+  flock --close "$root/build/.lock" "$@"
+}
+
 configure() {
-  cmake -S "$root" -B "$root/build" -G Ninja "$@" >/dev/null
+  with_build_lock cmake -S "$root" -B "$root/build" -G Ninja "$@" >/dev/null
 }
 
 compile() {
-  ninja -C "$root/build" -j "$(job_count)" "$@" >&2
+  with_build_lock ninja -C "$root/build" -j "$(job_count)" "$@" >&2
 }
 
 # Puts the pinned Python packages on PATH, and links .venv to them for editors.

@@ -75,14 +75,14 @@ Status ShowGrammarInSalt(std::string_view grammar, GenerateRequest& request) {
 
 class FleetTest : public testing::Test, private HttpHandler {
  protected:
-  FleetTest() {
+  // The server calls this object, so it runs only between construction and destruction.
+  void SetUp() override {
     service_.Attach(agent_);
     Report({});
     server_->UseTls([] { return std::make_shared<TlsIdentity>(TlsIdentity::ForCluster({""})); });
     server_->Serve(*this);
     fleet_.SetAgents({{server_->url(), "node", "chat"}});
   }
-  // The server calls this object, so it stops before destruction begins.
   void TearDown() override {
     service_.Stop();
     server_->Stop(absl::ZeroDuration());
