@@ -30,17 +30,13 @@ void TenantTurns::Leave(const Sequence& sequence) {
 void TenantTurns::Weigh(std::span<Sequence* const> running) {
   for (Tenant* tenant : present_) tenant->blocks = tenant->places = 0;
   for (const Sequence* sequence : running) {
-    int own = 0;
-    double shared = 0;
-    for (const Page& page : sequence->pages) {
-      if (!page.block || page.block.is_last()) {
-        ++own;
-      } else {
-        shared += 1.0 / page.block.holders();
-      }
-    }
     ++sequence->tenant->places;
-    sequence->tenant->blocks += own + shared;
+    sequence->tenant->blocks += static_cast<double>(sequence->pages.size());
+    // Requests share only a prefix, so the pages after the first unshared one need not be read.
+    for (const Page& page : sequence->pages) {
+      if (!page.block || page.block.is_last()) break;
+      sequence->tenant->blocks -= 1 - 1.0 / page.block.holders();
+    }
   }
   for (Tenant* tenant : present_) tenant->share = ShareWith(*tenant, 0, 0);
 }
