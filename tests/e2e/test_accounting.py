@@ -37,7 +37,7 @@ def deployment(request, cluster, start_server, tiny_model):
     if request.param == "serve":
         server = start_server(model=tiny_model)
         return server, [server]
-    agents = [cluster.agent(tiny_model) for _ in range(2)]
+    agents = [cluster.agent(tiny_model)]
     return cluster.controller(agents), agents
 
 

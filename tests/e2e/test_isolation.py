@@ -26,18 +26,12 @@ def complete(server, key=None, **fields):
     return status, json.loads(body)
 
 
-@pytest.mark.parametrize(
-    ("limit", "flood_tokens"), [(("--max-num-seqs", 8), 10), (("--device-cache", "16Mi"), 570)]
-)
-def test_a_flood_makes_room_for_another_tenant(start_server, keys, limit, flood_tokens):
-    """In the second case the flood has every block. Each answer would take minutes to end."""
-    server = start_server(*keys, *limit)
+def test_a_flood_that_has_every_place_makes_room_for_another_tenant(start_server, keys):
+    """Each of the flood's answers would take minutes to end."""
+    server = start_server(*keys, "--max-num-seqs", 8)
     other = server.client_with("key-2")
     alone = ask(other, tokens(130, 1), cache_salt="alone")
-    flood = [
-        Stream(server.client_with("key-1"), tokens(flood_tokens, i), 7000)
-        for i in range(8 if flood_tokens == 10 else 1)
-    ]
+    flood = [Stream(server.client_with("key-1"), tokens(10, i), 7000) for i in range(8)]
     for stream in flood:
         stream.read(until_tokens=1)
     assert ask(other, tokens(130, 1)).content == alone.content

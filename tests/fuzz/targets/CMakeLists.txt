@@ -1,6 +1,6 @@
 rekindle_library(fuzz_targets
-  agent_cache bench_workload controller_placement engine_model engine_scheduler frontend_openai
-  net_cluster test_support)
+  agent_cache agent_hub bench_workload controller_placement engine_model engine_scheduler
+  frontend_openai net_cluster test_support)
 if(NOT REKINDLE_SANITIZE)
   target_compile_options(fuzz_targets PRIVATE -O0)
 endif()

@@ -18,6 +18,7 @@ struct Target {
 Target Answer();
 Target CacheFile();
 Target Cluster();
+Target RateLimit();
 Target Safetensors();
 Target Schema();
 Target Template();
@@ -25,7 +26,7 @@ Target TokenizerFile();
 Target TraceFile();
 
 inline std::vector<Target> Targets() {
-  return {Answer(), CacheFile(), Cluster(),       Safetensors(),
+  return {Answer(), CacheFile(), Cluster(),       RateLimit(), Safetensors(),
           Schema(), Template(),  TokenizerFile(), TraceFile()};
 }
 
