@@ -13,6 +13,8 @@ set(REKINDLE_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefin
 add_compile_options(-O2 -Wall -Wextra -Werror -ffp-contract=off)
 if(REKINDLE_SANITIZE)
   add_compile_options(-fsanitize=${REKINDLE_SANITIZE} -g1 -O1)
+  # GCC warns that ThreadSanitizer ignores the fences that Asio adds to its own locking.
+  add_compile_options($<$<STREQUAL:${REKINDLE_SANITIZE},thread>:-Wno-tsan>)
   add_link_options(-fsanitize=${REKINDLE_SANITIZE})
 else()
   add_compile_definitions(NDEBUG)  # Abseil's assertions slow every hash table. Ours stay on.
@@ -21,10 +23,8 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder core net frontend engine agent controller bench cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+foreach(folder core net frontend engine agent controller tools cli bench)
+  add_subdirectory(${folder})
 endforeach()
 include(cmake/packaging.cmake)
 

@@ -1,2 +1,2 @@
 rekindle_subfolders()
-rekindle_library(agent core agent_cache agent_cost engine_loop)
+rekindle_library(agent agent_cache agent_cost core engine_loop net_server)

@@ -3,22 +3,22 @@
 #include <algorithm>
 #include <utility>
 
-#include "agent/cache/block_server.h"
-#include "core/clock.h"
-#include "core/log.h"
+#include "agent/cache/peers/peer_server.h"
+#include "core/base/clock.h"
+#include "core/base/log.h"
 
 namespace rekindle {
 namespace {
 
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(500);
 
-int64_t BlockBytes(const EngineSite& site) {
+int64_t BlockBytes(const EngineResources& site) {
   return kBlockTokens * site.network->shape().kv_bytes_per_token();
 }
 
-std::vector<GpuSensor> SensorsOf(const std::vector<EngineSite>& sites) {
+std::vector<GpuSensor> SensorsOf(const std::vector<EngineResources>& sites) {
   std::vector<GpuSensor> sensors;
-  for (const EngineSite& site : sites) sensors.push_back(site.sensor);
+  for (const EngineResources& site : sites) sensors.push_back(site.sensor);
   return sensors;
 }
 
@@ -38,26 +38,26 @@ StatusOr<std::unique_ptr<Agent>> Agent::Start(AgentOptions options, Metrics& met
   options.cache.engines = static_cast<int>(options.engines.size());
   const int64_t host_bytes = options.cache.host_bytes;
   RETURN_IF_ERROR(agent->StartCache(std::move(options.cache), options.engines.at(0), metrics));
-  for (const EngineSite& site : options.engines) {
+  for (const EngineResources& site : options.engines) {
     options.scheduling.host_blocks = host_bytes / BlockBytes(site) / std::ssize(options.engines);
     RETURN_IF_ERROR(agent->StartEngine(options.scheduling, site));
   }
   agent->WatchSteps();
-  agent->metering_.Start(agent->engines_);
+  agent->cost_sampler_.Start(agent->engines_);
   return agent;
 }
 
 Agent::Agent(const AgentOptions& options, Metrics& metrics, ReportSink reports)
     : model_digest_(options.model_digest),
       flush_timeout_(options.flush_timeout),
-      duty_(std::move(reports)),
+      drain_(std::move(reports)),
       metrics_(metrics, static_cast<int>(options.engines.size()), options.scheduling),
-      metering_(options.prices, options.power, options.node_share_file, SensorsOf(options.engines),
-                metrics) {}
+      cost_sampler_(options.prices, options.power, options.node_share_file,
+                    SensorsOf(options.engines), metrics) {}
 
 Agent::~Agent() {
   if (!saved_) Save(flush_timeout_);
-  metering_.Stop();
+  cost_sampler_.Stop();
   std::unique_lock lock(recall_mutex_);
   recallable_.clear();
   lock.unlock();
@@ -97,7 +97,7 @@ void Agent::Recall(const BlockKey& key, const std::shared_ptr<void>& until_offer
   }
 }
 
-Status Agent::StartCache(CacheOptions options, const EngineSite& site, Metrics& metrics) {
+Status Agent::StartCache(CacheOptions options, const EngineResources& site, Metrics& metrics) {
   options.model_digest = model_digest_;
   options.kv_format = site.device->kv_format(site.network->shape().kv_type);
   options.block_bytes = BlockBytes(site);
@@ -108,14 +108,14 @@ Status Agent::StartCache(CacheOptions options, const EngineSite& site, Metrics& 
   cache_ = std::make_unique<TieredCache>(
       options, *std::move(memory), metrics,
       [this](std::vector<BlockChange> changes, const PerTier<Link>& links) {
-        duty_.Report({.engine = {}, .changes = std::move(changes), .links = links});
+        drain_.Report({.engine = {}, .changes = std::move(changes), .links = links});
       },
       [this](const BlockKey& key, std::shared_ptr<void> until) { Recall(key, until); });
-  block_server_ = std::make_unique<BlockServer>(options, *cache_, metrics);
+  block_server_ = std::make_unique<PeerServer>(options, *cache_, metrics);
   return OkStatus();
 }
 
-Status Agent::StartEngine(SchedulerOptions options, const EngineSite& site) {
+Status Agent::StartEngine(SchedulerOptions options, const EngineResources& site) {
   const int index = static_cast<int>(engines_.size());
   options.engine_name = fmt::format("engine-{}", index);
   options.vocab = site.network->shape().vocab;
@@ -132,7 +132,7 @@ Status Agent::StartEngine(SchedulerOptions options, const EngineSite& site) {
   const auto observer = [this, index](EngineStatus status) {
     metrics_.Observe(index, status);
     if (cache_ != nullptr) cache_->OnDevice(status.changes);
-    duty_.Report({EngineReport{index, status.load}, std::move(status.changes), {}});
+    drain_.Report({EngineReport{index, status.load}, std::move(status.changes), {}});
   };
   ASSIGN_OR_RETURN(engines_.emplace_back(),
                    Engine::Start(std::move(options), *std::move(backend), cache_.get(), observer));
@@ -156,7 +156,7 @@ std::unique_ptr<Generation> Agent::Generate(GenerateRequest request, EventSink s
     sink(Failed{std::move(status)});
     return nullptr;
   }
-  std::shared_ptr<void> on_duty = duty_.BeginStream();
+  std::shared_ptr<void> on_duty = drain_.BeginStream();
   if (on_duty == nullptr) {
     sink(Failed{Unavailable("the agent is stopping")});
     return nullptr;
@@ -164,8 +164,8 @@ std::unique_ptr<Generation> Agent::Generate(GenerateRequest request, EventSink s
   Engine& engine = *engines_[*request.engine];
   EventSink pricing = [this, on_duty = std::move(on_duty),
                        sink = std::move(sink)](GenerateEvent event) {
-    if (auto* token = std::get_if<SampledToken>(&event)) metering_.Price(token->usage);
-    if (auto* finished = std::get_if<Finished>(&event)) metering_.Price(finished->usage);
+    if (auto* token = std::get_if<SampledToken>(&event)) cost_sampler_.Price(token->usage);
+    if (auto* finished = std::get_if<Finished>(&event)) cost_sampler_.Price(finished->usage);
     sink(std::move(event));
   };
   return engine.Generate(std::move(request), std::move(pricing));
@@ -177,7 +177,7 @@ void Agent::Shut() {
 
 void Agent::DeclareTenant(const std::string& tenant) {
   metrics_.Declare(tenant);
-  metering_.Declare(tenant);
+  cost_sampler_.Declare(tenant);
 }
 
 bool Agent::HasStuckEngine() const {
@@ -187,7 +187,7 @@ bool Agent::HasStuckEngine() const {
 
 void Agent::WatchSteps() {
   for (int index = 0; index < std::ssize(engines_); ++index) {
-    duty_.SetStuck(index, engines_[index]->IsStuck(MonotonicNow()));
+    drain_.SetStuck(index, engines_[index]->IsStuck(MonotonicNow()));
   }
   watchdog_.PostAfter(kWatchInterval, [this] { WatchSteps(); });
 }

@@ -8,21 +8,21 @@
 #include "absl/time/time.h"
 #include "agent/agent_metrics.h"
 #include "agent/cache/tiered_cache.h"
-#include "agent/duty.h"
-#include "agent/metering.h"
+#include "agent/cost_sampler.h"
+#include "agent/drain_state.h"
+#include "core/base/metrics.h"
 #include "core/generator.h"
-#include "core/metrics.h"
 #include "core/report.h"
 #include "engine/backend.h"
 #include "engine/loop/engine.h"
-#include "net/http_server.h"
+#include "net/server/http_server.h"
 
 namespace rekindle {
 
-class BlockServer;
+class PeerServer;
 
 // Where one engine runs. Several may share a device and its weights, which outlive the agent.
-struct EngineSite {
+struct EngineResources {
   Device* device = nullptr;
   const Network* network = nullptr;
   int blocks = 0;
@@ -32,9 +32,9 @@ struct EngineSite {
 
 struct AgentOptions {
   std::string model_digest;
-  std::vector<EngineSite> engines;  // At least one, all of one kv_format().
-  SchedulerOptions scheduling;      // Its limits and policies; the rest is set for each engine.
-  CacheOptions cache;               // Its sizes and folders.
+  std::vector<EngineResources> engines;  // At least one, all of one kv_format().
+  SchedulerOptions scheduling;  // Its limits and policies; the rest is set for each engine.
+  CacheOptions cache;           // Its sizes and folders.
   absl::Duration flush_timeout = absl::Seconds(30);
   Prices prices;
   PowerModel power;
@@ -63,12 +63,12 @@ class Agent final : public Generator {
   // The steps of a drain, before Save(). The first starts to save the cache while streams still
   // run, since a kill may come early. The third asks routers to move the streams that they can.
   void BeginSaving();
-  void RefuseNewWork() { duty_.Enter(Duty::Stage::kRefusing); }
-  void HandOver() { duty_.Enter(Duty::Stage::kHandingOver); }
-  void WaitUntilIdle(absl::Duration timeout) { duty_.WaitUntilIdle(timeout); }
+  void RefuseNewWork() { drain_.Enter(DrainState::Stage::kRefusing); }
+  void HandOver() { drain_.Enter(DrainState::Stage::kHandingOver); }
+  void WaitUntilIdle(absl::Duration timeout) { drain_.WaitUntilIdle(timeout); }
 
   // OK if some engine takes requests. Thread-safe.
-  Status Readiness() const { return duty_.Readiness(); }
+  Status Readiness() const { return drain_.Readiness(); }
   // Destroying the agent would then wait for that engine.
   bool HasStuckEngine() const;
   // Starts the tenant's counters at zero. Thread-safe.
@@ -84,8 +84,8 @@ class Agent final : public Generator {
 
  private:
   Agent(const AgentOptions& options, Metrics& metrics, ReportSink reports);
-  Status StartCache(CacheOptions options, const EngineSite& site, Metrics& metrics);
-  Status StartEngine(SchedulerOptions options, const EngineSite& site);
+  Status StartCache(CacheOptions options, const EngineResources& site, Metrics& metrics);
+  Status StartEngine(SchedulerOptions options, const EngineResources& site);
   Status CheckRequest(const GenerateRequest& request) const;
   void WatchSteps();
   void Recall(const BlockKey& key, const std::shared_ptr<void>& until_offered);
@@ -93,13 +93,13 @@ class Agent final : public Generator {
   const std::string model_digest_;
   const absl::Duration flush_timeout_;
   bool saved_ = false;
-  Duty duty_;
+  DrainState drain_;
   AgentMetrics metrics_;
-  Metering metering_;
+  CostSampler cost_sampler_;
   std::mutex recall_mutex_;
-  std::vector<Engine*> recallable_;            // The engines, as the cache's thread may use them.
-  std::unique_ptr<TieredCache> cache_;         // Null if all its tiers are off,
-  std::unique_ptr<BlockServer> block_server_;  // as is this.
+  std::vector<Engine*> recallable_;           // The engines, as the cache's thread may use them.
+  std::unique_ptr<TieredCache> cache_;        // Null if all its tiers are off,
+  std::unique_ptr<PeerServer> block_server_;  // as is this.
   std::vector<std::unique_ptr<Engine>> engines_;
   EventLoop watchdog_{"watchdog"};
 };

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "agent/token_metrics.h"
-#include "core/metrics.h"
+#include "core/base/metrics.h"
 #include "engine/loop/engine.h"
 
 namespace rekindle {

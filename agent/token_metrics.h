@@ -4,8 +4,8 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/base/metrics.h"
 #include "core/generator.h"
-#include "core/metrics.h"
 #include "core/step_time.h"
 
 namespace rekindle {

@@ -1,1 +1,1 @@
-rekindle_subfolders()
+add_subdirectory(micro)

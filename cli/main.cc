@@ -4,10 +4,10 @@
 #include <sstream>
 #include <utility>
 
-#include "cli/command_line.h"
-#include "cli/commands.h"
-#include "cli/stop_signal.h"
-#include "core/background_log.h"
+#include "cli/commands/command_line.h"
+#include "cli/commands/commands.h"
+#include "cli/setup/signals.h"
+#include "core/base/background_log.h"
 
 namespace {
 

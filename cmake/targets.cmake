@@ -1,14 +1,38 @@
-# rekindle_library(NAME DEPENDENCY...): the current folder's .cc files except main.cc, as a static
-# library.
+# How the folders of the project become libraries and test programs.
+
+# Most of the time that a file takes to compile goes into the library headers that it includes. So
+# this many files of a target are compiled as one unit, and names in their anonymous namespaces
+# must differ.
+set(REKINDLE_UNITY_FILES 10 CACHE STRING "How many source files are compiled as one unit")
+
+# Sets `sources` to the .cc files in the current folder, and in the folders below it that have no
+# CMakeLists.txt of their own. A main.cc is left out.
+function(rekindle_find_sources)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc)
+  file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+  foreach(list ${lists})
+    get_filename_component(folder ${list} DIRECTORY)
+    list(FILTER found EXCLUDE REGEX "^${folder}/")
+  endforeach()
+  list(REMOVE_ITEM found main.cc)
+  set(sources ${found} PARENT_SCOPE)
+endfunction()
+
+function(rekindle_use_unity_build name)
+  set_target_properties(${name} PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${REKINDLE_UNITY_FILES})
+endfunction()
+
+# rekindle_library(NAME DEPENDENCY...) builds the current folder's sources as a static library.
 function(rekindle_library name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cc)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  rekindle_find_sources()
   add_library(${name} STATIC ${sources})
+  rekindle_use_unity_build(${name})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-# The headers that nearly every test includes, precompiled once for all of them.
+# Precompiles the headers that nearly every test includes, once for all of them.
 function(rekindle_test_headers)
   file(CONFIGURE OUTPUT test_headers.cpp CONTENT "")
   add_library(test_headers OBJECT ${PROJECT_BINARY_DIR}/test_headers.cpp)
@@ -19,10 +43,11 @@ function(rekindle_test_headers)
     <fmt/core.h> <fstream> <future> <gmock/gmock.h> <gtest/gtest.h> <random> <span> <thread>)
 endfunction()
 
-# rekindle_test(NAME DEPENDENCY...): the .cc files of the current folder, as one GoogleTest program.
+# rekindle_test(NAME DEPENDENCY...) builds the current folder's sources as one GoogleTest program.
 function(rekindle_test name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  rekindle_find_sources()
   add_executable(${name} ${sources})
+  rekindle_use_unity_build(${name})
   # GoogleTest's macros take three times as long to compile with optimisation.
   target_compile_options(${name} PRIVATE -O0)
   # A test whose flags do not fit the precompiled header parses it instead.

@@ -1,2 +1,1 @@
 rekindle_subfolders()
-rekindle_library(controller core controller_placement net_cluster)

@@ -17,14 +17,15 @@ double LinkSeconds(const Link& link, int64_t bytes) {
   return bytes == 0 ? 0 : static_cast<double>(link.queued_bytes + bytes) / link.bytes_per_s;
 }
 
-int StoredBlocks(const Demand& demand) {
+int StoredBlocks(const RequestDemand& demand) {
   int blocks = 0;
   for (const Tier tier : kTiers) blocks += tier == Tier::kDevice ? 0 : demand.held_blocks[tier];
   return blocks;
 }
 
 // Blocks stream through the links at once, so the slowest link decides.
-double TransferSeconds(const Demand& demand, const EngineLoad& engine, const PerTier<Link>& links) {
+double TransferSeconds(const RequestDemand& demand, const EngineLoad& engine,
+                       const PerTier<Link>& links) {
   double seconds = LinkSeconds(engine.host_link, StoredBlocks(demand) * engine.block_bytes);
   for (const Tier tier : kTiers) {
     if (tier <= Tier::kHost) continue;
@@ -34,20 +35,20 @@ double TransferSeconds(const Demand& demand, const EngineLoad& engine, const Per
   return seconds;
 }
 
-double PrefillSeconds(const Demand& demand, const EngineLoad& engine) {
+double PrefillSeconds(const RequestDemand& demand, const EngineLoad& engine) {
   const int cached_blocks = demand.held_blocks[Tier::kDevice] + StoredBlocks(demand);
   const int position = std::min(cached_blocks * kBlockTokens, demand.tokens - 1);
   return engine.step_time.SliceSeconds(position, demand.tokens - position);
 }
 
 // Computing the first `blocks` of those below the host tier.
-double FrontSeconds(const Demand& demand, const EngineLoad& engine, int64_t blocks) {
+double FrontSeconds(const RequestDemand& demand, const EngineLoad& engine, int64_t blocks) {
   const int64_t nearer = demand.held_blocks[Tier::kDevice] + demand.held_blocks[Tier::kHost];
   return engine.step_time.SliceSeconds(nearer * kBlockTokens, blocks * kBlockTokens);
 }
 
 // What is left to load after that.
-Demand WithoutFront(Demand demand, int blocks) {
+RequestDemand WithoutFront(RequestDemand demand, int blocks) {
   for (const Tier tier : kTiers) {
     const int taken = tier > Tier::kHost ? std::min(blocks, demand.held_blocks[tier]) : 0;
     demand.held_blocks[tier] -= taken;
@@ -62,8 +63,8 @@ struct Restore {
   double transfer_s = 0;
 };
 
-Restore PlanRestore(const Demand& demand, const EngineLoad& engine, const PerTier<Link>& links,
-                    double prefill_s) {
+Restore PlanRestore(const RequestDemand& demand, const EngineLoad& engine,
+                    const PerTier<Link>& links, double prefill_s) {
   const double spare_s = engine.target_ttft_s / 2 - prefill_s;
   const auto will_do = [&](const Restore& restore) {
     return restore.transfer_s <= std::max(spare_s, engine.backlog_s + restore.front_s);
@@ -104,7 +105,7 @@ double SecondsUntilItFits(int blocks, const EngineLoad& engine) {
 }
 
 // Its share of the pool for as long as it answers: a cost to others as far as the pool is in use.
-double HoldingSeconds(const Demand& demand, const EngineLoad& engine) {
+double HoldingSeconds(const RequestDemand& demand, const EngineLoad& engine) {
   const double share = static_cast<double>(ExpectedBlocks(demand, engine)) / engine.blocks;
   const double pressure = static_cast<double>(engine.pinned_blocks) / engine.blocks;
   return pressure * share * ExpectedOutputTokens(demand, engine) * engine.decode_step_s;
@@ -112,13 +113,14 @@ double HoldingSeconds(const Demand& demand, const EngineLoad& engine) {
 
 }  // namespace
 
-int BlocksBetterComputed(const Demand& demand, const EngineLoad& engine,
-                         const PerTier<Link>& links) {
+int BlocksToRecompute(const RequestDemand& demand, const EngineLoad& engine,
+                      const PerTier<Link>& links) {
   return PlanRestore(demand, engine, links, PrefillSeconds(demand, engine)).front;
 }
 
-Cost EstimateCost(const Demand& demand, const EngineLoad& engine, const PerTier<Link>& links) {
-  Cost cost;
+RequestCost EstimateCost(const RequestDemand& demand, const EngineLoad& engine,
+                         const PerTier<Link>& links) {
+  RequestCost cost;
   cost.wait_s = engine.backlog_s;
 
   const double prefill_s = PrefillSeconds(demand, engine);

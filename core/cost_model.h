@@ -12,13 +12,13 @@
 namespace rekindle {
 
 // A request, as one engine would find it.
-struct Demand {
+struct RequestDemand {
   int tokens = 0;             // Known so far: the prompt, and any output being resumed.
   int max_output_tokens = 0;  // Still allowed.
   PerTier<int> held_blocks;   // Of its prefix, each counted in the nearest tier that has it.
 };
 
-struct Cost {
+struct RequestCost {
   double wait_s = 0;
   double transfer_s = 0;
   double compute_s = 0;
@@ -29,20 +29,21 @@ struct Cost {
 };
 
 // In all of these, `links` are those below the host tier; the engine knows the one above.
-Cost EstimateCost(const Demand& demand, const EngineLoad& engine, const PerTier<Link>& links);
+RequestCost EstimateCost(const RequestDemand& demand, const EngineLoad& engine,
+                         const PerTier<Link>& links);
 
 // How many of the blocks below the host tier, from the front, to compute while the rest load. None
 // if loading all and computing the prompt's end take under half the TTFT target, since loading
 // costs no device time; else just enough to meet that time, or to make both ends meet.
-int BlocksBetterComputed(const Demand& demand, const EngineLoad& engine,
-                         const PerTier<Link>& links);
+int BlocksToRecompute(const RequestDemand& demand, const EngineLoad& engine,
+                      const PerTier<Link>& links);
 
-inline int ExpectedOutputTokens(const Demand& demand, const EngineLoad& engine) {
+inline int ExpectedOutputTokens(const RequestDemand& demand, const EngineLoad& engine) {
   return std::min(demand.max_output_tokens, static_cast<int>(engine.expected_output_tokens));
 }
 
 // The blocks that a request is expected to hold when it ends.
-inline int ExpectedBlocks(const Demand& demand, const EngineLoad& engine) {
+inline int ExpectedBlocks(const RequestDemand& demand, const EngineLoad& engine) {
   return std::min(engine.blocks, BlocksFor(demand.tokens + ExpectedOutputTokens(demand, engine)));
 }
 

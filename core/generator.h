@@ -13,7 +13,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "core/tier.h"
 #include "core/token.h"
 #include "core/token_constraint.h"

@@ -17,7 +17,7 @@ namespace rekindle {
 struct PlacementRecord {
   struct Candidate {
     std::string engine;
-    Cost cost;
+    RequestCost cost;
     PerTier<int> held_blocks;
   };
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/units.h"
+#include "core/base/units.h"
 
 namespace rekindle {
 namespace {
@@ -24,12 +24,12 @@ PerComponent Prices::DollarsPerSecond(const Equipment& equipment, double watts) 
     return Tebibytes(bytes) * (month / kMonthS + buy / lifetime_s);
   };
   PerComponent rates;
-  rates[Component::kGpu] = equipment.gpus * (gpu_hour / kHourS + buy_gpu / lifetime_s);
-  rates[Component::kNode] = equipment.nodes * (node_hour / kHourS + buy_node / lifetime_s);
-  rates[Component::kHost] = storage(equipment.host_bytes, host_tib_month, buy_host_tib);
-  rates[Component::kNvme] = storage(equipment.nvme_bytes, nvme_tib_month, buy_nvme_tib);
-  rates[Component::kShared] = storage(equipment.shared_bytes, shared_tib_month, buy_shared_tib);
-  rates[Component::kElectricity] = watts / 1000 * kwh / kHourS;
+  rates[CostComponent::kGpu] = equipment.gpus * (gpu_hour / kHourS + buy_gpu / lifetime_s);
+  rates[CostComponent::kNode] = equipment.nodes * (node_hour / kHourS + buy_node / lifetime_s);
+  rates[CostComponent::kHost] = storage(equipment.host_bytes, host_tib_month, buy_host_tib);
+  rates[CostComponent::kNvme] = storage(equipment.nvme_bytes, nvme_tib_month, buy_nvme_tib);
+  rates[CostComponent::kShared] = storage(equipment.shared_bytes, shared_tib_month, buy_shared_tib);
+  rates[CostComponent::kElectricity] = watts / 1000 * kwh / kHourS;
   return rates;
 }
 
@@ -43,11 +43,11 @@ PowerModel PowerModel::OnCpu(double threads) const {
 
 PerComponent PowerModel::Watts(const Equipment& equipment, double busy) const {
   PerComponent watts;
-  watts[Component::kGpu] = equipment.gpus * (gpu_idle_watts.value_or(100) * (1 - busy) +
-                                             gpu_busy_watts.value_or(700) * busy);
-  watts[Component::kNode] = node_watts ? *node_watts * equipment.nodes : 200.0 * equipment.gpus;
-  watts[Component::kHost] = Tebibytes(equipment.host_bytes) * host_tib_watts;
-  watts[Component::kNvme] = Tebibytes(equipment.nvme_bytes) * nvme_tib_watts;
+  watts[CostComponent::kGpu] = equipment.gpus * (gpu_idle_watts.value_or(100) * (1 - busy) +
+                                                 gpu_busy_watts.value_or(700) * busy);
+  watts[CostComponent::kNode] = node_watts ? *node_watts * equipment.nodes : 200.0 * equipment.gpus;
+  watts[CostComponent::kHost] = Tebibytes(equipment.host_bytes) * host_tib_watts;
+  watts[CostComponent::kNvme] = Tebibytes(equipment.nvme_bytes) * nvme_tib_watts;
   return watts;
 }
 

@@ -10,13 +10,13 @@
 namespace rekindle {
 
 // On the CPU, an engine stands for a GPU. A node is the rest of a server.
-enum class Component : uint8_t { kGpu, kNode, kHost, kNvme, kShared, kElectricity };
-inline constexpr std::array kComponents = {Component::kGpu,    Component::kNode,
-                                           Component::kHost,   Component::kNvme,
-                                           Component::kShared, Component::kElectricity};
+enum class CostComponent : uint8_t { kGpu, kNode, kHost, kNvme, kShared, kElectricity };
+inline constexpr std::array kComponents = {CostComponent::kGpu,    CostComponent::kNode,
+                                           CostComponent::kHost,   CostComponent::kNvme,
+                                           CostComponent::kShared, CostComponent::kElectricity};
 
 // As metrics label it.
-constexpr std::string_view ComponentName(Component component) {
+constexpr std::string_view ComponentName(CostComponent component) {
   return std::array{
       "gpu", "node", "host", "nvme", "shared", "electricity"}[static_cast<size_t>(component)];
 }
@@ -24,8 +24,10 @@ constexpr std::string_view ComponentName(Component component) {
 struct PerComponent {
   std::array<double, kComponents.size()> values{};
 
-  double& operator[](Component component) { return values[static_cast<size_t>(component)]; }
-  double operator[](Component component) const { return values[static_cast<size_t>(component)]; }
+  double& operator[](CostComponent component) { return values[static_cast<size_t>(component)]; }
+  double operator[](CostComponent component) const {
+    return values[static_cast<size_t>(component)];
+  }
   double total() const;
 };
 

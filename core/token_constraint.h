@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "core/token.h"
 
 namespace rekindle {

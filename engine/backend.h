@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "core/base/status.h"
 #include "core/generator.h"
-#include "core/status.h"
 #include "engine/kernels.h"
 #include "engine/step.h"
 
@@ -35,7 +35,7 @@ class Backend {
 
   // A block moves as one piece of kBlockTokens * kv_bytes_per_token() bytes. A copy starts after
   // the queued steps that write the block (or, for a copy to the device, read it), and runs beside
-  // all others; see BlockUsage. Later steps must not do so until `done`. `host` is from
+  // all others; see BlockAccessTracker. Later steps must not do so until `done`. `host` is from
   // Device::AllocateHost().
   virtual void CopyToHost(BlockId block, std::span<std::byte> host, CopyDone done) = 0;
   virtual void CopyToDevice(std::span<const std::byte> host, BlockId block, CopyDone done) = 0;
@@ -59,7 +59,7 @@ struct TensorView {
   const std::byte* data = nullptr;
 };
 
-enum class WeightsUse {
+enum class WeightsKind {
   kVector,  // The parts end to end: a norm's scale or a bias.
   kMatrix,  // The parts' rows stacked, [out][in]: for MatMul(), and for Embed().
   kGateUp,  // Two parts of one shape, gate then up: for SwiGlu().
@@ -95,7 +95,7 @@ class Device {
   virtual std::string kv_format(KvType type) const = 0;
 
   // Copies `parts`, which need not outlive the call and may differ in type.
-  virtual StatusOr<std::unique_ptr<Weights>> Upload(WeightsUse use,
+  virtual StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use,
                                                     std::span<const TensorView> parts) = 0;
   virtual StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) = 0;
 

@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "core/base/event_loop.h"
 #include "core/block_key.h"
-#include "core/event_loop.h"
 #include "core/generator.h"
 #include "core/tier.h"
-#include "engine/reuse/prefetch_source.h"
-#include "engine/reuse/visit.h"
+#include "engine/prefetch_source.h"
+#include "engine/prefix_use.h"
 
 namespace rekindle {
 
@@ -42,7 +42,7 @@ struct StoredPrefix {
 };
 
 // Where a block is thought to be. A load tries there first, unless the agent holds the block.
-struct Whereabouts {
+struct SourceHint {
   Tier tier = Tier::kHost;
   std::string peer{};  // The URL of another agent that has it, if one is known.
 };
@@ -60,7 +60,7 @@ class BlockStore {
                       absl::AnyInvocable<void(StoredPrefix)> done) = 0;
 
   // Gives null if the block is gone, corrupt or too slow to come.
-  virtual void Load(const BlockKey& key, Whereabouts where, Executor& reply_on,
+  virtual void Load(const BlockKey& key, SourceHint where, Executor& reply_on,
                     absl::AnyInvocable<void(std::unique_ptr<LoadedBlock>)> done) = 0;
 
   // Gives null if the block is held already or is on its way, or if there is no room in time.
@@ -69,7 +69,7 @@ class BlockStore {
 
   // A request has ended, and those of its blocks that are held count as used now. A block is
   // useless without those before it, so the chain should be evicted from its end.
-  virtual void Touch(Visit visit) = 0;
+  virtual void Touch(PrefixUse visit) = 0;
 
   // Brings `keys` to the host tier, in order, whenever no load needs the link.
   virtual void Prefetch(PrefetchSource source, std::vector<BlockKey> keys) = 0;
@@ -77,7 +77,7 @@ class BlockStore {
   // Of the tiers below the host's, as they are now. Cheap, and never waits for storage.
   virtual PerTier<Link> links() const = 0;
   // Adds to the loads that are still to be asked for, which links() counts as queued.
-  virtual void Expect(const PerTier<int>& change) = 0;
+  virtual void ExpectLoads(const PerTier<int>& change) = 0;
 };
 
 }  // namespace rekindle

@@ -46,11 +46,11 @@ enum class Activation {
   kAttended,   // [heads * head_size]
   kGated,      // [intermediate]
   kProjected,  // [hidden]
-  kLogits,     // [vocab]; only after KeepDrawingRows()
+  kLogits,     // [vocab]; only after KeepSampledRows()
 };
 
 // The elements in one of the activation's rows.
-inline int WidthOf(Activation activation, const ModelShape& shape) {
+inline int ActivationWidth(Activation activation, const ModelShape& shape) {
   switch (activation) {
     case Activation::kQkv:
       return shape.qkv_width();
@@ -90,7 +90,7 @@ class Kernels {
   virtual void Attend(int layer) = 0;
   // Keeps, in kResidual and kAttended, only the last row of each slice that draws; possibly none.
   // Later calls see only those rows. Nothing else is needed of the last layer once it has attended.
-  virtual void KeepDrawingRows() = 0;
+  virtual void KeepSampledRows() = 0;
 };
 
 // A model, as a backend sees it.

@@ -9,7 +9,7 @@ namespace rekindle {
 // the largest magnitude over kLargestCode, and at least kLeastScale.
 //
 // Keys have channels far larger than the rest, which would leave those only a few of the codes. So
-// after RoPE, queries and keys are both mixed: each run of MixedRun() elements is multiplied by
+// after RoPE, queries and keys are both mixed: each run of HadamardSize() elements is multiplied by
 // Sylvester's Hadamard matrix over the root of its order. That is a rotation, and changes no score.
 enum class KvType { k16Bit, k8Bit };
 
@@ -18,7 +18,7 @@ inline constexpr float kLargestCode = 127;
 inline constexpr float kLeastScale = 0x1p-40F;
 
 // The largest power of two that divides the head's size.
-constexpr int MixedRun(int head_size) { return head_size & -head_size; }
+constexpr int HadamardSize(int head_size) { return head_size & -head_size; }
 
 // Of one token's key or value in one head.
 constexpr int64_t KvVectorBytes(KvType type, int64_t head_size) {

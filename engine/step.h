@@ -26,7 +26,7 @@ struct LogitEdit {
 // top_p over what top_k kept. Tokens tied with the last one kept are kept too. The token drawn is
 // the first, in order of id, at which the kept tokens' cumulative probability exceeds `uniform`.
 // At temperature 0 it is the likeliest, and the lowest id among equals.
-struct Draw {
+struct SampleSpec {
   std::vector<LogitEdit> edits;  // At most one per token.
   std::vector<uint32_t> mask;    // Empty, or one bit per token as TokenConstraint sets them.
   float temperature = 0;
@@ -44,8 +44,8 @@ struct Slice {
   // If set, the slice has one token, not known when it was planned: the one that the previous
   // step drew at this index of its results. `tokens` then holds a placeholder.
   std::optional<int> carried_from;
-  std::vector<BlockId> blocks;  // Covers positions [0, position + tokens.size()).
-  std::optional<Draw> draw;     // If set, draws a token from the last token's logits.
+  std::vector<BlockId> blocks;       // Covers positions [0, position + tokens.size()).
+  std::optional<SampleSpec> sample;  // If set, draws a token from the last token's logits.
 };
 
 struct BlockCopy {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "core/metrics.h"
+#include "core/base/metrics.h"
 #include "core/tier.h"
 
 namespace rekindle {

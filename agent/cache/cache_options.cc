@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "agent/cache/block_file.h"
-#include "core/status.h"
+#include "agent/cache/files/block_file.h"
+#include "core/base/status.h"
 
 namespace rekindle {
 namespace {
@@ -31,9 +31,9 @@ CacheLimits LimitsOf(const CacheOptions& options) {
   limits.block_bytes = options.block_bytes;
   limits.file_bytes = BlockFileBytes(options.block_bytes);
   limits.deadline = options.deadline;
-  limits.write_patience = options.deadline / 5;
-  limits.remote_patience = options.deadline * 2 / 5;
-  limits.probe_patience = options.deadline / 10;
+  limits.max_write_wait = options.deadline / 5;
+  limits.remote_timeout = options.deadline * 2 / 5;
+  limits.probe_timeout = options.deadline / 10;
   limits.max_age = options.max_age;
   limits.eviction = options.eviction;
 

@@ -40,8 +40,8 @@ struct CacheOptions {
   // On the shared volume, a pool's new `max_age` replaces its old one, but not another pool's.
   std::string pool{};
 
-  Eviction eviction = Eviction::kLru;  // Of the host and NVMe tiers.
-  Predictions predictions{};
+  EvictionMode eviction = EvictionMode::kLru;  // Of the host and NVMe tiers.
+  PredictionSources predictions{};
 
   // The longest that a call waits, and that a disk may take over one file.
   absl::Duration deadline = absl::Seconds(5);

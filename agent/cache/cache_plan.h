@@ -29,31 +29,39 @@ struct CacheLimits {
   // How long a disk that refused a write is spared.
   absl::Duration retry_after = absl::Seconds(30);
   // How long stores may wait for the listing, which holds back writes.
-  absl::Duration listing_patience = absl::Seconds(1);
+  absl::Duration max_listing_wait = absl::Seconds(1);
   // How long stores may wait for writes before the host tier goes on without them.
-  absl::Duration write_patience = absl::Seconds(1);
+  absl::Duration max_write_wait = absl::Seconds(1);
   absl::Duration max_age = absl::InfiniteDuration();  // Since a block's last use.
-  Eviction eviction = Eviction::kLru;
+  EvictionMode eviction = EvictionMode::kLru;
   int block_tokens = kBlockTokens;
 
   int64_t shared_quota_bytes = 0;  // Zero if there is no shared volume.
   bool peers = false;              // Whether blocks may be pulled from other agents.
   // How long the shared volume or a peer may take over a block, and the volume over a lookup.
-  absl::Duration remote_patience = absl::Seconds(2);
-  absl::Duration probe_patience = absl::Milliseconds(500);
+  absl::Duration remote_timeout = absl::Seconds(2);
+  absl::Duration probe_timeout = absl::Milliseconds(500);
 
   // The most slots that reads of one remote source hold, or writes to the shared volume, or blocks
   // for peers. So one that hangs leaves most of them to the others.
   int remote_slots() const { return std::clamp(slots / 8, 1, 8); }
 };
 
-enum class Fault : uint8_t { kMissing, kCorrupt, kTimeout, kFull, kReadOnly, kIo, kUnsupported };
-inline constexpr std::array kFaults = {Fault::kMissing,    Fault::kCorrupt,  Fault::kTimeout,
-                                       Fault::kFull,       Fault::kReadOnly, Fault::kIo,
-                                       Fault::kUnsupported};
+enum class CacheFault : uint8_t {
+  kMissing,
+  kCorrupt,
+  kTimeout,
+  kFull,
+  kReadOnly,
+  kIo,
+  kUnsupported
+};
+inline constexpr std::array kCacheFaults = {
+    CacheFault::kMissing,  CacheFault::kCorrupt, CacheFault::kTimeout,    CacheFault::kFull,
+    CacheFault::kReadOnly, CacheFault::kIo,      CacheFault::kUnsupported};
 
 // As metrics label it.
-constexpr std::string_view FaultName(Fault fault) {
+constexpr std::string_view FaultName(CacheFault fault) {
   return std::array{"missing", "corrupt", "timeout", "full", "read_only", "io", "unsupported"}
       [static_cast<size_t>(fault)];
 }
@@ -101,7 +109,7 @@ struct RemoteJob {
 };
 
 struct RemoteResult {
-  std::optional<Fault> fault{};
+  std::optional<CacheFault> fault{};
   std::string cause{};  // Of the fault, for the log.
   int held = 0;         // A probe's answer.
 };
@@ -119,13 +127,13 @@ struct SlotAnswer {
 };
 
 struct CacheError {
-  Fault fault = Fault::kIo;
+  CacheFault fault = CacheFault::kIo;
   std::optional<int> disk;  // Nothing for the host tier.
 };
 
 struct RemoteError {
   Tier tier = Tier::kShared;
-  Fault fault = Fault::kIo;
+  CacheFault fault = CacheFault::kIo;
   std::string cause;
 };
 

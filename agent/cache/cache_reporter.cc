@@ -4,15 +4,15 @@
 #include <utility>
 
 #include "agent/cache/cache_metrics.h"
-#include "core/log.h"
-#include "core/units.h"
+#include "core/base/log.h"
+#include "core/base/units.h"
 
 namespace rekindle {
 namespace {
 
 constexpr absl::Duration kQuietTime = absl::Hours(1);
 
-prometheus::Counter& Errors(Metrics& metrics, Tier tier, Fault fault) {
+prometheus::Counter& Errors(Metrics& metrics, Tier tier, CacheFault fault) {
   return metrics.Counter(
       "rekindle_cache_errors_total", "Times that a cache tier could not give or keep a block.",
       {{"tier", std::string(TierName(tier))}, {"reason", std::string(FaultName(fault))}});
@@ -51,19 +51,20 @@ CacheReporter::CacheReporter(Metrics& metrics, const CacheLimits& limits,
       shared_reads_(metrics, Tier::kShared, Tier::kHost),
       shared_writes_(metrics, Tier::kHost, Tier::kShared),
       pulls_(metrics, Tier::kPeer, Tier::kHost),
-      host_full_(Errors(metrics, Tier::kHost, Fault::kFull)) {
+      host_full_(Errors(metrics, Tier::kHost, CacheFault::kFull)) {
   CacheCapacityBytes(metrics, Tier::kHost)
       .Set(static_cast<double>(limits.host_tier ? limits.slots * limits.block_bytes : 0));
   CacheCapacityBytes(metrics, Tier::kNvme)
       .Set(static_cast<double>(limits.disks * limits.disk_quota_bytes));
   for (const Tier tier : {Tier::kNvme, Tier::kShared, Tier::kPeer}) {
-    for (const Fault fault : kFaults) errors_[tier][fault] = &Errors(metrics, tier, fault);
+    for (const CacheFault fault : kCacheFaults)
+      errors_[tier][fault] = &Errors(metrics, tier, fault);
   }
   for (const PrefetchSource source : kPrefetchSources) {
     const auto bytes = [&](const char* outcome) {
-      return &metrics.Counter("rekindle_prefetch_bytes_total",
-                              "Bytes fetched into host memory ahead of a request.",
-                              {{"source", std::string(SourceName(source))}, {"outcome", outcome}});
+      return &metrics.Counter(
+          "rekindle_prefetch_bytes_total", "Bytes fetched into host memory ahead of a request.",
+          {{"source", std::string(PrefetchSourceName(source))}, {"outcome", outcome}});
     };
     prefetches_.push_back({bytes("used"), bytes("wasted")});
   }
@@ -90,7 +91,7 @@ void CacheReporter::Explain(const CacheError& error, std::string_view cause, abs
              error.disk ? "NVMe" : "host", cause);
 }
 
-void CacheReporter::Report(const TierLedger& ledger, std::span<const CacheError> errors,
+void CacheReporter::Report(const TierPlanner& ledger, std::span<const CacheError> errors,
                            absl::Time now) {
   host_used_.Set(static_cast<double>(ledger.used_bytes(Tier::kHost)));
   nvme_used_.Set(static_cast<double>(ledger.used_bytes(Tier::kNvme)));
@@ -107,9 +108,9 @@ void CacheReporter::Report(const TierLedger& ledger, std::span<const CacheError>
     errors_[Tier::kNvme].at(error.fault)->Increment();
     // The ledger finds these two faults itself. A failed job has explained any other.
     const std::string& folder = folders_[*error.disk].native();
-    if (error.fault == Fault::kTimeout) {
+    if (error.fault == CacheFault::kTimeout) {
       Explain(error, folder + " did not answer within " + FormatTime(deadline_), now);
-    } else if (error.fault == Fault::kCorrupt) {
+    } else if (error.fault == CacheFault::kCorrupt) {
       Explain(error, folder + " holds a block file of the wrong size", now);
     }
   }

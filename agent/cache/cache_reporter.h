@@ -10,10 +10,10 @@
 
 #include "absl/time/time.h"
 #include "agent/cache/cache_plan.h"
-#include "agent/cache/prefetcher.h"
-#include "agent/cache/shared_writer.h"
-#include "agent/cache/tier_ledger.h"
-#include "core/metrics.h"
+#include "agent/cache/prefetch/prefetcher.h"
+#include "agent/cache/shared/shared_writer.h"
+#include "agent/cache/tiers/tier_planner.h"
+#include "core/base/metrics.h"
 
 namespace rekindle {
 
@@ -27,7 +27,7 @@ class CacheReporter {
 
   // Logs an error for which there are better words than Report() has. It does not count it.
   void Explain(const CacheError& error, std::string_view cause, absl::Time now);
-  void Report(const TierLedger& ledger, std::span<const CacheError> errors, absl::Time now);
+  void Report(const TierPlanner& ledger, std::span<const CacheError> errors, absl::Time now);
   void Report(const SharedWriter& writer);
   void Report(const Prefetcher& prefetcher);
   void Report(std::span<const RemoteError> errors, absl::Time now);
@@ -64,9 +64,9 @@ class CacheReporter {
   TransferSeries shared_writes_;
   TransferSeries pulls_;
   prometheus::Counter& host_full_;
-  PerTier<std::map<Fault, prometheus::Counter*>> errors_;
-  PerTier<std::map<Fault, absl::Time>> remote_quiet_until_;
-  std::map<std::pair<std::optional<int>, Fault>, absl::Time> quiet_until_;
+  PerTier<std::map<CacheFault, prometheus::Counter*>> errors_;
+  PerTier<std::map<CacheFault, absl::Time>> remote_quiet_until_;
+  std::map<std::pair<std::optional<int>, CacheFault>, absl::Time> quiet_until_;
 };
 
 }  // namespace rekindle

@@ -7,19 +7,19 @@
 #include <utility>
 
 #include "agent/cache/cache_reporter.h"
-#include "agent/cache/callers.h"
-#include "agent/cache/device_ledger.h"
-#include "agent/cache/disk_pool.h"
-#include "agent/cache/disk_saver.h"
-#include "agent/cache/file_store.h"
-#include "agent/cache/mailbox.h"
-#include "agent/cache/prefetcher.h"
-#include "agent/cache/remote_workers.h"
-#include "agent/cache/shared_writer.h"
-#include "agent/cache/tier_ledger.h"
-#include "core/clock.h"
-#include "core/log.h"
-#include "core/units.h"
+#include "agent/cache/closable_executor.h"
+#include "agent/cache/files/file_store.h"
+#include "agent/cache/files/io_thread_pool.h"
+#include "agent/cache/pending_replies.h"
+#include "agent/cache/prefetch/prefetcher.h"
+#include "agent/cache/remote_executor.h"
+#include "agent/cache/shared/shared_writer.h"
+#include "agent/cache/tiers/device_index.h"
+#include "agent/cache/tiers/nvme_saver.h"
+#include "agent/cache/tiers/tier_planner.h"
+#include "core/base/clock.h"
+#include "core/base/log.h"
+#include "core/base/units.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -168,7 +168,7 @@ class TieredCache::Driver {
   friend class TieredCache;
 
   template <typename Event>
-  static void Send(Mailbox& mailbox, Driver* driver, Event event) {
+  static void Send(ClosableExecutor& mailbox, Driver* driver, Event event) {
     mailbox.Post([driver, event = std::move(event)]() mutable {
       event(*driver, driver->Now());
       driver->PlanSoon();
@@ -357,7 +357,7 @@ class TieredCache::Driver {
   }
 
   void Finish(JobId job, int disk, const Status& status, absl::Time now) {
-    std::optional<Fault> fault;
+    std::optional<CacheFault> fault;
     if (!status.ok()) {
       fault = FaultOf(status);
       reporter_.Explain({*fault, disk}, Message(status), now);
@@ -374,28 +374,28 @@ class TieredCache::Driver {
   std::mutex links_mutex_;
   PerTier<Link> links_;  // As of the last plan.
   PerTier<int64_t> expected_reads_;
-  TierLedger ledger_;
+  TierPlanner ledger_;
   Prefetcher prefetcher_;
   absl::flat_hash_map<CallId, BlockKey> prefetches_;
-  DeviceLedger devices_;
-  DiskSaver disk_saver_;
+  DeviceIndex devices_;
+  NvmeSaver disk_saver_;
   bool saving_ = false;
   std::optional<SharedWriter> writer_;  // If there is a shared volume.
   CacheReporter reporter_;
   std::vector<std::shared_ptr<FileStore>> stores_;
-  DiskPool pool_;
-  RemoteWorkers remote_;
+  IoThreadPool pool_;
+  RemoteExecutor remote_;
 
-  Callers<StoredPrefix> lookups_;
-  Callers<std::unique_ptr<LoadedBlock>> loads_;
-  Callers<std::unique_ptr<ReservedBlock>> reservations_;
+  PendingReplies<StoredPrefix> lookups_;
+  PendingReplies<std::unique_ptr<LoadedBlock>> loads_;
+  PendingReplies<std::unique_ptr<ReservedBlock>> reservations_;
   std::vector<std::promise<void>> flushes_;
   std::optional<std::promise<void>> on_left_;
   bool plan_posted_ = false;
   absl::Time timer_at_ = absl::InfiniteFuture();
 
   EventLoop loop_{"cache"};
-  const std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>(loop_);
+  const std::shared_ptr<ClosableExecutor> mailbox_ = std::make_shared<ClosableExecutor>(loop_);
 };
 
 int64_t TieredCache::MemoryBytes(const CacheOptions& options) {
@@ -420,7 +420,7 @@ void TieredCache::Lookup(std::vector<BlockKey> keys, std::string tenant,
   });
 }
 
-void TieredCache::Load(const BlockKey& key, Whereabouts where, Executor& reply_on,
+void TieredCache::Load(const BlockKey& key, SourceHint where, Executor& reply_on,
                        absl::AnyInvocable<void(std::unique_ptr<LoadedBlock>)> done) {
   driver_->Send([key, where = std::move(where), &reply_on, done = std::move(done)](
                     Driver& driver, absl::Time now) mutable {
@@ -429,10 +429,10 @@ void TieredCache::Load(const BlockKey& key, Whereabouts where, Executor& reply_o
   });
 }
 
-void TieredCache::LoadHeld(const BlockKey& key, Executor& reply_on,
-                           absl::AnyInvocable<void(std::unique_ptr<LoadedBlock>)> done) {
+void TieredCache::LoadLocal(const BlockKey& key, Executor& reply_on,
+                            absl::AnyInvocable<void(std::unique_ptr<LoadedBlock>)> done) {
   driver_->Send([key, &reply_on, done = std::move(done)](Driver& driver, absl::Time now) mutable {
-    driver.loads_.Add(driver.ledger_.LoadHeld(key, now), reply_on, std::move(done));
+    driver.loads_.Add(driver.ledger_.LoadLocal(key, now), reply_on, std::move(done));
   });
 }
 
@@ -444,9 +444,9 @@ void TieredCache::Store(const BlockKey& key, bool to_disk, Executor& reply_on,
   });
 }
 
-void TieredCache::Touch(Visit visit) {
+void TieredCache::Touch(PrefixUse visit) {
   driver_->Send([visit = std::move(visit)](Driver& driver, absl::Time now) {
-    const Lesson lesson = driver.ledger_.Touch(visit, now);
+    const ReuseUpdate lesson = driver.ledger_.Touch(visit, now);
     driver.prefetcher_.OnVisit(visit, lesson, now);
     driver.devices_.Touch(visit.keys, now);
     if (driver.writer_) driver.writer_->Add(visit.keys, lesson.forecast, now);
@@ -473,7 +473,7 @@ PerTier<Link> TieredCache::links() const {
   return driver_->WithExpected(links);
 }
 
-void TieredCache::Expect(const PerTier<int>& change) {
+void TieredCache::ExpectLoads(const PerTier<int>& change) {
   const std::lock_guard lock(driver_->links_mutex_);
   for (const Tier tier : kTiers) driver_->expected_reads_[tier] += change[tier];
 }

@@ -9,8 +9,8 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/time/time.h"
 #include "agent/cache/cache_options.h"
-#include "agent/cache/shared_plan.h"
-#include "core/metrics.h"
+#include "agent/cache/shared/shared_plan.h"
+#include "core/base/metrics.h"
 #include "core/tier.h"
 #include "engine/backend.h"
 #include "engine/block_store.h"
@@ -44,18 +44,18 @@ class TieredCache final : public BlockStore {
 
   void Lookup(std::vector<BlockKey> keys, std::string tenant, std::optional<PeerPrefix> peer,
               Executor& reply_on, absl::AnyInvocable<void(StoredPrefix)> done) override;
-  void Load(const BlockKey& key, Whereabouts where, Executor& reply_on,
+  void Load(const BlockKey& key, SourceHint where, Executor& reply_on,
             absl::AnyInvocable<void(std::unique_ptr<LoadedBlock>)> done) override;
   void Store(const BlockKey& key, bool to_disk, Executor& reply_on,
              absl::AnyInvocable<void(std::unique_ptr<ReservedBlock>)> done) override;
-  void Touch(Visit visit) override;
+  void Touch(PrefixUse visit) override;
   void Prefetch(PrefetchSource source, std::vector<BlockKey> keys) override;
   PerTier<Link> links() const override;
-  void Expect(const PerTier<int>& change) override;
+  void ExpectLoads(const PerTier<int>& change) override;
 
   // As Load(), from the host and NVMe tiers only.
-  void LoadHeld(const BlockKey& key, Executor& reply_on,
-                absl::AnyInvocable<void(std::unique_ptr<LoadedBlock>)> done);
+  void LoadLocal(const BlockKey& key, Executor& reply_on,
+                 absl::AnyInvocable<void(std::unique_ptr<LoadedBlock>)> done);
   // What an engine's device memory gained and lost.
   void OnDevice(std::span<const BlockChange> changes);
 

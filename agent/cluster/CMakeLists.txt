@@ -1,2 +1,1 @@
-rekindle_library(agent_cluster core net_cluster net_http_server)
-target_link_libraries(agent_cluster PRIVATE absl::random_random)
+rekindle_library(agent_cluster core net_cluster net_server absl::random_random)

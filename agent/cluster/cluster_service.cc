@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/random/random.h"
-#include "core/log.h"
+#include "core/base/log.h"
 
 namespace rekindle {
 namespace {
@@ -56,7 +56,7 @@ ClusterService::ClusterService(const ModelCard& card, Options options)
 
 void ClusterService::OnReport(AgentReport report) {
   loop_.Post([this, report = std::move(report)]() mutable {
-    if (book_.Add(std::move(report), MonotonicNow())) return FlushSoon(/*with_reports=*/true);
+    if (batcher_.Add(std::move(report), MonotonicNow())) return FlushSoon(/*with_reports=*/true);
     if (std::exchange(report_timer_runs_, true)) return;
     loop_.PostAfter(kReportInterval, [this] {
       report_timer_runs_ = false;
@@ -87,7 +87,7 @@ void ClusterService::Handle(ServerRequest request, std::shared_ptr<Responder> re
   }
   if (const auto id = After(cluster::kSessionPath, path); id && request.method == "POST") {
     return loop_.Post([this, id, body = std::move(request.body), responder] {
-      responder->Send(Obey(*id, body));
+      responder->Send(ApplyCommands(*id, body));
     });
   }
   if (request.method == "GET") {
@@ -119,11 +119,11 @@ void ClusterService::Open(const std::shared_ptr<Responder>& responder) {
   session.update.session_id = id;
   responder->Begin(Answer(""));
   responder->OnDisconnect([this, id] { loop_.Post([this, id] { Close(id); }); });
-  for (AgentReport& report : book_.Snapshot()) {
+  for (AgentReport& report : batcher_.Snapshot()) {
     session.update.reports.push_back(std::move(report));
     Write(session, "");
   }
-  session.update.activity = book_.ActivityAt(MonotonicNow());
+  session.update.activity = batcher_.ActivityAt(MonotonicNow());
   Write(session, "");
 }
 
@@ -131,7 +131,7 @@ void ClusterService::Close(const std::string& id) {
   if (const auto session = sessions_.extract(id)) session.mapped().responder->End();
 }
 
-ServerResponse ClusterService::Obey(const std::string& id, std::string_view body) {
+ServerResponse ClusterService::ApplyCommands(const std::string& id, std::string_view body) {
   const auto found = sessions_.find(id);
   if (found == sessions_.end()) return Refuse(404, "the session has ended");
   cluster::Commands commands;
@@ -175,7 +175,8 @@ void ClusterService::OnEvent(const std::string& id, cluster::StreamId stream, Ge
   const auto session = sessions_.find(id);
   if (session == sessions_.end()) return;
   const auto* finished = std::get_if<Finished>(&event);
-  if (finished != nullptr) book_.CountHits(finished->usage.total_cached_tokens(), MonotonicNow());
+  if (finished != nullptr)
+    batcher_.CountHits(finished->usage.total_cached_tokens(), MonotonicNow());
   if (finished != nullptr || std::holds_alternative<Failed>(event)) {
     session->second.streams.erase(stream);
   }
@@ -192,7 +193,7 @@ void ClusterService::FlushSoon(bool with_reports) {
 void ClusterService::Flush() {
   flush_is_posted_ = false;
   cluster::Update news;
-  if (std::exchange(reports_are_due_, false)) news.reports = book_.TakeNews();
+  if (std::exchange(reports_are_due_, false)) news.reports = batcher_.TakeBatch();
   const std::string reports = sessions_.empty() ? "" : Encode(news);
   for (auto& [id, session] : sessions_) {
     const cluster::Update& own = session.update;
@@ -201,7 +202,7 @@ void ClusterService::Flush() {
 }
 
 void ClusterService::Heartbeat() {
-  const cluster::Activity activity = book_.ActivityAt(MonotonicNow());
+  const cluster::Activity activity = batcher_.ActivityAt(MonotonicNow());
   for (auto next = sessions_.begin(); next != sessions_.end();) {
     auto& [id, session] = *next++;
     session.update.activity = activity;

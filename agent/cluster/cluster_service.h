@@ -9,14 +9,14 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "agent/cluster/report_book.h"
-#include "core/clock.h"
-#include "core/event_loop.h"
+#include "agent/cluster/report_batcher.h"
+#include "core/base/clock.h"
+#include "core/base/event_loop.h"
 #include "core/generator.h"
 #include "core/model_card.h"
 #include "core/placement_log.h"
 #include "net/cluster/protocol.h"
-#include "net/http_server.h"
+#include "net/server/http_server.h"
 
 namespace rekindle {
 
@@ -61,7 +61,7 @@ class ClusterService final : public HttpHandler {
 
   void Open(const std::shared_ptr<Responder>& responder);
   void Close(const std::string& id);
-  ServerResponse Obey(const std::string& id, std::string_view body);
+  ServerResponse ApplyCommands(const std::string& id, std::string_view body);
   void Count(const cluster::Counts& counts);
   void OnEvent(const std::string& id, cluster::StreamId stream, GenerateEvent event);
   void FlushSoon(bool with_reports);
@@ -78,7 +78,7 @@ class ClusterService final : public HttpHandler {
   PlacementLog placements_;
 
   // The rest belongs to `loop_`.
-  ReportBook book_{MonotonicNow()};
+  ReportBatcher batcher_{MonotonicNow()};
   std::map<std::string, Session> sessions_;
   std::deque<uint64_t> recent_counts_;  // The ids of the batches.
   bool flush_is_posted_ = false;

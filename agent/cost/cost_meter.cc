@@ -8,7 +8,7 @@ namespace rekindle {
 
 CostMeter::CostMeter(const Prices& prices, const PowerModel& power, int engines, Metrics metrics)
     : prices_(prices), power_(power), metrics_(std::move(metrics)), engines_(engines) {
-  Priced(metrics_).Set(prices.any() ? 1 : 0);
+  PricedGauge(metrics_).Set(prices.any() ? 1 : 0);
   DeviceSeconds("", "idle");
   Declare(std::string(kDefaultTenant));
 }
@@ -19,7 +19,7 @@ prometheus::Counter& CostMeter::DeviceSeconds(const std::string& tenant, const s
                           {{"tenant", tenant}, {"use", use}});
 }
 
-prometheus::Counter& CostMeter::Joules(Component component, bool measured) {
+prometheus::Counter& CostMeter::Joules(CostComponent component, bool measured) {
   return metrics_.Counter("rekindle_energy_joules_total",
                           "Energy drawn: measured by NVML, or estimated by the power model.",
                           {{"component", std::string(ComponentName(component))},
@@ -52,27 +52,28 @@ void CostMeter::OnTotals(int engine, const DeviceTotals& totals) {
 double CostMeter::CountEnergy(const Equipment& equipment, std::span<const GpuReading> gpus,
                               double seconds) {
   PerComponent watts = power_.Watts(equipment, 0);
-  watts[Component::kGpu] = 0;
+  watts[CostComponent::kGpu] = 0;
   // The node's default power is so much for each whole GPU, and needs no dividing among agents.
   double whole_gpus = 0;
   for (const GpuReading& gpu : gpus) whole_gpus += gpu.share;
-  watts[Component::kNode] *= power_.node_watts ? node_share_ : whole_gpus / equipment.gpus;
-  for (const Component component : {Component::kNode, Component::kHost, Component::kNvme}) {
+  watts[CostComponent::kNode] *= power_.node_watts ? node_share_ : whole_gpus / equipment.gpus;
+  for (const CostComponent component :
+       {CostComponent::kNode, CostComponent::kHost, CostComponent::kNvme}) {
     Joules(component, /*measured=*/false).Increment(watts[component] * seconds);
   }
   for (size_t i = 0; i < engines_.size(); ++i) {
     const std::optional<double> now = gpus[i].joules;
     const std::optional<double> before = std::exchange(engines_[i].joules, now);
-    if (now) Joules(Component::kGpu, /*measured=*/true);
+    if (now) Joules(CostComponent::kGpu, /*measured=*/true);
     // NVML's count starts again when the driver is reloaded.
     const bool measured = seconds > 0 && now && before && *now >= *before;
-    const double card_watts = measured
-                                  ? (*now - *before) / seconds
-                                  : power_.Watts({.gpus = 1}, engines_[i].busy)[Component::kGpu];
+    const double card_watts =
+        measured ? (*now - *before) / seconds
+                 : power_.Watts({.gpus = 1}, engines_[i].busy)[CostComponent::kGpu];
     const double drawn = card_watts * gpus[i].share;
     // A part of a measured whole is an estimate.
-    Joules(Component::kGpu, measured && gpus[i].share == 1).Increment(drawn * seconds);
-    watts[Component::kGpu] += drawn;
+    Joules(CostComponent::kGpu, measured && gpus[i].share == 1).Increment(drawn * seconds);
+    watts[CostComponent::kGpu] += drawn;
     if (!gpus[i].busy) continue;
     metrics_
         .Counter("rekindle_gpu_busy_seconds_total",
@@ -87,13 +88,13 @@ void CostMeter::Advance(const Equipment& equipment, std::span<const GpuReading> 
   const double seconds =
       absl::ToDoubleSeconds(now - std::exchange(counted_until_, now).value_or(now));
   PerComponent rates = prices_.DollarsPerSecond(equipment, CountEnergy(equipment, gpus, seconds));
-  rates[Component::kNode] *= node_share_;
-  for (const Component component : kComponents) {
-    CostDollars(metrics_, component).Increment(rates[component] * seconds);
+  rates[CostComponent::kNode] *= node_share_;
+  for (const CostComponent component : kComponents) {
+    CostDollarsCounter(metrics_, component).Increment(rates[component] * seconds);
   }
-  dollars_per_device_second_ =
-      (rates[Component::kGpu] + rates[Component::kNode] + rates[Component::kElectricity]) /
-      static_cast<double>(engines_.size());
+  dollars_per_device_second_ = (rates[CostComponent::kGpu] + rates[CostComponent::kNode] +
+                                rates[CostComponent::kElectricity]) /
+                               static_cast<double>(engines_.size());
 }
 
 }  // namespace rekindle

@@ -8,9 +8,9 @@
 
 #include "absl/time/time.h"
 #include "agent/cost/gpu_sensor.h"
-#include "core/metrics.h"
+#include "core/base/metrics.h"
 #include "core/prices.h"
-#include "engine/scheduler/device_account.h"
+#include "engine/scheduler/device_time_account.h"
 
 namespace rekindle {
 
@@ -43,7 +43,7 @@ class CostMeter {
   // Returns the watts.
   double CountEnergy(const Equipment& equipment, std::span<const GpuReading> gpus, double seconds);
   prometheus::Counter& DeviceSeconds(const std::string& tenant, const std::string& use);
-  prometheus::Counter& Joules(Component component, bool measured);
+  prometheus::Counter& Joules(CostComponent component, bool measured);
 
   const Prices prices_;
   const PowerModel power_;

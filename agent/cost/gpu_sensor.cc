@@ -6,7 +6,7 @@
 #include <charconv>
 #include <string_view>
 
-#include "core/units.h"
+#include "core/base/units.h"
 
 namespace rekindle {
 namespace {
@@ -83,7 +83,7 @@ double ShareOfMemory(int64_t held_bytes, int64_t used_bytes) {
 
 }  // namespace
 
-StatusOr<GpuSensor> OpenGpuSensor(const GpuUse& use, const std::string& library) {
+StatusOr<GpuSensor> OpenGpuSensor(const GpuIdentity& use, const std::string& library) {
   ASSIGN_OR_RETURN(const Nvml nvml, LoadNvml(library));
   const unsigned slices = MigSlices(use.name);
   NvmlDevice* instance = nullptr;
@@ -120,7 +120,7 @@ StatusOr<GpuSensor> OpenGpuSensor(const GpuUse& use, const std::string& library)
   });
 }
 
-GpuSensor UnmeasuredGpuSensor(const GpuUse& use) {
+GpuSensor UnmeasuredGpuSensor(const GpuIdentity& use) {
   return [share = ShareOfSlices(MigSlices(use.name), kUsualSlices)] {
     return GpuReading{std::nullopt, std::nullopt, share};
   };

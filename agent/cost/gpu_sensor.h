@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace rekindle {
 
@@ -22,17 +22,17 @@ struct GpuReading {
 using GpuSensor = std::function<GpuReading()>;
 
 // A GPU or MIG instance as CUDA describes it, and this process's use of it.
-struct GpuUse {
+struct GpuIdentity {
   std::string uuid;  // "GPU-…".
   std::string name;  // A MIG instance's ends in its profile, such as "MIG 3g.40gb".
   int64_t held_bytes = 0;
 };
 
 // Reads NVML, which comes with the driver. An error says why the GPU's energy cannot be read.
-StatusOr<GpuSensor> OpenGpuSensor(const GpuUse& use,
+StatusOr<GpuSensor> OpenGpuSensor(const GpuIdentity& use,
                                   const std::string& library = "libnvidia-ml.so.1");
 
 // For when that fails: its readings have only the share that the GPU's name implies.
-GpuSensor UnmeasuredGpuSensor(const GpuUse& use);
+GpuSensor UnmeasuredGpuSensor(const GpuIdentity& use);
 
 }  // namespace rekindle

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "absl/strings/numbers.h"
-#include "core/file.h"
-#include "core/log.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
 
 namespace rekindle {
 

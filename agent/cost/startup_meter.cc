@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "agent/cost/node_share.h"
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 namespace rekindle {
 

@@ -6,7 +6,7 @@
 
 #include "absl/time/time.h"
 #include "agent/cost/cost_meter.h"
-#include "core/event_loop.h"
+#include "core/base/event_loop.h"
 
 namespace rekindle {
 

@@ -8,10 +8,10 @@
 #include <cerrno>
 
 #include "absl/strings/escaping.h"
+#include "agent/hub/download_progress.h"
 #include "agent/hub/names.h"
-#include "agent/hub/progress.h"
-#include "agent/hub/retries.h"
-#include "core/stall_watch.h"
+#include "agent/hub/retry_budget.h"
+#include "core/base/stall_watchdog.h"
 
 namespace rekindle::hub {
 namespace {
@@ -67,7 +67,7 @@ StatusOr<std::string> HashFile(const fs::path& path, bool sha256) {
 class FileDownload {
  public:
   FileDownload(const RemoteRepo& remote, const RepoCache& cache, const RemoteFile& file,
-               Progress& progress)
+               DownloadProgress& progress)
       : remote_(remote),
         cache_(cache),
         file_(file),
@@ -95,7 +95,7 @@ class FileDownload {
  private:
   // Completes the partial blob and returns its hash. DataLoss: it was wrong, and has been removed.
   StatusOr<std::string> ReceiveVerified() {
-    Retries retries(kAttempts, remote_.options().retry_delay);
+    RetryBudget retries(kAttempts, remote_.options().retry_delay);
     int64_t furthest_bytes = SizeOrZero(partial_);
     Status status;
     do {
@@ -146,13 +146,13 @@ class FileDownload {
   const RemoteRepo& remote_;
   const RepoCache& cache_;
   const RemoteFile& file_;
-  Progress& progress_;
+  DownloadProgress& progress_;
   const fs::path partial_;
 };
 
 StatusOr<RemoteFile> Describe(const RemoteRepo& remote, const std::string& commit,
                               const std::string& name) {
-  Retries retries(kAttempts, remote.options().retry_delay);
+  RetryBudget retries(kAttempts, remote.options().retry_delay);
   StatusOr<RemoteFile> file;
   do {
     file = remote.Describe(commit, name);
@@ -196,7 +196,7 @@ Status DownloadFiles(const RemoteRepo& remote, const RepoCache& cache, const std
   if (files.empty()) return OkStatus();
   RETURN_IF_ERROR(CheckSpace(cache, files));
   LogInfo("downloading {} to {}", FormatSize(total_bytes), cache.folder().native());
-  Progress progress(total_bytes);
+  DownloadProgress progress(total_bytes);
   for (const RemoteFile& file : files) {
     RETURN_IF_ERROR(WithContext(FileDownload(remote, cache, file, progress).Run(), file.name));
     progress.FinishFile(file.size_bytes.value_or(0));

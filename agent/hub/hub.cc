@@ -7,10 +7,10 @@
 #include "absl/functional/function_ref.h"
 #include "agent/hub/download.h"
 #include "agent/hub/names.h"
-#include "agent/hub/retries.h"
-#include "core/file.h"
-#include "core/log.h"
-#include "core/stall_watch.h"
+#include "agent/hub/retry_budget.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
+#include "core/base/stall_watchdog.h"
 
 namespace rekindle {
 namespace hub {
@@ -57,7 +57,7 @@ StatusOr<std::string> CachedCommit(const RepoCache& cache, const std::string& re
 
 // Returns the names of the weights files.
 StatusOr<Names> DownloadAllButWeights(const RemoteRepo& remote, const RepoCache& cache,
-                                      const Listing& listing) {
+                                      const FileListing& listing) {
   const bool sharded = !listing.files.contains(kWeights);
   if (sharded && !listing.files.contains(kShardIndex)) {
     return Unimplemented("it has neither {} nor {}; only safetensors weights can be served",
@@ -77,12 +77,12 @@ StatusOr<Names> DownloadAllButWeights(const RemoteRepo& remote, const RepoCache&
   return WeightsOf(cache.Snapshot(listing.commit));
 }
 
-StatusOr<Listing> List(const RemoteRepo& remote, const std::string& revision, bool is_cached) {
+StatusOr<FileListing> List(const RemoteRepo& remote, const std::string& revision, bool is_cached) {
   const HubOptions& options = remote.options();
   // With a copy at hand, a hub that is down should not hold up the start for long.
   if (is_cached) return remote.List(revision, std::min(options.stall_timeout, absl::Seconds(10)));
-  Retries retries(/*attempts=*/3, options.retry_delay);
-  StatusOr<Listing> listing;
+  RetryBudget retries(/*attempts=*/3, options.retry_delay);
+  StatusOr<FileListing> listing;
   do {
     listing = remote.List(revision, options.stall_timeout);
   } while (retries.After(listing.status()));
@@ -95,7 +95,7 @@ using Finish = absl::FunctionRef<Status(const RemoteRepo& remote, const std::str
 
 StatusOr<std::string> Update(const RemoteRepo& remote, const RepoCache& cache,
                              const std::string& revision, bool is_cached, Finish finish) {
-  ASSIGN_OR_RETURN(const Listing listing, List(remote, revision, is_cached));
+  ASSIGN_OR_RETURN(const FileListing listing, List(remote, revision, is_cached));
   ASSIGN_OR_RETURN(const Names weights, DownloadAllButWeights(remote, cache, listing));
   RETURN_IF_ERROR(finish(remote, listing.commit, weights));
   return listing.commit;
@@ -142,7 +142,7 @@ StatusOr<ModelRevision> DescribeId(const std::string& id, const std::string& rev
   const auto measure = [&](const RemoteRepo& remote, const std::string& commit,
                            Names names) -> Status {
     const auto add_if_cached = [&](const char* name) {
-      if (IsListed(cache.Snapshot(commit) / name)) names.emplace_back(name);
+      if (ExistsOrIsSymlink(cache.Snapshot(commit) / name)) names.emplace_back(name);
     };
     std::ranges::for_each(kOptionalFiles, add_if_cached);
     std::ranges::for_each(kRequiredFiles, add_if_cached);

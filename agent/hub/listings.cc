@@ -6,8 +6,8 @@
 
 namespace rekindle::hub {
 
-StatusOr<Listing> ParseListing(const std::string& json) {
-  Listing listing;
+StatusOr<FileListing> ParseListing(const std::string& json) {
+  FileListing listing;
   try {
     const auto description = nlohmann::json::parse(json);
     listing.commit = description.at("sha").get<std::string>();

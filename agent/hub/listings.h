@@ -4,17 +4,17 @@
 #include <set>
 #include <string>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace rekindle::hub {
 
-struct Listing {
+struct FileListing {
   std::string commit;  // Passes IsSha1.
   std::set<std::string> files;
 };
 
 // From the hub's description of a revision.
-StatusOr<Listing> ParseListing(const std::string& json);
+StatusOr<FileListing> ParseListing(const std::string& json);
 
 // The shards that a model.safetensors.index.json names. Each passes IsFileName.
 StatusOr<std::set<std::string>> ParseShardIndex(const std::string& json);

@@ -5,9 +5,9 @@
 #include "absl/strings/numbers.h"
 #include "agent/hub/names.h"
 #include "agent/hub/rate_limit.h"
-#include "agent/hub/retries.h"
-#include "core/stall_watch.h"
-#include "core/units.h"
+#include "agent/hub/retry_budget.h"
+#include "core/base/stall_watchdog.h"
+#include "core/base/units.h"
 
 namespace rekindle::hub {
 namespace {
@@ -49,8 +49,8 @@ Status Refusal(const FetchResponse& response, const std::string& page, bool has_
 
 }  // namespace
 
-StatusOr<Listing> RemoteRepo::List(const std::string& revision,
-                                   absl::Duration stall_timeout) const {
+StatusOr<FileListing> RemoteRepo::List(const std::string& revision,
+                                       absl::Duration stall_timeout) const {
   FetchRequest request =
       Request(fmt::format("api/models/{}/revision/{}", id_, PercentEncode(revision)));
   request.stall_timeout = stall_timeout;

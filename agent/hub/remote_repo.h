@@ -29,7 +29,7 @@ class RemoteRepo {
 
   const HubOptions& options() const { return options_; }
 
-  StatusOr<Listing> List(const std::string& revision, absl::Duration stall_timeout) const;
+  StatusOr<FileListing> List(const std::string& revision, absl::Duration stall_timeout) const;
 
   StatusOr<RemoteFile> Describe(const std::string& commit, const std::string& name) const;
 

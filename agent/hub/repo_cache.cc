@@ -9,9 +9,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "agent/hub/names.h"
-#include "core/file.h"
-#include "core/log.h"
-#include "core/stall_watch.h"
+#include "core/base/file.h"
+#include "core/base/log.h"
+#include "core/base/stall_watchdog.h"
 
 namespace rekindle::hub {
 namespace {

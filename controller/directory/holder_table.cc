@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace rekindle {
 namespace {

@@ -1,2 +1,2 @@
-rekindle_library(controller_kube core net_client nlohmann_json::nlohmann_json)
-target_link_libraries(controller_kube PRIVATE yaml-cpp)
+rekindle_library(controller_kube core_base net_client net_tls)
+target_link_libraries(controller_kube PRIVATE nlohmann_json::nlohmann_json yaml-cpp)

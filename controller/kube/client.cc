@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/units.h"
+#include "core/base/units.h"
 #include "net/client/fetch.h"
 
 namespace rekindle::kube {
@@ -54,13 +54,13 @@ Object Keep(Json object) {
   return std::make_shared<const Json>(std::move(object));
 }
 
-std::string Target(const Selection& selection) {
+std::string Target(const ListOptions& selection) {
   return fmt::format("{}?labelSelector={}&fieldSelector={}", selection.path,
                      PercentEncode(selection.labels), PercentEncode(selection.fields));
 }
 
 Status Deliver(std::string_view line, std::string& version,
-               absl::FunctionRef<void(Change, Object)> on_change) {
+               absl::FunctionRef<void(WatchEventType, Object)> on_change) {
   Json event = Parse(line);
   if (!At(event, {"object"}).is_object()) return Unavailable("a watch sent something but an event");
   const std::string type = TextAt(event, {"type"});
@@ -68,7 +68,8 @@ Status Deliver(std::string_view line, std::string& version,
   if (type == "ERROR") return Failure(IntegerAt(object, {"code"}), object);
   version = TextAt(object, {"metadata", "resourceVersion"});
   if (type != "BOOKMARK") {
-    on_change(type == "DELETED" ? Change::kDeleted : Change::kPut, Keep(std::move(object)));
+    on_change(type == "DELETED" ? WatchEventType::kDeleted : WatchEventType::kPut,
+              Keep(std::move(object)));
   }
   return OkStatus();
 }
@@ -117,10 +118,10 @@ struct Client::Call {
   }
 };
 
-std::string Resource::Path(const std::string& space, const std::string& name) const {
+std::string Resource::Path(const std::string& ns, const std::string& name) const {
   const bool core = std::string_view(api_version) == "v1";
   std::string path = fmt::format("/{}/{}", core ? "api" : "apis", api_version);
-  if (!space.empty()) path += "/namespaces/" + PercentEncode(space);
+  if (!ns.empty()) path += "/namespaces/" + PercentEncode(ns);
   path += fmt::format("/{}", plural);
   return name.empty() ? path : path + "/" + PercentEncode(name);
 }
@@ -135,8 +136,8 @@ StatusOr<Object> Client::Get(const std::string& path) const {
   return Call{"GET", path}.RunForObject(*this);
 }
 
-StatusOr<Listing> Client::List(const Selection& selection) const {
-  Listing listing;
+StatusOr<ObjectList> Client::List(const ListOptions& selection) const {
+  ObjectList listing;
   std::string next;
   do {
     const Call call = {.method = "GET",
@@ -151,8 +152,8 @@ StatusOr<Listing> Client::List(const Selection& selection) const {
   return listing;
 }
 
-Status Client::Watch(const Selection& selection, std::string& version,
-                     absl::FunctionRef<void(Change, Object)> on_change) const {
+Status Client::Watch(const ListOptions& selection, std::string& version,
+                     absl::FunctionRef<void(WatchEventType, Object)> on_change) const {
   const Call call = {
       .method = "GET",
       .target =

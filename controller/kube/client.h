@@ -8,7 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "controller/kube/credentials.h"
 #include "controller/kube/json.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace rekindle::kube {
 
@@ -17,7 +17,7 @@ struct Resource {
   const char* plural;
 
   // Of the collection, or of one object. `space` is the namespace, or empty if there is none.
-  std::string Path(const std::string& space, const std::string& name = "") const;
+  std::string Path(const std::string& ns, const std::string& name = "") const;
 };
 
 inline constexpr Resource kAutoscalers = {"autoscaling/v2", "horizontalpodautoscalers"};
@@ -29,19 +29,19 @@ inline constexpr Resource kLeases = {"coordination.k8s.io/v1", "leases"};
 inline constexpr Resource kPods = {"v1", "pods"};
 inline constexpr Resource kSecrets = {"v1", "secrets"};
 
-struct Selection {
+struct ListOptions {
   std::string path;
   std::string labels = {};
   std::string fields = {};
   int page_size = 500;
 };
 
-struct Listing {
+struct ObjectList {
   std::vector<Object> items;
   std::string version;  // Where a watch goes on.
 };
 
-enum class Change { kPut, kDeleted };
+enum class WatchEventType { kPut, kDeleted };
 enum class OnConflict { kForce, kFail };
 
 // Blocking calls to the API server. Thread-safe. An error carries the server's message, and is
@@ -54,12 +54,12 @@ class Client {
   Client Until(std::stop_token stop) const;
 
   StatusOr<Object> Get(const std::string& path) const;
-  StatusOr<Listing> List(const Selection& selection) const;
+  StatusOr<ObjectList> List(const ListOptions& selection) const;
 
   // Delivers the changes after `version`, and advances it. Returns OK when the server ends the
   // watch, as it does within a minute, and OutOfRange if `version` is too old.
-  Status Watch(const Selection& selection, std::string& version,
-               absl::FunctionRef<void(Change, Object)> on_change) const;
+  Status Watch(const ListOptions& selection, std::string& version,
+               absl::FunctionRef<void(WatchEventType, Object)> on_change) const;
 
   StatusOr<Object> Create(const std::string& collection, const Json& object) const;
   // Server-side apply. It creates the object if need be, and RBAC can allow that for one name only,

@@ -4,8 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "core/file.h"
-#include "core/machine.h"
+#include "core/base/file.h"
+#include "core/base/machine.h"
 
 namespace rekindle::kube {
 namespace {
@@ -82,12 +82,12 @@ StatusOr<Credentials> ParseKubeconfig(const YAML::Node& config, const fs::path& 
   }
   RETURN_IF_ERROR(BearerToken(credentials).status());
 
-  TlsTrustOptions tls;
+  TlsClientOptions tls;
   tls.verify = Text(cluster, "insecure-skip-tls-verify") != "true";
   ASSIGN_OR_RETURN(tls.authorities_pem, Pem(cluster, "certificate-authority", folder));
   ASSIGN_OR_RETURN(tls.certificate_pem, Pem(user, "client-certificate", folder));
   ASSIGN_OR_RETURN(tls.key_pem, Pem(user, "client-key", folder));
-  ASSIGN_OR_RETURN(credentials.tls, TlsTrust::Parse(tls));
+  ASSIGN_OR_RETURN(credentials.tls, TlsClientConfig::Parse(tls));
   return credentials;
 }
 
@@ -104,9 +104,9 @@ StatusOr<Credentials> InClusterCredentials(const fs::path& account_folder) {
   credentials.token_file = account_folder / "token";
   RETURN_IF_ERROR(WithContext(BearerToken(credentials).status(), "the pod's service account"));
   ASSIGN_OR_RETURN(credentials.default_namespace, ReadTrimmed(account_folder / "namespace"));
-  TlsTrustOptions tls;
+  TlsClientOptions tls;
   ASSIGN_OR_RETURN(tls.authorities_pem, ReadFile(account_folder / "ca.crt"));
-  ASSIGN_OR_RETURN(credentials.tls, TlsTrust::Parse(tls));
+  ASSIGN_OR_RETURN(credentials.tls, TlsClientConfig::Parse(tls));
   return credentials;
 }
 
@@ -132,7 +132,7 @@ StatusOr<Credentials> FindCredentials(const std::optional<fs::path>& kubeconfig)
     return InClusterCredentials("/var/run/secrets/kubernetes.io/serviceaccount");
   }
   const fs::path usual = ExpandHome("~/.kube/config");
-  if (IsListed(usual)) return ReadKubeconfig(usual);
+  if (ExistsOrIsSymlink(usual)) return ReadKubeconfig(usual);
   return FailedPrecondition("this is no pod, and there is no {}; give --kubeconfig",
                             usual.native());
 }

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "core/status.h"
-#include "net/client/tls_trust.h"
+#include "core/base/status.h"
+#include "net/tls/tls_client_config.h"
 
 namespace rekindle::kube {
 
@@ -14,7 +14,7 @@ namespace rekindle::kube {
 struct Credentials {
   std::string server;  // A URL without a final slash.
   std::string default_namespace = "default";
-  std::shared_ptr<const TlsTrust> tls;
+  std::shared_ptr<const TlsClientConfig> tls;
   std::string token;
   std::filesystem::path token_file;  // If set, it is read for each request, since tokens rotate.
 };

@@ -6,7 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "controller/operator/observe.h"
 #include "controller/operator/template_merge.h"
-#include "core/units.h"
+#include "core/base/units.h"
 
 namespace rekindle {
 namespace {
@@ -46,7 +46,7 @@ Json Probe(const char* path, int period_s, int timeout_s, int failures) {
 
 class TemplateBuilder {
  public:
-  TemplateBuilder(const Release& release, const Pool& pool)
+  TemplateBuilder(const Release& release, const ModelPool& pool)
       : release_(release),
         pool_(pool),
         spec_(At(*pool.object, {"spec"})),
@@ -94,11 +94,12 @@ class TemplateBuilder {
 
   // With "=", a value that begins with a dash stays a value. An empty one adds nothing.
   void Flag(const char* name, const std::string& value) {
-    if (!value.empty()) agent_["args"].push_back(Literal(fmt::format("--{}={}", name, value)));
+    if (!value.empty())
+      agent_["args"].push_back(EscapeVariableReferences(fmt::format("--{}={}", name, value)));
   }
 
   void Variable(const char* name, const std::string& value) {
-    agent_["env"].push_back({{"name", name}, {"value", Literal(value)}});
+    agent_["env"].push_back({{"name", name}, {"value", EscapeVariableReferences(value)}});
   }
 
   // Returns the volume's name. A pod that lists one claim twice never starts.
@@ -142,7 +143,7 @@ class TemplateBuilder {
   // apply to a hostPath, so there the kubelet makes the folder and a first container hands it over.
   std::string AddWritable(const char* name, const Json& source) {
     const std::string volume = AddVolume(name, source);
-    const std::string own = pool_.space + "/" + pool_.name;
+    const std::string own = pool_.ns + "/" + pool_.name;
     std::string folder = fmt::format("/mnt/{}/{}", name, own);
     Json mount = {{"name", volume}, {"mountPath", fmt::format("/mnt/{}", name)}};
     if (Has(source, {"hostPath"})) {
@@ -202,10 +203,8 @@ class TemplateBuilder {
     agent_["readinessProbe"] = Probe("/readyz", 2, 5, 3);
     agent_["livenessProbe"] = Probe("/healthz", 10, 5, 6);
 
-    Flag("cluster-token-file",
-         AddSecretFile("cluster-token", release_.ClusterTokenIn(pool_.space)));
-    Flag("metrics-token-file",
-         AddSecretFile("metrics-token", release_.MetricsTokenIn(pool_.space)));
+    Flag("cluster-token-file", AddSecretFile("cluster-token", release_.ClusterTokenIn(pool_.ns)));
+    Flag("metrics-token-file", AddSecretFile("metrics-token", release_.MetricsTokenIn(pool_.ns)));
   }
 
   void AddStorage() {
@@ -299,7 +298,7 @@ class TemplateBuilder {
     Flag("slo-ttft", TextAt(spec_, {"slo", "ttft"}));
     Flag("slo-itl", absl::FormatDuration(pool_.target_itl));
     for (const std::string& argument : kube::TextsAt(spec_, {"engine", "extraArgs"})) {
-      agent_["args"].push_back(Literal(argument));
+      agent_["args"].push_back(EscapeVariableReferences(argument));
     }
   }
 
@@ -348,7 +347,7 @@ class TemplateBuilder {
   }
 
   const Release& release_;
-  const Pool& pool_;
+  const ModelPool& pool_;
   const Json& spec_;
   const int64_t gpus_;
   const absl::Duration drain_;
@@ -361,9 +360,11 @@ class TemplateBuilder {
 
 }  // namespace
 
-std::string Literal(const std::string& text) { return absl::StrReplaceAll(text, {{"$", "$$"}}); }
+std::string EscapeVariableReferences(const std::string& text) {
+  return absl::StrReplaceAll(text, {{"$", "$$"}});
+}
 
-Status AgentTemplate(const Release& release, const Pool& pool,
+Status AgentTemplate(const Release& release, const ModelPool& pool,
                      const std::map<std::string, std::string>& labels, Json& pod) {
   return TemplateBuilder(release, pool).Build(labels, pod);
 }

@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 
-#include "controller/operator/pool.h"
-#include "core/status.h"
+#include "controller/operator/model_pool.h"
+#include "core/base/status.h"
 
 namespace rekindle {
 
@@ -13,11 +13,11 @@ namespace rekindle {
 inline constexpr int kStartSeconds = 2 * 60 * 60;
 
 // Escapes a container's argument or variable, in which Kubernetes would expand $(NAME).
-std::string Literal(const std::string& text);
+std::string EscapeVariableReferences(const std::string& text);
 
 // Makes `pod` the template of the pool's agents, with spec.podTemplate merged over it. It depends
 // on nothing that changes by itself, since every change restarts the agents. Pure.
-Status AgentTemplate(const Release& release, const Pool& pool,
+Status AgentTemplate(const Release& release, const ModelPool& pool,
                      const std::map<std::string, std::string>& labels, kube::Json& pod);
 
 }  // namespace rekindle

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "absl/time/time.h"
-#include "controller/fleet_control.h"
+#include "controller/fleet/fleet_control.h"
 
 namespace rekindle {
 

@@ -6,8 +6,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "controller/operator/agent_template.h"
-#include "controller/operator/resolution.h"
-#include "core/sha256.h"
+#include "controller/operator/resolved_revision.h"
+#include "core/base/sha256.h"
 
 namespace rekindle {
 namespace {
@@ -22,13 +22,13 @@ std::map<std::string, std::string> ReleaseLabels(const Release& release) {
           {"app.kubernetes.io/component", "agent"}};
 }
 
-std::map<std::string, std::string> PoolLabels(const Release& release, const Pool& pool) {
+std::map<std::string, std::string> PoolLabels(const Release& release, const ModelPool& pool) {
   std::map<std::string, std::string> labels = ReleaseLabels(release);
   labels[kPoolLabel] = pool.name;
   return labels;
 }
 
-Json PoolReference(const Pool& pool) {
+Json PoolReference(const ModelPool& pool) {
   return {{"apiVersion", kModelPools.api_version},
           {"kind", "ModelPool"},
           {"name", pool.name},
@@ -36,7 +36,7 @@ Json PoolReference(const Pool& pool) {
 }
 
 Json Owned(const kube::Resource& resource, const char* kind, const Release& release,
-           const Pool& pool) {
+           const ModelPool& pool) {
   Json owner = PoolReference(pool);
   owner["controller"] = true;
   std::map<std::string, std::string> labels = PoolLabels(release, pool);
@@ -49,7 +49,7 @@ Json Owned(const kube::Resource& resource, const char* kind, const Release& rele
             {"ownerReferences", Json::array({owner})}}}};
 }
 
-Json Strategy(const Pool& pool, bool surge) {
+Json Strategy(const ModelPool& pool, bool surge) {
   Json strategy = {
       {"type", "RollingUpdate"},
       {"rollingUpdate", {{"maxSurge", surge ? 1 : 0}, {"maxUnavailable", surge ? 0 : 1}}}};
@@ -81,7 +81,7 @@ void ChangeEach(Json& spec, const char* field, const std::function<void(Json&)>&
 
 // While the pool has an agent, its resolver runs on an agent's node and needs no GPU of its own.
 // Otherwise it is scheduled just as an agent is, so that it finds the same volumes and runtime.
-void PlaceResolver(const Release& release, const Pool& pool, Json& spec) {
+void PlaceResolver(const Release& release, const ModelPool& pool, Json& spec) {
   Erase(spec, {"topologySpreadConstraints"});
   if (spec.contains("affinity")) Erase(spec["affinity"], {"podAntiAffinity"});
   Json gates = Json::array();
@@ -118,7 +118,7 @@ std::string AgentSelector(const Release& release) {
   return absl::StrJoin(ReleaseLabels(release), ",", absl::PairFormatter("="));
 }
 
-std::string AgentSelector(const Release& release, const Pool& pool) {
+std::string AgentSelector(const Release& release, const ModelPool& pool) {
   return absl::StrJoin(PoolLabels(release, pool), ",", absl::PairFormatter("="));
 }
 
@@ -129,7 +129,7 @@ kube::Object ReferenceTo(const Json& owner) {
                                            {"uid", TextAt(owner, {"metadata", "uid"})}});
 }
 
-Status AgentDeployment(const Release& release, const Pool& pool, const PoolPlan& plan,
+Status AgentDeployment(const Release& release, const ModelPool& pool, const PoolPlan& plan,
                        Json& deployment) {
   deployment = Owned(kube::kDeployments, "Deployment", release, pool);
   if (pool.resolution) {
@@ -147,7 +147,7 @@ Status AgentDeployment(const Release& release, const Pool& pool, const PoolPlan&
   return AgentTemplate(release, pool, PoolLabels(release, pool), spec["template"]);
 }
 
-Status ResolverPod(const Release& release, const Pool& pool, Json& pod) {
+Status ResolverPod(const Release& release, const ModelPool& pool, Json& pod) {
   RETURN_IF_ERROR(AgentTemplate(release, pool, PoolLabels(release, pool), pod));
   pod.merge_patch(Owned(kube::kPods, "Pod", release, pool));
   Json& metadata = pod["metadata"];
@@ -165,7 +165,8 @@ Status ResolverPod(const Release& release, const Pool& pool, Json& pod) {
     Erase(container, {"startupProbe", "readinessProbe", "livenessProbe", "lifecycle",
                       "terminationMessagePath"});
     container["args"] = {"download", pool.model, "--resolve-to=/dev/termination-log"};
-    if (!revision.empty()) container["args"].push_back(Literal("--revision=" + revision));
+    if (!revision.empty())
+      container["args"].push_back(EscapeVariableReferences("--revision=" + revision));
   });
   // A claim of its own would be as empty as an emptyDir, and slow to provision.
   ChangeEach(spec, "volumes", [](Json& volume) {
@@ -177,7 +178,7 @@ Status ResolverPod(const Release& release, const Pool& pool, Json& pod) {
   return OkStatus();
 }
 
-Json DisruptionBudget(const Release& release, const Pool& pool) {
+Json DisruptionBudget(const Release& release, const ModelPool& pool) {
   Json budget = Owned(kube::kDisruptionBudgets, "PodDisruptionBudget", release, pool);
   budget["spec"] = {{"maxUnavailable", 1},
                     {"unhealthyPodEvictionPolicy", "AlwaysAllow"},
@@ -185,8 +186,8 @@ Json DisruptionBudget(const Release& release, const Pool& pool) {
   return budget;
 }
 
-Json TokenCopy(const Release& release, const Pool& pool, const AgentTokens& tokens) {
-  const SecretEntry cluster = release.ClusterTokenIn(pool.space);
+Json TokenCopy(const Release& release, const ModelPool& pool, const AgentTokens& tokens) {
+  const SecretEntry cluster = release.ClusterTokenIn(pool.ns);
   return {{"apiVersion", "v1"},
           {"kind", "Secret"},
           {"metadata",
@@ -195,10 +196,10 @@ Json TokenCopy(const Release& release, const Pool& pool, const AgentTokens& toke
             {"ownerReferences", Json::array({PoolReference(pool)})}}},
           {"data",
            {{cluster.key, absl::Base64Escape(tokens.cluster)},
-            {release.MetricsTokenIn(pool.space).key, absl::Base64Escape(tokens.metrics)}}}};
+            {release.MetricsTokenIn(pool.ns).key, absl::Base64Escape(tokens.metrics)}}}};
 }
 
-Json StatusPatch(const Release& release, const Pool& pool, const PoolStatus& status) {
+Json StatusPatch(const Release& release, const ModelPool& pool, const PoolStatus& status) {
   Json conditions = Json::array();
   for (const Condition& condition : status.conditions) {
     conditions.push_back({{"type", condition.type},
@@ -218,17 +219,17 @@ Json StatusPatch(const Release& release, const Pool& pool, const PoolStatus& sta
                      {"warmNodes", status.warm_nodes},
                      {"conditions", conditions}};
   // In a merge patch, null removes a field.
-  const std::optional<Resolution>& resolution = status.resolution;
+  const std::optional<ResolvedRevision>& resolution = status.resolution;
   patch["status"]["commit"] = resolution ? Json(resolution->commit) : Json();
   patch["status"]["resolvedFrom"] = resolution ? Json(resolution->source) : Json();
   patch["status"]["modelBytes"] = resolution ? Json(resolution->size_bytes) : Json();
   return patch;
 }
 
-Json PoolEvent(const Pool& pool, bool warning, const std::string& reason,
+Json PoolEvent(const ModelPool& pool, bool warning, const std::string& reason,
                const std::string& message, absl::Time now) {
   Json involved = PoolReference(pool);
-  involved["namespace"] = pool.space;
+  involved["namespace"] = pool.ns;
   return {{"metadata", {{"generateName", pool.name + "-"}}},
           {"involvedObject", involved},
           {"type", warning ? "Warning" : "Normal"},
@@ -240,13 +241,13 @@ Json PoolEvent(const Pool& pool, bool warning, const std::string& reason,
           {"lastTimestamp", kube::Timestamp(now)}};
 }
 
-Json ScalePatch(const Pool& pool, int replicas) {
+Json ScalePatch(const ModelPool& pool, int replicas) {
   Json patch = IfUnchanged(*pool.object);
   patch["spec"]["replicas"] = replicas;
   return patch;
 }
 
-Json MarkPatch(bool marked) {
+Json DeletionCostPatch(bool marked) {
   Json patch;
   patch["metadata"]["annotations"][kDeletionCost] = marked ? Json("-1") : Json();
   return patch;

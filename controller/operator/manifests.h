@@ -4,34 +4,34 @@
 #include <string>
 #include <vector>
 
+#include "controller/operator/model_pool.h"
 #include "controller/operator/plan.h"
-#include "controller/operator/pool.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace rekindle {
 
 // Label selectors: of all the release's agents, and of one pool's.
 std::string AgentSelector(const Release& release);
-std::string AgentSelector(const Release& release, const Pool& pool);
+std::string AgentSelector(const Release& release, const ModelPool& pool);
 
 // An owner reference.
 kube::Object ReferenceTo(const kube::Json& owner);
 
 // Fails if the spec holds what the CRD's rules should have refused.
-Status AgentDeployment(const Release& release, const Pool& pool, const PoolPlan& plan,
+Status AgentDeployment(const Release& release, const ModelPool& pool, const PoolPlan& plan,
                        kube::Json& deployment);
 // The pod that looks up the pool's revision (see resolution.h). Its name follows from its content.
-Status ResolverPod(const Release& release, const Pool& pool, kube::Json& pod);
-kube::Json DisruptionBudget(const Release& release, const Pool& pool);
+Status ResolverPod(const Release& release, const ModelPool& pool, kube::Json& pod);
+kube::Json DisruptionBudget(const Release& release, const ModelPool& pool);
 // The tokens, for a pool outside the release's namespace.
-kube::Json TokenCopy(const Release& release, const Pool& pool, const AgentTokens& tokens);
-kube::Json PoolEvent(const Pool& pool, bool warning, const std::string& reason,
+kube::Json TokenCopy(const Release& release, const ModelPool& pool, const AgentTokens& tokens);
+kube::Json PoolEvent(const ModelPool& pool, bool warning, const std::string& reason,
                      const std::string& message, absl::Time now);
 
 // Merge patches. All but the mark and the share fail if the object has changed since it was seen.
-kube::Json ScalePatch(const Pool& pool, int replicas);
-kube::Json StatusPatch(const Release& release, const Pool& pool, const PoolStatus& status);
-kube::Json MarkPatch(bool marked);
+kube::Json ScalePatch(const ModelPool& pool, int replicas);
+kube::Json StatusPatch(const Release& release, const ModelPool& pool, const PoolStatus& status);
+kube::Json DeletionCostPatch(bool marked);
 kube::Json NodeSharePatch(const std::string& share);
 kube::Json UngatePatch(const AgentPod& pod, const std::vector<std::string>& warm_nodes);
 

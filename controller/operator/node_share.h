@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "controller/operator/pool.h"
+#include "controller/operator/model_pool.h"
 
 namespace rekindle {
 

@@ -5,9 +5,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "controller/operator/resolution.h"
+#include "controller/operator/resolved_revision.h"
+#include "core/base/units.h"
 #include "core/prices.h"
-#include "core/units.h"
 
 namespace rekindle {
 namespace {
@@ -66,44 +66,45 @@ std::string LastLine(std::string log) {
   return log.substr(log.rfind('\n') + 1);
 }
 
-std::optional<Problem> ContainerProblem(const Json& status) {
+std::optional<StartProblem> ContainerProblem(const Json& status) {
   const std::string name = TextAt(status, {"name"});
   const std::string waiting = TextAt(status, {"state", "waiting", "reason"});
   if (waiting.find("Image") != std::string::npos) {
-    return Problem{"ImageUnavailable", TextAt(status, {"state", "waiting", "message"})};
+    return StartProblem{"ImageUnavailable", TextAt(status, {"state", "waiting", "message"})};
   }
   if (waiting.starts_with("CreateContainer")) {
-    return Problem{waiting, TextAt(status, {"state", "waiting", "message"})};
+    return StartProblem{waiting, TextAt(status, {"state", "waiting", "message"})};
   }
   if (kube::TrueAt(status, {"ready"})) return std::nullopt;
   const Json& end =
       At(status, {Has(status, {"state", "terminated"}) ? "state" : "lastState", "terminated"});
   if (TextAt(end, {"reason"}) == "OOMKilled") {
-    return Problem{"OutOfMemory",
-                   fmt::format("container {} ran out of memory; lower cache.host.size, or give it "
-                               "more through podTemplate",
-                               name)};
+    return StartProblem{
+        "OutOfMemory",
+        fmt::format("container {} ran out of memory; lower cache.host.size, or give it "
+                    "more through podTemplate",
+                    name)};
   }
   const int64_t code = IntegerAt(end, {"exitCode"});
   if (code == 0) return std::nullopt;
-  return Problem{"AgentFailed", fmt::format("container {} exited with {}: {}", name, code,
-                                            LastLine(TextAt(end, {"message"})))};
+  return StartProblem{"AgentFailed", fmt::format("container {} exited with {}: {}", name, code,
+                                                 LastLine(TextAt(end, {"message"})))};
 }
 
 bool IsAbout(const Json& event, const Json& pod) {
   return TextAt(event, {"involvedObject", "uid"}) == TextAt(pod, {"metadata", "uid"});
 }
 
-std::optional<Problem> PodProblem(const Json& pod, std::span<const kube::Object> events) {
+std::optional<StartProblem> PodProblem(const Json& pod, std::span<const kube::Object> events) {
   if (TextAt(pod, {"status", "phase"}) == "Failed" && Has(pod, {"status", "reason"})) {
-    return Problem{"Evicted", fmt::format("{}: {}", TextAt(pod, {"status", "reason"}),
-                                          TextAt(pod, {"status", "message"}))};
+    return StartProblem{"Evicted", fmt::format("{}: {}", TextAt(pod, {"status", "reason"}),
+                                               TextAt(pod, {"status", "message"}))};
   }
   if (const Json& scheduled = ConditionOf(pod, "PodScheduled");
       TextAt(scheduled, {"reason"}) == "Unschedulable") {
-    return Problem{"Unschedulable", TextAt(scheduled, {"message"})};
+    return StartProblem{"Unschedulable", TextAt(scheduled, {"message"})};
   }
-  std::optional<Problem> problem;
+  std::optional<StartProblem> problem;
   for (const char* list : {"initContainerStatuses", "containerStatuses"}) {
     kube::ForEach(pod, {"status", list}, [&](const Json& status) {
       if (!problem) problem = ContainerProblem(status);
@@ -115,9 +116,9 @@ std::optional<Problem> PodProblem(const Json& pod, std::span<const kube::Object>
   for (const kube::Object& event : events) {
     if (!IsAbout(*event, pod)) continue;
     const std::string reason = TextAt(*event, {"reason"});
-    if (reason == "FailedAttachVolume") return Problem{reason, TextAt(*event, {"message"})};
+    if (reason == "FailedAttachVolume") return StartProblem{reason, TextAt(*event, {"message"})};
     if (reason == "FailedMount") {
-      problem = Problem{"FailedMount", TextAt(*event, {"message"})};
+      problem = StartProblem{"FailedMount", TextAt(*event, {"message"})};
     }
   }
   return problem;
@@ -162,13 +163,13 @@ absl::Duration DurationAt(const Json& root, kube::JsonPath path, absl::Duration 
   return ParseTime(TextAt(root, path)).value_or(fallback);
 }
 
-Pool ObservePool(const kube::Object& object, const Release& release) {
+ModelPool ObservePool(const kube::Object& object, const Release& release) {
   const Json& spec = At(*object, {"spec"});
-  Pool pool;
+  ModelPool pool;
   pool.object = object;
-  pool.space = TextAt(*object, {"metadata", "namespace"});
+  pool.ns = TextAt(*object, {"metadata", "namespace"});
   pool.name = kube::NameOf(*object);
-  pool.key = release.PoolKey(pool.space, pool.name);
+  pool.key = release.PoolKey(pool.ns, pool.name);
   pool.uid = TextAt(*object, {"metadata", "uid"});
   pool.generation = IntegerAt(*object, {"metadata", "generation"});
   pool.deleting = Has(*object, {"metadata", "deletionTimestamp"});

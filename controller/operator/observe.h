@@ -4,12 +4,12 @@
 
 #include <span>
 
-#include "controller/operator/pool.h"
+#include "controller/operator/model_pool.h"
 
 namespace rekindle {
 
 // Leaves out its pods, Deployment, resolution and other scaler.
-Pool ObservePool(const kube::Object& object, const Release& release);
+ModelPool ObservePool(const kube::Object& object, const Release& release);
 
 // `events` are the namespace's events about pods. A pod's status says nothing of its volumes.
 AgentPod ObservePod(const kube::Object& object, const Release& release,

@@ -8,8 +8,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "controller/operator/manifests.h"
-#include "core/clock.h"
-#include "core/log.h"
+#include "core/base/clock.h"
+#include "core/base/log.h"
 
 namespace rekindle {
 namespace {
@@ -66,7 +66,7 @@ Status Operator::CheckView(bool patient) const {
   const std::vector<std::string> unread = view_.Unread();
   if (unread.empty()) return OkStatus();
   const std::string names = absl::StrJoin(unread, ", ");
-  if (patient || std::ranges::count(unread, release_.space) > 0) {
+  if (patient || std::ranges::count(unread, release_.ns) > 0) {
     return Unavailable("the pools of {} have not been read yet; is the ModelPool CRD installed?",
                        names);
   }
@@ -78,7 +78,7 @@ Status Operator::CheckView(bool patient) const {
 // does.
 Status Operator::FindOwner() {
   const StatusOr<kube::Object> deployment =
-      client_.Get(kube::kDeployments.Path(release_.space, release_.controller_name()));
+      client_.Get(kube::kDeployments.Path(release_.ns, release_.controller_name()));
   if (deployment.ok()) owner_ = ReferenceTo(**deployment);
   return absl::IsNotFound(deployment.status()) ? OkStatus() : deployment.status();
 }
@@ -102,8 +102,8 @@ void Operator::Start(FleetControl& fleet, const Metrics& metrics) {
   routing_.emplace(fleet, metrics);
   volume_cost_.emplace(metrics);
   Route();
-  election_.emplace(client_, kube::ElectionOptions{release_.space, release_.controller_name(),
-                                                   Identity(), owner_});
+  election_.emplace(client_, kube::LeaderElectionOptions{release_.ns, release_.controller_name(),
+                                                         Identity(), owner_});
   router_.Start([this] { Route(); });
   reconciler_.Start([this] { Reconcile(); });
 }
@@ -120,7 +120,7 @@ void Operator::Stop() {
 }
 
 void Operator::Route() {
-  const std::vector<Pool> pools = view_.Pools();
+  const std::vector<ModelPool> pools = view_.Pools();
   routing_->Update(pools, view_.Pods(), MonotonicNow());
   volume_cost_->Advance(pools, election_ && election_->leading(), MonotonicNow());
 }
@@ -132,13 +132,13 @@ void Operator::Reconcile() {
       LogWarning("{}", Message(status));
     }
   }
-  const std::vector<Pool> pools = view_.Pools();
+  const std::vector<ModelPool> pools = view_.Pools();
   const std::vector<PoolState> states = fleet_->Pools();
   const NodeWeights node_weights = WeighNodes(view_.Pods());
   std::erase_if(keepers_, [&](const auto& entry) {
-    return std::ranges::find(pools, entry.first, &Pool::uid) == pools.end();
+    return std::ranges::find(pools, entry.first, &ModelPool::uid) == pools.end();
   });
-  for (const Pool& pool : pools) {
+  for (const ModelPool& pool : pools) {
     if (stopping_.stop_requested()) return;
     keepers_.try_emplace(pool.uid, writer_, release_)
         .first->second.Reconcile(pool, {.leading = election_->leading(),

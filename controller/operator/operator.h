@@ -4,15 +4,15 @@
 #include <optional>
 #include <string>
 
-#include "controller/fleet_control.h"
-#include "controller/kube/election.h"
-#include "controller/operator/cluster_view.h"
-#include "controller/operator/pool_keeper.h"
-#include "controller/operator/repeater.h"
-#include "controller/operator/routing.h"
+#include "controller/fleet/fleet_control.h"
+#include "controller/kube/leader_election.h"
+#include "controller/operator/fleet_sync.h"
+#include "controller/operator/informer_cache.h"
+#include "controller/operator/pool_reconciler.h"
 #include "controller/operator/token_secret.h"
+#include "controller/operator/triggered_loop.h"
 #include "controller/operator/volume_cost.h"
-#include "core/metrics.h"
+#include "core/base/metrics.h"
 
 namespace rekindle {
 
@@ -52,17 +52,17 @@ class Operator {
   const kube::Client client_;
   const kube::Client writer_;  // Its calls end when we stop.
   kube::Object owner_;         // A reference to our own Deployment; null if there is none.
-  Repeater router_;
-  Repeater reconciler_;
+  TriggeredLoop router_;
+  TriggeredLoop reconciler_;
   TokenSecret cluster_token_;
   TokenSecret metrics_token_;
   std::optional<TokenSecret> api_key_;
-  ClusterView view_;
-  std::optional<Routing> routing_;
+  InformerCache view_;
+  std::optional<FleetSync> routing_;
   std::optional<VolumeCost> volume_cost_;
-  std::optional<kube::Election> election_;
+  std::optional<kube::LeaderElection> election_;
   FleetControl* fleet_ = nullptr;
-  std::map<std::string, PoolKeeper> keepers_;  // By the pool's uid.
+  std::map<std::string, PoolReconciler> keepers_;  // By the pool's uid.
   Status secret_problem_;
 };
 

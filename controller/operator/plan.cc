@@ -22,7 +22,7 @@ int64_t CostToLose(const AgentPod& pod, std::span<const AgentState> agents) {
 
 // A ReplicaSet removes unready pods first, and then those of the lowest deletion cost. So the
 // Deployment shrinks only once the marks are visible, and they stay until their pods are going.
-void PlanScaleDown(const Pool& pool, int present, std::span<const AgentState> agents,
+void PlanScaleDown(const ModelPool& pool, int present, std::span<const AgentState> agents,
                    PoolPlan& plan) {
   std::vector<const AgentPod*> ready;
   for (const AgentPod& pod : pool.pods) {
@@ -47,7 +47,7 @@ void PlanScaleDown(const Pool& pool, int present, std::span<const AgentState> ag
 
 // In an update, a new agent waits for the warm node that an old one is about to leave; otherwise
 // it would take any free node at once. It does not wait where no agent would be left to serve.
-void PlanGates(const Pool& pool, absl::Time now, PoolPlan& plan) {
+void PlanGates(const ModelPool& pool, absl::Time now, PoolPlan& plan) {
   const bool may_wait =
       pool.nodes_stay_warm &&
       std::ranges::any_of(pool.pods, [](const AgentPod& pod) { return pod.active() && pod.ready; });
@@ -73,7 +73,7 @@ void PlanGates(const Pool& pool, absl::Time now, PoolPlan& plan) {
 
 }  // namespace
 
-PoolPlan PlanPool(const Pool& pool, const std::optional<Rollout>& rollout,
+PoolPlan PlanPool(const ModelPool& pool, const std::optional<Rollout>& rollout,
                   std::span<const AgentState> agents, absl::Time now, bool serving) {
   PoolPlan plan;
   plan.replicas = pool.replicas;
@@ -83,7 +83,7 @@ PoolPlan PlanPool(const Pool& pool, const std::optional<Rollout>& rollout,
   return plan;
 }
 
-std::vector<std::string> WarmNodes(const Pool& pool) {
+std::vector<std::string> WarmNodes(const ModelPool& pool) {
   if (!pool.nodes_stay_warm) return {};
   std::set<std::string> in_use;
   for (const AgentPod& pod : pool.pods) {

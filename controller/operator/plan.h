@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "controller/fleet_control.h"
-#include "controller/operator/pool.h"
+#include "controller/fleet/fleet_control.h"
+#include "controller/operator/model_pool.h"
 
 namespace rekindle {
 
@@ -23,10 +23,10 @@ struct PoolPlan {
 
 // `rollout` is empty if there is no Deployment. `now` is the wall clock, as in the objects.
 // `serving` is false if no agent of the pool has been reachable for a while.
-PoolPlan PlanPool(const Pool& pool, const std::optional<Rollout>& rollout,
+PoolPlan PlanPool(const ModelPool& pool, const std::optional<Rollout>& rollout,
                   std::span<const AgentState> agents, absl::Time now, bool serving = true);
 
 // The nodes that hold the pool's NVMe cache, the most recently used first.
-std::vector<std::string> WarmNodes(const Pool& pool);
+std::vector<std::string> WarmNodes(const ModelPool& pool);
 
 }  // namespace rekindle

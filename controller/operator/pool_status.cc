@@ -17,8 +17,8 @@ constexpr char kNoReadyAgent[] = "NoReadyAgent";
 constexpr absl::Duration kEvictionMemory = absl::Minutes(30);
 
 // The newest pod's, since it runs the present spec.
-std::optional<Problem> PodsProblem(const Pool& pool, const StatusInput& input, bool short_of_agents,
-                                   absl::Time now) {
+std::optional<StartProblem> PodsProblem(const ModelPool& pool, const StatusInput& input,
+                                        bool short_of_agents, absl::Time now) {
   const auto counts = [&](const AgentPod& pod) {
     if (!pod.problem || pod.stops_by) return false;
     if (pod.ended) {
@@ -32,7 +32,7 @@ std::optional<Problem> PodsProblem(const Pool& pool, const StatusInput& input, b
     if (counts(pod) && (!newest || pod.created > newest->created)) newest = &pod;
   }
   if (newest == nullptr) return std::nullopt;
-  Problem problem = {newest->problem->reason, newest->name + ": " + newest->problem->message};
+  StartProblem problem = {newest->problem->reason, newest->name + ": " + newest->problem->message};
   if (problem.reason == "Unschedulable" && pool.replicas == 1 && !short_of_agents) {
     problem.message +=
         " The old agent goes on serving; strategy.type Recreate would stop it first.";
@@ -40,7 +40,7 @@ std::optional<Problem> PodsProblem(const Pool& pool, const StatusInput& input, b
   return problem;
 }
 
-Condition Resolving(const Pool& pool) {
+Condition Resolving(const ModelPool& pool) {
   for (const AgentPod& pod : pool.resolvers) {
     if (pod.problem && !pod.stops_by) {
       return {"Ready", false, pod.problem->reason, pod.name + ": " + pod.problem->message};
@@ -49,7 +49,7 @@ Condition Resolving(const Pool& pool) {
   return {"Ready", false, kResolving, "looking up the commit of " + pool.hub_source};
 }
 
-Condition Ready(const Pool& pool, const StatusInput& input, const PoolStatus& status,
+Condition Ready(const ModelPool& pool, const StatusInput& input, const PoolStatus& status,
                 absl::Time now) {
   if (pool.awaits_resolution() && !input.refusal) {
     if (pool.replicas > 0) return Resolving(pool);
@@ -57,7 +57,7 @@ Condition Ready(const Pool& pool, const StatusInput& input, const PoolStatus& st
   }
   const std::optional<Rollout>& rollout = input.rollout;
   const bool current = rollout && rollout->observed && rollout->wanted == pool.replicas;
-  for (const std::optional<Problem>& problem :
+  for (const std::optional<StartProblem>& problem :
        {input.refusal, current ? rollout->problem : std::nullopt,
         PodsProblem(pool, input, status.ready_replicas < pool.replicas, now)}) {
     if (problem) return {"Ready", false, problem->reason, problem->message};
@@ -71,13 +71,13 @@ Condition Ready(const Pool& pool, const StatusInput& input, const PoolStatus& st
   return {"Ready", true, pool.replicas == 0 ? kScaledToZero : "Ready", count};
 }
 
-Condition Available(const Pool& pool, const PoolStatus& status) {
+Condition Available(const ModelPool& pool, const PoolStatus& status) {
   if (status.ready_replicas > 0) return {"Available", true, "Serving", "an agent takes requests"};
   return {"Available", false, pool.replicas == 0 ? kScaledToZero : kNoReadyAgent,
           "requests wait for an agent, for up to maxWait"};
 }
 
-Condition Autoscaling(const Pool& pool) {
+Condition Autoscaling(const ModelPool& pool) {
   if (pool.scales_itself()) return {"Autoscaling", true, "Active", "the operator sets replicas"};
   return {"Autoscaling", false, "OtherScaler",
           fmt::format("the HorizontalPodAutoscaler {} targets this pool, so spec.autoscaling is "
@@ -96,7 +96,7 @@ Condition CrdCurrent(int revision) {
 
 }  // namespace
 
-PoolStatus DescribePool(const Pool& pool, const StatusInput& input, absl::Time now) {
+PoolStatus ComputePoolStatus(const ModelPool& pool, const StatusInput& input, absl::Time now) {
   PoolStatus status;
   status.observed_generation = pool.generation;
   for (const AgentPod& pod : pool.pods) {
@@ -119,7 +119,7 @@ PoolStatus DescribePool(const Pool& pool, const StatusInput& input, absl::Time n
   return status;
 }
 
-bool IsTrouble(const Condition& condition) {
+bool IsWarningCondition(const Condition& condition) {
   for (const char* passing :
        {kResolving, kStarting, kUpdating, kScalingDown, kScaledToZero, kNoReadyAgent}) {
     if (condition.reason == passing) return false;

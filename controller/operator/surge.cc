@@ -45,7 +45,7 @@ bool MustMakeWay(const AgentPod& old, const AgentPod& pod, bool serving, absl::D
 
 }  // namespace
 
-bool MustStopOldAgent(const Pool& pool, const std::optional<Rollout>& rollout, bool serving,
+bool MustStopOldAgent(const ModelPool& pool, const std::optional<Rollout>& rollout, bool serving,
                       absl::Time now) {
   if (rollout && rollout->over_quota_since && now - *rollout->over_quota_since >= kSettlingTime) {
     return true;

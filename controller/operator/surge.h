@@ -4,14 +4,14 @@
 
 #include <optional>
 
-#include "controller/operator/pool.h"
+#include "controller/operator/model_pool.h"
 
 namespace rekindle {
 
 // True if a quota or a volume keeps the new agent out, or if it fits no node, would fit in the old
 // agent's place, and has no other node coming. An old agent that is not `serving` is not worth
 // keeping, and makes way for any new one that fits no node.
-bool MustStopOldAgent(const Pool& pool, const std::optional<Rollout>& rollout, bool serving,
+bool MustStopOldAgent(const ModelPool& pool, const std::optional<Rollout>& rollout, bool serving,
                       absl::Time now);
 
 }  // namespace rekindle

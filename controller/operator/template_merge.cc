@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "controller/operator/pool.h"
+#include "controller/operator/model_pool.h"
 
 namespace rekindle {
 namespace {

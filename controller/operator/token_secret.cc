@@ -21,10 +21,9 @@ std::string RandomHex(int size_bytes) {
 TokenSecret::TokenSecret(const kube::Client& client, const Release& release, SecretEntry entry)
     : release_(release),
       entry_(std::move(entry)),
-      secret_(
-          client,
-          {.path = kube::kSecrets.Path(release.space), .fields = "metadata.name=" + entry_.secret},
-          [] {}) {}
+      secret_(client,
+              {.path = kube::kSecrets.Path(release.ns), .fields = "metadata.name=" + entry_.secret},
+              [] {}) {}
 
 std::string TokenSecret::All() {
   const std::lock_guard lock(mutex_);
@@ -50,7 +49,7 @@ Status TokenSecret::Ensure(const kube::Client& client, const kube::Object& owner
     return All().empty() ? FailedPrecondition("the Secret {} has no entry \"{}\"", name, entry_.key)
                          : OkStatus();
   }
-  if (!entry_.generated) return NotFound("there is no Secret {} in {}", name, release_.space);
+  if (!entry_.generated) return NotFound("there is no Secret {} in {}", name, release_.ns);
 
   // A Secret that was deleted comes back as it was, since agents or clients still hold that token.
   const std::string known = All();
@@ -62,7 +61,7 @@ Status TokenSecret::Ensure(const kube::Client& client, const kube::Object& owner
   if (owner) secret["metadata"]["ownerReferences"] = kube::Json::array({*owner});
   // Under a manager's name of its own, a second token conflicts with the first, and so loses.
   Status made = client
-                    .Apply(kube::kSecrets.Path(release_.space, name), secret,
+                    .Apply(kube::kSecrets.Path(release_.ns, name), secret,
                            "rekindle-" + RandomHex(4), kube::OnConflict::kFail)
                     .status();
   if (!made.ok() && !absl::IsAborted(made)) return made;

@@ -3,8 +3,8 @@
 #include <mutex>
 #include <string>
 
-#include "controller/kube/mirror.h"
-#include "controller/operator/pool.h"
+#include "controller/kube/informer.h"
+#include "controller/operator/model_pool.h"
 
 namespace rekindle {
 
@@ -28,7 +28,7 @@ class TokenSecret {
   const SecretEntry entry_;
   std::mutex mutex_;
   std::string tokens_;
-  kube::Mirror secret_;
+  kube::Informer secret_;
 };
 
 }  // namespace rekindle

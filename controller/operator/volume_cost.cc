@@ -6,19 +6,19 @@
 
 namespace rekindle {
 
-void VolumeCost::Advance(const std::vector<Pool>& pools, bool leading, absl::Time now) {
+void VolumeCost::Advance(const std::vector<ModelPool>& pools, bool leading, absl::Time now) {
   const double seconds =
       absl::ToDoubleSeconds(now - std::exchange(counted_until_, now).value_or(now));
-  for (const Pool& pool : pools) {
+  for (const ModelPool& pool : pools) {
     Metrics metrics = metrics_.ForPool(pool.key, pool.model_label());
     // A follower has the series too, at zero, so that its first increase counts.
-    CostDollars(metrics, Component::kShared)
+    CostDollarsCounter(metrics, CostComponent::kShared)
         .Increment(leading ? pool.shared_dollars_per_s * seconds : 0);
     // Agents do not know this price. A 0 for every pool would misreport one that has only their
     // prices, while it has no agents.
     const bool priced = pool.shared_dollars_per_s > 0;
     if (priced) ever_priced_.insert(pool.key);
-    if (ever_priced_.contains(pool.key)) Priced(metrics).Set(priced ? 1 : 0);
+    if (ever_priced_.contains(pool.key)) PricedGauge(metrics).Set(priced ? 1 : 0);
   }
 }
 

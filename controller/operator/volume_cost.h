@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "controller/operator/pool.h"
-#include "core/metrics.h"
+#include "controller/operator/model_pool.h"
+#include "core/base/metrics.h"
 
 namespace rekindle {
 
@@ -16,7 +16,7 @@ class VolumeCost {
   explicit VolumeCost(const Metrics& metrics) : metrics_(metrics) {}
 
   // Call it about once a second.
-  void Advance(const std::vector<Pool>& pools, bool leading, absl::Time now);
+  void Advance(const std::vector<ModelPool>& pools, bool leading, absl::Time now);
 
  private:
   const Metrics metrics_;

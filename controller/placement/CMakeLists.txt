@@ -1,1 +1,1 @@
-rekindle_library(controller_placement core controller_directory)
+rekindle_library(controller_placement controller_directory core)

@@ -11,8 +11,8 @@ constexpr double kNearlyAsCheap = 1.02;
 
 }  // namespace
 
-size_t PlaceByCost::Choose(std::span<const BlockKey> /*keys*/,
-                           std::span<const Candidate> candidates, uint64_t chance) {
+size_t LeastCostPolicy::Choose(std::span<const BlockKey> /*keys*/,
+                               std::span<const Candidate> candidates, uint64_t chance) {
   size_t cheapest = 0;
   std::pair<bool, double> least;
   const auto order = [&](size_t i) {

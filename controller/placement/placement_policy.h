@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "controller/directory/directory.h"
+#include "controller/directory/block_directory.h"
 #include "core/cost_model.h"
 
 namespace rekindle {
@@ -14,8 +14,8 @@ struct Candidate {
   EngineAddress address;
   const EngineLoad* load = nullptr;      // With the placements that no report shows yet.
   const EngineLoad* reported = nullptr;  // Without them.
-  Demand demand;
-  Cost cost;
+  RequestDemand demand;
+  RequestCost cost;
 };
 
 class PlacementPolicy {
@@ -23,7 +23,7 @@ class PlacementPolicy {
   virtual ~PlacementPolicy() = default;
 
   // Whether candidates count what their node could get from the shared volume or from a peer.
-  virtual bool LooksBeyondTheNode() const { return true; }
+  virtual bool CountsRemoteTiers() const { return true; }
 
   // An index into `candidates`, which is not empty, for the prompt that has `keys`. `chance` is as
   // good as random, and differs between controllers.
@@ -33,7 +33,7 @@ class PlacementPolicy {
 
 // The cheapest engine that has room in its queue. Controllers see the same reports, and would all
 // agree on it; so any that is as warm and nearly as cheap is as likely to be taken.
-class PlaceByCost final : public PlacementPolicy {
+class LeastCostPolicy final : public PlacementPolicy {
  public:
   size_t Choose(std::span<const BlockKey> keys, std::span<const Candidate> candidates,
                 uint64_t chance) override;

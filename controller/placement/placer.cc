@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "controller/placement/first_token.h"
 #include "controller/placement/remote_prefix.h"
+#include "controller/placement/ttft_prediction.h"
 #include "core/token.h"
 
 namespace rekindle {
@@ -37,20 +37,23 @@ int BlocksOnTheNode(const PerTier<int>& held) {
   return held[Tier::kDevice] + held[Tier::kHost] + held[Tier::kNvme];
 }
 
-std::vector<Offer> OffersOf(std::span<const Candidate> candidates, const Candidate& chosen) {
-  std::vector<Offer> offers;
-  offers.reserve(kMaxOffers + 1);
-  offers.push_back({chosen.address, chosen.cost, chosen.demand.held_blocks});
-  const auto total_s = [](const Offer& offer) { return offer.cost.total_s(); };
+std::vector<ScoredEngine> BestScoredEngines(std::span<const Candidate> candidates,
+                                            const Candidate& chosen) {
+  std::vector<ScoredEngine> scored_engines;
+  scored_engines.reserve(kMaxScoredEngines + 1);
+  scored_engines.push_back({chosen.address, chosen.cost, chosen.demand.held_blocks});
+  const auto total_s = [](const ScoredEngine& offer) { return offer.cost.total_s(); };
   for (const Candidate& other : candidates) {
     const double cost_s = other.cost.total_s();
-    if (offers.size() == kMaxOffers && cost_s >= total_s(offers.back())) continue;
+    if (scored_engines.size() == kMaxScoredEngines && cost_s >= total_s(scored_engines.back()))
+      continue;
     if (&other == &chosen) continue;
-    offers.insert(std::ranges::upper_bound(offers.begin() + 1, offers.end(), cost_s, {}, total_s),
-                  {other.address, other.cost, other.demand.held_blocks});
-    if (offers.size() > kMaxOffers) offers.pop_back();
+    scored_engines.insert(std::ranges::upper_bound(scored_engines.begin() + 1, scored_engines.end(),
+                                                   cost_s, {}, total_s),
+                          {other.address, other.cost, other.demand.held_blocks});
+    if (scored_engines.size() > kMaxScoredEngines) scored_engines.pop_back();
   }
-  return offers;
+  return scored_engines;
 }
 
 }  // namespace
@@ -113,7 +116,8 @@ void Placer::Refresh(EngineAddress address) {
   }
 }
 
-void Placer::Enlist(const Demand& demand, absl::Time now, std::span<const EngineAddress> avoid) {
+void Placer::Enlist(const RequestDemand& demand, absl::Time now,
+                    std::span<const EngineAddress> avoid) {
   const double now_s = Seconds(now);
   const int blocks = BlocksFor(demand.tokens + 1);
   bool any_fits = false;
@@ -141,15 +145,15 @@ void Placer::Enlist(const Demand& demand, absl::Time now, std::span<const Engine
   }
 }
 
-std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, Demand demand,
+std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDemand demand,
                                        absl::Time now, std::span<const EngineAddress> avoid) {
   Enlist(demand, now, avoid);
   if (candidates_.empty()) return std::nullopt;
 
   const uint64_t chance = Chance(keys, now, ++last_id_);
-  const Directory::Match match = directory_.Find(keys);
+  const BlockDirectory::Match match = directory_.Find(keys);
   const RemotePrefix remote(
-      match, std::span(links_).first(policy_.LooksBeyondTheNode() ? links_.size() : 0),
+      match, std::span(links_).first(policy_.CountsRemoteTiers() ? links_.size() : 0),
       candidates_.front().load->block_bytes, chance);
   // In a loop of its own, since reading a struct just after its parts were written is slow.
   for (Candidate& candidate : candidates_) {
@@ -182,7 +186,7 @@ std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, Demand de
                       .predicted_ttft_s = PredictTtftSeconds(chosen.cost, *chosen.load,
                                                              BacklogAge(chosen.address, now)),
                       .peer = std::nullopt,
-                      .offers = OffersOf(candidates_, chosen)};
+                      .scored_engines = BestScoredEngines(candidates_, chosen)};
   if (chosen.demand.held_blocks[Tier::kPeer] > 0) {
     placement.peer = {remote.peer(), remote.peer_blocks()};
   }
@@ -207,7 +211,7 @@ void Placer::PutOnTrial(Candidate& candidate, const PerTier<Link>& links) {
   on_trial_.expected_output_tokens = rival.expected_output_tokens;
   on_trial_.cached_fraction = rival.cached_fraction;
   on_trial_.host_link.bytes_per_s = rival.host_link.bytes_per_s;
-  const Cost cost = EstimateCost(candidate.demand, on_trial_, links);
+  const RequestCost cost = EstimateCost(candidate.demand, on_trial_, links);
   if (cost.total_s() >= total_s(candidate)) return;
   candidate.cost = cost;
   candidate.load = &on_trial_;
@@ -237,7 +241,7 @@ void Placer::Count(const Candidate& chosen, absl::Time now) {
   all_requests_ *= kKept;
 }
 
-void Placer::Settle(const Placement& placement) {
+void Placer::Unreserve(const Placement& placement) {
   const auto [agent, engine] = placement.address;
   if (agent >= std::ssize(agents_) || engine >= std::ssize(agents_[agent].engines)) return;
   if (agents_[agent].engines[engine].unreported.erase(placement.id) > 0) Refresh(placement.address);

@@ -7,16 +7,16 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "controller/directory/directory.h"
+#include "controller/directory/block_directory.h"
 #include "controller/placement/placement_policy.h"
 #include "core/report.h"
 
 namespace rekindle {
 
 // An engine that was considered for a request.
-struct Offer {
+struct ScoredEngine {
   EngineAddress address;
-  Cost cost;
+  RequestCost cost;
   PerTier<int> held_blocks;
 };
 
@@ -29,13 +29,14 @@ struct Placement {
 
   uint64_t id = 0;
   EngineAddress address;
-  Cost cost;
+  RequestCost cost;
   double predicted_ttft_s = 0;
   std::optional<Peer> peer;
-  std::vector<Offer> offers;  // The chosen one, then the cheapest others: kMaxOffers at most.
+  std::vector<ScoredEngine>
+      scored_engines;  // The chosen one, then the cheapest others: kMaxScoredEngines at most.
 };
 
-inline constexpr size_t kMaxOffers = 16;
+inline constexpr size_t kMaxScoredEngines = 16;
 
 // Chooses an engine for each request, from the agents' reports. Agents and engines have small
 // numbers, which index arrays. Pure, and not thread-safe.
@@ -52,13 +53,13 @@ class Placer {
   // Nothing if no engine outside `avoid` is ready. The request counts against its engine until
   // Settle(), so that a burst does not all go where the last report showed room.
   // `demand.held_blocks` is ignored.
-  std::optional<Placement> Place(std::span<const BlockKey> keys, Demand demand, absl::Time now,
-                                 std::span<const EngineAddress> avoid = {});
+  std::optional<Placement> Place(std::span<const BlockKey> keys, RequestDemand demand,
+                                 absl::Time now, std::span<const EngineAddress> avoid = {});
   // Call once the engine's reports include the request, or it was refused.
-  void Settle(const Placement& placement);
+  void Unreserve(const Placement& placement);
 
   int ready_engines() const { return ready_engines_; }
-  const Directory& directory() const { return directory_; }
+  const BlockDirectory& directory() const { return directory_; }
 
  private:
   struct Unreported {
@@ -82,7 +83,7 @@ class Placer {
 
   void Refresh(EngineAddress address);
   // Fills `candidates_` with the ready engines outside `avoid`, not yet with their costs.
-  void Enlist(const Demand& demand, absl::Time now, std::span<const EngineAddress> avoid);
+  void Enlist(const RequestDemand& demand, absl::Time now, std::span<const EngineAddress> avoid);
   bool IsDueATrial(const Candidate& candidate) const;
   // Costs it at the rates of the cheapest candidate, if that makes it cheaper.
   void PutOnTrial(Candidate& candidate, const PerTier<Link>& links);
@@ -91,7 +92,7 @@ class Placer {
   double Controllers() const;
 
   PlacementPolicy& policy_;
-  Directory directory_;
+  BlockDirectory directory_;
   std::vector<AgentView> agents_;
   std::vector<PerTier<Link>> links_;   // By agent, with the unreported placements.
   std::vector<Candidate> candidates_;  // Kept for its memory only.

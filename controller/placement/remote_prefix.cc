@@ -12,7 +12,7 @@ double Seconds(const Link& link, double bytes) {
 
 }  // namespace
 
-RemotePrefix::RemotePrefix(const Directory::Match& match, std::span<const PerTier<Link>> links,
+RemotePrefix::RemotePrefix(const BlockDirectory::Match& match, std::span<const PerTier<Link>> links,
                            int64_t block_bytes, uint64_t chance)
     : block_bytes_(static_cast<double>(block_bytes)) {
   std::vector<int> sharers;

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "controller/directory/directory.h"
+#include "controller/directory/block_directory.h"
 #include "core/tier.h"
 
 namespace rekindle {
@@ -13,7 +13,7 @@ namespace rekindle {
 class RemotePrefix {
  public:
   // `links` are by agent. `chance` spreads the reads over peers that are equally good.
-  RemotePrefix(const Directory::Match& match, std::span<const PerTier<Link>> links,
+  RemotePrefix(const BlockDirectory::Match& match, std::span<const PerTier<Link>> links,
                int64_t block_bytes, uint64_t chance);
 
   struct Supply {

@@ -34,8 +34,8 @@ class FilteredKernels final : public Kernels {
   void Attend(int layer) override {
     if (Passes(Kernel::kAttend, kQkv, kAttended)) target_->Attend(first_layer_ + layer);
   }
-  void KeepDrawingRows() override {
-    if (Passes(Kernel::kKeepRows, kAttended, kAttended)) target_->KeepDrawingRows();
+  void KeepSampledRows() override {
+    if (Passes(Kernel::kKeepRows, kAttended, kAttended)) target_->KeepSampledRows();
   }
 
  private:

@@ -9,8 +9,8 @@
 #include "engine/check/blocking.h"
 #include "engine/check/reference.h"
 #include "engine/check/stored_kv.h"
-#include "engine/model/rope.h"
-#include "engine/model/transformer.h"
+#include "engine/models/rope.h"
+#include "engine/models/transformer.h"
 
 namespace rekindle {
 namespace {
@@ -65,7 +65,8 @@ StatusOr<double> CompareRow(std::span<const float> got, std::span<const float> w
 
 class ForwardCheck {
  public:
-  ForwardCheck(Device& device, KvLayout layout, const ForwardCase& test, CheckedKernels& checked)
+  ForwardCheck(Device& device, KvBlockFormat layout, const ForwardCase& test,
+               CheckedKernels& checked)
       : device_(device), layout_(layout), test_(test), shape_(test.shape), checked_(checked) {
     references_.reserve(test.steps.size());
     for (const Step& step : test.steps) references_.emplace_back(shape_, step, kv_);
@@ -106,7 +107,8 @@ class ForwardCheck {
       RETURN_IF_ERROR(Compare(*backend, call, call.out, reference));
     }
     if (call.kernel != Kernel::kRotate) return OkStatus();
-    if (layout_ == KvLayout::kGpu) return CompareKv(*backend, network.shape(), NameOf(call, {}));
+    if (layout_ == KvBlockFormat::kGpu)
+      return CompareKv(*backend, network.shape(), NameOf(call, {}));
     if (shape_.kv_type == KvType::k8Bit) RoundReferenceKv();
     return OkStatus();
   }
@@ -129,11 +131,12 @@ class ForwardCheck {
   Status Compare(Backend& backend, const KernelCall& call, Activation activation,
                  ReferenceKernels& reference) {
     const size_t rows = reference.rows().size();
-    const size_t width = WidthOf(activation, shape_);
+    const size_t width = ActivationWidth(activation, shape_);
     std::vector<float> got = backend.ReadActivation(activation, static_cast<int>(rows));
     if (got.size() != rows * width) return Internal("cannot read the device's activations");
     // Only the queries are rotated in place.
-    const size_t compared = call.kernel == Kernel::kRotate ? WidthOf(kAttended, shape_) : width;
+    const size_t compared =
+        call.kernel == Kernel::kRotate ? ActivationWidth(kAttended, shape_) : width;
     std::vector<float>& wanted = reference.values(activation);
     for (size_t row = 0; row < rows; ++row) {
       RETURN_IF_ERROR(
@@ -176,7 +179,7 @@ class ForwardCheck {
   }
 
   Device& device_;
-  const KvLayout layout_;
+  const KvBlockFormat layout_;
   const ForwardCase& test_;
   const ModelShape& shape_;
   CheckedKernels& checked_;
@@ -206,7 +209,7 @@ ModelShape OneLayerShape(int hidden, int intermediate, int heads, int kv_heads, 
           vocab, 1e-5F,    RopeFrequencies(head_size, 10000)};
 }
 
-Slice SliceOf(int sequence, int position, int tokens, int vocab, bool draws) {
+Slice SliceOf(int sequence, int position, int tokens, int vocab, bool samples) {
   constexpr int kBlocksEach = kCheckBlocks / kCheckSequences;
   REKINDLE_CHECK(sequence < kCheckSequences && BlocksFor(position + tokens) <= kBlocksEach);
   Slice slice;
@@ -216,7 +219,7 @@ Slice SliceOf(int sequence, int position, int tokens, int vocab, bool draws) {
   for (int i = 0; i < BlocksFor(position + tokens); ++i) {
     slice.blocks.push_back((5 * i + 3) % kBlocksEach * kCheckSequences + sequence);
   }
-  if (draws) slice.draw.emplace();
+  if (samples) slice.sample.emplace();
   return slice;
 }
 
@@ -236,7 +239,7 @@ BackendLimits LimitsFor(const std::vector<Step>& steps) {
   return limits;
 }
 
-Status CheckForward(Device& device, KvLayout layout, const ForwardCase& test,
+Status CheckForward(Device& device, KvBlockFormat layout, const ForwardCase& test,
                     CheckedKernels& checked) {
   return ForwardCheck(device, layout, test, checked).Run();
 }

@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/check/filtered_network.h"
-#include "engine/model/model_config.h"
+#include "engine/models/model_config.h"
 #include "engine/step.h"
 
 namespace rekindle {
@@ -29,7 +29,7 @@ Status KernelDiffers(std::string_view name, std::string_view how);
 
 // How a device stores KV: in its own way, so that only attention can show it right, or as `Gpu`
 // documents it.
-enum class KvLayout { kOpaque, kGpu };
+enum class KvBlockFormat { kOpaque, kGpu };
 
 struct ForwardCase {
   ModelShape shape;  // After the last layer's attention, only the rows that draw are left.
@@ -48,7 +48,7 @@ ModelShape OneLayerShape(int hidden, int intermediate, int heads, int kv_heads, 
 // blocks are out of order, and below kCheckBlocks.
 inline constexpr int kCheckSequences = 8;
 inline constexpr int kCheckBlocks = 16 * kCheckSequences;
-Slice SliceOf(int sequence, int position, int tokens, int vocab, bool draws);
+Slice SliceOf(int sequence, int position, int tokens, int vocab, bool samples);
 
 // The least that `steps` need.
 BackendLimits LimitsFor(const std::vector<Step>& steps);
@@ -56,7 +56,7 @@ BackendLimits LimitsFor(const std::vector<Step>& steps);
 // Runs a random transformer's first call on `device`, then its first two, and so on, each time
 // comparing what the last one wrote with the reference. The reference goes on from the device's
 // values, so errors do not add up and the first to show belongs to the kernel that is named.
-Status CheckForward(Device& device, KvLayout layout, const ForwardCase& test,
+Status CheckForward(Device& device, KvBlockFormat layout, const ForwardCase& test,
                     CheckedKernels& checked);
 
 }  // namespace rekindle

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "engine/check/blocking.h"
-#include "engine/model/transformer.h"
-#include "engine/sampling/draw_token.h"
+#include "engine/models/transformer.h"
+#include "engine/sampling/sample_token.h"
 
 namespace rekindle {
 namespace {
@@ -17,8 +17,8 @@ constexpr std::string_view kCopying = "block copies";
 
 // Prompts, a mixed step, and a decode step that a graph would pad.
 std::vector<Step> ShortSteps(int vocab) {
-  const auto slice = [&](int sequence, int position, int tokens, bool draws = true) {
-    return SliceOf(sequence, position, tokens, vocab, draws);
+  const auto slice = [&](int sequence, int position, int tokens, bool samples = true) {
+    return SliceOf(sequence, position, tokens, vocab, samples);
   };
   return {{{}, {slice(0, 0, 21, false), slice(1, 0, 1), slice(2, 0, 5)}},
           {{}, {slice(1, 1, 1), slice(0, 21, 9), slice(3, 0, 2, false), slice(2, 5, 1)}},
@@ -36,27 +36,27 @@ std::vector<Step> LongSteps(int vocab) {
           {{}, {slice(0, 464, 1), slice(1, 64, 1)}}};
 }
 
-std::vector<Draw> VariedDraws(int vocab) {
-  std::vector<Draw> draws(kCheckSequences);
+std::vector<SampleSpec> VariedDraws(int vocab) {
+  std::vector<SampleSpec> samples(kCheckSequences);
   for (int i = 0; i < kCheckSequences; ++i) {
-    draws[i].temperature = i < 2 ? 0 : 0.2F + 0.1F * static_cast<float>(i);
-    draws[i].uniform = 0.03F + 0.13F * static_cast<float>(i);
+    samples[i].temperature = i < 2 ? 0 : 0.2F + 0.1F * static_cast<float>(i);
+    samples[i].uniform = 0.03F + 0.13F * static_cast<float>(i);
   }
-  draws[0].top_logprobs = kMaxTopLogprobs;
+  samples[0].top_logprobs = kMaxTopLogprobs;
   for (Token token = 0; token < vocab; token += 3) {
-    draws[1].edits.push_back({token, 1.3F, token % 2 == 0 ? 2.5F : -INFINITY});
+    samples[1].edits.push_back({token, 1.3F, token % 2 == 0 ? 2.5F : -INFINITY});
   }
-  draws[1].edits[1].add = NAN;
-  draws[3].top_k = 40;
-  draws[4].top_p = 0.6F;
-  draws[5].min_p = 0.1F;
-  draws[6].mask.assign((vocab + 31) / 32, 0x80010400);
-  draws[7].edits = draws[1].edits;
-  draws[7].mask = draws[6].mask;
-  draws[7].top_k = 300;
-  draws[7].top_p = 0.9F;
-  draws[7].top_logprobs = 2;
-  return draws;
+  samples[1].edits[1].add = NAN;
+  samples[3].top_k = 40;
+  samples[4].top_p = 0.6F;
+  samples[5].min_p = 0.1F;
+  samples[6].mask.assign((vocab + 31) / 32, 0x80010400);
+  samples[7].edits = samples[1].edits;
+  samples[7].mask = samples[6].mask;
+  samples[7].top_k = 300;
+  samples[7].top_p = 0.9F;
+  samples[7].top_logprobs = 2;
+  return samples;
 }
 
 // A model whose vocabulary fills the sampler's largest thread block, and a step that draws.
@@ -65,9 +65,9 @@ class DrawingCheck {
   static constexpr int kVocab = 20011;
 
   DrawingCheck() {
-    for (const Draw& draw : VariedDraws(kVocab)) {
+    for (const SampleSpec& sample : VariedDraws(kVocab)) {
       const auto sequence = static_cast<int>(step_.slices.size());
-      step_.slices.emplace_back(SliceOf(sequence, 0, 1, kVocab, true)).draw = draw;
+      step_.slices.emplace_back(SliceOf(sequence, 0, 1, kVocab, true)).sample = sample;
     }
   }
 
@@ -95,7 +95,7 @@ class DrawingCheck {
     if (logits.size() != drawn_.size() * kVocab) return Internal("cannot read the device's logits");
     for (size_t row = 0; row < drawn_.size(); ++row) {
       RETURN_IF_ERROR(
-          CheckDraw({&logits[row * kVocab], kVocab}, *step_.slices[row].draw, drawn_[row]));
+          CheckSample({&logits[row * kVocab], kVocab}, *step_.slices[row].sample, drawn_[row]));
     }
     return OkStatus();
   }
@@ -128,16 +128,16 @@ class DrawingCheck {
   std::vector<SampledToken> drawn_;
 };
 
-bool CouldDraw(std::span<const float> logits, const Draw& draw, Token token) {
+bool CouldDraw(std::span<const float> logits, const SampleSpec& sample, Token token) {
   constexpr float kSlack = 1e-5F;  // Some tens of FP32's rounding steps, in a sum that comes to 1.
   for (const float filter_shift : {0.0F, -kSlack, kSlack}) {
-    Draw near = draw;
-    if (draw.top_p < 1) near.top_p += filter_shift;
+    SampleSpec near = sample;
+    if (sample.top_p < 1) near.top_p += filter_shift;
     near.min_p *= 1 + filter_shift;
     for (const float uniform_shift : {0.0F, -kSlack, kSlack}) {
       // Beyond 1 it draws the last token that is kept, as a sum that rounding left short does.
-      near.uniform = std::max(draw.uniform + uniform_shift, 0.0F);
-      if (DrawToken(logits, near).token == token) return true;
+      near.uniform = std::max(sample.uniform + uniform_shift, 0.0F);
+      if (SampleToken(logits, near).token == token) return true;
     }
   }
   return false;
@@ -145,9 +145,10 @@ bool CouldDraw(std::span<const float> logits, const Draw& draw, Token token) {
 
 }  // namespace
 
-Status CheckDraw(std::span<const float> logits, const Draw& draw, const SampledToken& got) {
-  const SampledToken wanted = DrawToken(logits, draw);
-  if (!CouldDraw(logits, draw, got.token)) {
+Status CheckSample(std::span<const float> logits, const SampleSpec& sample,
+                   const SampledToken& got) {
+  const SampledToken wanted = SampleToken(logits, sample);
+  if (!CouldDraw(logits, sample, got.token)) {
     return KernelDiffers(kSampling, fmt::format("drew token {}, not {}", got.token, wanted.token));
   }
   const auto near = [](float a, float b) { return std::abs(a - b) <= 1e-4F * (1 + std::abs(b)); };
@@ -161,7 +162,7 @@ Status CheckDraw(std::span<const float> logits, const Draw& draw, const SampledT
   return OkStatus();
 }
 
-StatusOr<CheckedKernels> CheckKernels(Device& device, KvLayout layout, KvType kv_type) {
+StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat layout, KvType kv_type) {
   const ForwardCase models[] = {
       {OneLayerShape(72, 104, 6, 2, 64, 251), {.qkv_bias = true, .output_bias = true}, {}},
       {OneLayerShape(264, 40, 2, 1, 128, 128), {.head_norms = true}, {}}};

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/check/forward_check.h"
 
@@ -10,10 +10,11 @@ namespace rekindle {
 
 // Runs every kernel of `device` on small, ragged shapes, through the same calls that serving
 // makes. An error names the first kernel that differs from the reference.
-StatusOr<CheckedKernels> CheckKernels(Device& device, KvLayout layout,
+StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat layout,
                                       KvType kv_type = KvType::k16Bit);
 
-// Whether `got` is what DrawToken() gives, or would give had its sums been rounded otherwise.
-Status CheckDraw(std::span<const float> logits, const Draw& draw, const SampledToken& got);
+// Whether `got` is what SampleToken() gives, or would give had its sums been rounded otherwise.
+Status CheckSample(std::span<const float> logits, const SampleSpec& sample,
+                   const SampledToken& got);
 
 }  // namespace rekindle

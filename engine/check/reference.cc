@@ -21,7 +21,7 @@ class ReferenceDevice final : public Device {
  public:
   std::string kv_format(KvType /*type*/) const override { return "reference"; }
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsUse /*use*/,
+  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind /*use*/,
                                             std::span<const TensorView> parts) override {
     auto weights = std::make_unique<PlainWeights>();
     for (const TensorView& part : parts) {
@@ -67,7 +67,7 @@ void Rotate(std::span<float> head, int position, std::span<const float> frequenc
 }
 
 void Mix(std::span<float> head) {
-  const size_t run = MixedRun(static_cast<int>(head.size()));
+  const size_t run = HadamardSize(static_cast<int>(head.size()));
   const float entry = 1 / std::sqrt(static_cast<float>(run));
   const std::vector<float> plain(head.begin(), head.end());
   for (size_t i = 0; i < head.size(); ++i) {
@@ -102,7 +102,8 @@ ReferenceKernels::ReferenceKernels(const ModelShape& shape, const Step& step, Re
 
 std::span<float> ReferenceKernels::Head(Activation activation, size_t row, int head) {
   return std::span(values(activation))
-      .subspan(row * WidthOf(activation, shape_) + head * shape_.head_size, shape_.head_size);
+      .subspan(row * ActivationWidth(activation, shape_) + head * shape_.head_size,
+               shape_.head_size);
 }
 
 std::span<float> ReferenceKernels::Stored(int layer, const Slice& slice, int position,
@@ -139,7 +140,7 @@ void ReferenceKernels::AddAndNorm(const Weights& scale) {
 void ReferenceKernels::MatMul(Activation in, const Weights& matrix, const Weights* bias,
                               Activation out) {
   std::vector<float>& result = values(out);
-  result = Multiply(values(in), WidthOf(in, shape_), ValuesOf(matrix));
+  result = Multiply(values(in), ActivationWidth(in, shape_), ValuesOf(matrix));
   if (bias == nullptr) return;
   const std::vector<float>& addends = ValuesOf(*bias);
   for (size_t i = 0; i < result.size(); ++i) result[i] += addends[i % addends.size()];
@@ -198,18 +199,18 @@ void ReferenceKernels::AttendOne(int layer, size_t row, int head) {
 }
 
 void ReferenceKernels::Attend(int layer) {
-  values(kAttended).assign(rows_.size() * WidthOf(kAttended, shape_), 0);
+  values(kAttended).assign(rows_.size() * ActivationWidth(kAttended, shape_), 0);
   for (size_t row = 0; row < rows_.size(); ++row) {
     for (int head = 0; head < shape_.heads; ++head) AttendOne(layer, row, head);
   }
 }
 
-void ReferenceKernels::KeepDrawingRows() {
+void ReferenceKernels::KeepSampledRows() {
   const auto is_dropped = [](const Row& row) {
-    return !row.slice->draw || row.index + 1 < std::ssize(row.slice->tokens);
+    return !row.slice->sample || row.index + 1 < std::ssize(row.slice->tokens);
   };
   for (const Activation activation : {kResidual, kAttended}) {
-    const size_t width = WidthOf(activation, shape_);
+    const size_t width = ActivationWidth(activation, shape_);
     std::vector<float> kept;
     for (size_t i = 0; i < values(activation).size(); ++i) {
       if (!is_dropped(rows_[i / width])) kept.push_back(values(activation)[i]);

@@ -46,7 +46,7 @@ class ReferenceKernels final : public Kernels {
   void SwiGlu(const Weights& gate_up) override;
   void RotateAndStoreKv(int layer, const Weights* query_scale, const Weights* key_scale) override;
   void Attend(int layer) override;
-  void KeepDrawingRows() override;
+  void KeepSampledRows() override;
 
  private:
   std::span<float> Head(Activation activation, size_t row, int head);

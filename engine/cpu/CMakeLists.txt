@@ -1,1 +1,4 @@
-rekindle_library(engine_cpu core engine_sampling hwy::hwy Threads::Threads)
+rekindle_library(engine_cpu core engine_sampling)
+target_link_libraries(engine_cpu PRIVATE hwy::hwy)
+# Highway includes this file again for each SIMD target.
+set_source_files_properties(simd_kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

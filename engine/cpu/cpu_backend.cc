@@ -5,8 +5,8 @@
 #include <system_error>
 #include <utility>
 
-#include "core/event_loop.h"
-#include "engine/block_usage.h"
+#include "core/base/event_loop.h"
+#include "engine/block_access_tracker.h"
 #include "engine/cpu/layout.h"
 #include "engine/cpu/pages.h"
 #include "engine/cpu/step_runner.h"
@@ -16,7 +16,7 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Simd& simd, const Network& network, const BackendLimits& limits,
+  CpuBackend(const SimdKernels& simd, const Network& network, const BackendLimits& limits,
              std::unique_ptr<HostMemory> kv_memory, std::unique_ptr<HostMemory> step_memory)
       : blocks_(limits.blocks),
         usage_(limits.blocks),
@@ -77,7 +77,7 @@ class CpuBackend final : public Backend {
   }
 
   const int blocks_;
-  BlockUsage usage_;
+  BlockAccessTracker usage_;
   std::atomic<int64_t> steps_ended_ = 0;
   const std::unique_ptr<HostMemory> kv_memory_;
   const KvPool kv_;
@@ -106,7 +106,7 @@ Status CheckShape(const ModelShape& shape) {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Backend>> NewBackend(const Simd& simd, const Network& network,
+StatusOr<std::unique_ptr<Backend>> NewBackend(const SimdKernels& simd, const Network& network,
                                               const BackendLimits& limits) {
   const ModelShape& shape = network.shape();
   RETURN_IF_ERROR(CheckShape(shape));

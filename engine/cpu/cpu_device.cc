@@ -5,21 +5,21 @@
 #include "engine/cpu/cpu_backend.h"
 #include "engine/cpu/packed_weights.h"
 #include "engine/cpu/pages.h"
-#include "engine/cpu/simd.h"
+#include "engine/cpu/simd_kernels.h"
 
 namespace rekindle {
 namespace {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(const cpu::Simd& simd) : simd_(simd) {}
+  explicit CpuDevice(const cpu::SimdKernels& simd) : simd_(simd) {}
 
   // Raise the version with any change to the KV's layout or to the bits that a kernel computes.
   std::string kv_format(KvType type) const override {
     return fmt::format("cpu-{}-{}", simd_.name, type == KvType::k8Bit ? "i8-v1" : "f16-v1");
   }
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsUse use,
+  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use,
                                             std::span<const TensorView> parts) override {
     return cpu::PackWeights(use, parts, simd_.panel_columns, arena_);
   }
@@ -34,7 +34,7 @@ class CpuDevice final : public Device {
   }
 
  private:
-  const cpu::Simd simd_;
+  const cpu::SimdKernels simd_;
   cpu::Arena arena_;
 };
 
@@ -46,12 +46,12 @@ std::unique_ptr<Device> NewCpuDevice() {
 
 std::vector<std::string> CpuTargets() {
   std::vector<std::string> names;
-  for (const cpu::Simd& simd : cpu::SupportedSimd()) names.emplace_back(simd.name);
+  for (const cpu::SimdKernels& simd : cpu::SupportedSimd()) names.emplace_back(simd.name);
   return names;
 }
 
 StatusOr<std::unique_ptr<Device>> NewCpuDevice(std::string_view target) {
-  for (const cpu::Simd& simd : cpu::SupportedSimd()) {
+  for (const cpu::SimdKernels& simd : cpu::SupportedSimd()) {
     if (simd.name == target) return std::make_unique<CpuDevice>(simd);
   }
   return FailedPrecondition("this machine has no SIMD target \"{}\"; it has {}", target,

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/cpu/packed_weights.h"
 
 namespace rekindle::cpu {
@@ -67,7 +67,7 @@ int64_t CpuKernels::MemoryBytes(const ModelShape& shape, int rows, int threads) 
   return floats * int64_t{sizeof(float)};
 }
 
-CpuKernels::CpuKernels(const Simd& simd, const ModelShape& shape, const KvPool& kv,
+CpuKernels::CpuKernels(const SimdKernels& simd, const ModelShape& shape, const KvPool& kv,
                        WorkerPool& pool, int rows, std::byte* memory)
     : simd_(simd), shape_(shape), kv_(kv), pool_(pool) {
   rows = RoundUp(rows, kTileRows);
@@ -80,11 +80,11 @@ CpuKernels::CpuKernels(const Simd& simd, const ModelShape& shape, const KvPool& 
   }
 }
 
-void CpuKernels::BeginPass(std::span<const Piece> pieces, const Rows& logits) {
+void CpuKernels::BeginPass(std::span<const SlicePart> pieces, const Rows& logits) {
   pieces_ = pieces;
   buffer(Activation::kLogits) = logits;
   tokens_.clear();
-  for (const Piece& piece : pieces) {
+  for (const SlicePart& piece : pieces) {
     int position = piece.position;
     for (const Token token : piece.tokens) {
       tokens_.push_back({token, position, piece.blocks[position / kBlockTokens]});
@@ -107,7 +107,7 @@ std::vector<float> CpuKernels::Read(Activation activation, int rows) {
   const Rows& from = buffer(activation);
   std::vector<float> values;
   for (int row = 0; row < rows; ++row) {
-    for (int column = 0; column < WidthOf(activation, shape_); ++column) {
+    for (int column = 0; column < ActivationWidth(activation, shape_); ++column) {
       values.push_back(from.Row(row)[from.Offset(column)]);
     }
   }
@@ -218,9 +218,9 @@ void CpuKernels::PlanAttention(bool drawing_rows_only) {
   attention_tasks_.clear();
   // In order of rows, like other kernels' tasks, so that rows tend to stay with one core.
   int row = 0;
-  for (const Piece& piece : pieces_) {
+  for (const SlicePart& piece : pieces_) {
     const int tokens = static_cast<int>(piece.tokens.size());
-    const int skipped = drawing_rows_only ? tokens - (piece.draws ? 1 : 0) : 0;
+    const int skipped = drawing_rows_only ? tokens - (piece.samples ? 1 : 0) : 0;
     for (int query = skipped * group; query < tokens * group; query += most) {
       for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
         attention_tasks_.push_back({piece.blocks, piece.position, row, kv_head, query,
@@ -240,12 +240,12 @@ void CpuKernels::Attend(int layer) {
   });
 }
 
-void CpuKernels::KeepDrawingRows() {
+void CpuKernels::KeepSampledRows() {
   int end = 0;
   rows_ = 0;
-  for (const Piece& piece : pieces_) {
+  for (const SlicePart& piece : pieces_) {
     end += static_cast<int>(piece.tokens.size());
-    if (!piece.draws) continue;
+    if (!piece.samples) continue;
     if (end - 1 != rows_) {
       MoveRow(buffer(Activation::kResidual), end - 1, rows_);
       MoveRow(buffer(Activation::kAttended), end - 1, rows_);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/cpu/layout.h"
-#include "engine/cpu/simd.h"
+#include "engine/cpu/simd_kernels.h"
 #include "engine/cpu/worker_pool.h"
 #include "engine/kernels.h"
 #include "engine/step.h"
@@ -14,11 +14,11 @@
 namespace rekindle::cpu {
 
 // A slice, or as much of one as fits a pass.
-struct Piece {
+struct SlicePart {
   int position = 0;
   std::span<const Token> tokens;
   const BlockId* blocks = nullptr;
-  bool draws = false;
+  bool samples = false;
 };
 
 // Cuts each kernel into tasks, and runs them on a pool. Tasks divide outputs, never a sum.
@@ -28,11 +28,11 @@ class CpuKernels final : public Kernels {
   static int64_t MemoryBytes(const ModelShape& shape, int rows, int threads);
 
   // `memory` is aligned to a cache line. All references must outlive this.
-  CpuKernels(const Simd& simd, const ModelShape& shape, const KvPool& kv, WorkerPool& pool,
+  CpuKernels(const SimdKernels& simd, const ModelShape& shape, const KvPool& kv, WorkerPool& pool,
              int rows, std::byte* memory);
 
   // Starts a forward pass. `pieces` must outlive it. Its drawing rows' logits go to `logits`.
-  void BeginPass(std::span<const Piece> pieces, const Rows& logits);
+  void BeginPass(std::span<const SlicePart> pieces, const Rows& logits);
 
   // [rows][width], as the last pass left it.
   std::vector<float> Read(Activation activation, int rows);
@@ -44,7 +44,7 @@ class CpuKernels final : public Kernels {
   void SwiGlu(const Weights& gate_up) override;
   void RotateAndStoreKv(int layer, const Weights* query_scale, const Weights* key_scale) override;
   void Attend(int layer) override;
-  void KeepDrawingRows() override;
+  void KeepSampledRows() override;
 
  private:
   struct RowToken {
@@ -64,7 +64,7 @@ class CpuKernels final : public Kernels {
   void RunProduct(const MatMulTask& whole);
   void PlanAttention(bool drawing_rows_only);
 
-  const Simd simd_;
+  const SimdKernels simd_;
   const ModelShape& shape_;
   const KvPool& kv_;
   WorkerPool& pool_;
@@ -72,7 +72,7 @@ class CpuKernels final : public Kernels {
   Rows turns_;    // [row]: see RotateTask.
   Rows scratch_;  // [thread]
 
-  std::span<const Piece> pieces_;
+  std::span<const SlicePart> pieces_;
   std::vector<RowToken> tokens_;
   int rows_ = 0;
   std::vector<AttentionTask> attention_tasks_;

@@ -13,7 +13,7 @@
 #include <cmath>
 
 #include "engine/bf16.h"
-#include "engine/cpu/simd.h"
+#include "engine/cpu/simd_kernels.h"
 #include "engine/cpu/vector-inl.h"
 #include "engine/kv_type.h"
 
@@ -53,7 +53,7 @@ inline void StoreHalves(const AttentionLayer& layer, const RotateTask& task, int
 
 // The mixing of KvType::k8Bit, as a fast Walsh-Hadamard transform.
 inline void Mix(float* head, int size) {
-  const int run = MixedRun(size);
+  const int run = HadamardSize(size);
   const float factor = 1 / std::sqrt(static_cast<float>(run));
   for (float* x = head; x != head + size; x += 4) {
     const float sums[] = {x[0] + x[1], x[0] - x[1], x[2] + x[3], x[2] - x[3]};

@@ -12,7 +12,7 @@
 #include <numbers>
 
 #include "engine/cpu/product-inl.h"
-#include "engine/cpu/simd.h"
+#include "engine/cpu/simd_kernels.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {

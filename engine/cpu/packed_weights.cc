@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "engine/cpu/layout.h"
-#include "engine/elements.h"
+#include "engine/tensor_elements.h"
 
 namespace rekindle::cpu {
 namespace {
@@ -38,18 +38,18 @@ void WriteColumn(const TensorView& part, int64_t row, int64_t column, PackedMatr
   }
 }
 
-Status CheckParts(WeightsUse use, std::span<const TensorView> parts) {
+Status CheckParts(WeightsKind use, std::span<const TensorView> parts) {
   if (parts.empty()) return InvalidArgument("weights need at least one tensor");
   for (const TensorView& part : parts) {
     if (std::min(part.rows, part.columns) < 1 || std::max(part.rows, part.columns) > kMaxExtent) {
       return InvalidArgument("a tensor of {} x {} is empty or too large", part.rows, part.columns);
     }
-    if (use != WeightsUse::kVector && part.columns != parts[0].columns) {
+    if (use != WeightsKind::kVector && part.columns != parts[0].columns) {
       return InvalidArgument("cannot stack tensors of {} and {} columns", parts[0].columns,
                              part.columns);
     }
   }
-  if (use == WeightsUse::kGateUp && (parts.size() != 2 || parts[0].rows != parts[1].rows)) {
+  if (use == WeightsKind::kGateUp && (parts.size() != 2 || parts[0].rows != parts[1].rows)) {
     return InvalidArgument("gate and up must be two tensors of one shape");
   }
   return OkStatus();
@@ -75,12 +75,12 @@ void PackedMatrix::ReadColumn(int column, float* out) const {
   }
 }
 
-StatusOr<std::unique_ptr<Weights>> PackWeights(WeightsUse use, std::span<const TensorView> parts,
+StatusOr<std::unique_ptr<Weights>> PackWeights(WeightsKind use, std::span<const TensorView> parts,
                                                int panel_columns, Arena& arena) {
   RETURN_IF_ERROR(CheckParts(use, parts));
-  if (use == WeightsUse::kVector) return PackVector(parts);
+  if (use == WeightsKind::kVector) return PackVector(parts);
 
-  const bool gate_up = use == WeightsUse::kGateUp;
+  const bool gate_up = use == WeightsKind::kGateUp;
   auto matrix = std::make_unique<PackedMatrix>();
   matrix->type = parts[0].type;
   int64_t columns = 0;

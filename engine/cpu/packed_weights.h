@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/cpu/pages.h"
 
@@ -33,7 +33,7 @@ struct PackedMatrix final : Weights {
 };
 
 // A PackedVector or a PackedMatrix, as `use` says.
-StatusOr<std::unique_ptr<Weights>> PackWeights(WeightsUse use, std::span<const TensorView> parts,
+StatusOr<std::unique_ptr<Weights>> PackWeights(WeightsKind use, std::span<const TensorView> parts,
                                                int panel_columns, Arena& arena);
 
 }  // namespace rekindle::cpu

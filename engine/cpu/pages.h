@@ -8,7 +8,7 @@
 #include <mutex>
 #include <span>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 
 namespace rekindle::cpu {

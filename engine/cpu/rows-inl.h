@@ -11,7 +11,7 @@
 #include <cmath>
 
 #include "engine/cpu/kv_store-inl.h"
-#include "engine/cpu/simd.h"
+#include "engine/cpu/simd_kernels.h"
 #include "engine/cpu/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();

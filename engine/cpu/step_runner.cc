@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/sampling/draw_token.h"
+#include "engine/sampling/sample_token.h"
 
 namespace rekindle::cpu {
 namespace {
@@ -27,10 +27,10 @@ int TokensIn(const Step& step) {
 }
 
 // Cuts the step into the fewest passes, of about equal size.
-std::vector<std::vector<Piece>> PlanPasses(const Step& step) {
+std::vector<std::vector<SlicePart>> PlanPasses(const Step& step) {
   const int tokens = TokensIn(step);
   const size_t pass_rows = RoundUp(DivideUp(tokens, DivideUp(tokens, kMaxPassRows)), kTileRows);
-  std::vector<std::vector<Piece>> passes;
+  std::vector<std::vector<SlicePart>> passes;
   size_t room = 0;
   for (const Slice& slice : step.slices) {
     int position = slice.position;
@@ -41,7 +41,7 @@ std::vector<std::vector<Piece>> PlanPasses(const Step& step) {
       }
       const size_t count = std::min(room, rest.size());
       passes.back().push_back({position, rest.first(count), slice.blocks.data(),
-                               slice.draw.has_value() && count == rest.size()});
+                               slice.sample.has_value() && count == rest.size()});
       rest = rest.subspan(count);
       position += static_cast<int>(count);
       room -= count;
@@ -57,7 +57,7 @@ int64_t StepRunner::MemoryBytes(const ModelShape& shape, const BackendLimits& li
          int64_t{sizeof(float)} * limits.step_slices * LogitsWidth(shape);
 }
 
-StepRunner::StepRunner(const Simd& simd, const Network& network, const BackendLimits& limits,
+StepRunner::StepRunner(const SimdKernels& simd, const Network& network, const BackendLimits& limits,
                        const KvPool& kv, std::unique_ptr<HostMemory> memory)
     : network_(network),
       limits_(limits),
@@ -137,23 +137,23 @@ Status StepRunner::Prepare(Step& step) const {
 
 void StepRunner::Forward(const Step& step) {
   Rows logits = logits_;
-  for (const std::vector<Piece>& pass : PlanPasses(step)) {
+  for (const std::vector<SlicePart>& pass : PlanPasses(step)) {
     kernels_.BeginPass(pass, logits);
     network_.Forward(kernels_);
-    logits.data = logits.Row(std::ranges::count_if(pass, &Piece::draws));
+    logits.data = logits.Row(std::ranges::count_if(pass, &SlicePart::samples));
   }
 }
 
 std::vector<SampledToken> StepRunner::DrawTokens(const Step& step) {
-  std::vector<const Draw*> draws;
+  std::vector<const SampleSpec*> samples;
   for (const Slice& slice : step.slices) {
-    if (slice.draw) draws.push_back(&*slice.draw);
+    if (slice.sample) samples.push_back(&*slice.sample);
   }
-  std::vector<SampledToken> tokens(draws.size());
-  drawn_.resize(draws.size());
+  std::vector<SampledToken> tokens(samples.size());
+  drawn_.resize(samples.size());
   const size_t vocab = network_.shape().vocab;
-  pool_.Run(static_cast<int>(draws.size()), [&](int row, int /*thread*/) {
-    tokens[row] = DrawToken({logits_.Row(row), vocab}, *draws[row]);
+  pool_.Run(static_cast<int>(samples.size()), [&](int row, int /*thread*/) {
+    tokens[row] = SampleToken({logits_.Row(row), vocab}, *samples[row]);
     drawn_[row] = tokens[row].token;
   });
   return tokens;

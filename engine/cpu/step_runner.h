@@ -3,11 +3,11 @@
 #include <memory>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/cpu/cpu_kernels.h"
 #include "engine/cpu/layout.h"
-#include "engine/cpu/simd.h"
+#include "engine/cpu/simd_kernels.h"
 #include "engine/cpu/worker_pool.h"
 
 namespace rekindle::cpu {
@@ -21,7 +21,7 @@ class StepRunner {
   static int64_t MemoryBytes(const ModelShape& shape, const BackendLimits& limits);
 
   // `memory` has MemoryBytes(). `network` and `kv` must outlive this.
-  StepRunner(const Simd& simd, const Network& network, const BackendLimits& limits,
+  StepRunner(const SimdKernels& simd, const Network& network, const BackendLimits& limits,
              const KvPool& kv, std::unique_ptr<HostMemory> memory);
 
   // A step that breaks the limits is refused before anything is written.

@@ -1,5 +1,5 @@
-rekindle_library(engine_cuda core)
-target_link_libraries(engine_cuda PRIVATE engine_check ${CMAKE_DL_LIBS})
+rekindle_library(engine_cuda core engine_check)
+target_link_libraries(engine_cuda PRIVATE ${CMAKE_DL_LIBS})
 
 # The module, where there is a toolkit to build it with; nothing otherwise.
 add_custom_target(cuda_module ALL)

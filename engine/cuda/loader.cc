@@ -7,9 +7,9 @@
 #include <limits>
 #include <system_error>
 
-#include "core/machine.h"
+#include "core/base/machine.h"
+#include "core/base/units.h"
 #include "core/token.h"
-#include "core/units.h"
 #include "engine/check/kernel_check.h"
 
 namespace rekindle {
@@ -71,7 +71,7 @@ StatusOr<std::unique_ptr<Gpu>> OpenGpuUnchecked(int index) {
 StatusOr<std::unique_ptr<Gpu>> OpenGpu(int index, KvType kv_type) {
   ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, OpenGpuUnchecked(index));
   RETURN_IF_ERROR(
-      WithContext(CheckKernels(*gpu, KvLayout::kGpu, kv_type).status(),
+      WithContext(CheckKernels(*gpu, KvBlockFormat::kGpu, kv_type).status(),
                   fmt::format("GPU {} ({}) failed its self-check", index, gpu->info().name)));
   return gpu;
 }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 namespace rekindle {
 
@@ -18,7 +18,7 @@ BlockMover::BlockMover(Backend& backend, BlockStore& store, Executor& loop, int6
   to_device_.block_s = to_host_.block_s = static_cast<double>(block_bytes) / Link().bytes_per_s;
 }
 
-void BlockMover::Load(const Transfer& transfer) {
+void BlockMover::Load(const BlockTransfer& transfer) {
   store_.Load(
       transfer.key, transfer.where, loop_, [this, transfer](std::unique_ptr<LoadedBlock> block) {
         if (block == nullptr || halted_) return listener_.OnLoad(transfer.id, std::nullopt);
@@ -31,7 +31,7 @@ void BlockMover::Load(const Transfer& transfer) {
       });
 }
 
-void BlockMover::Store(const Transfer& transfer) {
+void BlockMover::Store(const BlockTransfer& transfer) {
   store_.Store(transfer.key, transfer.to_disk, loop_,
                [this, transfer](std::unique_ptr<ReservedBlock> block) {
                  if (block == nullptr || halted_) return listener_.OnStore(transfer.id);

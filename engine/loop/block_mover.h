@@ -5,11 +5,11 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/time/time.h"
-#include "core/event_loop.h"
+#include "core/base/event_loop.h"
 #include "core/tier.h"
 #include "engine/backend.h"
 #include "engine/block_store.h"
-#include "engine/scheduler/plan.h"
+#include "engine/scheduler/scheduler_plan.h"
 
 namespace rekindle {
 
@@ -34,8 +34,8 @@ class BlockMover {
   BlockMover(Backend& backend, BlockStore& store, Executor& loop, int64_t block_bytes,
              Listener& listener);
 
-  void Load(const Transfer& transfer);
-  void Store(const Transfer& transfer);
+  void Load(const BlockTransfer& transfer);
+  void Store(const BlockTransfer& transfer);
 
   // No more copies are started: loads miss and stores are dropped.
   void Halt() { halted_ = true; }

@@ -5,7 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace rekindle {
 

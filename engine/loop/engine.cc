@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/clock.h"
-#include "core/log.h"
+#include "core/base/clock.h"
+#include "core/base/log.h"
 #include "engine/loop/calibration.h"
 
 namespace rekindle {
@@ -95,7 +95,7 @@ Status Engine::Calibrate(int max_tokens) {
     Slice& slice = step.slices.emplace_back();
     slice.tokens.resize(tokens);
     slice.blocks = {0};
-    slice.draw.emplace();
+    slice.sample.emplace();
     std::promise<Status> promise;
     std::future<Status> result = promise.get_future();
     const absl::Time start = MonotonicNow();
@@ -166,11 +166,11 @@ void Engine::PlanNow() {
                      PlanSoon();
                    });
   }
-  if (store_ != nullptr) store_->Expect(plan.expected_loads);
-  for (const Transfer& load : plan.loads) mover_->Load(load);
-  for (Warm& warm : plan.warms) store_->Prefetch(warm.source, std::move(warm.keys));
-  for (const Transfer& store : plan.stores) mover_->Store(store);
-  for (Visit& visit : plan.touches) store_->Touch(std::move(visit));
+  if (store_ != nullptr) store_->ExpectLoads(plan.expected_loads);
+  for (const BlockTransfer& load : plan.loads) mover_->Load(load);
+  for (HostPrefetch& warm : plan.prefetches) store_->Prefetch(warm.source, std::move(warm.keys));
+  for (const BlockTransfer& store : plan.stores) mover_->Store(store);
+  for (PrefixUse& visit : plan.touches) store_->Touch(std::move(visit));
   Publish(plan);
   if (on_idle_ && scheduler_.idle()) std::exchange(on_idle_, std::nullopt)->set_value();
 }

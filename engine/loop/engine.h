@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/event_loop.h"
+#include "core/base/event_loop.h"
+#include "core/base/work_queue.h"
 #include "core/generator.h"
 #include "core/report.h"
-#include "core/work_queue.h"
 #include "engine/backend.h"
 #include "engine/block_store.h"
 #include "engine/loop/block_mover.h"

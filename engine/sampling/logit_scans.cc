@@ -34,11 +34,11 @@ HWY_INLINE Vector LoadAt(std::span<const float> logits, size_t at) {
   return hn::LoadU(d, padded.data());
 }
 
-HWY_INLINE Vector Weigh(Vector logits, const Weighing& weighing, float inverse_temperature) {
+HWY_INLINE Vector Weigh(Vector logits, const SoftmaxParams& softmax, float inverse_temperature) {
   const Floats d;
-  const auto kept = hn::Ge(logits, hn::Set(d, weighing.floor));
+  const auto kept = hn::Ge(logits, hn::Set(d, softmax.floor));
   if (hn::AllFalse(d, kept)) return hn::Zero(d);
-  const Vector peak = hn::Set(d, weighing.peak);
+  const Vector peak = hn::Set(d, softmax.peak);
   const Vector exponent = hn::Mul(hn::Sub(logits, peak), hn::Set(d, inverse_temperature));
   // Smaller weights could never be drawn, and would be subnormal, which is slow.
   const auto counts = hn::And(kept, hn::Ge(exponent, hn::Set(d, -80.0F)));
@@ -57,22 +57,22 @@ float Largest(std::span<const float> logits) {
   return hn::GetLane(hn::MaxOfLanes(d, largest));
 }
 
-float Sum(std::span<const float> logits, const Weighing& weighing) {
+float Sum(std::span<const float> logits, const SoftmaxParams& softmax) {
   const Floats d;
-  const float inverse_temperature = 1 / weighing.temperature;
+  const float inverse_temperature = 1 / softmax.temperature;
   Vector sum = hn::Zero(d);
   for (size_t at = 0; at < logits.size(); at += hn::Lanes(d)) {
-    sum = hn::Add(sum, Weigh(LoadAt(logits, at), weighing, inverse_temperature));
+    sum = hn::Add(sum, Weigh(LoadAt(logits, at), softmax, inverse_temperature));
   }
   return hn::GetLane(hn::SumOfLanes(d, sum));
 }
 
-void WeighEach(std::span<const float> logits, const Weighing& weighing,
+void WeighEach(std::span<const float> logits, const SoftmaxParams& softmax,
                std::vector<float>& weights) {
   const Floats d;
   weights.resize(logits.size() + kMaxLanes);
   for (size_t at = 0; at < logits.size(); at += hn::Lanes(d)) {
-    hn::StoreU(Weigh(LoadAt(logits, at), weighing, 1 / weighing.temperature), d, &weights[at]);
+    hn::StoreU(Weigh(LoadAt(logits, at), softmax, 1 / softmax.temperature), d, &weights[at]);
   }
   weights.resize(logits.size());
 }
@@ -103,13 +103,13 @@ HWY_EXPORT(Keep);
 
 float LargestLogit(std::span<const float> logits) { return HWY_DYNAMIC_DISPATCH(Largest)(logits); }
 
-float SumOfWeights(std::span<const float> logits, const Weighing& weighing) {
-  return HWY_DYNAMIC_DISPATCH(Sum)(logits, weighing);
+float SumOfWeights(std::span<const float> logits, const SoftmaxParams& softmax) {
+  return HWY_DYNAMIC_DISPATCH(Sum)(logits, softmax);
 }
 
-std::vector<float> WeightsOf(std::span<const float> logits, const Weighing& weighing) {
+std::vector<float> WeightsOf(std::span<const float> logits, const SoftmaxParams& softmax) {
   std::vector<float> weights;
-  HWY_DYNAMIC_DISPATCH(WeighEach)(logits, weighing, weights);
+  HWY_DYNAMIC_DISPATCH(WeighEach)(logits, softmax, weights);
   return weights;
 }
 

@@ -11,7 +11,7 @@ namespace rekindle {
 inline constexpr float kLowestLogit = std::numeric_limits<float>::lowest();
 
 // A token's weight is its probability relative to the likeliest token's.
-struct Weighing {
+struct SoftmaxParams {
   float peak = 0;  // The largest logit, which may be plus infinity.
   float temperature = 1;
   float floor = kLowestLogit;  // Logits below this weigh nothing.
@@ -20,9 +20,9 @@ struct Weighing {
 float LargestLogit(std::span<const float> logits);
 
 // Summed in single precision, so for a few hundred logits at a time.
-float SumOfWeights(std::span<const float> logits, const Weighing& weighing);
+float SumOfWeights(std::span<const float> logits, const SoftmaxParams& softmax);
 
-std::vector<float> WeightsOf(std::span<const float> logits, const Weighing& weighing);
+std::vector<float> WeightsOf(std::span<const float> logits, const SoftmaxParams& softmax);
 
 // Appends the logits from `low` to `high`, inclusive, to `kept`. `low` is at least kLowestLogit.
 void KeepLogits(std::span<const float> logits, float low, float high, std::vector<float>& kept);

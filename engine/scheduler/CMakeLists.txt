@@ -1,1 +1,1 @@
-rekindle_library(engine_scheduler core engine_reuse engine_sampling absl::btree absl::node_hash_map)
+rekindle_library(engine_scheduler core engine_kv engine_sampling absl::btree absl::node_hash_map)

@@ -73,7 +73,7 @@ std::optional<Scheduler::WaitingAt> Scheduler::NextInLine(
     WaitingAt first, std::span<const Sequence* const> prefilling) {
   tenants_.Weigh(running_);
   std::optional<WaitingAt> chosen;
-  Tenant::Standing best = {std::numeric_limits<double>::infinity(), 0};
+  TenantState::Standing best = {std::numeric_limits<double>::infinity(), 0};
   for (auto next = first; next != waiting_.end(); ++next) {
     if (next->tenant->standing() >= best || PrefixIsOnItsWay(*next->sequence, prefilling)) continue;
     best = next->tenant->standing();
@@ -141,7 +141,7 @@ void Scheduler::Admit(Sequence& sequence, absl::Time now) {
   queued_.Erase(sequence);
   if (!sequence.request.prefetch_only) tenants_.EndTurn(*sequence.tenant);
   AskForMask(sequence);
-  const Demand demand = sequence.DemandOn(pool_);
+  const RequestDemand demand = sequence.DemandOn(pool_);
   const EngineLoad rates = Rates(now);
   Estimate(sequence, demand, rates);  // Another may have computed its prefix meanwhile.
   int to_compute = sequence.warming == Sequence::Warming::kSent
@@ -201,7 +201,7 @@ void Scheduler::WarmWaiting(absl::Time now) {
 }
 
 bool Scheduler::SendFor(const Sequence& sequence, PrefetchSource source) {
-  Warm warm = {source, {}};
+  HostPrefetch warm = {source, {}};
   for (size_t i = 0; i < std::min(sequence.stored.tiers.size(), sequence.keys.size()); ++i) {
     const Tier tier = sequence.stored.tiers[i];
     if ((tier != Tier::kNvme && tier != Tier::kShared) || pool_.Holds(sequence.keys[i])) continue;
@@ -209,7 +209,7 @@ bool Scheduler::SendFor(const Sequence& sequence, PrefetchSource source) {
     links_[tier].queued_bytes += options_.block_bytes;
   }
   if (warm.keys.empty()) return false;
-  plan_.warms.push_back(std::move(warm));
+  plan_.prefetches.push_back(std::move(warm));
   return true;
 }
 

@@ -9,7 +9,7 @@ class CostQueue final : public QueuePolicy {
  public:
   // All requests earn credit at one rate, so their order is settled on arrival. The backlog is
   // left out: it is what this order decides.
-  double Rank(const Cost& cost, absl::Time arrival, int priority) const override {
+  double Rank(const RequestCost& cost, absl::Time arrival, int priority) const override {
     // Logarithmic, so that no value is a wait without end.
     const double levels = std::copysign(std::log2(1 + std::abs(1.0 * priority)), priority);
     const double arrival_s = absl::ToDoubleSeconds(arrival - absl::UnixEpoch());
@@ -24,9 +24,9 @@ class CostQueue final : public QueuePolicy {
 
 class CostRestore final : public RestorePolicy {
  public:
-  int BlocksToCompute(const Demand& demand, const EngineLoad& engine,
+  int BlocksToCompute(const RequestDemand& demand, const EngineLoad& engine,
                       const PerTier<Link>& links) const override {
-    return BlocksBetterComputed(demand, engine, links);
+    return BlocksToRecompute(demand, engine, links);
   }
 };
 

@@ -11,7 +11,7 @@ class QueuePolicy {
   virtual ~QueuePolicy() = default;
 
   // The lowest rank is admitted first and prefilled first. `cost` is of the work that is left.
-  virtual double Rank(const Cost& cost, absl::Time arrival, int priority) const = 0;
+  virtual double Rank(const RequestCost& cost, absl::Time arrival, int priority) const = 0;
 };
 
 class RestorePolicy {
@@ -19,7 +19,7 @@ class RestorePolicy {
   virtual ~RestorePolicy() = default;
 
   // How many of the blocks below the host tier, from the front, to compute rather than load.
-  virtual int BlocksToCompute(const Demand& demand, const EngineLoad& engine,
+  virtual int BlocksToCompute(const RequestDemand& demand, const EngineLoad& engine,
                               const PerTier<Link>& links) const = 0;
 };
 

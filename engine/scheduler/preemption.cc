@@ -118,7 +118,7 @@ std::vector<Scheduler::Claim> Scheduler::Claims() const {
     claims.push_back({partial_, partial_->tenant->share, partial_->tenant->places == 1});
   }
   const std::vector<const Sequence*> prefilling = Prefilling();
-  absl::flat_hash_set<const Tenant*> seen;
+  absl::flat_hash_set<const TenantState*> seen;
   std::optional<Claim> least;
   const auto order = [](const Claim& claim) {
     return std::pair(claim.share, claim.sequence->tenant->last_turn);
@@ -140,8 +140,8 @@ Sequence* Scheduler::VictimOf(const Claim& claim) {
   if (running_.empty() || (!claim.is_first && claim.share > tenants_.equal_share())) return nullptr;
   Sequence* victim = &LastOfLargestTenant();
   if (partial_ != nullptr && partial_->tenant == victim->tenant) victim = partial_;
-  const Tenant& giver = *victim->tenant;
-  const Tenant& taker = *claim.sequence->tenant;
+  const TenantState& giver = *victim->tenant;
+  const TenantState& taker = *claim.sequence->tenant;
   if (&giver == &taker) return nullptr;
   const double left = tenants_.ShareWith(giver, -1, -UnsharedPages(*victim));
   const bool evens_out = left >= claim.share && left > taker.share;

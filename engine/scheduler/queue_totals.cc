@@ -11,7 +11,7 @@ void QueueTotals::Set(const Sequence& sequence) {
     entry = entries_.emplace(entry);
     share_.Add(sequence.request.tenant);
   }
-  const Demand demand = sequence.Size();
+  const RequestDemand demand = sequence.Size();
   *entry = {sequence.id, demand.tokens, demand.max_output_tokens, sequence.PrefillWork()};
 }
 

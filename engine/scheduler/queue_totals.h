@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/fair_share.h"
+#include "core/base/fair_share.h"
 #include "core/report.h"
 #include "engine/scheduler/sequence.h"
 

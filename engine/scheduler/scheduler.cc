@@ -33,8 +33,8 @@ Status CheckTokens(const GenerateRequest& request, int vocab) {
 
 Scheduler::Scheduler(SchedulerOptions options)
     : options_(std::move(options)),
-      visits_(options_.reuse),
-      pool_(options_.blocks, visits_.Victims(!options_.has_store)) {
+      reuse_tracker_(options_.reuse),
+      pool_(options_.blocks, reuse_tracker_.Victims(!options_.has_store)) {
   REKINDLE_CHECK(options_.pipeline_depth == 1 || options_.pipeline_depth == 2);
 }
 
@@ -113,7 +113,7 @@ void Scheduler::Add(RequestId id, GenerateRequest request, std::vector<BlockKey>
   tenants_.Join(sequence);
   queued_.Set(sequence);
   account_.Open(sequence);
-  visits_.Begin(sequence, pool_);
+  reuse_tracker_.Begin(sequence, pool_);
 
   if (sequence.size() >= sequence.max_size) return Finish(sequence, FinishReason::kLength);
   if (!options_.has_store || sequence.keys.empty()) return Enqueue(sequence, now);
@@ -137,7 +137,7 @@ void Scheduler::Shut(const Status& reason) {
 }
 
 void Scheduler::StoreAgain(const BlockKey& key) {
-  if (Pin block = pool_.Find(key)) transfers_.Store(key, std::move(block));
+  if (BlockPin block = pool_.Find(key)) transfers_.Store(key, std::move(block));
 }
 
 void Scheduler::OnLookup(RequestId id, StoredPrefix stored, absl::Time now) {
@@ -168,7 +168,8 @@ void Scheduler::Enqueue(Sequence& sequence, absl::Time now) {
                   {&sequence, sequence.tenant});
 }
 
-void Scheduler::Estimate(Sequence& sequence, const Demand& demand, const EngineLoad& rates) const {
+void Scheduler::Estimate(Sequence& sequence, const RequestDemand& demand,
+                         const EngineLoad& rates) const {
   sequence.held_blocks = 0;
   for (const int blocks : demand.held_blocks.values) sequence.held_blocks += blocks;
   sequence.cost = EstimateCost(demand, rates, links_);
@@ -241,7 +242,7 @@ std::optional<absl::Time> Scheduler::WaitForMasks(absl::Time now) const {
 }
 
 void Scheduler::PlanStep(absl::Time now) {
-  const std::optional<StepShare> share =
+  const std::optional<TenantStepBudget> share =
       tenants_.BeginStep(running_, meter_.step_time(), options_.max_step_tokens);
   StepBuilder builder(planned_steps_ + 1, options_.max_step_tokens, options_.vocab,
                       meter_.step_time(), options_.target_itl, share);
@@ -285,18 +286,18 @@ void Scheduler::OnStep(StatusOr<std::vector<SampledToken>> drawn, absl::Time now
   plan_.events.reserve(plan_.events.size() + step.parts.size() + kSpareEvents);
   auto next_token = drawn->begin();
   for (const QueuedStep::Part& part : step.parts) {
-    const auto token = part.draws ? next_token++ : drawn->end();
+    const auto token = part.samples ? next_token++ : drawn->end();
     Sequence* sequence = Find(part.request);
     if (sequence == nullptr) continue;
     PublishPages(*sequence, part);
-    if (part.draws) Append(*sequence, std::move(*token));
+    if (part.samples) Append(*sequence, std::move(*token));
   }
 }
 
 // Blocks are written down as they fill, so that evicting one later costs nothing.
 void Scheduler::PublishPages(Sequence& sequence, const QueuedStep::Part& part) {
   for (int i = part.begin / kBlockTokens; i < part.end / kBlockTokens; ++i) {
-    Pin& block = sequence.pages[i].block;
+    BlockPin& block = sequence.pages[i].block;
     if (pool_.Publish(sequence.keys[i], block) && options_.has_store) {
       transfers_.Store(sequence.keys[i], block, i < sequence.stored.disk_blocks);
     }
@@ -321,7 +322,7 @@ void Scheduler::Finish(Sequence& sequence, FinishReason reason) {
   sequence.usage.output_tokens = static_cast<int>(sequence.output().size());
   if (sequence.usage.output_tokens > 0) meter_.ObserveUsage(sequence.usage);
   for (const QueuedStep& step : steps_)
-    DeviceAccount::Anticipate(step, meter_.step_time(), sequence);
+    DeviceTimeAccount::Anticipate(step, meter_.step_time(), sequence);
   plan_.events.emplace_back(sequence.id, Finished{reason, sequence.usage});
   Remove(sequence, reason);
 }
@@ -329,7 +330,7 @@ void Scheduler::Finish(Sequence& sequence, FinishReason reason) {
 void Scheduler::Remove(Sequence& sequence, FinishReason reason) {
   if (sequence.request.prefetch_only && sequence.pages.empty()) --new_prefetches_;
   if (!sequence.keys.empty() && !sequence.request.prefetch_only) {
-    Visit visit = visits_.End(sequence, reason, meter_.step_time(), pool_, now_);
+    PrefixUse visit = reuse_tracker_.End(sequence, reason, meter_.step_time(), pool_, now_);
     if (options_.has_store) transfers_.TouchAfterStores(std::move(visit));
   }
   if (sequence.pages.empty()) {
@@ -403,7 +404,7 @@ Status Scheduler::Audit() const {
       return Internal("request {} is queued as it was", sequence->id);
   }
   std::vector<int> holders(pool_.size());
-  const auto count = [&](const Pin& pin) {
+  const auto count = [&](const BlockPin& pin) {
     if (pin) ++holders[pin.id()];
   };
   for (const Sequence* sequence : running_) {

@@ -12,17 +12,17 @@
 #include "core/generator.h"
 #include "core/report.h"
 #include "engine/block_store.h"
-#include "engine/scheduler/block_pool.h"
-#include "engine/scheduler/device_account.h"
-#include "engine/scheduler/engine_meter.h"
-#include "engine/scheduler/plan.h"
+#include "engine/kv/block_pool.h"
+#include "engine/scheduler/device_time_account.h"
 #include "engine/scheduler/policies.h"
 #include "engine/scheduler/queue_totals.h"
+#include "engine/scheduler/rate_estimator.h"
+#include "engine/scheduler/reuse_tracker.h"
+#include "engine/scheduler/scheduler_plan.h"
 #include "engine/scheduler/sequence.h"
 #include "engine/scheduler/step_builder.h"
-#include "engine/scheduler/tenant_turns.h"
-#include "engine/scheduler/transfers.h"
-#include "engine/scheduler/visits.h"
+#include "engine/scheduler/tenant_shares.h"
+#include "engine/scheduler/transfer_manager.h"
 
 namespace rekindle {
 
@@ -115,7 +115,7 @@ class Scheduler {
   // The tenant is here too, so that looking for one's turn reads this list alone.
   struct Waiting {
     Sequence* sequence;
-    const Tenant* tenant;
+    const TenantState* tenant;
   };
   using WaitingAt = std::vector<Waiting>::iterator;
 
@@ -136,7 +136,7 @@ class Scheduler {
 
   void SetTime(absl::Time now);
   void Enqueue(Sequence& sequence, absl::Time now);
-  void Estimate(Sequence& sequence, const Demand& demand, const EngineLoad& rates) const;
+  void Estimate(Sequence& sequence, const RequestDemand& demand, const EngineLoad& rates) const;
   void Rank(Sequence& sequence) const;
 
   // In admission.cc.
@@ -190,14 +190,14 @@ class Scheduler {
   void ReleasePages(Sequence& sequence);
 
   const SchedulerOptions options_;
-  Visits visits_;
+  ReuseTracker reuse_tracker_;
   BlockPool pool_;
   Plan plan_;
-  Transfers transfers_{pool_, plan_};
-  EngineMeter meter_;
-  TenantTurns tenants_{options_.max_running, options_.blocks};
+  TransferManager transfers_{pool_, plan_};
+  RateEstimator meter_;
+  TenantShares tenants_{options_.max_running, options_.blocks};
   QueueTotals queued_{options_.max_waiting};
-  DeviceAccount account_;
+  DeviceTimeAccount account_;
   Link host_link_;
   PerTier<Link> links_;
   Status shut_;

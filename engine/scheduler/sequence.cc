@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/sampling/plan_draw.h"
+#include "engine/sampling/make_sample_spec.h"
 
 namespace rekindle {
 
@@ -13,8 +13,8 @@ bool Sequence::CanDecode() const {
   return planned < size() || (size() + 1 < max_size && !NeedsHistory(request));
 }
 
-Demand Sequence::DemandOn(const BlockPool& pool) const {
-  Demand demand = Size();
+RequestDemand Sequence::DemandOn(const BlockPool& pool) const {
+  RequestDemand demand = Size();
   for (size_t i = 0; i < keys.size(); ++i) {
     if (pool.Holds(keys[i])) {
       ++demand.held_blocks[Tier::kDevice];

@@ -10,19 +10,19 @@
 #include "core/cost_model.h"
 #include "core/generator.h"
 #include "engine/block_store.h"
-#include "engine/scheduler/block_pool.h"
-#include "engine/scheduler/plan.h"
+#include "engine/kv/block_pool.h"
+#include "engine/scheduler/scheduler_plan.h"
 
 namespace rekindle {
 
-struct Tenant;
+struct TenantState;
 
 // One block's worth of a running sequence's KV.
 struct Page {
   enum class State : uint8_t { kToCompute, kToLoad, kLoading, kFull };
 
   // Each step reads every page, so the next two lie in this one's padding.
-  [[no_unique_address]] Pin block;  // Empty while loading: the transfer holds it.
+  [[no_unique_address]] BlockPin block;  // Empty while loading: the transfer holds it.
   State state = State::kToCompute;
   Tier source = Tier::kDevice;  // Where a full page was found.
   TransferId load = 0;
@@ -40,7 +40,7 @@ struct Sequence {
   RequestId id = 0;
   GenerateRequest request;
   absl::Time arrival;
-  Cost cost;  // Of what is left to do before its next token.
+  RequestCost cost;  // Of what is left to do before its next token.
   double rank = 0;
   bool was_preempted = false;
   Warming warming = Warming::kUndecided;
@@ -66,7 +66,7 @@ struct Sequence {
   bool awaits_mask = false;
 
   Usage usage;
-  Tenant* tenant = nullptr;
+  TenantState* tenant = nullptr;
   DeviceTime* account = nullptr;  // Its tenant's. Both outlive it.
   // Tokens counted in `usage`. Meeting them again after preemption adds nothing.
   int accounted = 0;
@@ -85,9 +85,9 @@ struct Sequence {
   bool HasPageForNextToken() const { return planned / kBlockTokens < std::ssize(pages); }
 
   // With nothing held.
-  Demand Size() const { return {size(), max_size - size(), {}}; }
+  RequestDemand Size() const { return {size(), max_size - size(), {}}; }
   // Its blocks by the nearest tier that holds them, up to the first that none holds.
-  Demand DemandOn(const BlockPool& pool) const;
+  RequestDemand DemandOn(const BlockPool& pool) const;
   // How many blocks at the start it has in common with `other`.
   int SharedBlocks(const Sequence& other) const;
   // The tokens that it will have to compute, as far as is known.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/sampling/plan_draw.h"
+#include "engine/sampling/make_sample_spec.h"
 
 namespace rekindle {
 namespace {
@@ -19,7 +19,7 @@ constexpr double kPrefillOnlyFactor = 5;
 void StepBuilder::AddDecode(Sequence& sequence) {
   if (tokens_left_ == 0) return;
   if (share_) {
-    Tenant::StepUse& use = sequence.tenant->step;
+    TenantState::StepUse& use = sequence.tenant->step;
     const double seconds = use.decode_s + step_time_.SliceSeconds(sequence.planned, 1);
     if (use.decodes > 0 && (use.decodes >= share_->decodes || seconds > share_->seconds)) return;
     ++use.decodes;
@@ -90,17 +90,18 @@ void StepBuilder::AddSlice(Sequence& sequence, int count) {
   for (size_t i = 0; i < slice.blocks.size(); ++i) slice.blocks[i] = sequence.pages[i].block.id();
 
   const bool decodes = sequence.decoding;
-  const bool draws = end >= sequence.size();
-  if (draws) {
-    slice.draw = PlanDraw(sequence.request, sequence.output(), end - sequence.usage.prompt_tokens,
-                          vocab_, std::exchange(sequence.mask, {}));
+  const bool samples = end >= sequence.size();
+  if (samples) {
+    slice.sample =
+        MakeSampleSpec(sequence.request, sequence.output(), end - sequence.usage.prompt_tokens,
+                       vocab_, std::exchange(sequence.mask, {}));
     sequence.draw_index = draws_++;
     sequence.decoding = true;
   }
   sequence.MarkPlanned(count);
   sequence.last_step = number_;
   tokens_left_ -= count;
-  record_.parts.push_back({sequence.id, begin, end, draws, decodes, sequence.account});
+  record_.parts.push_back({sequence.id, begin, end, samples, decodes, sequence.account});
   record_.work.Add(begin, count);
 }
 

@@ -6,7 +6,7 @@
 #include "absl/time/time.h"
 #include "core/step_time.h"
 #include "engine/scheduler/sequence.h"
-#include "engine/scheduler/tenant_turns.h"
+#include "engine/scheduler/tenant_shares.h"
 #include "engine/step.h"
 
 namespace rekindle {
@@ -17,13 +17,13 @@ struct QueuedStep {
     RequestId request = 0;
     int begin = 0;
     int end = 0;
-    bool draws = false;
+    bool samples = false;
     bool decodes = false;
     DeviceTime* account = nullptr;
   };
 
   std::vector<Part> parts;
-  std::vector<Pin> copy_sources;
+  std::vector<BlockPin> copy_sources;
   StepWork work;
   absl::Time queued;
 };
@@ -33,7 +33,7 @@ class StepBuilder {
  public:
   // Steps are numbered from 1. Without a `share`, one tenant may have the whole step.
   StepBuilder(int64_t number, int max_tokens, int vocab, const StepTimeModel& step_time,
-              absl::Duration target_itl, std::optional<StepShare> share)
+              absl::Duration target_itl, std::optional<TenantStepBudget> share)
       : number_(number),
         tokens_left_(max_tokens),
         vocab_(vocab),
@@ -65,7 +65,7 @@ class StepBuilder {
   const int vocab_;
   const StepTimeModel& step_time_;
   const absl::Duration target_itl_;
-  const std::optional<StepShare> share_;
+  const std::optional<TenantStepBudget> share_;
   std::optional<double> prefill_seconds_left_;  // Set at the first prefill.
   int draws_ = 0;
   Step step_;

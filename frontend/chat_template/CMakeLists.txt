@@ -1,2 +1,3 @@
-rekindle_library(frontend_chat_template core frontend_tokenizer nlohmann_json::nlohmann_json)
-target_link_libraries(frontend_chat_template PRIVATE absl::cleanup PkgConfig::utf8proc)
+rekindle_library(frontend_chat_template core_base frontend_tokenizer absl::cleanup)
+target_link_libraries(frontend_chat_template PRIVATE PkgConfig::utf8proc
+  nlohmann_json::nlohmann_json)

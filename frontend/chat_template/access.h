@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/chat_template/heap.h"
 #include "frontend/chat_template/value.h"
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/chat_template/heap.h"
 #include "frontend/chat_template/value.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/chat_template/render_limits.h"
 #include "frontend/tokenizer/authored_text.h"
 

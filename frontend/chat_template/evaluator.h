@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/chat_template/heap.h"
 #include "frontend/chat_template/syntax.h"
 #include "frontend/chat_template/value.h"

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/chat_template/syntax.h"
 
 namespace rekindle::jinja {

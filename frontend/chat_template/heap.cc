@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/units.h"
+#include "core/base/units.h"
 
 namespace rekindle::jinja {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/chat_template/render_limits.h"
 #include "frontend/chat_template/value.h"
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/chat_template/syntax.h"
 
 namespace rekindle::jinja {

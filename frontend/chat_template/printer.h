@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/chat_template/heap.h"
 #include "frontend/chat_template/value.h"
 

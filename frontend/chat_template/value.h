@@ -14,7 +14,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/tokenizer/authored_text.h"
 
 namespace rekindle::jinja {

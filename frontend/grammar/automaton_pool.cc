@@ -9,14 +9,14 @@ constexpr size_t kSharedPoolBytes = size_t{128} << 20;
 
 }  // namespace
 
-AutomatonPool::User::User(AutomatonPool& pool, const Grammar& grammar, const TokenIndex& index)
+AutomatonPool::User::User(AutomatonPool& pool, const Grammar& grammar, const VocabularyIndex& index)
     : pool_(pool), key_(&grammar, &index) {
   const std::lock_guard lock(pool_.mutex_);
   ++pool_.entries_[key_].users;
 }
 
 AutomatonPool::User::~User() {
-  std::vector<std::unique_ptr<Automaton>> dropped;
+  std::vector<std::unique_ptr<TokenAutomaton>> dropped;
   const std::lock_guard lock(pool_.mutex_);
   Entry& entry = pool_.entries_.at(key_);
   if (--entry.users > 0) return;
@@ -24,16 +24,16 @@ AutomatonPool::User::~User() {
   pool_.entries_.erase(key_);
 }
 
-std::unique_ptr<Automaton> AutomatonPool::User::Take() {
+std::unique_ptr<TokenAutomaton> AutomatonPool::User::Take() {
   {
     const std::lock_guard lock(pool_.mutex_);
     if (Entry& entry = pool_.entries_.at(key_); !entry.idle.empty()) return pool_.TakeFrom(entry);
   }
-  return std::make_unique<Automaton>(*key_.first, *key_.second);
+  return std::make_unique<TokenAutomaton>(*key_.first, *key_.second);
 }
 
-void AutomatonPool::User::GiveBack(std::unique_ptr<Automaton> automaton) {
-  std::vector<std::unique_ptr<Automaton>> dropped;
+void AutomatonPool::User::GiveBack(std::unique_ptr<TokenAutomaton> automaton) {
+  std::vector<std::unique_ptr<TokenAutomaton>> dropped;
   const std::lock_guard lock(pool_.mutex_);
   Entry& entry = pool_.entries_.at(key_);
   entry.size_bytes += automaton->size_bytes();
@@ -56,8 +56,8 @@ size_t AutomatonPool::size_bytes() const {
   return size_bytes_;
 }
 
-std::unique_ptr<Automaton> AutomatonPool::TakeFrom(Entry& entry) {
-  std::unique_ptr<Automaton> automaton = std::move(entry.idle.back());
+std::unique_ptr<TokenAutomaton> AutomatonPool::TakeFrom(Entry& entry) {
+  std::unique_ptr<TokenAutomaton> automaton = std::move(entry.idle.back());
   entry.idle.pop_back();
   entry.size_bytes -= automaton->size_bytes();
   size_bytes_ -= automaton->size_bytes();

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "frontend/grammar/automaton.h"
+#include "frontend/grammar/token_automaton.h"
 
 namespace rekindle {
 
@@ -16,21 +16,21 @@ namespace rekindle {
 // drops the largest automata, which makes their own streams slower and fails none. Thread-safe.
 class AutomatonPool {
  private:
-  using Key = std::pair<const Grammar*, const TokenIndex*>;
+  using Key = std::pair<const Grammar*, const VocabularyIndex*>;
 
  public:
   // One stream's use of the pool. A grammar's automata are freed with its last user.
   class User {
    public:
     // All three must outlive this.
-    User(AutomatonPool& pool, const Grammar& grammar, const TokenIndex& index);
+    User(AutomatonPool& pool, const Grammar& grammar, const VocabularyIndex& index);
     User(const User&) = delete;
     User& operator=(const User&) = delete;
     ~User();
 
     // Makes a new automaton if none is idle. It need not be given back.
-    std::unique_ptr<Automaton> Take();
-    void GiveBack(std::unique_ptr<Automaton> automaton);
+    std::unique_ptr<TokenAutomaton> Take();
+    void GiveBack(std::unique_ptr<TokenAutomaton> automaton);
 
    private:
     AutomatonPool& pool_;
@@ -47,12 +47,12 @@ class AutomatonPool {
  private:
   struct Entry {
     int users = 0;
-    std::vector<std::unique_ptr<Automaton>> idle;
+    std::vector<std::unique_ptr<TokenAutomaton>> idle;
     size_t size_bytes = 0;  // Of `idle`.
   };
 
   // Needs `mutex_`. The caller frees the result after unlocking, as that may take milliseconds.
-  std::unique_ptr<Automaton> TakeFrom(Entry& entry);
+  std::unique_ptr<TokenAutomaton> TakeFrom(Entry& entry);
 
   const size_t max_bytes_;
   mutable std::mutex mutex_;

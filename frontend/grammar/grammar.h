@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "core/token.h"
 
 namespace rekindle {
@@ -42,8 +42,8 @@ class Grammar {
     kMark = 9,           // Sets the mark `other`.
     kUnlessMarked = 10,  // Goes on only if the mark `other` is not set.
     kIfMarked = 11,      // Goes on only if every mark below `other` is set.
-    // As kIfBelow, and promises that what follows matches any plain text (see TokenIndex) of up to
-    // `other` minus the counter characters. A mask then need not try such tokens one by one.
+    // As kIfBelow, and promises that what follows matches any plain text (see VocabularyIndex) of
+    // up to `other` minus the counter characters. A mask then need not try such tokens one by one.
     kIfRoomForText = 12,
   };
   struct Node {

@@ -12,8 +12,9 @@ namespace {
 
 class GrammarConstraint final : public PortableConstraint {
  public:
-  GrammarConstraint(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index,
-                    std::vector<Token> stop_tokens, AutomatonPool& pool)
+  GrammarConstraint(std::shared_ptr<const Grammar> grammar,
+                    std::shared_ptr<const VocabularyIndex> index, std::vector<Token> stop_tokens,
+                    AutomatonPool& pool)
       : grammar_(std::move(grammar)),
         index_(std::move(index)),
         stop_tokens_(std::move(stop_tokens)),
@@ -29,8 +30,8 @@ class GrammarConstraint final : public PortableConstraint {
       position_.reset();
     }
     const std::span<const Token> fresh = generated.subspan(followed_.size());
-    std::unique_ptr<Automaton> automaton = automata_.Take();
-    ASSIGN_OR_RETURN(Automaton::Next next, automaton->Advance(position_, fresh));
+    std::unique_ptr<TokenAutomaton> automaton = automata_.Take();
+    ASSIGN_OR_RETURN(TokenAutomaton::Next next, automaton->Advance(position_, fresh));
     std::copy_n(next.mask.begin(), std::min(next.mask.size(), mask.size()), mask.begin());
     automata_.GiveBack(std::move(automaton));
     followed_.insert(followed_.end(), fresh.begin(), fresh.end());
@@ -58,27 +59,27 @@ class GrammarConstraint final : public PortableConstraint {
   }
 
   const std::shared_ptr<const Grammar> grammar_;
-  const std::shared_ptr<const TokenIndex> index_;
+  const std::shared_ptr<const VocabularyIndex> index_;
   const std::vector<Token> stop_tokens_;
   AutomatonPool::User automata_;
 
   // While a stream moves between the engines of one process, both may call.
   std::mutex mutex_;
   std::vector<Token> followed_;
-  std::optional<Matcher::Position> position_;  // After `followed_`.
+  std::optional<GrammarMatcher::Position> position_;  // After `followed_`.
 };
 
 }  // namespace
 
-std::shared_ptr<PortableConstraint> MakeGrammarConstraint(std::shared_ptr<const Grammar> grammar,
-                                                          std::shared_ptr<const TokenIndex> index,
-                                                          std::vector<Token> stop_tokens,
-                                                          AutomatonPool& pool) {
+std::shared_ptr<PortableConstraint> MakeGrammarConstraint(
+    std::shared_ptr<const Grammar> grammar, std::shared_ptr<const VocabularyIndex> index,
+    std::vector<Token> stop_tokens, AutomatonPool& pool) {
   return std::make_shared<GrammarConstraint>(std::move(grammar), std::move(index),
                                              std::move(stop_tokens), pool);
 }
 
-Status RestoreGrammarConstraint(std::string_view encoded, std::shared_ptr<const TokenIndex> index,
+Status RestoreGrammarConstraint(std::string_view encoded,
+                                std::shared_ptr<const VocabularyIndex> index,
                                 GenerateRequest& request) {
   if (request.sampling.stop_tokens.empty()) return InvalidArgument("a grammar needs a stop token");
   ASSIGN_OR_RETURN(std::shared_ptr<const Grammar> grammar,

@@ -11,14 +11,14 @@
 #include <variant>
 #include <vector>
 
-#include "core/clock.h"
-#include "core/log.h"
+#include "core/base/clock.h"
+#include "core/base/log.h"
 #include "frontend/grammar/grammar_constraint.h"
-#include "frontend/openai/bill.h"
-#include "frontend/openai/choice.h"
-#include "frontend/openai/choice_launcher.h"
+#include "frontend/openai/choice_decoder.h"
 #include "frontend/openai/completion_writer.h"
-#include "frontend/openai/errors.h"
+#include "frontend/server/choice_launcher.h"
+#include "frontend/server/responses.h"
+#include "frontend/server/usage_logger.h"
 
 namespace rekindle::openai {
 namespace {
@@ -37,8 +37,8 @@ std::vector<int> PromptSizes(const CompletionRequest& request) {
 
 class Completion : public std::enable_shared_from_this<Completion> {
  public:
-  Completion(Call call, CompletionRequest request, Binding binding, RequestMetrics& metrics,
-             std::shared_ptr<Bill> bill, std::function<void()> start_over)
+  Completion(Call call, CompletionRequest request, ModelBinding binding, RequestMetrics& metrics,
+             std::shared_ptr<UsageLogger> bill, std::function<void()> start_over)
       : call_(std::move(call)),
         request_(std::move(request)),
         binding_(std::move(binding)),
@@ -51,7 +51,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
     streams_.reserve(request_.choice_count());
     for (size_t i = 0; i < request_.choice_count(); ++i) {
       // Making a choice reads its whole prompt; copying one does not.
-      streams_.push_back({.choice = i % request_.n == 0 ? Choice(request_, i, tokenizer())
+      streams_.push_back({.choice = i % request_.n == 0 ? ChoiceDecoder(request_, i, tokenizer())
                                                         : streams_.back().choice});
     }
   }
@@ -66,7 +66,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
 
  private:
   struct Stream {
-    Choice choice;
+    ChoiceDecoder choice;
     std::unique_ptr<Generation> generation = nullptr;
     absl::Time last_token = absl::InfinitePast();
     bool accepted = false;
@@ -95,8 +95,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
     // A prompt gets the same choices in a batch as alone.
     request.sampling.seed += index % request_.n;
     if (request_.grammar) {
-      request.constraint = MakeGrammarConstraint(request_.grammar, binding_.model->text.token_index,
-                                                 request_.sampling.stop_tokens);
+      request.constraint = MakeGrammarConstraint(
+          request_.grammar, binding_.model->text.vocabulary_index, request_.sampling.stop_tokens);
     }
     request.tenant = call_.tenant;
     request.salt = request_.salt;
@@ -174,7 +174,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
     if (launcher_.is_deferring()) BeginStream();
   }
 
-  void Emit(size_t index, const Delta& delta) {
+  void Emit(size_t index, const ChoiceDelta& delta) {
     if (streaming_) return call_.responder->Write(writer_.Event(index, delta));
     if (request_.stream) {
       early_events_ += writer_.Event(index, delta);
@@ -220,7 +220,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
   TokenCounts Settle(int status) {
     Cancel();
     metrics_.CountRequest(call_.tenant, status);
-    const RequestRecord record = bill_->Settle(status);
+    const RequestLogEntry record = bill_->Settle(status);
     TokenCounts counts;
     counts.prompt = record.prompt_tokens;
     counts.cached = record.cached_tokens;
@@ -239,9 +239,9 @@ class Completion : public std::enable_shared_from_this<Completion> {
 
   const Call call_;
   const CompletionRequest request_;
-  const Binding binding_;
+  const ModelBinding binding_;
   RequestMetrics& metrics_;
-  const std::shared_ptr<Bill> bill_;
+  const std::shared_ptr<UsageLogger> bill_;
   std::function<void()> start_over_;
   CompletionWriter writer_;
   ChoiceLauncher launcher_;
@@ -261,10 +261,12 @@ void Call::Send(ServerResponse response) const {
   responder->Send(std::move(response));
 }
 
-void RunCompletion(Call call, CompletionRequest request, Binding binding, RequestMetrics& metrics,
-                   const std::shared_ptr<RequestLog>& log, std::function<void()> start_over) {
-  const auto bill = std::make_shared<Bill>(RequestRecord{call.id, call.tenant, binding.labels},
-                                           call.arrival, PromptSizes(request), request.n, log);
+void RunCompletion(Call call, CompletionRequest request, ModelBinding binding,
+                   RequestMetrics& metrics, const std::shared_ptr<RequestLog>& log,
+                   std::function<void()> start_over) {
+  const auto bill =
+      std::make_shared<UsageLogger>(RequestLogEntry{call.id, call.tenant, binding.labels},
+                                    call.arrival, PromptSizes(request), request.n, log);
   std::make_shared<Completion>(std::move(call), std::move(request), std::move(binding), metrics,
                                bill, std::move(start_over))
       ->Start();

@@ -5,12 +5,12 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "core/catalog.h"
+#include "core/model_catalog.h"
+#include "frontend/conversation/served_model.h"
 #include "frontend/openai/completion_request.h"
-#include "frontend/openai/request_log.h"
-#include "frontend/openai/request_metrics.h"
-#include "frontend/openai/served_model.h"
-#include "net/http_server.h"
+#include "frontend/server/request_log.h"
+#include "frontend/server/request_metrics.h"
+#include "net/server/http_server.h"
 
 namespace rekindle::openai {
 
@@ -28,7 +28,8 @@ struct Call {
 // Starts a generation for each choice, answers `call` from their events and counts it. But if no
 // engine takes any of them, and there is a `start_over`, it only calls that. For the server's
 // thread only. `metrics` must stay valid until the server has stopped.
-void RunCompletion(Call call, CompletionRequest request, Binding binding, RequestMetrics& metrics,
-                   const std::shared_ptr<RequestLog>& log, std::function<void()> start_over);
+void RunCompletion(Call call, CompletionRequest request, ModelBinding binding,
+                   RequestMetrics& metrics, const std::shared_ptr<RequestLog>& log,
+                   std::function<void()> start_over);
 
 }  // namespace rekindle::openai

@@ -9,10 +9,10 @@
 #include <utility>
 
 #include "absl/random/random.h"
-#include "frontend/openai/answer_grammar.h"
-#include "frontend/openai/prompt.h"
-#include "frontend/openai/prompt_words.h"
-#include "frontend/openai/tools.h"
+#include "frontend/conversation/output_grammar.h"
+#include "frontend/grammar/prompt_words.h"
+#include "frontend/openai/prompt_fields.h"
+#include "frontend/openai/tool_fields.h"
 
 namespace rekindle::openai {
 namespace {
@@ -55,33 +55,34 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"web_search_options"},
 });
 
-void RefuseUnsupported(const Field& body) {
+void RefuseUnsupported(const RequestField& body) {
   for (const auto& [name, harmless] : kUnsupported) {
-    const Field field = body[name];
+    const RequestField field = body[name];
     if (!field.present() || field.Is(harmless[0]) || field.Is(harmless[1])) continue;
     field.Unsupported(harmless[0].empty() ? "is not supported"
                                           : fmt::format("is only supported as {}", harmless[0]));
   }
 }
 
-std::string ReadShortString(const Field& field, size_t max_bytes) {
+std::string ReadShortString(const RequestField& field, size_t max_bytes) {
   const std::string_view text = field.String().value_or("");
   if (text.size() <= max_bytes) return std::string(text);
   field.Invalid(fmt::format("has {} bytes; the limit is {}", text.size(), max_bytes));
   return "";
 }
 
-std::vector<std::string> ReadStopStrings(const Field& stop) {
+std::vector<std::string> ReadStopStrings(const RequestField& stop) {
   std::vector<std::string> strings;
-  for (const Field& item : stop.is_array() ? stop.Items(kMaxStopStrings) : std::vector{stop}) {
+  for (const RequestField& item :
+       stop.is_array() ? stop.Items(kMaxStopStrings) : std::vector{stop}) {
     std::string text = ReadShortString(item, kMaxStopBytes);
     if (!text.empty()) strings.push_back(std::move(text));
   }
   return strings;
 }
 
-std::vector<Token> ReadStopTokens(const Field& body, const ServedModel& model) {
-  const Field field = body["stop_token_ids"];
+std::vector<Token> ReadStopTokens(const RequestField& body, const ServedModel& model) {
+  const RequestField field = body["stop_token_ids"];
   std::vector<Token> tokens = field.Tokens(model.vocab_size);
   if (tokens.size() > kMaxStopTokens) {
     field.Invalid(fmt::format("has {} entries; the limit is {}", tokens.size(), kMaxStopTokens));
@@ -92,7 +93,7 @@ std::vector<Token> ReadStopTokens(const Field& body, const ServedModel& model) {
   return tokens;
 }
 
-std::vector<std::pair<Token, float>> ReadLogitBias(const Field& field, int vocab_size) {
+std::vector<std::pair<Token, float>> ReadLogitBias(const RequestField& field, int vocab_size) {
   std::vector<std::pair<Token, float>> biases;
   for (const auto& [key, bias] : field.Members(kMaxBiases)) {
     Token token = -1;
@@ -106,7 +107,7 @@ std::vector<std::pair<Token, float>> ReadLogitBias(const Field& field, int vocab
   return biases;
 }
 
-std::optional<int> ReadLogprobs(const Field& body, CompletionKind kind) {
+std::optional<int> ReadLogprobs(const RequestField& body, CompletionKind kind) {
   if (kind == CompletionKind::kText) return body["logprobs"].Integer(0, kMaxTopLogprobs);
   const int top = body["top_logprobs"].Integer(0, kMaxTopLogprobs).value_or(0);
   if (body["logprobs"].Bool().value_or(false)) return top;
@@ -114,7 +115,8 @@ std::optional<int> ReadLogprobs(const Field& body, CompletionKind kind) {
   return std::nullopt;
 }
 
-SamplingParams ReadSampling(const Field& body, CompletionKind kind, const ServedModel& model) {
+SamplingParams ReadSampling(const RequestField& body, CompletionKind kind,
+                            const ServedModel& model) {
   const SamplingParams& defaults = model.sampling_defaults;
   SamplingParams sampling;
   sampling.temperature = body["temperature"].Number(0, 2).value_or(defaults.temperature);
@@ -136,11 +138,11 @@ SamplingParams ReadSampling(const Field& body, CompletionKind kind, const Served
 }
 
 // How many tokens may follow `prompt_tokens`, which came from `source`.
-int ReadMaxTokens(const Field& body, CompletionKind kind, const Field& source, size_t prompt_tokens,
-                  int context) {
+int ReadMaxTokens(const RequestField& body, CompletionKind kind, const RequestField& source,
+                  size_t prompt_tokens, int context) {
   const bool chat = kind == CompletionKind::kChat;
-  const Field newer = body["max_completion_tokens"];
-  const Field limit = newer.present() ? newer : body["max_tokens"];
+  const RequestField newer = body["max_completion_tokens"];
+  const RequestField limit = newer.present() ? newer : body["max_tokens"];
   const std::optional<int> asked = limit.Integer(chat ? 1 : 0, kMaxInt);
   const int room = context - static_cast<int>(prompt_tokens);
   if (prompt_tokens == 0) source.Invalid("is empty; it needs at least one token");
@@ -158,12 +160,12 @@ int ReadMaxTokens(const Field& body, CompletionKind kind, const Field& source, s
 }
 
 // One field for each prompt: `prompt` is a text, token ids, or a batch of those.
-std::vector<Field> SplitBatch(const Field& prompt) {
-  const Field first = prompt.Item(0);
+std::vector<RequestField> SplitBatch(const RequestField& prompt) {
+  const RequestField first = prompt.Item(0);
   return first.is_string() || first.is_array() ? prompt.Items(kMaxChoices) : std::vector{prompt};
 }
 
-Prompt ReadPrompt(const Field& body, CompletionKind kind, const Field& source,
+Prompt ReadPrompt(const RequestField& body, CompletionKind kind, const RequestField& source,
                   const ServedModel& model) {
   Prompt prompt;
   if (kind == CompletionKind::kChat) {
@@ -181,7 +183,8 @@ Prompt ReadPrompt(const Field& body, CompletionKind kind, const Field& source,
   return prompt;
 }
 
-void CheckCombinations(const Field& body, const CompletionRequest& request, size_t prompt_count) {
+void CheckCombinations(const RequestField& body, const CompletionRequest& request,
+                       size_t prompt_count) {
   if (prompt_count * request.n > kMaxChoices) {
     body["n"].Invalid(fmt::format("times {} prompts makes {} choices; the limit is {}",
                                   prompt_count, prompt_count * request.n, kMaxChoices));
@@ -196,12 +199,13 @@ void CheckCombinations(const Field& body, const CompletionRequest& request, size
   }
 }
 
-void ReadAnswerShape(const Field& body, const ServedModel& model, CompletionRequest& request) {
+void ReadAnswerShape(const RequestField& body, const ServedModel& model,
+                     CompletionRequest& request) {
   const bool chat = request.kind == CompletionKind::kChat;
   if (!chat && body["tools"].Item(0).present()) body["tools"].Unsupported("is for chat only");
-  const ToolOffer offer = ReadToolOffer(body, model.text.answer_format);
+  const ToolChoice offer = ReadToolChoice(body, model.text.output_format);
   if (!body.status().ok()) return;
-  if (chat) request.syntax = SyntaxOfAnswer(model.text, offer, request.prompts[0].tokens);
+  if (chat) request.syntax = OutputSyntaxFor(model.text, offer, request.prompts[0].tokens);
   const Tokenizer& tokenizer = *model.text.tokenizer;
   PromptWords words([&] {
     std::string text;
@@ -210,7 +214,7 @@ void ReadAnswerShape(const Field& body, const ServedModel& model, CompletionRequ
     }
     return text;
   });
-  request.grammar = ReadAnswerGrammar(body, offer, request.syntax, tokenizer,
+  request.grammar = ReadOutputGrammar(body, offer, request.syntax, tokenizer,
                                       [&](std::string_view name) { return words.Mentions(name); });
   if (request.grammar && request.sampling.stop_tokens.empty()) {
     body["ignore_eos"].Invalid("leaves no token that could end a constrained answer");
@@ -219,7 +223,7 @@ void ReadAnswerShape(const Field& body, const ServedModel& model, CompletionRequ
 
 }  // namespace
 
-CompletionRequest ReadCompletionRequest(const Field& body, CompletionKind kind,
+CompletionRequest ReadCompletionRequest(const RequestField& body, CompletionKind kind,
                                         const ServedModel& model) {
   CompletionRequest request;
   request.kind = kind;
@@ -235,12 +239,12 @@ CompletionRequest ReadCompletionRequest(const Field& body, CompletionKind kind,
   request.stream = body["stream"].Bool().value_or(false);
   request.include_usage = body["stream_options"]["include_usage"].Bool().value_or(false);
 
-  const std::vector<Field> sources = kind == CompletionKind::kChat
-                                         ? std::vector{body["messages"]}
-                                         : SplitBatch(body["prompt"].Required());
+  const std::vector<RequestField> sources = kind == CompletionKind::kChat
+                                                ? std::vector{body["messages"]}
+                                                : SplitBatch(body["prompt"].Required());
   CheckCombinations(body, request, sources.size());
   size_t echo_bytes = 0;
-  for (const Field& source : sources) {
+  for (const RequestField& source : sources) {
     const Prompt& prompt = request.prompts.emplace_back(ReadPrompt(body, kind, source, model));
     echo_bytes += prompt.echo.size() * request.n;
     if (echo_bytes > kMaxEchoBytes) {

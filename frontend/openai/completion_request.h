@@ -8,10 +8,10 @@
 
 #include "core/generator.h"
 #include "core/token.h"
+#include "frontend/conversation/served_model.h"
+#include "frontend/conversation/tool_call_parser.h"
 #include "frontend/grammar/grammar.h"
-#include "frontend/openai/answer_parser.h"
-#include "frontend/openai/field.h"
-#include "frontend/openai/served_model.h"
+#include "frontend/json/request_field.h"
 
 namespace rekindle::openai {
 
@@ -35,7 +35,7 @@ struct CompletionRequest {
 
   SamplingParams sampling;                 // But `max_tokens` is the prompt's.
   std::shared_ptr<const Grammar> grammar;  // May be null.
-  AnswerSyntax syntax;
+  OutputSyntax syntax;
   std::string salt;
   std::string session;
   int priority = 0;
@@ -51,7 +51,7 @@ struct CompletionRequest {
 };
 
 // Renders and tokenises, so it may take a while. The result is only valid if `body.status()` is OK.
-CompletionRequest ReadCompletionRequest(const Field& body, CompletionKind kind,
+CompletionRequest ReadCompletionRequest(const RequestField& body, CompletionKind kind,
                                         const ServedModel& model);
 
 }  // namespace rekindle::openai

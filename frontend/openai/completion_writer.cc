@@ -8,7 +8,7 @@
 #include <span>
 
 #include "absl/time/clock.h"
-#include "frontend/openai/json.h"
+#include "frontend/json/json.h"
 
 namespace rekindle::openai {
 namespace {
@@ -106,7 +106,7 @@ CompletionWriter::CompletionWriter(const CompletionRequest& request, std::string
                         Quote(request.model_name))),
       collected_(request.stream ? 0 : request.choice_count()) {}
 
-std::string CompletionWriter::Event(size_t choice, const Delta& delta) const {
+std::string CompletionWriter::Event(size_t choice, const ChoiceDelta& delta) const {
   const auto event = [&](const Content& content, bool with_role) {
     return fmt::format("data: {{{},\"choices\":[{}]}}\n\n", head_,
                        ChoiceJson(choice, content, with_role));
@@ -127,7 +127,7 @@ std::string CompletionWriter::LastEvents(const TokenCounts& counts) const {
   return events + "data: [DONE]\n\n";
 }
 
-void CompletionWriter::Collect(size_t choice, const Delta& delta) {
+void CompletionWriter::Collect(size_t choice, const ChoiceDelta& delta) {
   Content& content = collected_[choice];
   collected_bytes_ -= content.size_bytes();
   Add(delta, content);
@@ -142,7 +142,7 @@ std::string CompletionWriter::Body(const TokenCounts& counts) const {
   return fmt::format(R"({{{},"choices":[{}],"usage":{}}})", head_, choices, UsageJson(counts));
 }
 
-void CompletionWriter::Add(const Delta& delta, Content& content) const {
+void CompletionWriter::Add(const ChoiceDelta& delta, Content& content) const {
   content.text += delta.text;
   content.reasoning += delta.reasoning;
   for (const ToolCall& call : delta.calls)

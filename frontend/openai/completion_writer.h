@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "frontend/openai/choice.h"
+#include "frontend/openai/choice_decoder.h"
 #include "frontend/openai/completion_request.h"
 #include "frontend/tokenizer/tokenizer.h"
 
@@ -27,11 +27,11 @@ class CompletionWriter {
                    const Tokenizer& tokenizer);
 
   // For a stream: server-sent events.
-  std::string Event(size_t choice, const Delta& delta) const;
+  std::string Event(size_t choice, const ChoiceDelta& delta) const;
   std::string LastEvents(const TokenCounts& counts) const;
 
   // Otherwise: collects the deltas, and gives the body once all choices have ended.
-  void Collect(size_t choice, const Delta& delta);
+  void Collect(size_t choice, const ChoiceDelta& delta);
   size_t collected_bytes() const { return collected_bytes_; }
   std::string Body(const TokenCounts& counts) const;
 
@@ -51,7 +51,7 @@ class CompletionWriter {
     size_t size_bytes() const;
   };
 
-  void Add(const Delta& delta, Content& content) const;
+  void Add(const ChoiceDelta& delta, Content& content) const;
   std::string LogprobsJson(const Content& content) const;
   std::string ChoiceJson(size_t index, const Content& content, bool with_role) const;
   bool chat() const { return request_->kind == CompletionKind::kChat; }

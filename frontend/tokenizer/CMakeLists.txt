@@ -1,2 +1,3 @@
-rekindle_library(frontend_tokenizer core absl::flat_hash_map absl::flat_hash_set absl::function_ref
-  nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)
+rekindle_library(frontend_tokenizer core)
+target_link_libraries(frontend_tokenizer PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc
+  nlohmann_json::nlohmann_json)

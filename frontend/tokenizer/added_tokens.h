@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
-#include "core/status.h"
+#include "core/base/status.h"
 #include "core/token.h"
 
 namespace rekindle::tokenizing {

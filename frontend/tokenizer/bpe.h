@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/status.h"
+#include "core/base/status.h"
 #include "core/token.h"
 #include "frontend/tokenizer/control_tokens.h"
 #include "frontend/tokenizer/string_list.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "frontend/tokenizer/parts.h"
+#include "frontend/tokenizer/pipeline.h"
 #include "frontend/tokenizer/unicode.h"
 
 namespace rekindle {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/status.h"
+#include "core/base/status.h"
 #include "frontend/tokenizer/pattern.h"
 
 namespace rekindle::tokenizing {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "frontend/tokenizer/detokenizer.h"
-#include "frontend/tokenizer/parts.h"
+#include "frontend/tokenizer/pipeline.h"
 #include "frontend/tokenizer/unicode.h"
 
 namespace rekindle {
@@ -23,7 +23,7 @@ std::optional<char> FallbackByte(std::string_view text) {
 }
 
 // Normalises each author's stretch of `part` on its own, so that the result keeps its authors.
-AuthoredText NormalizeByAuthor(const tokenizing::Parts& parts, const AuthoredText& prompt,
+AuthoredText NormalizeByAuthor(const tokenizing::Pipeline& parts, const AuthoredText& prompt,
                                std::string_view part) {
   AuthoredText result;
   prompt.ForEachRun(part, [&](std::string_view run, Author author) {
@@ -32,7 +32,7 @@ AuthoredText NormalizeByAuthor(const tokenizing::Parts& parts, const AuthoredTex
   return result;
 }
 
-Status AppendTokens(const tokenizing::Parts& parts, const AuthoredText& prompt,
+Status AppendTokens(const tokenizing::Pipeline& parts, const AuthoredText& prompt,
                     const ControlTokens& controls, std::vector<Token>& out) {
   const auto permitted_in = [&controls](const AuthoredText& text) {
     return [&controls, &text](Token token, std::string_view spelling) {
@@ -64,7 +64,7 @@ Status AppendTokens(const tokenizing::Parts& parts, const AuthoredText& prompt,
 }
 
 // `edge` holds the tokens that the post-processor puts on one side of the text.
-void Override(const tokenizing::Parts& parts, const Tokenizer::EdgeToken& setting,
+void Override(const tokenizing::Pipeline& parts, const Tokenizer::EdgeToken& setting,
               std::vector<Token>& edge) {
   const std::optional<Token> token = parts.Find(setting.spelling);
   if (!token) return;
@@ -89,12 +89,12 @@ std::string tokenizing::Decoder::Bytes(std::string_view spelling, bool first) co
   return text;
 }
 
-std::string_view tokenizing::Parts::Spelling(Token token) const {
+std::string_view tokenizing::Pipeline::Spelling(Token token) const {
   const auto found = added.find(token);
   return found == added.end() ? model.vocabulary().Spelling(token) : found->second.text;
 }
 
-std::optional<Token> tokenizing::Parts::Find(std::string_view spelling) const {
+std::optional<Token> tokenizing::Pipeline::Find(std::string_view spelling) const {
   const auto found = added_ids.find(spelling);
   return found == added_ids.end() ? model.vocabulary().Find(spelling) : found->second;
 }
@@ -102,14 +102,15 @@ std::optional<Token> tokenizing::Parts::Find(std::string_view spelling) const {
 StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromJson(std::string_view json,
                                                          const std::optional<EdgeToken>& bos,
                                                          const std::optional<EdgeToken>& eos) {
-  StatusOr<std::unique_ptr<tokenizing::Parts>> parts = tokenizing::ReadParts(json);
+  StatusOr<std::unique_ptr<tokenizing::Pipeline>> parts = tokenizing::ReadPipeline(json);
   if (!parts.ok()) return WithContext(parts.status(), "tokenizer.json");
   if (bos) Override(**parts, *bos, (*parts)->prefix);
   if (eos) Override(**parts, *eos, (*parts)->suffix);
   return std::unique_ptr<Tokenizer>(new Tokenizer(*std::move(parts)));
 }
 
-Tokenizer::Tokenizer(std::unique_ptr<const tokenizing::Parts> parts) : parts_(std::move(parts)) {}
+Tokenizer::Tokenizer(std::unique_ptr<const tokenizing::Pipeline> parts)
+    : parts_(std::move(parts)) {}
 
 Tokenizer::~Tokenizer() = default;
 

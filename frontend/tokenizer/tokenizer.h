@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "core/token.h"
 #include "frontend/tokenizer/authored_text.h"
 #include "frontend/tokenizer/control_tokens.h"
@@ -15,7 +15,7 @@
 namespace rekindle {
 
 namespace tokenizing {
-struct Parts;
+struct Pipeline;
 }
 
 // A model's `tokenizer.json`, giving the same tokens and text as Hugging Face's `tokenizers`.
@@ -75,9 +75,9 @@ class Tokenizer {
  private:
   friend class Detokenizer;
 
-  explicit Tokenizer(std::unique_ptr<const tokenizing::Parts> parts);
+  explicit Tokenizer(std::unique_ptr<const tokenizing::Pipeline> parts);
 
-  std::unique_ptr<const tokenizing::Parts> parts_;
+  std::unique_ptr<const tokenizing::Pipeline> parts_;
 };
 
 }  // namespace rekindle

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "core/token.h"
 #include "frontend/tokenizer/string_list.h"
 

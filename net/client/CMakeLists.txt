@@ -1,2 +1,3 @@
-rekindle_library(net_client core)
-target_link_libraries(net_client PRIVATE cpprestsdk::cpprest OpenSSL::SSL)
+rekindle_library(net_client core_base net_tls)
+target_link_libraries(net_client PRIVATE Boost::headers OpenSSL::Crypto OpenSSL::SSL
+  cpprestsdk::cpprest)

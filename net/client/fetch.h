@@ -10,8 +10,8 @@
 #include <string_view>
 
 #include "absl/time/time.h"
-#include "core/status.h"
-#include "net/client/tls_trust.h"
+#include "core/base/status.h"
+#include "net/tls/tls_client_config.h"
 
 namespace rekindle {
 
@@ -22,7 +22,7 @@ struct FetchRequest {
   std::map<std::string, std::string> headers;
   std::string body;
   // Null: the system's authorities, and no client certificate.
-  std::shared_ptr<const TlsTrust> tls;
+  std::shared_ptr<const TlsClientConfig> tls;
   // Fails the request, or a read of its body, at once.
   std::stop_token stop;
   // If false, a redirect to another origin is the response.

@@ -9,7 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "core/machine.h"
+#include "core/base/machine.h"
 
 namespace rekindle {
 namespace {

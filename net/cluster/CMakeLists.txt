@@ -6,5 +6,5 @@ add_library(net_cluster_messages STATIC ${generated})
 target_include_directories(net_cluster_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(net_cluster_messages PUBLIC protobuf::libprotobuf-lite)
 
-rekindle_library(net_cluster core net_streams)
+rekindle_library(net_cluster core net_client absl::random_random)
 target_link_libraries(net_cluster PRIVATE net_cluster_messages)

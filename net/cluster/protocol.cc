@@ -370,8 +370,8 @@ PlacementRecord Read(const wire::Placement& in) {
   record.attempt = in.attempt();
   record.resumed_tokens = in.resumed_tokens();
   for (const wire::Placement::Candidate& entry : in.candidates()) {
-    const Cost cost{entry.wait_s(), entry.transfer_s(), entry.compute_s(), entry.memory_s(),
-                    entry.interference_s()};
+    const RequestCost cost{entry.wait_s(), entry.transfer_s(), entry.compute_s(), entry.memory_s(),
+                           entry.interference_s()};
     record.candidates.push_back({entry.engine(), cost, ByTier(entry.held_blocks())});
   }
   record.predicted_ttft_s = in.predicted_ttft_s();

@@ -11,11 +11,11 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "core/base/status.h"
 #include "core/generator.h"
 #include "core/model_card.h"
 #include "core/placement_log.h"
 #include "core/report.h"
-#include "core/status.h"
 
 namespace rekindle::cluster {
 

@@ -3,8 +3,8 @@
 #include <limits>
 #include <utility>
 
+#include "core/base/units.h"
 #include "core/portable_constraint.h"
-#include "core/units.h"
 
 namespace rekindle::cluster {
 namespace {
@@ -32,7 +32,7 @@ HttpClient::ExchangeId SendAndCollect(HttpClient& client, ClientRequest request,
 
 }  // namespace
 
-ClientRequest Remote::RequestFor(std::string path) const {
+ClientRequest AgentEndpoint::RequestFor(std::string path) const {
   ClientRequest request;
   request.server = url;
   request.path = url.path + std::move(path);
@@ -42,8 +42,8 @@ ClientRequest Remote::RequestFor(std::string path) const {
   return request;
 }
 
-void Remote::Fetch(std::string path, absl::Duration timeout,
-                   std::function<void(StatusOr<std::string>)> done) const {
+void AgentEndpoint::Fetch(std::string path, absl::Duration timeout,
+                          std::function<void(StatusOr<std::string>)> done) const {
   ClientRequest request = RequestFor(std::move(path));
   request.timeout = timeout;
   SendAndCollect(*client, std::move(request), std::move(done));

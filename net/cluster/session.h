@@ -7,16 +7,16 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "core/fair_share.h"
+#include "core/base/fair_share.h"
 #include "core/generator.h"
-#include "net/cluster/count_outbox.h"
+#include "net/client/http_client.h"
 #include "net/cluster/protocol.h"
-#include "net/streams/http_client.h"
+#include "net/cluster/token_count_outbox.h"
 
 namespace rekindle::cluster {
 
 // How a controller reaches one agent's cluster port. For the client's thread only.
-struct Remote {
+struct AgentEndpoint {
   ClientRequest RequestFor(std::string path) const;
   // Any HTTP status but 200 is an error, in the agent's words.
   void Fetch(std::string path, absl::Duration timeout,
@@ -25,7 +25,7 @@ struct Remote {
   HttpClient* client = nullptr;
   HttpUrl url;
   std::function<std::string()> token;
-  std::shared_ptr<CountOutbox> counts = std::make_shared<CountOutbox>();
+  std::shared_ptr<TokenCountOutbox> counts = std::make_shared<TokenCountOutbox>();
 };
 
 // A controller's side of its session with an agent: every stream, and the agent's reports, in one
@@ -39,7 +39,7 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
     std::function<void(const Status&)> on_end;  // Before the streams fail.
   };
 
-  Session(Remote remote, Listener listener)
+  Session(AgentEndpoint remote, Listener listener)
       : remote_(std::move(remote)), listener_(std::move(listener)) {}
 
   void Open(const std::string& boot_id);
@@ -66,7 +66,7 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
   void PostIfDue();
   void PostCommands();
 
-  const Remote remote_;
+  const AgentEndpoint remote_;
   const Listener listener_;
   std::atomic<StreamId> last_stream_ = 0;
 

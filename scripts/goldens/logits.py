@@ -1,4 +1,4 @@
-"""Makes the tiny models and the golden logits in tests/engine/model, with transformers.
+"""Makes the tiny models and the golden logits in tests/engine/models, with transformers.
 
 Needs `pip install torch transformers`. The tests only read what this writes.
 """
@@ -15,7 +15,7 @@ import transformers
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
 
-TESTS = Path(__file__).resolve().parents[2] / "tests/engine/model"
+TESTS = Path(__file__).resolve().parents[2] / "tests/engine/models"
 
 # Both sides of the first two block boundaries, and the very start.
 POSITIONS = [0, 1, 30, 63, 64, 100, 127, 128, 149]

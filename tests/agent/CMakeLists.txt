@@ -1,2 +1,2 @@
 rekindle_subfolders()
-rekindle_test(agent_test agent controller engine_cpu engine_model net_http_server)
+rekindle_test(agent_test agent agent_cache controller_routing engine_cpu engine_models net_tls)

@@ -9,12 +9,12 @@
 
 #include "absl/time/clock.h"
 #include "agent/cache/cache_metrics.h"
-#include "agent/cache/shared_quota.h"
-#include "controller/router.h"
+#include "agent/cache/shared/shared_quota.h"
+#include "controller/routing/router.h"
 #include "engine/cpu/cpu_device.h"
-#include "engine/model/rope.h"
-#include "engine/model/transformer.h"
-#include "net/tls.h"
+#include "engine/models/rope.h"
+#include "engine/models/transformer.h"
+#include "net/tls/tls_session.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/streams.h"
@@ -252,7 +252,7 @@ TEST_F(AgentTest, AStopSavesEveryBlockWithAnyTiersThoughTheLeasesHolderIsDead) {
       options.cache.shared_dir = volumes.path() / "shared";
       options.cache.shared_bytes = 100 * block_bytes;  // So the allowance is four blocks.
       options.cache.lease_time = absl::Hours(1);
-      WriteFile(volumes.path() / "shared/upkeep/lease", Lease{"dead", 1, {}}.Encode());
+      WriteFile(volumes.path() / "shared/upkeep/lease", GcLease{"dead", 1, {}}.Encode());
       Node node(options);
       for (const uint32_t seed : {1, 2, 3}) Ask(node.router, Request(4 * kB + 1, seed, 1));
 

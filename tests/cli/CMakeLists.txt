@@ -1,1 +1,1 @@
-rekindle_test(cli_test cli)
+rekindle_subfolders()

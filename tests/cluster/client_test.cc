@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/time/clock.h"
-#include "controller/kube/election.h"
-#include "controller/kube/mirror.h"
+#include "controller/kube/informer.h"
+#include "controller/kube/leader_election.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle::kube {
@@ -35,7 +35,7 @@ class ClientTest : public testing::Test {
   const Client client_{credentials_};
   const std::string space_ = credentials_.default_namespace;
   const std::string label_ = testing::UnitTest::GetInstance()->current_test_info()->name();
-  Selection selection_ = {kConfigMaps.Path(space_), "test=" + label_};
+  ListOptions selection_ = {kConfigMaps.Path(space_), "test=" + label_};
 };
 
 TEST_F(ClientTest, ListsInPages) {
@@ -51,7 +51,7 @@ TEST_F(ClientTest, AWatchResumesWhereItStopped) {
     std::string seen;
     client_.Until(stop.get_token())
         .Watch(selection_, version,
-               [&](Change, Object object) {
+               [&](WatchEventType, Object object) {
                  seen += NameOf(*object);
                  if (NameOf(*object) == last) stop.request_stop();
                })
@@ -67,7 +67,8 @@ TEST_F(ClientTest, AWatchResumesWhereItStopped) {
 
 TEST_F(ClientTest, ErrorsHaveTheirCodes) {
   std::string version = "1";
-  EXPECT_TRUE(absl::IsOutOfRange(client_.Watch(selection_, version, [](Change, Object) {})));
+  EXPECT_TRUE(
+      absl::IsOutOfRange(client_.Watch(selection_, version, [](WatchEventType, Object) {})));
   EXPECT_TRUE(absl::IsNotFound(client_.Get(kConfigMaps.Path(space_, "absent")).status()));
   const Object old = Put("contested", "1");
   Put("contested", "2");
@@ -76,7 +77,7 @@ TEST_F(ClientTest, ErrorsHaveTheirCodes) {
 
 TEST_F(ClientTest, AMirrorFollowsChanges) {
   Put("before");
-  const Mirror mirror(client_, selection_, [] {});
+  const Informer mirror(client_, selection_, [] {});
   ASSERT_TRUE(Eventually([&] { return mirror.Find("before") != nullptr; }));
   Put("after");
   const Json unlabel = {{"metadata", {{"labels", nullptr}}}};
@@ -86,13 +87,13 @@ TEST_F(ClientTest, AMirrorFollowsChanges) {
 
 TEST_F(ClientTest, OneCandidateLeadsAndResigningHandsOver) {
   const auto options = [&](const char* identity) {
-    return ElectionOptions{space_, "handed-over", identity, nullptr, absl::Seconds(8)};
+    return LeaderElectionOptions{space_, "handed-over", identity, nullptr, absl::Seconds(8)};
   };
-  Election a(client_, options("a"));
-  Election b(client_, options("b"));
+  LeaderElection a(client_, options("a"));
+  LeaderElection b(client_, options("b"));
   ASSERT_TRUE(Eventually([&] { return a.leading() || b.leading(); }));
-  Election& first = a.leading() ? a : b;
-  Election& second = a.leading() ? b : a;
+  LeaderElection& first = a.leading() ? a : b;
+  LeaderElection& second = a.leading() ? b : a;
   // Through several renewals.
   std::set<std::string> renewals;
   ASSERT_TRUE(Eventually([&] {
@@ -114,7 +115,7 @@ TEST_F(ClientTest, ALeaseIsTakenOverOnlyAfterItsTermWhateverItsClockSays) {
                         {"renewTime", MicroTimestamp(absl::Now() - absl::Hours(1))}}}};
   Must(client_.Create(kLeases.Path(space_), lease));
   const absl::Time start = absl::Now();
-  const Election heir(client_, {space_, "abandoned", "heir", nullptr, absl::Seconds(4)});
+  const LeaderElection heir(client_, {space_, "abandoned", "heir", nullptr, absl::Seconds(4)});
   ASSERT_TRUE(Eventually([&] { return heir.leading(); }));
   EXPECT_GE(absl::Now() - start, absl::Seconds(2));
 }

@@ -1,2 +1,1 @@
-rekindle_test(controller_test agent_cluster controller)
 rekindle_subfolders()

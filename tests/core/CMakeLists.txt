@@ -1,1 +1,2 @@
+rekindle_subfolders()
 rekindle_test(core_test core)

@@ -74,8 +74,8 @@ EngineLoad IdleEngine() {
   return engine;
 }
 
-Demand TenBlocksIn(Tier tier) {
-  Demand demand{.tokens = 700, .max_output_tokens = 50, .held_blocks = {}};
+RequestDemand TenBlocksIn(Tier tier) {
+  RequestDemand demand{.tokens = 700, .max_output_tokens = 50, .held_blocks = {}};
   demand.held_blocks[tier] = 10;
   return demand;
 }
@@ -93,14 +93,14 @@ TEST(CostModel, ASlowDiskSharesThePrefixWithTheDeviceAndAJammedOneLosesIt) {
   PerTier<Link> links;
   const auto computed = [&](const Link& link) {
     links[Tier::kNvme] = link;
-    return BlocksBetterComputed(TenBlocksIn(Tier::kNvme), IdleEngine(), links);
+    return BlocksToRecompute(TenBlocksIn(Tier::kNvme), IdleEngine(), links);
   };
   // Of the one second allowed, the prompt's last 60 tokens leave 0.94 for loading.
   EXPECT_EQ(computed({1.07e7, 0}), 0);
   EXPECT_EQ(computed({1e7, 0}), 1);
   EXPECT_EQ(computed({5e6, 0}), 6);
   EXPECT_EQ(computed({1e9, 2'000'000'000}), 10);
-  const Cost cost = EstimateCost(TenBlocksIn(Tier::kNvme), IdleEngine(), links);
+  const RequestCost cost = EstimateCost(TenBlocksIn(Tier::kNvme), IdleEngine(), links);
   EXPECT_EQ(cost.transfer_s, 0);
   EXPECT_DOUBLE_EQ(cost.compute_s, 0.7);
 }

@@ -11,7 +11,7 @@ import pytest
 from server import BINARY, MODEL, command
 
 ROOT = Path(__file__).parents[2]
-TINY = ROOT / "tests/engine/model/data/llama3"
+TINY = ROOT / "tests/engine/models/data/llama3"
 EMULATED = Path(BINARY).parent / "tests/librekindle_cuda_emulated.so"
 SMALL = ("--max-num-seqs", 2, "--max-batch-tokens", 64, "--host-cache", "16Mi")
 

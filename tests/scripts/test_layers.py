@@ -19,9 +19,9 @@ def check(root, name, line):
     [
         ("agent/hub/hub.cc", '#include "net/server.h"'),
         ("engine/cpu/matmul.cc", '#include "engine/backend.h"'),
-        ("core/file.cc", '#include "absl/status/status.h"'),
-        ("core/machine.cc", "#include <net/if.h>"),
-        ("tests/core/file_test.cc", '#include "cli/serve.h"'),
+        ("core/base/file.cc", '#include "absl/status/status.h"'),
+        ("core/base/machine.cc", "#include <net/if.h>"),
+        ("tests/core/file_test.cc", '#include "cli/setup/serve.h"'),
     ],
 )
 def test_allows(tmp_path, name, line):

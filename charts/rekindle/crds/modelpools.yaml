@@ -3,7 +3,7 @@ kind: CustomResourceDefinition
 metadata:
   name: modelpools.rekindle.dev
   annotations:
-    # Rises with every change of the schema, as kSchemaRevision in controller/operator/pool.h does.
+    # Rises with every change of the schema, as kSchemaRevision in controller/operator/model_pool.h does.
     rekindle.dev/schema-revision: "2"
 spec:
   group: rekindle.dev

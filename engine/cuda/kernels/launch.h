@@ -172,7 +172,7 @@ cudaError_t LaunchMergeAttention(const AttentionArgs& args, const MergeWork* wor
                                  cudaStream_t stream);
 
 // `Draw` and `LogitEdit` of engine/step.h, without pointers.
-struct DrawSpec {
+struct PackedSampleSpec {
   float temperature = 0;
   float min_p = 0;
   int top_k = 0;
@@ -184,7 +184,7 @@ struct DrawSpec {
   int first_mask_word = -1;  // Negative allows every token.
 };
 
-struct EditSpec {
+struct PackedLogitEdit {
   Token token;
   float repetition_penalty;
   float add;
@@ -193,7 +193,7 @@ struct EditSpec {
 inline constexpr int kTopLogprobsRoom = 20;
 inline constexpr float kLowestLogprob = -9999;
 
-struct DrawResult {
+struct PackedSampleResult {
   Token token;
   float logprob;
   Token top_tokens[kTopLogprobsRoom];
@@ -201,15 +201,15 @@ struct DrawResult {
 };
 
 struct SampleArgs {
-  const DrawSpec* draws;
-  const EditSpec* edits;
+  const PackedSampleSpec* samples;
+  const PackedLogitEdit* edits;
   const uint32_t* masks;
   const float* logits;  // [rows][stride]
   float* edited;        // Scratch of the same shape.
   int vocab;
   int stride;
   Token* drawn;
-  DrawResult* results;
+  PackedSampleResult* results;
 };
 cudaError_t LaunchSample(const SampleArgs& args, int rows, cudaStream_t stream);
 

@@ -199,14 +199,14 @@ struct Logits {
 };
 
 // Masks first, to copy the row in the same pass: an edit cannot bring back minus infinity.
-__device__ __forceinline__ Logits Edit(const SampleArgs& args, const DrawSpec& draw,
+__device__ __forceinline__ Logits Edit(const SampleArgs& args, const PackedSampleSpec& sample,
                                        const Logits& raw) {
-  const bool masked = draw.first_mask_word >= 0;
-  if (!masked && draw.edits == 0) return raw;
+  const bool masked = sample.first_mask_word >= 0;
+  if (!masked && sample.edits == 0) return raw;
   float* edited = args.edited + int64_t{args.stride} * blockIdx.x;
   for (int first = 8 * Thread(); first < raw.vocab; first += 8 * Threads()) {
     const uint32_t allowed =
-        masked ? args.masks[draw.first_mask_word + first / 32] >> first % 32 : ~0u;
+        masked ? args.masks[sample.first_mask_word + first / 32] >> first % 32 : ~0u;
     Octet octet = LoadOctet(raw.data + first);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -215,8 +215,8 @@ __device__ __forceinline__ Logits Edit(const SampleArgs& args, const DrawSpec& d
     StoreOctet(edited + first, octet);
   }
   __syncthreads();
-  for (int i = Thread(); i < draw.edits; i += Threads()) {
-    const EditSpec edit = args.edits[draw.first_edit + i];
+  for (int i = Thread(); i < sample.edits; i += Threads()) {
+    const PackedLogitEdit edit = args.edits[sample.first_edit + i];
     const float logit = edited[edit.token];
     const float penalty = edit.repetition_penalty;
     edited[edit.token] = (logit > 0 ? logit / penalty : __fmul_rn(logit, penalty)) + edit.add;
@@ -225,23 +225,23 @@ __device__ __forceinline__ Logits Edit(const SampleArgs& args, const DrawSpec& d
   return {edited, raw.vocab};
 }
 
-__device__ __forceinline__ Token Choose(const Logits& logits, const DrawSpec& draw) {
+__device__ __forceinline__ Token Choose(const Logits& logits, const PackedSampleSpec& sample) {
   const Rank best = ReduceBlock(logits.OwnBestBelow(), Largest());
   const float top = LogitOfRank(best);
-  if (draw.temperature == 0 || top == kMinusInfinity) return TokenOfRank(best);
-  Weigher weigh = {top, kLog2E / draw.temperature, draw.min_p};
-  if (draw.top_k > 0 && draw.top_k < logits.vocab) {
-    weigh.min_logit = logits.Cutoff([](float) { return Mass{1}; }, 0, draw.top_k);
+  if (sample.temperature == 0 || top == kMinusInfinity) return TokenOfRank(best);
+  Weigher weigh = {top, kLog2E / sample.temperature, sample.min_p};
+  if (sample.top_k > 0 && sample.top_k < logits.vocab) {
+    weigh.min_logit = logits.Cutoff([](float) { return Mass{1}; }, 0, sample.top_k);
   }
-  if (draw.top_p < 1) {
+  if (sample.top_p < 1) {
     const auto mass = [&](float logit) { return static_cast<Mass>(kUnitMass * weigh(logit)); };
-    weigh.min_logit = logits.Cutoff(mass, draw.top_p);
+    weigh.min_logit = logits.Cutoff(mass, sample.top_p);
   }
-  return logits.Pick(weigh, draw.uniform);
+  return logits.Pick(weigh, sample.uniform);
 }
 
 __device__ __forceinline__ void ReportLogprobs(const Logits& raw, Token token, int count,
-                                               DrawResult& result) {
+                                               PackedSampleResult& result) {
   Rank own = raw.OwnBestBelow();
   Rank rank = ReduceBlock(own, Largest());
   const float top = LogitOfRank(rank);
@@ -265,15 +265,15 @@ __device__ __forceinline__ void ReportLogprobs(const Logits& raw, Token token, i
 
 __global__ void __launch_bounds__(1024, 1) Sample(SampleArgs args) {
   AwaitPriorKernel();
-  const DrawSpec draw = args.draws[blockIdx.x];
+  const PackedSampleSpec sample = args.samples[blockIdx.x];
   const Logits raw = {args.logits + int64_t{args.stride} * blockIdx.x, args.vocab};
-  const Token token = Choose(Edit(args, draw, raw), draw);
-  DrawResult& result = args.results[blockIdx.x];
+  const Token token = Choose(Edit(args, sample, raw), sample);
+  PackedSampleResult& result = args.results[blockIdx.x];
   if (Thread() == 0) {
     args.drawn[blockIdx.x] = token;
     result.token = token;
   }
-  if (draw.top_logprobs >= 0) ReportLogprobs(raw, token, draw.top_logprobs, result);
+  if (sample.top_logprobs >= 0) ReportLogprobs(raw, token, sample.top_logprobs, result);
 }
 
 }  // namespace

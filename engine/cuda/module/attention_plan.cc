@@ -30,10 +30,10 @@ AttentionPlanner::AttentionPlanner(const ModelShape& shape, int multiprocessors,
   prefill_ = {kPrefillTileRows, prefill, 4, 4 * prefill};
 }
 
-AttentionPlan AttentionPlanner::Plan(std::span<const AttendingSlice> slices) const {
+AttentionPlan AttentionPlanner::Plan(std::span<const AttentionSlice> slices) const {
   std::vector<AttentionWork> decode_tiles;
   std::vector<AttentionWork> prefill_tiles;
-  for (const AttendingSlice& slice : slices) {
+  for (const AttentionSlice& slice : slices) {
     if (slice.tokens == 1) {
       AddTiles(slice, decode_.tile_rows, decode_tiles);
     } else {
@@ -46,7 +46,7 @@ AttentionPlan AttentionPlanner::Plan(std::span<const AttendingSlice> slices) con
   return plan;
 }
 
-void AttentionPlanner::AddTiles(const AttendingSlice& slice, int tile_rows,
+void AttentionPlanner::AddTiles(const AttentionSlice& slice, int tile_rows,
                                 std::vector<AttentionWork>& to) const {
   const int all_rows = slice.tokens * group_;
   for (int first_row = 0; first_row < all_rows; first_row += tile_rows) {

@@ -8,7 +8,7 @@
 
 namespace rekindle::cuda {
 
-struct AttendingSlice {
+struct AttentionSlice {
   int first_token = 0;  // Among the step's tokens.
   int position = 0;
   int tokens = 0;
@@ -30,7 +30,7 @@ class AttentionPlanner {
  public:
   AttentionPlanner(const ModelShape& shape, int multiprocessors, int compute_capability);
 
-  AttentionPlan Plan(std::span<const AttendingSlice> slices) const;
+  AttentionPlan Plan(std::span<const AttentionSlice> slices) const;
 
   // Bounds on any plan of `slices` one-token slices, whatever their positions: a graph's grids.
   int MaxDecodeWork(int slices) const;
@@ -48,7 +48,7 @@ class AttentionPlanner {
     int max_work;          // Long ranges are cut on until there are about this many.
   };
 
-  void AddTiles(const AttendingSlice& slice, int tile_rows, std::vector<AttentionWork>& to) const;
+  void AddTiles(const AttentionSlice& slice, int tile_rows, std::vector<AttentionWork>& to) const;
   std::vector<AttentionWork> Cut(std::span<const AttentionWork> tiles, const Policy& policy,
                                  AttentionPlan& plan) const;
   int DecodeTiles(int slices) const;

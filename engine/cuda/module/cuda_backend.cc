@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "engine/block_usage.h"
+#include "engine/block_access_tracker.h"
+#include "engine/cuda/module/callback_stream.h"
 #include "engine/cuda/module/handles.h"
-#include "engine/cuda/module/lane.h"
 #include "engine/cuda/module/step_runner.h"
 #include "engine/cuda/module/weights.h"
 
@@ -39,9 +39,9 @@ class CudaBackend final : public Backend {
     for (Event& event : step_ends_) {
       ASSIGN_OR_RETURN(event, NewEvent());
     }
-    ASSIGN_OR_RETURN(steps_, Lane::Create(gpu_, error_));
-    ASSIGN_OR_RETURN(loads_, Lane::Create(gpu_, error_));
-    ASSIGN_OR_RETURN(stores_, Lane::Create(gpu_, error_));
+    ASSIGN_OR_RETURN(steps_, CallbackStream::Create(gpu_, error_));
+    ASSIGN_OR_RETURN(loads_, CallbackStream::Create(gpu_, error_));
+    ASSIGN_OR_RETURN(stores_, CallbackStream::Create(gpu_, error_));
     ASSIGN_OR_RETURN(runner_, StepRunner::Create(gpu, network, limits, steps_->stream()));
     return OkStatus();
   }
@@ -49,13 +49,13 @@ class CudaBackend final : public Backend {
   int pipeline_depth() const override { return 2; }
 
   void Run(Step step, StepDone done) override {
-    StepMail mail = TakeMail();
+    StepStaging mail = TakeMail();
     const int64_t number = usage_.Queue(step);
     Attempt([&] {
       RETURN_IF_ERROR(runner_->Queue(step, mail));
       return Check(cudaEventRecord(EndOf(number), steps_->stream()), "recording a step's end");
     });
-    steps_->Then([this, mail = std::move(mail), done = std::move(done)](Status status) mutable {
+    steps_->WhenDone([this, mail = std::move(mail), done = std::move(done)](Status status) mutable {
       StatusOr<std::vector<SampledToken>> result = std::vector<SampledToken>();
       if (status.ok()) {
         result = UnpackDraws(mail.layout, mail.buffer.get());
@@ -77,7 +77,7 @@ class CudaBackend final : public Backend {
                                stores_->stream());
       });
     });
-    stores_->Then(std::move(done));
+    stores_->WhenDone(std::move(done));
   }
 
   void CopyToDevice(std::span<const std::byte> host, BlockId block, CopyDone done) override {
@@ -89,11 +89,11 @@ class CudaBackend final : public Backend {
                                loads_->stream());
       });
     });
-    loads_->Then(std::move(done));
+    loads_->WhenDone(std::move(done));
   }
 
   std::vector<float> ReadLogits() override {
-    return ReadActivation(Activation::kLogits, runner_->draws());
+    return ReadActivation(Activation::kLogits, runner_->samples());
   }
 
   std::vector<float> ReadActivation(Activation activation, int rows) override {
@@ -134,37 +134,37 @@ class CudaBackend final : public Backend {
   // A later step may have taken the event over, which only makes a wait longer.
   cudaEvent_t EndOf(int64_t step) const { return step_ends_[step % step_ends_.size()].get(); }
 
-  Status WaitForStep(const Lane& lane, int64_t step) const {
+  Status WaitForStep(const CallbackStream& lane, int64_t step) const {
     if (step <= steps_ended_) return OkStatus();
     return Check(cudaStreamWaitEvent(lane.stream(), EndOf(step), 0), "ordering a copy");
   }
 
-  StepMail TakeMail() {
+  StepStaging TakeMail() {
     const std::lock_guard lock(mail_mutex_);
     if (spare_mail_.empty()) return {};
-    StepMail mail = std::move(spare_mail_.back());
+    StepStaging mail = std::move(spare_mail_.back());
     spare_mail_.pop_back();
     return mail;
   }
 
-  void ReturnMail(StepMail mail) {
+  void ReturnMail(StepStaging mail) {
     const std::lock_guard lock(mail_mutex_);
     spare_mail_.push_back(std::move(mail));
   }
 
   const int gpu_;
   const int blocks_;
-  BlockUsage usage_;
+  BlockAccessTracker usage_;
   FirstError error_;
   std::mutex mail_mutex_;
-  std::vector<StepMail> spare_mail_;
+  std::vector<StepStaging> spare_mail_;
   std::array<Event, 2> step_ends_;
   std::atomic<int64_t> steps_ended_ = 0;
   std::unique_ptr<StepRunner> runner_;
   // Last, so that they drain while all that their work uses is still there.
-  std::unique_ptr<Lane> steps_;
-  std::unique_ptr<Lane> loads_;
-  std::unique_ptr<Lane> stores_;
+  std::unique_ptr<CallbackStream> steps_;
+  std::unique_ptr<CallbackStream> loads_;
+  std::unique_ptr<CallbackStream> stores_;
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/cuda/gpu.h"
 

@@ -1,6 +1,6 @@
 #include "engine/cuda/module/handles.h"
 
-#include "core/units.h"
+#include "core/base/units.h"
 
 namespace rekindle::cuda {
 

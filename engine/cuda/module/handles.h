@@ -12,7 +12,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 namespace rekindle::cuda {
 

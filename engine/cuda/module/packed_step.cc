@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "engine/cuda/module/handles.h"
-#include "engine/sampling/draw_token.h"
+#include "engine/sampling/sample_token.h"
 
 namespace rekindle::cuda {
 namespace {
@@ -43,29 +43,29 @@ struct Arrays {
   }
 
   // For the last row added.
-  void AddDraw(const Draw& draw, int vocab) {
+  void AddDraw(const SampleSpec& sample, int vocab) {
     drawing_rows.push_back(Count(rows) - 1);
-    draws.push_back({.temperature = std::max(draw.temperature, 0.0F),
-                     .min_p = std::min(draw.min_p, 1.0F),
-                     .top_k = draw.top_k,
-                     .top_p = draw.top_p,
-                     .uniform = draw.uniform,
-                     .top_logprobs = std::min(draw.top_logprobs.value_or(-1), vocab),
-                     .first_edit = Count(edits),
-                     .edits = Count(draw.edits),
-                     .first_mask_word = draw.mask.empty() ? -1 : Count(masks)});
-    for (const LogitEdit& edit : draw.edits) {
+    samples.push_back({.temperature = std::max(sample.temperature, 0.0F),
+                       .min_p = std::min(sample.min_p, 1.0F),
+                       .top_k = sample.top_k,
+                       .top_p = sample.top_p,
+                       .uniform = sample.uniform,
+                       .top_logprobs = std::min(sample.top_logprobs.value_or(-1), vocab),
+                       .first_edit = Count(edits),
+                       .edits = Count(sample.edits),
+                       .first_mask_word = sample.mask.empty() ? -1 : Count(masks)});
+    for (const LogitEdit& edit : sample.edits) {
       edits.push_back({edit.token, edit.repetition_penalty, edit.add});
     }
-    masks.insert(masks.end(), draw.mask.begin(), draw.mask.end());
+    masks.insert(masks.end(), sample.mask.begin(), sample.mask.end());
   }
 
-  std::vector<AttendingSlice> slices;
+  std::vector<AttentionSlice> slices;
   std::vector<TokenRow> rows;
   std::vector<int> tables;
   std::vector<int> drawing_rows;
-  std::vector<DrawSpec> draws;
-  std::vector<EditSpec> edits;
+  std::vector<PackedSampleSpec> samples;
+  std::vector<PackedLogitEdit> edits;
   std::vector<uint32_t> masks;
 };
 
@@ -92,12 +92,12 @@ Status StepPacker::CheckToken(Token token) const {
   return InvalidArgument("token {} is not in a vocabulary of {}", token, vocab_);
 }
 
-Status StepPacker::CheckDraw(const Draw& draw) const {
-  for (const LogitEdit& edit : draw.edits) RETURN_IF_ERROR(CheckToken(edit.token));
-  if (!draw.mask.empty() && Count(draw.mask) < MaskWords(vocab_)) {
-    return InvalidArgument("a mask of {} words cannot cover {} tokens", draw.mask.size(), vocab_);
+Status StepPacker::CheckSample(const SampleSpec& sample) const {
+  for (const LogitEdit& edit : sample.edits) RETURN_IF_ERROR(CheckToken(edit.token));
+  if (!sample.mask.empty() && Count(sample.mask) < MaskWords(vocab_)) {
+    return InvalidArgument("a mask of {} words cannot cover {} tokens", sample.mask.size(), vocab_);
   }
-  if (const int count = draw.top_logprobs.value_or(0); count < 0 || count > kMaxTopLogprobs) {
+  if (const int count = sample.top_logprobs.value_or(0); count < 0 || count > kMaxTopLogprobs) {
     return InvalidArgument("cannot give {} log-probabilities, only up to {}", count,
                            kMaxTopLogprobs);
   }
@@ -118,7 +118,7 @@ Status StepPacker::CheckSlice(const Slice& slice, int previous_draws) const {
     return InvalidArgument("a slice of {} tokens cannot carry draw {} of the last step's {}",
                            tokens, *slice.carried_from, previous_draws);
   }
-  return slice.draw ? CheckDraw(*slice.draw) : OkStatus();
+  return slice.sample ? CheckSample(*slice.sample) : OkStatus();
 }
 
 Status StepPacker::Check(const Step& step, int previous_draws) const {
@@ -141,7 +141,7 @@ PackedStep StepPacker::Pack(const Step& step, int graph_rows) const {
   Arrays arrays;
   for (const Slice& slice : step.slices) {
     arrays.AddSlice(slice);
-    if (slice.draw) arrays.AddDraw(*slice.draw, vocab_);
+    if (slice.sample) arrays.AddDraw(*slice.sample, vocab_);
   }
   AttentionPlan plan = planner_.Plan(arrays.slices);
   if (graph_rows > 0) {
@@ -158,11 +158,11 @@ PackedStep StepPacker::Pack(const Step& step, int graph_rows) const {
   layout.merges = Append(plan.merges, bytes);
   layout.tables = Append(arrays.tables, bytes);
   layout.drawing_rows = Append(arrays.drawing_rows, bytes);
-  layout.draws = Append(arrays.draws, bytes);
+  layout.samples = Append(arrays.samples, bytes);
   layout.device_bytes = bytes.size();
   layout.edits = Append(arrays.edits, bytes);
   layout.masks = Append(arrays.masks, bytes);
-  layout.results = Append(std::vector<DrawResult>(arrays.draws.size()), bytes);
+  layout.results = Append(std::vector<PackedSampleResult>(arrays.samples.size()), bytes);
   layout.all_rows_draw = AllRowsDraw(step);
   REKINDLE_CHECK(std::cmp_less_equal(layout.device_bytes, MaxDeviceBytes()));
   REKINDLE_CHECK(plan.partial_rows <= MaxPartialRows());
@@ -175,7 +175,7 @@ int64_t StepPacker::MaxDeviceBytes() const {
   const int tokens = limits_.step_tokens;
   const int work = planner_.MaxDecodeWork(slices) + planner_.MaxPrefillWork(slices, tokens);
   const size_t slice_bytes =
-      (BlocksFor(limits_.context_tokens) + 1) * sizeof(int) + sizeof(DrawSpec);
+      (BlocksFor(limits_.context_tokens) + 1) * sizeof(int) + sizeof(PackedSampleSpec);
   return static_cast<int64_t>(tokens * sizeof(TokenRow) + work * sizeof(AttentionWork) +
                               MaxPartialRows() * sizeof(MergeWork) + slices * slice_bytes +
                               kArrays * kAlignment);
@@ -183,16 +183,16 @@ int64_t StepPacker::MaxDeviceBytes() const {
 
 bool AllRowsDraw(const Step& step) {
   return std::ranges::all_of(
-      step.slices, [](const Slice& slice) { return slice.tokens.size() == 1 && slice.draw; });
+      step.slices, [](const Slice& slice) { return slice.tokens.size() == 1 && slice.sample; });
 }
 
 std::vector<SampledToken> UnpackDraws(const StepLayout& layout, std::byte* bytes) {
-  std::vector<SampledToken> tokens(layout.draws.count);
-  for (int row = 0; row < layout.draws.count; ++row) {
-    const DrawResult& result = layout.results.In(bytes)[row];
+  std::vector<SampledToken> tokens(layout.samples.count);
+  for (int row = 0; row < layout.samples.count; ++row) {
+    const PackedSampleResult& result = layout.results.In(bytes)[row];
     tokens[row].token = result.token;
     tokens[row].logprob = result.logprob;
-    for (int i = 0; i < layout.draws.In(bytes)[row].top_logprobs; ++i) {
+    for (int i = 0; i < layout.samples.In(bytes)[row].top_logprobs; ++i) {
       tokens[row].top.push_back({result.top_tokens[i], result.top_logprobs[i]});
     }
   }

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/cuda/gpu.h"
 #include "engine/cuda/kernels/launch.h"
@@ -30,12 +30,12 @@ struct StepLayout {
   PackedArray<MergeWork> merges;
   PackedArray<int> tables;
   PackedArray<int> drawing_rows;
-  PackedArray<DrawSpec> draws;
+  PackedArray<PackedSampleSpec> samples;
   // What follows is large at worst and touched once, so it stays in pinned host memory.
   size_t device_bytes = 0;
-  PackedArray<EditSpec> edits;
+  PackedArray<PackedLogitEdit> edits;
   PackedArray<uint32_t> masks;
-  PackedArray<DrawResult> results;
+  PackedArray<PackedSampleResult> results;
 
   bool all_rows_draw = false;  // Padding aside.
 };
@@ -65,7 +65,7 @@ class StepPacker {
   Status CheckBlock(BlockId block) const;
   Status CheckToken(Token token) const;
   Status CheckSlice(const Slice& slice, int previous_draws) const;
-  Status CheckDraw(const Draw& draw) const;
+  Status CheckSample(const SampleSpec& sample) const;
 
   int vocab_;
   BackendLimits limits_;

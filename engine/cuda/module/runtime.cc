@@ -6,12 +6,12 @@
 #include <mutex>
 #include <utility>
 
-#include "core/clock.h"
-#include "core/units.h"
+#include "core/base/clock.h"
+#include "core/base/units.h"
 #include "engine/cuda/gpu.h"
 #include "engine/cuda/module/cuda_backend.h"
+#include "engine/cuda/module/gemm_runner.h"
 #include "engine/cuda/module/handles.h"
-#include "engine/cuda/module/matmul.h"
 #include "engine/cuda/module/weights.h"
 #include "engine/cuda/module/workspace.h"
 
@@ -56,7 +56,7 @@ class PinnedPages final : public HostMemory {
 
 class CudaGpu final : public Gpu {
  public:
-  CudaGpu(GpuInfo info, Uploader uploader)
+  CudaGpu(GpuInfo info, WeightUploader uploader)
       : info_(std::move(info)), uploader_(std::move(uploader)) {}
 
   const GpuInfo& info() const override { return info_; }
@@ -66,7 +66,7 @@ class CudaGpu final : public Gpu {
     return type == KvType::k8Bit ? "cuda-i8-v1" : "cuda-bf16-v1";
   }
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsUse use,
+  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use,
                                             std::span<const TensorView> parts) override {
     RETURN_IF_ERROR(UseGpu(info_.index));
     const std::lock_guard lock(upload_mutex_);
@@ -97,7 +97,7 @@ class CudaGpu final : public Gpu {
     // Graphs, kernels that load on first use, and the rounding up of each allocation.
     const int64_t allowance = std::min(kGiB, info_.memory_bytes / 16);
     return Workspace::Bytes(shape, limits, StepPacker(shape, limits, info_)) +
-           Multiplier::WorkspaceBytes(info_) + allowance;
+           GemmRunner::WorkspaceBytes(info_) + allowance;
   }
 
   StatusOr<double> MeasureMemoryRate(int64_t size_bytes) override {
@@ -125,7 +125,7 @@ class CudaGpu final : public Gpu {
  private:
   const GpuInfo info_;
   std::mutex upload_mutex_;
-  Uploader uploader_;
+  WeightUploader uploader_;
 };
 
 // CUDA gives the same error for no driver as for an old one, so the version is asked first.
@@ -176,7 +176,7 @@ class CudaRuntime final : public GpuRuntime {
 
   StatusOr<std::unique_ptr<Gpu>> Open(const GpuInfo& info) const override {
     RETURN_IF_ERROR(UseGpu(info.index));
-    ASSIGN_OR_RETURN(Uploader uploader, Uploader::Create());
+    ASSIGN_OR_RETURN(WeightUploader uploader, WeightUploader::Create());
     return std::make_unique<CudaGpu>(info, std::move(uploader));
   }
 };

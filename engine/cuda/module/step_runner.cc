@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "core/units.h"
+#include "core/base/units.h"
 #include "engine/bf16.h"
 
 namespace rekindle::cuda {
@@ -46,7 +46,7 @@ StepRunner::StepRunner(const GpuInfo& gpu, const Network& network, const Backend
 Status StepRunner::Allocate(const GpuInfo& gpu, const BackendLimits& limits) {
   const ModelShape& shape = network_.shape();
   ASSIGN_OR_RETURN(space_, Workspace::Allocate(shape, limits, packer_));
-  ASSIGN_OR_RETURN(multiplier_, Multiplier::Create(gpu));
+  ASSIGN_OR_RETURN(gemm_runner_, GemmRunner::Create(gpu));
   ASSIGN_OR_RETURN(kv_pool_, AllocateDevice(limits.blocks * block_bytes_, "the KV pool"));
 
   const size_t size_bytes = shape.rope_frequencies.size() * sizeof(float);
@@ -58,7 +58,7 @@ Status StepRunner::Allocate(const GpuInfo& gpu, const BackendLimits& limits) {
 Status StepRunner::CaptureGraphs(int max_rows) {
   // Graphs are captured on a stream of their own: no other thread may wait on one that captures.
   ASSIGN_OR_RETURN(const Stream recorder, NewStream());
-  StepMail mail;
+  StepStaging mail;
   for (int rows = 1; !graphs_.contains(max_rows); rows = std::min(NextGraphRows(rows), max_rows)) {
     // A pass over padding first, so that whatever cuBLASLt loads or allocates on first meeting a
     // shape is done outside the capture.
@@ -77,9 +77,9 @@ Status StepRunner::WarmUp(const BackendLimits& limits) {
   Slice slice;
   slice.tokens.resize(std::min({kAddingProductRows, limits.step_tokens, limits.context_tokens}));
   slice.blocks.resize(BlocksFor(kAddingProductRows));
-  StepMail mail;
+  StepStaging mail;
   Status status = Queue({{}, {slice}}, mail);
-  if (status.ok()) status = multiplier_->WarmUp(stream_);
+  if (status.ok()) status = gemm_runner_->WarmUp(stream_);
   status.Update(Check(cudaStreamSynchronize(stream_), "warming up"));
   return status;
 }
@@ -98,7 +98,7 @@ StatusOr<StepRunner::Graph> StepRunner::Capture(const StepLayout& layout, cudaSt
   return Graph(graph);
 }
 
-Status StepRunner::Queue(const Step& step, StepMail& mail) {
+Status StepRunner::Queue(const Step& step, StepStaging& mail) {
   RETURN_IF_ERROR(packer_.Check(step, draws_));
   for (const auto [from, to] : step.copies) {
     if (from == to) continue;
@@ -115,11 +115,11 @@ Status StepRunner::Queue(const Step& step, StepMail& mail) {
     RETURN_IF_ERROR(Check(cudaGraphLaunch(graph->second.get(), stream_), "launching a graph"));
     pass_.reset();
   }
-  draws_ = mail.layout.draws.count;
+  draws_ = mail.layout.samples.count;
   return draws_ > 0 ? Sample(mail) : OkStatus();
 }
 
-Status StepRunner::Send(const PackedStep& packed, StepMail& mail) {
+Status StepRunner::Send(const PackedStep& packed, StepStaging& mail) {
   if (mail.capacity_bytes < packed.bytes.size()) {
     // Pinning stalls the GPU, so it must be rare.
     const size_t capacity_bytes = std::max(kMinMailBytes, 2 * packed.bytes.size());
@@ -133,20 +133,20 @@ Status StepRunner::Send(const PackedStep& packed, StepMail& mail) {
   return Check(LaunchCopy(args, stream_), "sending a step");
 }
 
-PassResources StepRunner::Resources() const {
+ForwardPassResources StepRunner::Resources() const {
   return {network_.shape(), space_,     reinterpret_cast<Bf16*>(kv_pool_.get()),
-          *multiplier_,     is_hopper_, multiprocessors_};
+          *gemm_runner_,    is_hopper_, multiprocessors_};
 }
 
 Status StepRunner::Forward(const StepLayout& layout, cudaStream_t stream) {
-  Pass& pass = pass_.emplace(Resources(), layout, stream);
+  ForwardPass& pass = pass_.emplace(Resources(), layout, stream);
   network_.Forward(pass);
   return pass.Finish();
 }
 
-Status StepRunner::Sample(const StepMail& mail) {
+Status StepRunner::Sample(const StepStaging& mail) {
   const StepLayout& layout = mail.layout;
-  const SampleArgs args = {.draws = layout.draws.In(space_.step),
+  const SampleArgs args = {.samples = layout.samples.In(space_.step),
                            .edits = layout.edits.In(mail.buffer.get()),
                            .masks = layout.masks.In(mail.buffer.get()),
                            .logits = space_.logits,
@@ -160,10 +160,10 @@ Status StepRunner::Sample(const StepMail& mail) {
 
 StatusOr<std::vector<float>> StepRunner::Read(Activation activation, int rows) const {
   // A graph gathers no rows, so it leaves everything where a new pass would look for it.
-  const Pass pass = pass_.value_or(Pass(Resources(), {}, stream_));
-  const size_t width = WidthOf(activation, network_.shape());
+  const ForwardPass pass = pass_.value_or(ForwardPass(Resources(), {}, stream_));
+  const size_t width = ActivationWidth(activation, network_.shape());
   const size_t stride = StrideOf(activation, network_.shape());
-  const bool is_float = Pass::IsFloat(activation);
+  const bool is_float = ForwardPass::IsFloat(activation);
   const size_t size_bytes = rows * stride * (is_float ? sizeof(float) : sizeof(Bf16));
   std::vector<float> values(rows * width);
   if (values.empty()) return values;

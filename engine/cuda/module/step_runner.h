@@ -6,19 +6,19 @@
 #include <optional>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/cuda/gpu.h"
+#include "engine/cuda/module/forward_pass.h"
+#include "engine/cuda/module/gemm_runner.h"
 #include "engine/cuda/module/handles.h"
-#include "engine/cuda/module/matmul.h"
 #include "engine/cuda/module/packed_step.h"
-#include "engine/cuda/module/pass.h"
 #include "engine/cuda/module/workspace.h"
 
 namespace rekindle::cuda {
 
 // Pinned memory that carries a step to the GPU and its tokens back.
-struct StepMail {
+struct StepStaging {
   MappedBuffer buffer;
   size_t capacity_bytes = 0;
   StepLayout layout;
@@ -36,13 +36,13 @@ class StepRunner {
                                                       cudaStream_t stream);
 
   // `mail` is in use until the stream has got past the step, even after an error.
-  Status Queue(const Step& step, StepMail& mail);
+  Status Queue(const Step& step, StepStaging& mail);
 
   std::byte* Block(BlockId block) const { return kv_pool_.get() + block * block_bytes_; }
   size_t block_bytes() const { return block_bytes_; }
 
   // Of the last step.
-  int draws() const { return draws_; }
+  int samples() const { return draws_; }
   StatusOr<std::vector<float>> Read(Activation activation, int rows) const;
 
  private:
@@ -55,10 +55,10 @@ class StepRunner {
   Status CaptureGraphs(int max_rows);
   Status WarmUp(const BackendLimits& limits);
   StatusOr<Graph> Capture(const StepLayout& layout, cudaStream_t recorder);
-  Status Send(const PackedStep& packed, StepMail& mail);
-  PassResources Resources() const;
+  Status Send(const PackedStep& packed, StepStaging& mail);
+  ForwardPassResources Resources() const;
   Status Forward(const StepLayout& layout, cudaStream_t stream);
-  Status Sample(const StepMail& mail);
+  Status Sample(const StepStaging& mail);
 
   const Network& network_;
   const cudaStream_t stream_;
@@ -68,9 +68,9 @@ class StepRunner {
   const StepPacker packer_;
   DeviceBuffer kv_pool_;
   Workspace space_;
-  std::unique_ptr<Multiplier> multiplier_;
-  std::map<int, Graph> graphs_;  // By rows.
-  std::optional<Pass> pass_;     // The last one, for Read().
+  std::unique_ptr<GemmRunner> gemm_runner_;
+  std::map<int, Graph> graphs_;      // By rows.
+  std::optional<ForwardPass> pass_;  // The last one, for Read().
   int draws_ = 0;
 };
 

@@ -54,13 +54,13 @@ void ConvertToBf16(const TensorView& part, int64_t first, std::span<Bf16> to) {
 }
 
 // The shape of `parts` together.
-StatusOr<TensorView> Join(WeightsUse use, std::span<const TensorView> parts) {
-  if (use == WeightsUse::kGateUp && (parts.size() != 2 || parts[0].rows != parts[1].rows)) {
+StatusOr<TensorView> Join(WeightsKind use, std::span<const TensorView> parts) {
+  if (use == WeightsKind::kGateUp && (parts.size() != 2 || parts[0].rows != parts[1].rows)) {
     return InvalidArgument("gate and up must be two matrices of one shape");
   }
   TensorView whole;
   for (const TensorView& part : parts) {
-    if (use == WeightsUse::kVector) {
+    if (use == WeightsKind::kVector) {
       whole = {.rows = 1, .columns = whole.columns + part.rows * part.columns};
     } else if (part.columns == parts[0].columns) {
       whole = {.rows = whole.rows + part.rows, .columns = part.columns};
@@ -77,20 +77,20 @@ StatusOr<TensorView> Join(WeightsUse use, std::span<const TensorView> parts) {
 
 }  // namespace
 
-StatusOr<Uploader> Uploader::Create() {
-  Uploader uploader;
+StatusOr<WeightUploader> WeightUploader::Create() {
+  WeightUploader uploader;
   ASSIGN_OR_RETURN(uploader.stream_, NewStream());
   ASSIGN_OR_RETURN(uploader.staging_, AllocateMapped(kStagingElements * sizeof(Bf16)));
   return uploader;
 }
 
-StatusOr<std::unique_ptr<Weights>> Uploader::Upload(WeightsUse use,
-                                                    std::span<const TensorView> parts) {
+StatusOr<std::unique_ptr<Weights>> WeightUploader::Upload(WeightsKind use,
+                                                          std::span<const TensorView> parts) {
   ASSIGN_OR_RETURN(const TensorView whole, Join(use, parts));
   auto weights = std::make_unique<GpuWeights>();
   weights->rows = static_cast<int>(whole.rows);
   weights->columns = static_cast<int>(whole.columns);
-  const int64_t rows = use == WeightsUse::kVector ? 1 : RoundUp(weights->rows, kWidthMultiple);
+  const int64_t rows = use == WeightsKind::kVector ? 1 : RoundUp(weights->rows, kWidthMultiple);
   const int64_t row_bytes = whole.columns * int64_t{sizeof(Bf16)};
   ASSIGN_OR_RETURN(weights->buffer, AllocateDevice(rows * row_bytes, "weights"));
 
@@ -104,7 +104,7 @@ StatusOr<std::unique_ptr<Weights>> Uploader::Upload(WeightsUse use,
   return weights;
 }
 
-Status Uploader::Send(const TensorView& part, std::byte* to) {
+Status WeightUploader::Send(const TensorView& part, std::byte* to) {
   const int64_t elements = part.rows * part.columns;
   for (int64_t first = 0; first < elements; first += kStagingElements) {
     const std::span chunk(reinterpret_cast<Bf16*>(staging_.get()),

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/module/handles.h"
@@ -24,11 +24,11 @@ struct GpuWeights final : Weights {
 };
 
 // Converts tensors to BF16 on their way through a pinned buffer. Not thread-safe.
-class Uploader {
+class WeightUploader {
  public:
-  static StatusOr<Uploader> Create();
+  static StatusOr<WeightUploader> Create();
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsUse use, std::span<const TensorView> parts);
+  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use, std::span<const TensorView> parts);
 
  private:
   Status Send(const TensorView& part, std::byte* to);

@@ -61,7 +61,7 @@ StatusOr<Workspace> Workspace::Allocate(const ModelShape& shape, const BackendLi
 }
 
 int StrideOf(Activation activation, const ModelShape& shape) {
-  return RoundUp(WidthOf(activation, shape), kWidthMultiple);
+  return RoundUp(ActivationWidth(activation, shape), kWidthMultiple);
 }
 
 }  // namespace rekindle::cuda

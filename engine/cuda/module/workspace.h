@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/module/handles.h"
@@ -29,7 +29,7 @@ struct Workspace {
   Bf16* gate_up = nullptr;
   Bf16* gated = nullptr;
   Bf16* projected = nullptr;
-  float* kept_residual = nullptr;  // Where KeepDrawingRows() gathers to.
+  float* kept_residual = nullptr;  // Where KeepSampledRows() gathers to.
   Bf16* kept_attended = nullptr;
   float* partials = nullptr;
   float* partial_log_sums = nullptr;

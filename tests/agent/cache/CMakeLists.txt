@@ -1,1 +1,1 @@
-rekindle_test(agent_cache_test agent_cache net_http_server)
+rekindle_test(agent_cache_test agent_cache core net_tls)

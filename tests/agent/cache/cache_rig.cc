@@ -12,8 +12,8 @@
 #include <thread>
 #include <utility>
 
-#include "agent/cache/file_store.h"
-#include "core/clock.h"
+#include "agent/cache/files/file_store.h"
+#include "core/base/clock.h"
 #include "tests/agent/cache/test_blocks.h"
 
 namespace rekindle {
@@ -21,7 +21,7 @@ namespace {
 
 class PlainMemory final : public HostMemory {
  public:
-  explicit PlainMemory(int64_t size_bytes) : pages_(PaddedBytes(size_bytes) / kPageBytes) {}
+  explicit PlainMemory(int64_t size_bytes) : pages_(PaddedBytes(size_bytes) / kDiskPageBytes) {}
   std::span<std::byte> bytes() override { return std::as_writable_bytes(std::span(pages_)); }
 
  private:
@@ -104,7 +104,7 @@ int CacheRig::Store(const std::vector<BlockKey>& keys) {
   return stored;
 }
 
-std::future<std::optional<Tier>> CacheRig::StartLoad(const BlockKey& key, Whereabouts where) {
+std::future<std::optional<Tier>> CacheRig::StartLoad(const BlockKey& key, SourceHint where) {
   std::promise<std::optional<Tier>> result;
   std::future<std::optional<Tier>> future = result.get_future();
   cache_->Load(key, std::move(where), engine_,
@@ -122,7 +122,7 @@ std::future<std::optional<Tier>> CacheRig::StartLoad(const BlockKey& key, Wherea
   return future;
 }
 
-int CacheRig::Load(const std::vector<BlockKey>& keys, const Whereabouts& where) {
+int CacheRig::Load(const std::vector<BlockKey>& keys, const SourceHint& where) {
   std::vector<std::future<std::optional<Tier>>> results;
   for (const BlockKey& key : keys) results.push_back(StartLoad(key, where));
   int loaded = 0;

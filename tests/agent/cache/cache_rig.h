@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "agent/cache/block_file.h"
+#include "agent/cache/files/block_file.h"
 #include "agent/cache/tiered_cache.h"
 
 namespace rekindle {
@@ -38,13 +38,13 @@ class CacheRig {
 
   // Each makes all its calls at once, and waits for them. Store() and Load() count the successes.
   int Store(const std::vector<BlockKey>& keys);
-  int Load(const std::vector<BlockKey>& keys, const Whereabouts& where = {});
+  int Load(const std::vector<BlockKey>& keys, const SourceHint& where = {});
   std::vector<Tier> Lookup(const std::vector<BlockKey>& keys, std::optional<PeerPrefix> peer = {});
   // Stores a chain as a request that ends does, and waits until it is on disk.
   void Save(const std::vector<BlockKey>& keys);
   void Flush();
   // Gives the tier that the block came from.
-  std::future<std::optional<Tier>> StartLoad(const BlockKey& key, Whereabouts where = {});
+  std::future<std::optional<Tier>> StartLoad(const BlockKey& key, SourceHint where = {});
 
   std::filesystem::path PathOf(const BlockKey& key) const;
   // What the observer has been told.

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "agent/cache/cache_metrics.h"
-#include "agent/cache/file_store.h"
-#include "core/file.h"
+#include "agent/cache/files/file_store.h"
+#include "core/base/file.h"
 #include "tests/agent/cache/cache_rig.h"
 #include "tests/agent/cache/test_blocks.h"
 #include "tests/support/files.h"

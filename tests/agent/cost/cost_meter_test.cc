@@ -7,8 +7,8 @@
 #include "agent/cost/node_share.h"
 #include "agent/cost/peak_rate.h"
 #include "agent/cost/startup_meter.h"
-#include "core/clock.h"
-#include "core/units.h"
+#include "core/base/clock.h"
+#include "core/base/units.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 
@@ -125,7 +125,7 @@ TEST(GpuSensor, ReadsNvmlOrSaysWhyNot) {
   EXPECT_TRUE(FailsWith(OpenGpuSensor({"GPU-1", ""}, "libabsent.so"), "libabsent.so"));
 }
 
-double ShareOf(const GpuUse& use) { return Must(OpenGpuSensor(use, FAKE_NVML))().share; }
+double ShareOf(const GpuIdentity& use) { return Must(OpenGpuSensor(use, FAKE_NVML))().share; }
 
 TEST(GpuSensor, ProcessesOnOneGpuShareItByTheirMemory) {
   EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 39 * kGiB}), 1);  // The rest is the driver's.

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from mock_hub import MODEL, REKINDLE, WEIGHTS, MockHub, blob_name, contents
 
-TINY = Path(__file__).parents[2] / "engine/model/data/qwen2"
+TINY = Path(__file__).parents[2] / "engine/models/data/qwen2"
 EMULATED = REKINDLE.parent / "tests/librekindle_cuda_emulated.so"
 BYTES = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
 TOKENIZER = {

@@ -1,1 +1,1 @@
-rekindle_test(operator_test controller_operator)
+rekindle_test(controller_operator_test controller_operator nlohmann_json::nlohmann_json)

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "controller/operator/observe.h"
-#include "controller/operator/resolution.h"
+#include "controller/operator/resolved_revision.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
@@ -23,7 +23,7 @@ using testing::IsSupersetOf;
 
 Release TheRelease() {
   Release release;
-  release.space = "llm";
+  release.ns = "llm";
   release.cluster_token = {"token"};
   release.metrics_token = {"metrics"};
   release.image = "image";
@@ -36,7 +36,7 @@ kube::Object Parse(const std::string& text) {
   return std::make_shared<const Json>(Json::parse(text));
 }
 
-Pool PoolOf(const std::string& spec) {
+ModelPool PoolOf(const std::string& spec) {
   return ObservePool(
       Parse(R"({"metadata": {"name": "chat", "namespace": "llm"}, "spec": )" + spec + "}"),
       TheRelease());
@@ -46,7 +46,7 @@ Status Build(const std::string& spec, Json& deployment) {
   return AgentDeployment(TheRelease(), PoolOf(spec), {}, deployment);
 }
 
-Json DeploymentOf(const Pool& pool, const Release& release = TheRelease()) {
+Json DeploymentOf(const ModelPool& pool, const Release& release = TheRelease()) {
   Json deployment;
   EXPECT_TRUE(IsOk(AgentDeployment(release, pool, {}, deployment)));
   return deployment;
@@ -54,7 +54,7 @@ Json DeploymentOf(const Pool& pool, const Release& release = TheRelease()) {
 
 Json SpecOf(const std::string& spec) { return DeploymentOf(PoolOf(spec))["spec"]; }
 
-Json ResolverOf(const Pool& pool) {
+Json ResolverOf(const ModelPool& pool) {
   Json pod;
   EXPECT_TRUE(IsOk(ResolverPod(TheRelease(), pool, pod)));
   return pod;
@@ -167,7 +167,7 @@ TEST(ObserveTest, RequestsAddUpOverContainers) {
 
 TEST(ManifestsTest, TheNodesDiskIsRequestedForWhatLiesOnIt) {
   const auto requested = [](const std::string& spec) {
-    Pool pool = PoolOf(spec);
+    ModelPool pool = PoolOf(spec);
     pool.resolution = {"m@main", kCommit, int64_t{10'000} << 20};
     return TextAt(AgentOf(DeploymentOf(pool)["spec"]),
                   {"resources", "requests", "ephemeral-storage"});
@@ -223,7 +223,7 @@ TEST(ManifestsTest, OnlyOpenShiftGoesWithoutAnFsGroup) {
 }
 
 TEST(ResolverTest, HasTheAgentsEnvironmentAndNeedsAGpuOnlyWhileThereIsNoAgent) {
-  Pool pool = PoolOf(R"({"model": {"id": "m", "revision": "v2", "tokenSecret": {"name": "hf"}},
+  ModelPool pool = PoolOf(R"({"model": {"id": "m", "revision": "v2", "tokenSecret": {"name": "hf"}},
     "gpusPerAgent": 8, "podTemplate": {"spec": {"nodeSelector": {"gpu": "new"},
       "containers": [{"name": "agent", "env": [{"name": "HF_ENDPOINT", "value": "mirror"}]}]}}})");
   const Json alone = ResolverOf(pool);
@@ -243,7 +243,7 @@ TEST(ResolverTest, HasTheAgentsEnvironmentAndNeedsAGpuOnlyWhileThereIsNoAgent) {
 }
 
 TEST(ResolverTest, TheDeploymentKeepsTheCommitUntilTheSourceChanges) {
-  Pool pool = PoolOf(R"({"model": {"id": "m"}})");
+  ModelPool pool = PoolOf(R"({"model": {"id": "m"}})");
   pool.resolution = ParseResolution(pool.hub_source, kCommit + " 12\n");
   ASSERT_TRUE(pool.resolution);
   const auto deployment = std::make_shared<const Json>(DeploymentOf(pool));
@@ -251,7 +251,7 @@ TEST(ResolverTest, TheDeploymentKeepsTheCommitUntilTheSourceChanges) {
               Contains("--revision=" + kCommit));
 
   const auto known = [&](const char* model) {
-    Pool without_status = PoolOf(fmt::format(R"({{"model": {}}})", model));
+    ModelPool without_status = PoolOf(fmt::format(R"({{"model": {}}})", model));
     without_status.deployment = deployment;
     return KnownResolution(without_status);
   };

@@ -39,8 +39,8 @@ AgentPod Gated(const std::string& name, const std::string& revision = "new") {
   return pod;
 }
 
-Pool PoolOf(int replicas, std::vector<AgentPod> pods) {
-  Pool pool;
+ModelPool PoolOf(int replicas, std::vector<AgentPod> pods) {
+  ModelPool pool;
   pool.replicas = replicas;
   pool.nodes_stay_warm = true;
   pool.pods = std::move(pods);
@@ -60,7 +60,7 @@ std::vector<std::string> Names(const std::vector<const AgentPod*>& pods) {
 }
 
 TEST(PlanTest, MarksTheCheapestAgentAndOnlyThenScalesDown) {
-  Pool pool = PoolOf(2, {Running("a"), Running("b"), Running("c")});
+  ModelPool pool = PoolOf(2, {Running("a"), Running("b"), Running("c")});
   std::vector agents = {Caching("a", 10, 90'000), Caching("b", 100, 0), Caching("c", 900, 0)};
   PoolPlan plan = PlanPool(pool, Settled(3), agents, kNow);
   EXPECT_THAT(Names(plan.mark), ElementsAre("b"));
@@ -79,8 +79,8 @@ TEST(PlanTest, MarksTheCheapestAgentAndOnlyThenScalesDown) {
 }
 
 TEST(PlanTest, MarksNothingWhereThereIsNoChoice) {
-  for (const Pool& pool : {PoolOf(2, {Running("a"), Running("b"), Gated("c")}),
-                           PoolOf(0, {Running("a"), Running("b"), Running("c")})}) {
+  for (const ModelPool& pool : {PoolOf(2, {Running("a"), Running("b"), Gated("c")}),
+                                PoolOf(0, {Running("a"), Running("b"), Running("c")})}) {
     const PoolPlan plan = PlanPool(pool, Settled(3), {}, kNow);
     EXPECT_THAT(plan.mark, IsEmpty());
     EXPECT_EQ(plan.replicas, pool.replicas);
@@ -88,8 +88,8 @@ TEST(PlanTest, MarksNothingWhereThereIsNoChoice) {
 }
 
 // A pool of one agent whose successor the scheduler has turned down with `verdict`.
-Pool Surging(const std::string& verdict) {
-  Pool pool = PoolOf(1, {Running("a"), Gated("b")});
+ModelPool Surging(const std::string& verdict) {
+  ModelPool pool = PoolOf(1, {Running("a"), Gated("b")});
   pool.pods[0].requests = pool.pods[1].requests = {{"memory", 100}, {kGpuResource, 8}};
   pool.pods[1].no_room_since = kNow;
   pool.pods[1].problem = {"Unschedulable", verdict};
@@ -97,7 +97,7 @@ Pool Surging(const std::string& verdict) {
 }
 
 // How long the old agent is kept, in whole seconds.
-absl::Duration KeptFor(const Pool& pool, bool serving = true) {
+absl::Duration KeptFor(const ModelPool& pool, bool serving = true) {
   for (int seconds = 0; seconds < 3600; ++seconds) {
     if (!PlanPool(pool, Settled(1), {}, kNow + absl::Seconds(seconds), serving).surge) {
       return absl::Seconds(seconds);
@@ -108,7 +108,7 @@ absl::Duration KeptFor(const Pool& pool, bool serving = true) {
 
 TEST(PlanTest, ASingleAgentMakesWayOnceNoNodeIsComing) {
   EXPECT_FALSE(PlanPool(PoolOf(2, {}), Settled(2), {}, kNow).surge);
-  Pool pool = Surging("1 Insufficient nvidia.com/gpu.");
+  ModelPool pool = Surging("1 Insufficient nvidia.com/gpu.");
   EXPECT_EQ(KeptFor(pool), absl::Minutes(1));
   pool.pods[1].node_announced = true;
   EXPECT_EQ(KeptFor(pool), absl::Minutes(15));
@@ -121,13 +121,13 @@ TEST(PlanTest, ASingleAgentStaysIfItsPlaceWouldNotHelp) {
   constexpr absl::Duration kAlways = absl::InfiniteDuration();
   EXPECT_EQ(KeptFor(Surging("persistentvolumeclaim \"kv\" not found.")), kAlways);
 
-  Pool elsewhere = Surging("1 Insufficient nvidia.com/gpu.");
+  ModelPool elsewhere = Surging("1 Insufficient nvidia.com/gpu.");
   elsewhere.pods[1].node_constraints = "another GPU";
   EXPECT_EQ(KeptFor(elsewhere), kAlways);
   elsewhere.pods[1].problem->message = "1 node(s) didn't match pod anti-affinity rules.";
   EXPECT_EQ(KeptFor(elsewhere), absl::Minutes(1));
 
-  Pool larger = Surging("1 Insufficient memory, 1 Insufficient nvidia.com/gpu.");
+  ModelPool larger = Surging("1 Insufficient memory, 1 Insufficient nvidia.com/gpu.");
   larger.pods[1].requests["memory"] = 200;
   EXPECT_EQ(KeptFor(larger), kAlways);
   larger.pods[1].problem->message = "1 Insufficient nvidia.com/gpu.";
@@ -150,7 +150,7 @@ TEST(NodeShareTest, TheRunningAgentsOfANodeDivideItsPriceByWeight) {
 }
 
 TEST(PlanTest, AnUpdatedAgentWaitsForTheWarmNode) {
-  Pool pool = PoolOf(3, {Running("a"), Stopping("b"), Gated("c"), Gated("d")});
+  ModelPool pool = PoolOf(3, {Running("a"), Stopping("b"), Gated("c"), Gated("d")});
   pool.status.warm_nodes = {"a", "b"};
   EXPECT_THAT(Names(PlanPool(pool, Settled(3), {}, kNow).ungate), ElementsAre("d"));
   // The node has been lost.
@@ -163,40 +163,42 @@ TEST(PlanTest, AnUpdatedAgentWaitsForTheWarmNode) {
 }
 
 TEST(PlanTest, NoAgentWaitsAfterAnEvictionOrWhileNoneServes) {
-  for (const Pool& pool : {PoolOf(2, {Running("a"), Stopping("b"), Gated("c", "old")}),
-                           PoolOf(1, {Stopping("b"), Gated("c")})}) {
+  for (const ModelPool& pool : {PoolOf(2, {Running("a"), Stopping("b"), Gated("c", "old")}),
+                                PoolOf(1, {Stopping("b"), Gated("c")})}) {
     EXPECT_THAT(Names(PlanPool(pool, Settled(pool.replicas), {}, kNow).ungate), ElementsAre("c"));
   }
 }
 
 TEST(PoolStatusTest, IsReadyOnlyWhenThePresentSpecRunsEverywhere) {
-  const Pool pool = PoolOf(2, {Running("a"), Running("b"), Stopping("c")});
+  const ModelPool pool = PoolOf(2, {Running("a"), Running("b"), Stopping("c")});
   const auto reason = [&](const Rollout& rollout) {
-    return DescribePool(pool, {rollout, {}, {}}, kNow).conditions[0].reason;
+    return ComputePoolStatus(pool, {rollout, {}, {}}, kNow).conditions[0].reason;
   };
   EXPECT_EQ(reason(Settled(2)), "Ready");
   EXPECT_EQ(reason({2, false, 2, 2, {}}), "Updating");
   EXPECT_EQ(reason({2, true, 1, 2, {}}), "Updating");
-  EXPECT_EQ(reason({2, true, 2, 2, Problem{"PodRefused", "quota"}}), "PodRefused");
+  EXPECT_EQ(reason({2, true, 2, 2, StartProblem{"PodRefused", "quota"}}), "PodRefused");
 }
 
 TEST(PoolStatusTest, AnAgentThatWaitsForAnOldOnesPlaceIsNoTrouble) {
-  Pool pool = PoolOf(2, {Running("a"), Gated("c")});
+  ModelPool pool = PoolOf(2, {Running("a"), Gated("c")});
   pool.pods[1].no_room_since = kNow;
   pool.pods[1].problem = {"Unschedulable", "no GPU"};
-  EXPECT_FALSE(IsTrouble(DescribePool(pool, {Settled(2), {}, {}, true}, kNow).conditions[0]));
-  EXPECT_TRUE(IsTrouble(DescribePool(pool, {Settled(2), {}, {}, false}, kNow).conditions[0]));
+  EXPECT_FALSE(
+      IsWarningCondition(ComputePoolStatus(pool, {Settled(2), {}, {}, true}, kNow).conditions[0]));
+  EXPECT_TRUE(
+      IsWarningCondition(ComputePoolStatus(pool, {Settled(2), {}, {}, false}, kNow).conditions[0]));
 }
 
 TEST(PoolStatusTest, AnEvictionExplainsAMissingAgentForAWhile) {
-  Pool pool = PoolOf(1, {Running("a"), Gated("b", "old")});
+  ModelPool pool = PoolOf(1, {Running("a"), Gated("b", "old")});
   AgentPod& evicted = pool.pods[0];
   evicted.ready = false;
   evicted.ended = true;
   evicted.changed = kNow;
   evicted.problem = {"Evicted", "low on ephemeral-storage"};
   const auto reason = [&](absl::Time now) {
-    return DescribePool(pool, {Settled(1), {}, {}}, now).conditions[0].reason;
+    return ComputePoolStatus(pool, {Settled(1), {}, {}}, now).conditions[0].reason;
   };
   EXPECT_EQ(reason(kNow), "Evicted");
   EXPECT_EQ(reason(kNow + absl::Hours(1)), "Starting");
@@ -205,10 +207,10 @@ TEST(PoolStatusTest, AnEvictionExplainsAMissingAgentForAWhile) {
 }
 
 TEST(PoolStatusTest, TheOldCommitStandsUntilANewRevisionIsResolved) {
-  Pool pool = PoolOf(1, {Running("a")});
+  ModelPool pool = PoolOf(1, {Running("a")});
   pool.hub_source = "m@v2";
   pool.status.resolution = {"m@v1", "old", 1};
-  const auto describe = [&] { return DescribePool(pool, {Settled(1), {}, {}}, kNow); };
+  const auto describe = [&] { return ComputePoolStatus(pool, {Settled(1), {}, {}}, kNow); };
   EXPECT_EQ(describe().conditions[0].reason, "Resolving");
   pool.resolvers.push_back(Gated("resolver"));
   pool.resolvers[0].problem = {"AgentFailed", "no such revision"};
@@ -219,12 +221,12 @@ TEST(PoolStatusTest, TheOldCommitStandsUntilANewRevisionIsResolved) {
 }
 
 TEST(PoolStatusTest, AnUnchangedPoolNeedsNoWrite) {
-  Pool pool = PoolOf(1, {Running("a")});
+  ModelPool pool = PoolOf(1, {Running("a")});
   const StatusInput input = {Settled(1), {}, kSchemaRevision};
-  pool.status = DescribePool(pool, input, kNow);
-  EXPECT_EQ(DescribePool(pool, input, kNow + absl::Hours(1)), pool.status);
+  pool.status = ComputePoolStatus(pool, input, kNow);
+  EXPECT_EQ(ComputePoolStatus(pool, input, kNow + absl::Hours(1)), pool.status);
   pool.pods[0].ready = false;
-  EXPECT_EQ(DescribePool(pool, input, kNow + absl::Hours(1)).conditions[0].since,
+  EXPECT_EQ(ComputePoolStatus(pool, input, kNow + absl::Hours(1)).conditions[0].since,
             kNow + absl::Hours(1));
 }
 

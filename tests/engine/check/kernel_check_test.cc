@@ -11,7 +11,7 @@ namespace {
 
 TEST(KernelCheck, PassesEveryKernelOfTheCpu) {
   std::vector<std::string> names;
-  for (const auto& entry : Must(CheckKernels(*NewCpuDevice(), KvLayout::kOpaque)).entries) {
+  for (const auto& entry : Must(CheckKernels(*NewCpuDevice(), KvBlockFormat::kOpaque)).entries) {
     names.push_back(entry.name);
   }
   EXPECT_THAT(names, testing::UnorderedElementsAre("embedding", "RMSNorm", "matrix product",
@@ -22,26 +22,27 @@ TEST(KernelCheck, PassesEveryKernelOfTheCpu) {
 }
 
 TEST(KernelCheck, PassesTheCpusCompactKvOnlyInItsOwnLayout) {
-  EXPECT_TRUE(IsOk(CheckKernels(*NewCpuDevice(), KvLayout::kOpaque, KvType::k8Bit)));
-  EXPECT_TRUE(FailsWith(CheckKernels(*NewCpuDevice(), KvLayout::kGpu, KvType::k8Bit), "KV write"));
+  EXPECT_TRUE(IsOk(CheckKernels(*NewCpuDevice(), KvBlockFormat::kOpaque, KvType::k8Bit)));
+  EXPECT_TRUE(
+      FailsWith(CheckKernels(*NewCpuDevice(), KvBlockFormat::kGpu, KvType::k8Bit), "KV write"));
 }
 
 TEST(KernelCheck, NoticesKvInAnotherLayout) {
-  EXPECT_TRUE(FailsWith(CheckKernels(*NewCpuDevice(), KvLayout::kGpu), "RoPE + KV write"));
+  EXPECT_TRUE(FailsWith(CheckKernels(*NewCpuDevice(), KvBlockFormat::kGpu), "RoPE + KV write"));
 }
 
-TEST(CheckDraw, AllowsForRoundingAndNothingMore) {
+TEST(CheckSample, AllowsForRoundingAndNothingMore) {
   const std::vector<float> logits = {0, 0, 0, 0};
-  Draw draw;
-  draw.temperature = 1;
-  draw.uniform = 0.5;
+  SampleSpec sample;
+  sample.temperature = 1;
+  sample.uniform = 0.5;
   SampledToken got;
   for (got.token = 0; got.token < 4; ++got.token) {
-    EXPECT_EQ(CheckDraw(logits, draw, got).ok(), got.token == 1 || got.token == 2) << got.token;
+    EXPECT_EQ(CheckSample(logits, sample, got).ok(), got.token == 1 || got.token == 2) << got.token;
   }
   got.token = 2;
-  draw.top_logprobs = 0;
-  EXPECT_TRUE(FailsWith(CheckDraw(logits, draw, got), "log-probabilities"));
+  sample.top_logprobs = 0;
+  EXPECT_TRUE(FailsWith(CheckSample(logits, sample, got), "log-probabilities"));
 }
 
 }  // namespace

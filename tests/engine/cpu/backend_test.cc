@@ -7,7 +7,7 @@
 #include <map>
 
 #include "engine/cpu/worker_pool.h"
-#include "engine/model/transformer.h"
+#include "engine/models/transformer.h"
 #include "tests/engine/cpu/harness.h"
 
 namespace rekindle {
@@ -80,8 +80,8 @@ class ExactnessTest : public TargetTest {
       const int length = schedule.slice_tokens[random_() % schedule.slice_tokens.size()];
       const int end = std::min(size, computed + length);
       slices.push_back(SliceOf(tokens, computed, end, blocks));
-      if (schedule.batched && end < size && random_() % 3 == 0) slices.back().draw.reset();
-      if (slices.back().draw) drawing.emplace_back(i, end);
+      if (schedule.batched && end < size && random_() % 3 == 0) slices.back().sample.reset();
+      if (slices.back().sample) drawing.emplace_back(i, end);
       computed = end;
     }
     if (slices.empty()) return false;
@@ -147,8 +147,8 @@ class BackendTest : public testing::Test {
 TEST_F(BackendTest, DrawsFromEachSlicesOwnLogits) {
   std::vector slices = {SliceOf(tokens_, 0, 9, {0}), SliceOf(tokens_, 0, 5, {1}),
                         SliceOf(tokens_, 0, 7, {2})};
-  slices[0].draw.reset();
-  slices[2].draw->edits = {{.token = 70, .add = 1000}};
+  slices[0].sample.reset();
+  slices[2].sample->edits = {{.token = 70, .add = 1000}};
   const std::vector<SampledToken> drawn = Must(RunStep(*backend_, slices));
   const std::vector<float> logits = backend_->ReadLogits();
   ASSERT_EQ(drawn.size(), 2);
@@ -161,7 +161,7 @@ TEST_F(BackendTest, DrawsFromEachSlicesOwnLogits) {
 
 TEST_F(BackendTest, CarriesATokenFromTheStepQueuedBefore) {
   Slice forced = SliceOf(tokens_, 0, 9, {1});
-  forced.draw->edits = {{.token = tokens_[9], .add = 1000}};
+  forced.sample->edits = {{.token = tokens_[9], .add = 1000}};
   Slice carried = SliceOf(tokens_, 9, 10, {1});
   carried.tokens = {-1};
   carried.carried_from = 1;
@@ -237,8 +237,8 @@ TEST_F(BackendTest, RefusesWhatItCannotBuild) {
   EXPECT_TRUE(FailsWith(device_->AllocateHost(int64_t{1} << 62), "cannot reserve"));
   const std::vector<TensorView> parts = {{ElementType::kF16, 2, 3, host_->bytes().data()},
                                          {ElementType::kF16, 2, 4, host_->bytes().data()}};
-  EXPECT_TRUE(FailsWith(device_->Upload(WeightsUse::kMatrix, parts), "3 and 4 columns"));
-  EXPECT_TRUE(FailsWith(device_->Upload(WeightsUse::kGateUp, {parts.data(), 1}), "gate and up"));
+  EXPECT_TRUE(FailsWith(device_->Upload(WeightsKind::kMatrix, parts), "3 and 4 columns"));
+  EXPECT_TRUE(FailsWith(device_->Upload(WeightsKind::kGateUp, {parts.data(), 1}), "gate and up"));
 }
 
 int64_t ResidentBytes() {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "engine/cpu/cpu_device.h"
-#include "engine/model/rope.h"
+#include "engine/models/rope.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
@@ -73,7 +73,7 @@ inline Slice SliceOf(const std::vector<Token>& tokens, int begin, int end,
   slice.position = begin;
   slice.tokens.assign(tokens.begin() + begin, tokens.begin() + end);
   slice.blocks = blocks;
-  slice.draw.emplace();
+  slice.sample.emplace();
   return slice;
 }
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <functional>
 
-#include "engine/model/transformer.h"
+#include "engine/models/transformer.h"
 #include "tests/engine/cpu/harness.h"
 #include "tests/engine/cpu/reference.h"
 
@@ -31,12 +31,12 @@ struct TensorPlan {
 };
 
 struct WeightsPlan {
-  WeightsUse use;
+  WeightsKind use;
   std::vector<TensorPlan> parts;
 };
 
-WeightsPlan Vector(int size) { return {WeightsUse::kVector, {{kF16, 1, size, 1}}}; }
-WeightsPlan Matrix(const TensorPlan& part) { return {WeightsUse::kMatrix, {part}}; }
+WeightsPlan Vector(int size) { return {WeightsKind::kVector, {{kF16, 1, size, 1}}}; }
+WeightsPlan Matrix(const TensorPlan& part) { return {WeightsKind::kMatrix, {part}}; }
 
 // Every bit of the mantissa is random. The data starts at the second byte, so it is unaligned.
 std::vector<std::byte> RandomTensor(const TensorPlan& plan, std::mt19937& random) {
@@ -134,7 +134,7 @@ class KernelsTest : public TargetTest {
       kernels.RotateAndStoreKv(0, head_norms ? weights[3].get() : nullptr,
                                head_norms ? weights[4].get() : nullptr);
       kernels.Attend(0);
-      kernels.KeepDrawingRows();
+      kernels.KeepSampledRows();
       kernels.MatMul(kAttended, *weights[5], nullptr, kLogits);
     };
     ExpectClose(ScriptedNetwork(*device_, shape, plans, script),
@@ -162,7 +162,7 @@ class KernelsTest : public TargetTest {
 // The weights: a table, a norm's scale, and optionally an untied matrix and its bias.
 void EmbedNormMultiply(Kernels& kernels, const Uploaded& weights) {
   kernels.Embed(*weights[0]);
-  kernels.KeepDrawingRows();
+  kernels.KeepSampledRows();
   kernels.Norm(*weights[1]);
   const bool tied = weights.size() == 2;
   kernels.MatMul(kNormed, *weights[tied ? 0 : 2], tied ? nullptr : weights[3].get(), kLogits);
@@ -184,8 +184,8 @@ TEST_P(KernelsTest, MatMulStacksPartsOfDifferentTypesAndAddsBias) {
   ExpectRowKernels(shape,
                    {Matrix({kBf16, shape.vocab, depth}),
                     Vector(depth),
-                    {WeightsUse::kMatrix, {{kBf16, 30, depth}, {kF16, 41, depth}}},
-                    {WeightsUse::kVector, {{kF32, 1, 5}, {kBf16, 1, 66}}}},
+                    {WeightsKind::kMatrix, {{kBf16, 30, depth}, {kF16, 41, depth}}},
+                    {WeightsKind::kVector, {{kF32, 1, 5}, {kBf16, 1, 66}}}},
                    EmbedNormMultiply);
 }
 
@@ -205,11 +205,11 @@ TEST_P(KernelsTest, SwiGluAndResidual) {
     ExpectRowKernels(shape,
                      {Matrix({kBf16, shape.vocab, shape.hidden}),
                       Vector(shape.hidden),
-                      {WeightsUse::kGateUp, {half, half}},
+                      {WeightsKind::kGateUp, {half, half}},
                       Matrix({kBf16, shape.hidden, shape.intermediate, -2})},
                      [](Kernels& kernels, const Uploaded& weights) {
                        kernels.Embed(*weights[0]);
-                       kernels.KeepDrawingRows();
+                       kernels.KeepSampledRows();
                        kernels.Norm(*weights[1]);
                        kernels.SwiGlu(*weights[2]);
                        kernels.MatMul(kGated, *weights[3], nullptr, kProjected);
@@ -249,14 +249,14 @@ TEST_P(KernelsTest, AnOutlierChannelLeavesCompactKeysTheirPrecision) {
                              Matrix({kBf16, shape.qkv_width(), shape.hidden, -1}),
                              Matrix({kBf16, shape.vocab, shape.head_size})};
   const auto network = [&](Device& device) {
-    const std::shared_ptr<Weights> outlier = Must(device.Upload(WeightsUse::kVector, {&view, 1}));
+    const std::shared_ptr<Weights> outlier = Must(device.Upload(WeightsKind::kVector, {&view, 1}));
     return ScriptedNetwork(device, shape, plans, [=](Kernels& kernels, const Uploaded& weights) {
       kernels.Embed(*weights[0]);
       kernels.Norm(*weights[1]);
       kernels.MatMul(kNormed, *weights[2], outlier.get(), kQkv);
       kernels.RotateAndStoreKv(0, nullptr, nullptr);
       kernels.Attend(0);
-      kernels.KeepDrawingRows();
+      kernels.KeepSampledRows();
       kernels.MatMul(kAttended, *weights[3], nullptr, kLogits);
     });
   };

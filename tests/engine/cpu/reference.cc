@@ -49,12 +49,12 @@ class ReferenceDevice final : public Device {
  public:
   std::string kv_format(KvType /*type*/) const override { return "reference"; }
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsUse use,
+  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use,
                                             std::span<const TensorView> parts) override {
     auto weights = std::make_unique<ReferenceWeights>();
     for (const TensorView& part : parts) {
       for (int64_t i = 0; i < part.rows * part.columns; ++i) {
-        if (weights->rows.empty() || (use != WeightsUse::kVector && i % part.columns == 0)) {
+        if (weights->rows.empty() || (use != WeightsKind::kVector && i % part.columns == 0)) {
           weights->rows.emplace_back();
         }
         weights->rows.back().push_back(Element(part, i));
@@ -147,7 +147,7 @@ class ReferenceKernels final : public Kernels {
     }
   }
 
-  void KeepDrawingRows() override {}
+  void KeepSampledRows() override {}
 
  private:
   double* Head(Row& row, size_t head) const { return &row[head * shape_.head_size]; }

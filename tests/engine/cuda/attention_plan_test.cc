@@ -17,14 +17,14 @@ ModelShape Heads(int heads, int kv_heads) {
 
 TEST(AttentionPlanner, FillsAnH100WithOneLongConversation) {
   const AttentionPlanner planner(Heads(32, 8), 132, 90);
-  const AttendingSlice decode[] = {{.position = 30000, .tokens = 1}};
+  const AttentionSlice decode[] = {{.position = 30000, .tokens = 1}};
   EXPECT_GE(8 * planner.Plan(decode).decode.size(), 132 * kDecodeResidentBlocks);
-  const AttendingSlice question[] = {{.position = 30000, .tokens = 20}};
+  const AttentionSlice question[] = {{.position = 30000, .tokens = 20}};
   EXPECT_EQ(planner.Plan(question).prefill.size(), 132 / 8);
   // Its 17 tiles would fill the GPU once, and then a sixteenth of it.
-  const AttendingSlice slice[] = {{.position = 30000, .tokens = 544}};
+  const AttentionSlice slice[] = {{.position = 30000, .tokens = 544}};
   EXPECT_EQ(planner.Plan(slice).prefill.size(), 3 * 17);
-  const AttendingSlice prompt[] = {{.tokens = 2048}};
+  const AttentionSlice prompt[] = {{.tokens = 2048}};
   EXPECT_TRUE(planner.Plan(prompt).merges.empty());
 }
 
@@ -36,10 +36,10 @@ TEST(AttentionPlanner, CoversEveryRowsKeysOnceWithinItsBounds) {
     const int kv_heads = up_to(8);
     const AttentionPlanner planner(Heads(group * kv_heads, kv_heads), up_to(150), 88 + up_to(2));
     const bool only_decodes = trial % 2 == 0;
-    std::vector<AttendingSlice> slices(up_to(trial % 3 == 0 ? 100 : 4));
+    std::vector<AttentionSlice> slices(up_to(trial % 3 == 0 ? 100 : 4));
     int tokens = 0;
     int query_rows = 0;
-    for (AttendingSlice& slice : slices) {
+    for (AttentionSlice& slice : slices) {
       slice = {tokens, up_to(1 << up_to(17)) - 1, only_decodes ? 1 : up_to(1 << up_to(7)), 0};
       tokens += slice.tokens;
     }

@@ -4,7 +4,7 @@
 
 #include "engine/check/blocking.h"
 #include "engine/check/forward_check.h"
-#include "engine/model/transformer.h"
+#include "engine/models/transformer.h"
 #include "tests/engine/cuda/emulated_gpu.h"
 #include "tests/support/status_matchers.h"
 
@@ -94,7 +94,7 @@ TEST_F(CudaBackend, StepsPlannedAheadCarryTheirTokensOnTheDevice) {
   const auto decode = [](int position) {
     std::vector<Slice> slices = {Drawing(0, position, 1), Drawing(1, position, 1)};
     if (position % 2 == 1) std::swap(slices[0], slices[1]);
-    for (Slice& slice : slices) slice.draw->top_logprobs = 1;
+    for (Slice& slice : slices) slice.sample->top_logprobs = 1;
     return slices;
   };
   const std::vector<Slice> prompts = {Drawing(0, 0, 5), Drawing(1, 0, 5)};
@@ -141,7 +141,7 @@ TEST_F(CudaBackend, ALoadWaitsForTheStepThatStillReadsTheBlock) {
   const Rig rig(Open());
   Must(rig.Run({Drawing(0, 0, kBlockTokens)}).get());
   Slice next = Drawing(0, kBlockTokens, 1);
-  next.draw->top_logprobs = 3;
+  next.sample->top_logprobs = 3;
   const Tokens undisturbed = rig.Run({next}).get();
 
   emulation::Hold(Held::kEverything);
@@ -206,7 +206,7 @@ TEST_F(CudaBackend, ABlockMovesBetweenGpusThroughEithersHostMemoryOnAnyThread) {
   const Rig first(Open(0));
   const Rig second(Open(1));
   Slice next = Drawing(0, kBlockTokens, 2);
-  next.draw->top_logprobs = 3;
+  next.sample->top_logprobs = 3;
   Must(first.Run({Drawing(0, 0, kBlockTokens)}).get());
   ASSERT_TRUE(IsOk(first.Store(next.blocks[0]).get()));
   const Tokens wanted = first.Run({next}).get();
@@ -260,7 +260,7 @@ TEST_F(CudaBackend, EditsOfEveryTokenOutgrowTheUsualRoom) {
   Slice slice = Drawing(0, 0, 1);
   Must(RunAndWait(*backend, {{}, {slice}}));
   for (Token token = 0; token < kLargeVocab; ++token) {
-    slice.draw->edits.push_back({token, 1, token == 29876 ? 0 : -100.0F});
+    slice.sample->edits.push_back({token, 1, token == 29876 ? 0 : -100.0F});
   }
   EXPECT_EQ(Must(RunAndWait(*backend, {{}, {slice}}))[0].token, 29876);
 }
@@ -274,9 +274,9 @@ TEST_F(CudaBackend, RefusesAStepThatWouldLeaveItsMemory) {
       {[](Slice& s) { s = Drawing(0, 256, 1); }, "a context of 256"},
       {[](Slice& s) { s = Drawing(0, 0, 101); }, "101 tokens"},
       {[](Slice& s) { s.carried_from = 0; }, "cannot carry draw 0"},
-      {[](Slice& s) { s.draw->edits = {{kVocab}}; }, "token 500 is not in"},
-      {[](Slice& s) { s.draw->mask = {1}; }, "a mask of 1 words"},
-      {[](Slice& s) { s.draw->top_logprobs = 21; }, "21 log-probabilities"}};
+      {[](Slice& s) { s.sample->edits = {{kVocab}}; }, "token 500 is not in"},
+      {[](Slice& s) { s.sample->mask = {1}; }, "a mask of 1 words"},
+      {[](Slice& s) { s.sample->top_logprobs = 21; }, "21 log-probabilities"}};
   for (const auto& [spoil, message] : faults) {
     Slice slice = Drawing(0, 0, 1);
     spoil(slice);

@@ -4,7 +4,7 @@
 #include "agent/agent.h"
 #include "engine/check/blocking.h"
 #include "engine/cpu/cpu_device.h"
-#include "engine/model/transformer.h"
+#include "engine/models/transformer.h"
 #include "tests/engine/cuda/emulated_gpu.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
@@ -21,7 +21,8 @@ constexpr float kTolerance = 0.1F;
 
 // By cost, a disk that happens to be slow would lose to computing.
 struct AlwaysLoad final : RestorePolicy {
-  int BlocksToCompute(const Demand&, const EngineLoad&, const PerTier<Link>&) const override {
+  int BlocksToCompute(const RequestDemand&, const EngineLoad&,
+                      const PerTier<Link>&) const override {
     return 0;
   }
 };
@@ -69,7 +70,7 @@ class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Mo
     Slice slice;
     slice.tokens.assign(request.prompt.begin(), request.prompt.end());
     slice.blocks = {0, 1, 2, 3};
-    slice.draw.emplace().top_logprobs = 0;
+    slice.sample.emplace().top_logprobs = 0;
     for (const SampledToken& got : reply.tokens) {
       const SampledToken best = Must(RunAndWait(*backend, {{}, {slice}}))[0];
       const std::vector<float> logits = backend->ReadLogits();
@@ -84,7 +85,7 @@ class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Mo
     }
   }
 
-  const std::filesystem::path folder_ = std::string("tests/engine/model/data/") + GetParam().first;
+  const std::filesystem::path folder_ = std::string("tests/engine/models/data/") + GetParam().first;
   const ModelConfig config_ = Must(ReadModelConfig(folder_));
   const std::unique_ptr<Device> cpu_ = NewCpuDevice();
   const std::unique_ptr<Gpu> gpu_ = Open();

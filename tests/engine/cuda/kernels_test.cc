@@ -7,7 +7,7 @@
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/module/handles.h"
 #include "engine/cuda/module/swiglu_plan.h"
-#include "engine/model/transformer.h"
+#include "engine/models/transformer.h"
 #include "tests/engine/cuda/emulated_gpu.h"
 #include "tests/support/status_matchers.h"
 
@@ -24,7 +24,7 @@ class CudaKernels : public EmulatedGpuTest {
  protected:
   static Status Check(const ForwardCase& test) {
     CheckedKernels checked;
-    return CheckForward(*Open(), KvLayout::kGpu, test, checked);
+    return CheckForward(*Open(), KvBlockFormat::kGpu, test, checked);
   }
 };
 
@@ -127,29 +127,29 @@ TEST_F(CudaKernels, RotateAccuratelyAtTheEndOfALongContext) {
 // Draws from logits that the test chooses.
 class CudaSampler : public EmulatedGpuTest {
  protected:
-  static SampledToken Sample(std::vector<float> logits, const Draw& draw) {
+  static SampledToken Sample(std::vector<float> logits, const SampleSpec& sample) {
     const auto vocab = static_cast<int>(logits.size());
     logits.resize((vocab + 7) / 8 * 8, INFINITY);  // Padding, which must never be drawn.
     std::vector<float> edited(logits.size());
-    std::vector<cuda::EditSpec> edits;
-    for (const auto& [token, penalty, add] : draw.edits) edits.push_back({token, penalty, add});
-    const int count = std::min(draw.top_logprobs.value_or(-1), vocab);
-    const cuda::DrawSpec spec = {draw.temperature,
-                                 draw.min_p,
-                                 draw.top_k,
-                                 draw.top_p,
-                                 draw.uniform,
-                                 count,
-                                 0,
-                                 static_cast<int>(edits.size()),
-                                 draw.mask.empty() ? -1 : 0};
+    std::vector<cuda::PackedLogitEdit> edits;
+    for (const auto& [token, penalty, add] : sample.edits) edits.push_back({token, penalty, add});
+    const int count = std::min(sample.top_logprobs.value_or(-1), vocab);
+    const cuda::PackedSampleSpec spec = {sample.temperature,
+                                         sample.min_p,
+                                         sample.top_k,
+                                         sample.top_p,
+                                         sample.uniform,
+                                         count,
+                                         0,
+                                         static_cast<int>(edits.size()),
+                                         sample.mask.empty() ? -1 : 0};
     Token drawn = -1;
-    cuda::DrawResult result = {};
+    cuda::PackedSampleResult result = {};
     EXPECT_TRUE(IsOk(cuda::UseGpu(0)));
     const cuda::Stream stream = Must(cuda::NewStream());
     const cuda::SampleArgs args = {
-        &spec, edits.data(), draw.mask.data(), logits.data(), edited.data(), vocab,
-        0,     &drawn,       &result};
+        &spec,  edits.data(), sample.mask.data(), logits.data(), edited.data(), vocab, 0,
+        &drawn, &result};
     EXPECT_EQ(cuda::LaunchSample(args, 1, stream.get()), cudaSuccess);
     EXPECT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
     EXPECT_EQ(drawn, result.token);
@@ -160,21 +160,21 @@ class CudaSampler : public EmulatedGpuTest {
     return sampled;
   }
 
-  Draw RandomDraw(int vocab) {
-    Draw draw;
-    draw.temperature = Pick({0.0F, 1e-30F, 0.3F, 1.0F, 2.0F});
-    draw.min_p = Pick({0.0F, 0.0F, 0.07F, 1.0F});
-    draw.top_k = Pick({0, 0, 1, 5, vocab, 1 << 30});
-    draw.top_p = Pick({1.0F, 1.0F, 1e-4F, 0.51F, 0.95F});
-    draw.uniform = Pick({0.0F, Uniform(), Uniform(), std::nextafter(1.0F, 0.0F)});
-    if (Uniform() < 0.3F) draw.top_logprobs = Pick({0, 3, kMaxTopLogprobs});
+  SampleSpec RandomDraw(int vocab) {
+    SampleSpec sample;
+    sample.temperature = Pick({0.0F, 1e-30F, 0.3F, 1.0F, 2.0F});
+    sample.min_p = Pick({0.0F, 0.0F, 0.07F, 1.0F});
+    sample.top_k = Pick({0, 0, 1, 5, vocab, 1 << 30});
+    sample.top_p = Pick({1.0F, 1.0F, 1e-4F, 0.51F, 0.95F});
+    sample.uniform = Pick({0.0F, Uniform(), Uniform(), std::nextafter(1.0F, 0.0F)});
+    if (Uniform() < 0.3F) sample.top_logprobs = Pick({0, 3, kMaxTopLogprobs});
     if (Uniform() < 0.3F) {
-      for (int i = 0; i < (vocab + 31) / 32; ++i) draw.mask.push_back(random_() & random_());
+      for (int i = 0; i < (vocab + 31) / 32; ++i) sample.mask.push_back(random_() & random_());
     }
     for (Token token = Pick({0, vocab}); token < vocab; token += Pick({1, 2, 9})) {
-      draw.edits.push_back({token, Pick({1.0F, 1.2F}), Pick({0.0F, 3.0F, -INFINITY})});
+      sample.edits.push_back({token, Pick({1.0F, 1.2F}), Pick({0.0F, 3.0F, -INFINITY})});
     }
-    return draw;
+    return sample;
   }
 
   template <typename T>
@@ -196,8 +196,8 @@ TEST_F(CudaSampler, DrawsWhatTheHostDraws) {
       if (kind == 2 && Uniform() < 0.5F) logit = Pick({NAN, -INFINITY});
       if (kind == 3 && Uniform() < 0.002F) logit = INFINITY;
     }
-    const Draw draw = RandomDraw(static_cast<int>(logits.size()));
-    ASSERT_TRUE(IsOk(CheckDraw(logits, draw, Sample(logits, draw)))) << "trial " << trial;
+    const SampleSpec sample = RandomDraw(static_cast<int>(logits.size()));
+    ASSERT_TRUE(IsOk(CheckSample(logits, sample, Sample(logits, sample)))) << "trial " << trial;
   }
 }
 

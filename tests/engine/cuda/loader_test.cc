@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "engine/check/forward_check.h"
-#include "engine/model/transformer.h"
+#include "engine/models/transformer.h"
 #include "tests/engine/cuda/emulated_gpu.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"

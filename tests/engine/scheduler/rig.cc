@@ -106,7 +106,7 @@ void Rig::Take(rekindle::Plan plan) {
   masks.insert(masks.end(), plan.masks.begin(), plan.masks.end());
   plan_again = plan.plan_again;
   loads.insert(loads.end(), plan.loads.begin(), plan.loads.end());
-  for (const Warm& warm : plan.warms) warmed += std::ssize(warm.keys);
+  for (const HostPrefetch& warm : plan.prefetches) warmed += std::ssize(warm.keys);
   stores.insert(stores.end(), plan.stores.begin(), plan.stores.end());
   for (const auto& [id, event] : plan.events) {
     Stream& stream = streams.at(id);
@@ -136,9 +136,9 @@ void Rig::Compute(const Step& step) {
       context = Mix(context, kv(position++));
     }
     const Token token = DrawFrom(context);
-    if (slice.draw) drawn.push_back({token, 0, {}});
-    if (slice.draw && !slice.draw->mask.empty()) {
-      EXPECT_EQ(slice.draw->mask[token / 32], 1U << (token % 32)) << "the mask is stale";
+    if (slice.sample) drawn.push_back({token, 0, {}});
+    if (slice.sample && !slice.sample->mask.empty()) {
+      EXPECT_EQ(slice.sample->mask[token / 32], 1U << (token % 32)) << "the mask is stale";
     }
     work.Add(slice.position, std::ssize(slice.tokens));
   }
@@ -173,7 +173,7 @@ bool Rig::EndLookup() {
 
 bool Rig::EndLoad(size_t which) {
   if (loads.empty()) return false;
-  const Transfer load = TakeAt(loads, which);
+  const BlockTransfer load = TakeAt(loads, which);
   const auto found = stored.find(load.key);
   // A miss scribbles too: nothing may rely on a block that a transfer holds.
   device_.at(load.block) = found == stored.end() ? BlockKv() : found->second;
@@ -184,7 +184,7 @@ bool Rig::EndLoad(size_t which) {
 
 bool Rig::EndStore(size_t which) {
   if (stores.empty()) return false;
-  const Transfer store = TakeAt(stores, which);
+  const BlockTransfer store = TakeAt(stores, which);
   stored[store.key] = device_.at(store.block);
   scheduler.OnStore(store.id);
   Plan();

@@ -69,8 +69,8 @@ class Rig {
   std::vector<Step> steps_planned;
   int64_t tokens_computed = 0;
   int64_t warmed = 0;
-  std::deque<Transfer> loads;
-  std::deque<Transfer> stores;
+  std::deque<BlockTransfer> loads;
+  std::deque<BlockTransfer> stores;
   std::deque<MaskRequest> masks;
   std::optional<absl::Time> plan_again;  // What the last plan asked for.
 

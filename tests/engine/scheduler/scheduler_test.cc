@@ -424,7 +424,7 @@ TEST(Scheduler, APrefetchOfAnUnknownPromptEvictsNothing) {
 }
 
 TEST(Scheduler, UnderARhythmAdaptiveEvictionKeepsWhatLruLoses) {
-  for (const Eviction eviction : {Eviction::kLru, Eviction::kAdaptive}) {
+  for (const EvictionMode eviction : {EvictionMode::kLru, EvictionMode::kAdaptive}) {
     SchedulerOptions options = ToyOptions(13);
     options.has_store = false;
     options.reuse.eviction = eviction;
@@ -437,7 +437,7 @@ TEST(Scheduler, UnderARhythmAdaptiveEvictionKeepsWhatLruLoses) {
       if (i >= 120) cached += Cached(stream);
     }
     const double share = cached / (40.0 * 2 * kB);
-    EXPECT_TRUE(eviction == Eviction::kLru ? share == 0 : share > 0.5) << share;
+    EXPECT_TRUE(eviction == EvictionMode::kLru ? share == 0 : share > 0.5) << share;
   }
 }
 

@@ -1,1 +1,2 @@
-rekindle_test(frontend_chat_template_test frontend_chat_template)
+rekindle_test(frontend_chat_template_test core_base frontend_chat_template
+  nlohmann_json::nlohmann_json)

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "absl/time/clock.h"
-#include "core/file.h"
+#include "core/base/file.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {

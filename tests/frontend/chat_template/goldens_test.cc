@@ -5,7 +5,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "frontend/chat_template/chat_template.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"

@@ -1,1 +1,2 @@
-rekindle_test(frontend_grammar_test frontend_openai nlohmann_json::nlohmann_json)
+rekindle_test(frontend_grammar_test core_base frontend_conversation frontend_grammar
+  nlohmann_json::nlohmann_json)

@@ -1,32 +1,32 @@
 #include "tests/frontend/grammar/compile.h"
 
 #include "absl/strings/str_replace.h"
-#include "core/file.h"
-#include "frontend/grammar/automaton.h"
-#include "frontend/openai/answer_grammar.h"
-#include "frontend/openai/prompt_words.h"
+#include "core/base/file.h"
+#include "frontend/conversation/output_grammar.h"
+#include "frontend/grammar/prompt_words.h"
+#include "frontend/grammar/token_automaton.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
 
-const std::shared_ptr<const TokenIndex>& RealIndex() {
-  static const auto index = std::make_shared<const TokenIndex>(
+const std::shared_ptr<const VocabularyIndex>& RealIndex() {
+  static const auto index = std::make_shared<const VocabularyIndex>(
       Must(Tokenizer::FromJson(Must(ReadTextFile(RealModelFolder() / "tokenizer.json")))));
   return index;
 }
 
 StatusOr<std::shared_ptr<const Grammar>> CompileRequest(std::string_view members,
-                                                        const openai::AnswerSyntax& syntax,
+                                                        const openai::OutputSyntax& syntax,
                                                         std::optional<std::string> prompt) {
   openai::PromptWords words([&] { return *prompt; });
   const auto mentions = [&](std::string_view name) { return !prompt || words.Mentions(name); };
   const auto json = Must(openai::ParseBody(fmt::format("{{{}}}", members)));
   Status error;
-  const openai::Field body(*json, error);
-  AnswerFormat format;
+  const openai::RequestField body(*json, error);
+  ModelOutputFormat format;
   format.tools = syntax.tools;
-  auto grammar = ReadAnswerGrammar(body, ReadToolOffer(body, format), syntax,
+  auto grammar = ReadOutputGrammar(body, ReadToolChoice(body, format), syntax,
                                    RealIndex()->tokenizer(), mentions);
   RETURN_IF_ERROR(error);
   return grammar;
@@ -46,8 +46,8 @@ std::string Listed(int count, std::string_view pattern) {
 }
 
 bool Matches(const Grammar& grammar, std::string_view text) {
-  Matcher matcher(grammar, Automaton::kMaxStepsPerReplay);
-  Matcher::State state = matcher.Start();
+  GrammarMatcher matcher(grammar, TokenAutomaton::kMaxStepsPerReplay);
+  GrammarMatcher::State state = matcher.Start();
   for (const char byte : text) state = matcher.AfterByte(state, byte);
   REKINDLE_CHECK(!matcher.exhausted());
   return matcher.MayEnd(state);

@@ -6,18 +6,18 @@
 #include <string>
 #include <string_view>
 
+#include "frontend/conversation/tool_call_parser.h"
 #include "frontend/grammar/grammar.h"
-#include "frontend/grammar/token_index.h"
-#include "frontend/openai/answer_parser.h"
+#include "frontend/grammar/vocabulary_index.h"
 
 namespace rekindle {
 
-const std::shared_ptr<const TokenIndex>& RealIndex();
+const std::shared_ptr<const VocabularyIndex>& RealIndex();
 
 // Returns the grammar for a request with these JSON `members`, which is null if it needs none.
 // Without a `prompt`, the model counts as having been told every name.
 StatusOr<std::shared_ptr<const Grammar>> CompileRequest(
-    std::string_view members, const openai::AnswerSyntax& syntax = {},
+    std::string_view members, const openai::OutputSyntax& syntax = {},
     std::optional<std::string> prompt = std::nullopt);
 StatusOr<std::shared_ptr<const Grammar>> CompileSchema(std::string_view schema);
 

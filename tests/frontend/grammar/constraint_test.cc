@@ -55,16 +55,16 @@ TEST(ConstraintTest, AMaskHasExactlyTheTokensWhoseBytesMatch) {
   const Tokenizer& tokenizer = RealIndex()->tokenizer();
   const std::vector<Token> tokens = Encode(kPersonText);
   const std::vector<Mask> masks = MasksAlong(*Constrain(grammar), kPersonText);
-  Matcher matcher(*grammar, INT64_MAX);
-  const auto after = [&](Matcher::State state, Token token) {
+  GrammarMatcher matcher(*grammar, INT64_MAX);
+  const auto after = [&](GrammarMatcher::State state, Token token) {
     for (const char byte : tokenizer.Bytes(token)) state = matcher.AfterByte(state, byte);
     return state;
   };
-  Matcher::State state = matcher.Start();
+  GrammarMatcher::State state = matcher.Start();
   for (size_t i = 0; i < masks.size(); ++i) {
     Mask expected(masks[i].size());
     for (Token token = 0; token < tokenizer.size(); ++token) {
-      if (tokenizer.IsSpecial(token) || after(state, token) == Matcher::kRejected) continue;
+      if (tokenizer.IsSpecial(token) || after(state, token) == GrammarMatcher::kRejected) continue;
       SetTokenBit(expected, token, true);
     }
     SetTokenBit(expected, kEnd, i == tokens.size());

@@ -190,9 +190,9 @@ TEST(LanguageTest, AlternativesThatBeginAlikeAreAllFollowedAtAnyDepth) {
 }
 
 TEST(LanguageTest, ACallAndThinkingMayBeLaidOutInAnyWay) {
-  openai::AnswerSyntax syntax;
-  syntax.thinking = openai::AnswerSyntax::Thinking::kMayStart;
-  syntax.tools = &kToolFormats[0];
+  openai::OutputSyntax syntax;
+  syntax.thinking = openai::OutputSyntax::Thinking::kMayStart;
+  syntax.tools = &kToolCallFormats[0];
   const std::string tools = R"("tools":[{"function":{"name":"g","strict":true,
       "parameters":{"properties":{"a":{"type":"integer"},"b":{}},"required":["a"]}}}])";
   const std::string compact = R"(<tool_call>{"name":"g","arguments":{"b":0,"a":1}}</tool_call>)";

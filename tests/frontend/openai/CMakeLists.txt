@@ -1,1 +1,2 @@
-rekindle_test(frontend_openai_test frontend_openai nlohmann_json::nlohmann_json)
+rekindle_test(frontend_openai_test core frontend_grammar frontend_openai frontend_server
+  nlohmann_json::nlohmann_json)

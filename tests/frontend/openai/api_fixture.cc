@@ -79,13 +79,13 @@ std::unique_ptr<Generation> ScriptedGenerator::Generate(GenerateRequest request,
   return generation;
 }
 
-StatusOr<ModelText> ApiTest::LoadFolder(const std::filesystem::path& folder) {
+StatusOr<TextProcessor> ApiTest::LoadFolder(const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const TextFiles files, ReadTextFiles(folder));
-  return LoadModelText(files);
+  return LoadTextProcessor(files);
 }
 
 ServedModel ApiTest::RealModel() {
-  static const ModelText kModelText = Must(LoadFolder(RealModelFolder()));
+  static const TextProcessor kModelText = Must(LoadFolder(RealModelFolder()));
   return ServedModel::From({.digest = "digest",
                             .max_model_len = 256,
                             .vocab_size = 49152,
@@ -127,7 +127,7 @@ void ApiTest::Start(ServedModel model, ApiOptions options) {
   const std::shared_ptr<Generator> unowned(std::shared_ptr<void>(), &generator_);
   catalog_.emplace(
       std::vector<std::string>{"smol", "org/alias"},
-      Binding{std::make_shared<ServedModel>(std::move(model)), unowned, {"pool", "smol"}},
+      ModelBinding{std::make_shared<ServedModel>(std::move(model)), unowned, {"pool", "smol"}},
       placements_);
   api_ = OpenAiApi::Create(*catalog_, metrics_, std::move(options));
   server_->Serve(*api_);

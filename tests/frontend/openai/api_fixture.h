@@ -11,8 +11,8 @@
 #include <string_view>
 #include <vector>
 
-#include "frontend/openai/api.h"
-#include "frontend/openai/single_model.h"
+#include "frontend/openai/openai_api.h"
+#include "frontend/server/single_model_catalog.h"
 #include "tests/support/mailbox.h"
 #include "tests/support/socket_client.h"
 
@@ -50,7 +50,7 @@ class ApiTest : public testing::Test {
  protected:
   ApiTest() { Start(RealModel()); }
 
-  static StatusOr<ModelText> LoadFolder(const std::filesystem::path& folder);
+  static StatusOr<TextProcessor> LoadFolder(const std::filesystem::path& folder);
   static ServedModel RealModel();
   // Each piece is tokenised alone.
   static std::vector<Token> Tokens(const std::vector<std::string>& pieces);
@@ -76,7 +76,7 @@ class ApiTest : public testing::Test {
   Metrics metrics_{"pool", "smol"};
   ScriptedGenerator generator_;
   PlacementLog placements_;
-  std::optional<SingleModel> catalog_;
+  std::optional<SingleModelCatalog> catalog_;
   std::unique_ptr<HttpHandler> api_;
   std::unique_ptr<HttpServer> server_;
 };

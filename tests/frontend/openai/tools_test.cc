@@ -3,7 +3,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "core/portable_constraint.h"
 #include "frontend/grammar/grammar_constraint.h"
 #include "tests/frontend/openai/api_fixture.h"
@@ -26,7 +26,7 @@ class ToolsTest : public ApiTest {
  protected:
   // The real tokenizer, in which two special tokens have become markers.
   void Use(const std::string& format) {
-    static std::map<std::string, ModelText> texts;
+    static std::map<std::string, TextProcessor> texts;
     if (!texts.contains(format)) {
       TextFiles files = Must(ReadTextFiles(RealModelFolder()));
       std::string& tokenizer = files["tokenizer.json"];
@@ -39,7 +39,7 @@ class ToolsTest : public ApiTest {
       }
       files["chat_template.jinja"] =
           Must(ReadTextFile("tests/frontend/openai/templates/" + format + ".jinja"));
-      texts.emplace(format, Must(LoadModelText(files)));
+      texts.emplace(format, Must(LoadTextProcessor(files)));
     }
     model_.text = texts.at(format);
     model_.max_model_len = 1024;
@@ -82,7 +82,7 @@ class ToolsTest : public ApiTest {
   bool Allows(std::string_view members, std::string_view text) {
     GenerateRequest request = Passed(kChat, members);
     const std::string sent = dynamic_cast<PortableConstraint&>(*request.constraint).Encode();
-    EXPECT_TRUE(RestoreGrammarConstraint(sent, model_.text.token_index, request).ok());
+    EXPECT_TRUE(RestoreGrammarConstraint(sent, model_.text.vocabulary_index, request).ok());
     std::vector<Token> tokens = Encode(text);
     tokens.push_back(kEnd);
     for (size_t i = 0; i < tokens.size(); ++i) {

@@ -1,1 +1,1 @@
-rekindle_test(frontend_tokenizer_test frontend_tokenizer nlohmann_json::nlohmann_json)
+rekindle_test(frontend_tokenizer_test core_base frontend_tokenizer nlohmann_json::nlohmann_json)

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "frontend/tokenizer/tokenizer.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"

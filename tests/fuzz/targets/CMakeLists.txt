@@ -1,6 +1,7 @@
-rekindle_library(fuzz_targets
-  agent_cache agent_hub bench_workload controller_placement engine_model engine_scheduler
-  frontend_openai net_cluster test_support)
+rekindle_library(fuzz_targets agent_cache agent_hub controller_placement core_base engine_scheduler
+  engine_weights frontend_chat_template frontend_conversation frontend_grammar frontend_json
+  frontend_tokenizer net_cluster test_support tools_workload)
+target_link_libraries(fuzz_targets PRIVATE nlohmann_json::nlohmann_json)
 if(NOT REKINDLE_SANITIZE)
   target_compile_options(fuzz_targets PRIVATE -O0)
 endif()

@@ -2,19 +2,19 @@
 #include <array>
 
 #include "frontend/chat_template/text.h"
-#include "frontend/openai/answer_parser.h"
-#include "frontend/openai/json.h"
+#include "frontend/conversation/tool_call_parser.h"
+#include "frontend/json/json.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace rekindle::fuzz {
 namespace {
 
-using openai::AnswerParts;
-using openai::AnswerSyntax;
+using openai::OutputSyntax;
+using openai::ParsedOutput;
 
-AnswerParts Parse(const AnswerSyntax& syntax, std::string_view text, bool by_character) {
-  openai::AnswerParser parser(syntax, /*constrained=*/false);
-  AnswerParts parts;
+ParsedOutput Parse(const OutputSyntax& syntax, std::string_view text, bool by_character) {
+  openai::OutputParser parser(syntax, /*constrained=*/false);
+  ParsedOutput parts;
   while (!text.empty()) {
     size_t size = by_character ? 1 : text.size();
     while (size < text.size() && (text[size] & 0xC0) == 0x80) ++size;
@@ -29,12 +29,12 @@ AnswerParts Parse(const AnswerSyntax& syntax, std::string_view text, bool by_cha
 bool Run(std::string_view input) {
   if (input.empty() || !jinja::IsUtf8(input.substr(1))) return false;
   const size_t options = static_cast<uint8_t>(input[0]) % 24;
-  const AnswerSyntax syntax = {static_cast<AnswerSyntax::Thinking>(options / 4 % 3),
-                               &kToolFormats[options % kToolFormats.size()],
+  const OutputSyntax syntax = {static_cast<OutputSyntax::Thinking>(options / 4 % 3),
+                               &kToolCallFormats[options % kToolCallFormats.size()],
                                {"f", "g"},
                                /*parallel_calls=*/options < 12};
-  const AnswerParts whole = Parse(syntax, input.substr(1), false);
-  const AnswerParts streamed = Parse(syntax, input.substr(1), true);
+  const ParsedOutput whole = Parse(syntax, input.substr(1), false);
+  const ParsedOutput streamed = Parse(syntax, input.substr(1), true);
   REKINDLE_CHECK(whole.text == streamed.text && whole.reasoning == streamed.reasoning);
   REKINDLE_CHECK(whole.calls.size() == streamed.calls.size());
   for (size_t i = 0; i < whole.calls.size(); ++i) {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "agent/cache/block_io.h"
-#include "agent/cache/file_store.h"
+#include "agent/cache/files/block_io.h"
+#include "agent/cache/files/file_store.h"
 #include "tests/fuzz/targets/targets.h"
 #include "tests/support/files.h"
 
@@ -14,7 +14,7 @@ namespace rekindle::fuzz {
 namespace {
 
 constexpr size_t kHeaderStart = 96;  // Holds the fields and the names.
-constexpr size_t kChecksumAt = kPageBytes - sizeof(uint64_t);
+constexpr size_t kChecksumAt = kDiskPageBytes - sizeof(uint64_t);
 constexpr std::string_view kBlock = "the bytes of one block";
 constexpr BlockKey kKey = {{1, 2, 3}};
 
@@ -29,7 +29,7 @@ std::string FileOf(std::string_view input) {
   std::string file(input.substr(0, kHeaderStart));
   file.resize(kChecksumAt);
   file += input.substr(std::min(kHeaderStart, input.size()));
-  if ((options & 4) == 0 || file.size() < kPageBytes) file.resize(2 * kPageBytes);
+  if ((options & 4) == 0 || file.size() < kDiskPageBytes) file.resize(2 * kDiskPageBytes);
   if ((options & 1) != 0) {
     const uint64_t checksum = Checksum(BytesOf(file).first(kChecksumAt));
     std::memcpy(&file[kChecksumAt], &checksum, sizeof checksum);
@@ -51,7 +51,7 @@ bool Run(std::string_view input) {
   std::vector<std::byte> block(kBlock.size());
   const Status read = store.Read(kKey, block);
   if (!read.ok()) {
-    REKINDLE_CHECK(FaultOf(read) == Fault::kCorrupt);
+    REKINDLE_CHECK(FaultOf(read) == CacheFault::kCorrupt);
     return false;
   }
   REKINDLE_CHECK(header.ok() && header->space == Space() && header->key == kKey);
@@ -61,7 +61,7 @@ bool Run(std::string_view input) {
 
 std::vector<std::string> Seeds() {
   const DiskPage page = EncodeHeader({Space(), kKey, Checksum(BytesOf(kBlock)), absl::UnixEpoch()});
-  const std::string header(reinterpret_cast<const char*>(page.bytes.data()), kPageBytes);
+  const std::string header(reinterpret_cast<const char*>(page.bytes.data()), kDiskPageBytes);
   const std::string file =
       header.substr(0, kHeaderStart).append(header, kChecksumAt).append(kBlock);
   return {'\0' + file, '\1' + file};

@@ -13,7 +13,7 @@ constexpr absl::Time kNow = absl::UnixEpoch();
 constexpr int kVocab = 128;
 
 void Use(const cluster::Update& update) {
-  PlaceByCost policy;
+  LeastCostPolicy policy;
   Placer placer(policy);
   for (int agent = 0; agent < 2; ++agent) {
     for (const AgentReport& report : update.reports) placer.Apply(agent, report, kNow);

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "frontend/grammar/matcher.h"
+#include "frontend/grammar/grammar_matcher.h"
 
 namespace rekindle::fuzz {
 
@@ -10,13 +10,14 @@ std::optional<std::string> WalkGrammar(const Grammar& grammar, uint32_t seed, bo
   constexpr size_t kMaxBytes = 96;
   constexpr std::string_view kEnders = "\"]},";
   std::minstd_rand random(seed + 1);
-  Matcher matcher(grammar, /*steps=*/1 << 20);
-  Matcher::State state = matcher.Start();
+  GrammarMatcher matcher(grammar, /*steps=*/1 << 20);
+  GrammarMatcher::State state = matcher.Start();
   std::string text;
   while (text.size() < kMaxBytes) {
     if (matcher.MayEnd(state) && random() % 2 == 0) return text;
     auto byte = static_cast<uint8_t>(random() % 2 == 0 ? kEnders[random() % 4] : random());
-    for (int tried = 1; matcher.AfterByte(state, byte) == Matcher::kRejected; ++tried, ++byte) {
+    for (int tried = 1; matcher.AfterByte(state, byte) == GrammarMatcher::kRejected;
+         ++tried, ++byte) {
       if (tried < 256) continue;
       if (matcher.MayEnd(state)) return text;
       REKINDLE_CHECK(may_be_stuck || matcher.exhausted());

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 
-#include "core/machine.h"
+#include "core/base/machine.h"
 #include "tests/fuzz/targets/targets.h"
 #include "tests/support/files.h"
 

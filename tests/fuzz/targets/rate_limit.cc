@@ -1,7 +1,7 @@
 // The input is a RateLimit header, a NUL, and a Retry-After header.
 #include "agent/hub/rate_limit.h"
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace rekindle::fuzz {

@@ -1,10 +1,10 @@
 // The input is a whole file; or, if it starts with a brace, a header and after a NUL its data.
-#include "engine/model/safetensors.h"
+#include "engine/weights/safetensors.h"
 
 #include <array>
 #include <bit>
 
-#include "engine/model/tensor_source.h"
+#include "engine/weights/tensor_source.h"
 #include "tests/fuzz/targets/targets.h"
 #include "tests/support/files.h"
 

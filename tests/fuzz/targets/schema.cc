@@ -1,7 +1,7 @@
 // The input is a JSON Schema.
 #include <nlohmann/json.hpp>
 
-#include "frontend/openai/json_schema.h"
+#include "frontend/grammar/json_schema_compiler.h"
 #include "tests/fuzz/targets/grammar_walk.h"
 #include "tests/fuzz/targets/targets.h"
 
@@ -15,8 +15,8 @@ bool Run(std::string_view input) {
   Grammar grammar;
   openai::JsonRules rules(grammar);
   const auto prompt_mentions = [&](std::string_view /*name*/) { return input.size() % 2 == 0; };
-  const Grammar::NodeId rule = openai::SchemaRules(rules, grammar, prompt_mentions)
-                                   .Add(openai::Field(**json, error), /*is_object=*/false);
+  const Grammar::NodeId rule = openai::JsonSchemaCompiler(rules, grammar, prompt_mentions)
+                                   .Add(openai::RequestField(**json, error), /*is_object=*/false);
   if (!error.ok() || !grammar.Finish(grammar.Call(rule, Grammar::kReturn)).ok()) return false;
   const StatusOr<Grammar> received = Grammar::Decode(grammar.Encode());
   REKINDLE_CHECK(received.ok());

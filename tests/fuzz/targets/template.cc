@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_split.h"
-#include "core/file.h"
+#include "core/base/file.h"
 #include "frontend/chat_template/chat_template.h"
 #include "frontend/chat_template/text.h"
 #include "tests/fuzz/targets/targets.h"

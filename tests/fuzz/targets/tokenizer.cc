@@ -1,7 +1,7 @@
 // The input is a tokenizer.json and, after a NUL, a text.
 #include <nlohmann/json.hpp>
 
-#include "core/file.h"
+#include "core/base/file.h"
 #include "frontend/chat_template/text.h"
 #include "frontend/tokenizer/detokenizer.h"
 #include "tests/fuzz/targets/targets.h"

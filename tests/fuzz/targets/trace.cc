@@ -1,5 +1,5 @@
 // The input is a trace, in either format.
-#include "bench/workload/trace.h"
+#include "tools/workload/trace.h"
 
 #include <set>
 

@@ -1,0 +1,46 @@
+// How pools with different values of `--cache-max-age` share one volume.
+//
+// Every agent keeps an empty note in the upkeep folder, whose name gives its namespace, its pool
+// and its limit. The note outlasts the agent, so the lease's holder knows each namespace's limits
+// even while a pool has no agent. Pools that run one model share a namespace. For them, a file's
+// access time says until when its users want it, within the limits that the notes give.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "core/base/status.h"
+
+namespace rekindle {
+
+// `space` is the name of a namespace's folder.
+std::string AgeNoteName(std::string_view space, std::string_view pool, absl::Duration max_age);
+
+// Removes the notes that give a shorter limit for the pool and namespace of `own_note`, so that a
+// raised limit holds at once. An agent that still has such a limit writes its note again.
+void RemoveShorterLimits(const std::filesystem::path& root, const std::string& own_note);
+
+class AgeLimits {
+ public:
+  // Reads the notes under `root`, and counts `own_note` even if it could not be written. It removes
+  // a note that was last renewed `patience` before another of its pool and namespace, since that
+  // pool has changed its limit. It also removes the old notes of namespaces that are gone. `now` is
+  // the volume's time.
+  static StatusOr<AgeLimits> Read(const std::filesystem::path& root, const std::string& own_note,
+                                  absl::Duration patience, absl::Time now);
+
+  // When a file of `space` must go, given its modification and access times. A namespace without a
+  // note gets at least the longest limit on the volume.
+  absl::Time Expiry(const std::string& space, absl::Time used, absl::Time wanted_until) const;
+
+  friend bool operator==(const AgeLimits&, const AgeLimits&) = default;
+
+ private:
+  std::map<std::string, std::set<absl::Duration>> limits_;  // By namespace.
+};
+
+}  // namespace rekindle

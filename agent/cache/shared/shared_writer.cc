@@ -1,0 +1,351 @@
+#include "agent/cache/shared/shared_writer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "agent/cache/shared/backdating.h"
+#include "agent/cache/shared/shared_quota.h"
+#include "core/base/status.h"
+#include "core/base/units.h"
+
+namespace rekindle {
+namespace {
+
+// Between the times of a block and its parent. Some servers keep no finer times.
+constexpr absl::Duration kTick = absl::Microseconds(1);
+// Few enough that a healthy volume is done with them well within a job's deadline.
+constexpr size_t kSurveyFiles = 64;
+constexpr int64_t kMostQueuedFiles = 1 << 16;
+
+}  // namespace
+
+SharedWriter::SharedWriter(const CacheLimits& limits, absl::Duration lease_time,
+                           TierPlanner& ledger)
+    : limits_(limits), lease_time_(lease_time), ledger_(ledger) {}
+
+void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& forecast,
+                       absl::Time now) {
+  if (leaving_) return;
+  // Other pools may keep their files for longer than this agent's age limit.
+  const absl::Duration turnover = std::min(news_.turnover, limits_.max_age);
+  const Backdating backdating = saving_ || limits_.eviction == EvictionMode::kLru
+                                    ? Backdating()
+                                    : BackdatingFor(ledger_.model(), forecast, turnover);
+  std::vector<StoredFile> files;
+  for (const BlockKey& key : keys) {
+    const int64_t place = std::ssize(files);
+    files.push_back({.key = key, .used = now - backdating.Of(place) - place * kTick});
+  }
+  // A conversation's later turn stands for its earlier ones.
+  std::erase_if(runs_, [&](const Run& run) {
+    const size_t size = run.files.size();
+    if (run.next > 0 || size > keys.size() || run.files.back().key != keys[size - 1]) return false;
+    queued_files_ -= std::ssize(run.files);
+    return true;
+  });
+  Queue(std::move(files));
+  while (queued_files_ > kMostQueuedFiles && runs_.size() > 2) {
+    queued_files_ -= std::ssize(runs_[1].files);  // The first may be under way.
+    runs_.erase(runs_.begin() + 1);
+    plan_.errors.push_back({Tier::kShared, CacheFault::kTimeout,
+                            "the volume does not keep up, so some conversations are not written"});
+  }
+}
+
+// What is beyond the quota would only be collected at once.
+void SharedWriter::Queue(std::vector<StoredFile> files) {
+  files.resize(std::min(std::ssize(files), quota_files()));
+  if (files.empty()) return;
+  queued_files_ += std::ssize(files);
+  runs_.push_back({++last_run_, std::move(files)});
+}
+
+void SharedWriter::SaveAll(std::span<const StoredFile> files) {
+  if (!std::exchange(saving_, true)) CutAll();  // The backlog has those chains, in a better order.
+  retry_at_ = absl::InfinitePast();
+  obstacle_ = std::ssize(files) > quota_files() ? "they exceed its quota" : "";
+  absl::erase_if(saved_, [](const auto& block) { return block.second == Saved::kNotYet; });
+  backlog_.clear();
+  for (int64_t i = 0; i < std::ssize(files); ++i) {
+    Note(files[i].key, Saved::kNotYet);
+    if (leaving_ || i >= quota_files() || IsSaved(files[i].key)) continue;
+    StoredFile file = files[i];
+    // The other tiers order a chain's blocks by nanoseconds, which the volume may not keep.
+    if (i > 0 && file.used <= files[i - 1].used && !backlog_.empty()) {
+      file.used = std::min(file.used, backlog_.back().used - kTick);
+    }
+    backlog_.push_back(file);
+  }
+}
+
+void SharedWriter::SaveNew(const StoredFile& file) {
+  if (!leaving_) Queue({file});
+}
+
+void SharedWriter::Note(const BlockKey& key, Saved saved) {
+  if (!saving_) return;
+  Saved& known = saved_[key];
+  known = std::max(known, saved);
+}
+
+bool SharedWriter::IsSaved(const BlockKey& key) const {
+  const auto block = saved_.find(key);
+  return block != saved_.end() && block->second != Saved::kNotYet;
+}
+
+SaveReport SharedWriter::saved() const {
+  SaveReport report = {.held = std::ssize(saved_), .obstacle = obstacle_};
+  for (const auto& [key, saved] : saved_) {
+    if (saved == Saved::kWritten) ++report.written;
+    if (saved == Saved::kThereAlready) ++report.there_already;
+  }
+  return report;
+}
+
+void SharedWriter::Leave() {
+  GiveUp(last_run_);
+  finishing_ = leaving_ = true;
+}
+
+void SharedWriter::GiveUp(RunId run) {
+  Cut(run);
+  backlog_.clear();
+}
+
+// Runs are written in order, so those before this one have nothing left to start.
+void SharedWriter::Cut(RunId run) {
+  cut_ = std::max(cut_, run);
+  for (; !runs_.empty() && IsCut(runs_.front().id); runs_.pop_front()) {
+    queued_files_ -= std::ssize(runs_.front().files);
+  }
+  while (!batches_.empty() && IsCut(batches_.front().run)) batches_.pop_front();
+}
+
+void SharedWriter::CutAll() { Cut(last_run_); }
+
+bool SharedWriter::TakeLoad(const SlotAnswer& answer) {
+  const auto block = std::ranges::find(outgoing_, answer.call, &Outgoing::load);
+  if (block == outgoing_.end()) return false;
+  block->load.reset();
+  block->slot = answer.slot;
+  return true;
+}
+
+void SharedWriter::Finished(JobId id, SharedResult result, absl::Time now) {
+  const Job job = std::move(jobs_.extract(id).mapped());
+  if (job.overdue) --overdue_;
+  if (job.kind == Kind::kUpkeep) return FinishUpkeep(result, now);
+  if (job.kind == Kind::kSurvey) FinishSurvey(id, job, result);
+  if (job.kind == Kind::kWrite) FinishWrite(job, result, now);
+  if (!result.fault) return;
+  // A file that goes under its writer was tidied away. Saving goes on past it.
+  if (result.fault == CacheFault::kMissing) {
+    plan_.errors.push_back({Tier::kShared, CacheFault::kMissing, std::move(result.cause)});
+    if (!saving_) Cut(job.run);
+    return;
+  }
+  Refuse(*result.fault, std::move(result.cause), now);
+  if (job.kind != Kind::kWrite || !WaitsForRoom(now)) return GiveUp(job.run);
+  // It goes before the rest of its run, and after any earlier run that was refused too.
+  const auto place = std::ranges::lower_bound(batches_, job.run, {}, &Batch::run);
+  if (!IsCut(job.run)) batches_.insert(place, {job.run, std::nullopt, {job.files.front()}});
+}
+
+void SharedWriter::FinishSurvey(JobId id, const Job& job, SharedResult& result) {
+  --surveying_;
+  const auto batch = std::ranges::find(batches_, id, &Batch::survey);
+  if (batch == batches_.end()) return;
+  batch->survey.reset();
+  if (result.fault) return;
+  batch->lacking.assign(result.lacking.begin(), result.lacking.end());
+  auto lacking = result.lacking.begin();
+  for (const StoredFile& file : job.files) {
+    if (lacking != result.lacking.end() && lacking->key == file.key) {
+      ++lacking;
+    } else {
+      Note(file.key, Saved::kThereAlready);
+    }
+  }
+}
+
+void SharedWriter::FinishWrite(const Job& job, const SharedResult& result, absl::Time now) {
+  --writing_;
+  ledger_.EndLoad(job.slot);
+  meter_.End(result.written ? limits_.block_bytes : 0, now);
+  if (result.fault) return;
+  Note(job.files.front().key, result.written ? Saved::kWritten : Saved::kThereAlready);
+  if (!result.written) return;
+  written_bytes_ += limits_.file_bytes;
+  if (std::exchange(full_since_, std::nullopt)) retry_at_ = absl::InfinitePast();
+}
+
+void SharedWriter::FinishUpkeep(SharedResult& result, absl::Time now) {
+  upkeep_runs_ = false;
+  last_upkeep_ = now;
+  left_ = left_ || last_upkeep_started_;
+  news_ = result.news;
+  const std::optional<CacheFault> before = std::exchange(upkeep_fault_, result.fault);
+  if (!result.fault) {
+    if (before) retry_at_ = absl::InfinitePast();  // The volume works again.
+    return;
+  }
+  obstacle_ = result.cause;
+  const RemoteError error = {Tier::kShared, *result.fault, result.cause};
+  // Rounds go on while a fault lasts, so only its start counts.
+  if (before != result.fault) plan_.errors.push_back(error);
+  if (result.fault == CacheFault::kUnsupported) refusal_ = error;
+}
+
+void SharedWriter::Refuse(CacheFault fault, std::string cause, absl::Time now) {
+  // A full volume has room again as soon as the lease's holder has seen to it.
+  retry_at_ = now + (fault == CacheFault::kFull ? lease_time_ / 10 : limits_.retry_after);
+  if (fault == CacheFault::kFull && !full_since_) full_since_ = now;
+  if (fault != CacheFault::kFull) full_since_.reset();
+  refusal_ = {Tier::kShared, fault, std::move(cause)};
+  plan_.errors.push_back(refusal_);
+  obstacle_ = refusal_.cause;
+}
+
+bool SharedWriter::WaitsForRoom(absl::Time now) const {
+  return full_since_ && now < *full_since_ + lease_time_ / 2;
+}
+
+int64_t SharedWriter::allowed_bytes() const {
+  return news_.cleared_bytes +
+         AllowanceBytes(limits_.shared_quota_bytes, limits_.file_bytes, news_.writers);
+}
+
+SharedPlan SharedWriter::Plan(absl::Time now) {
+  const absl::Time give_up_at = Expire(now);
+  StartWrites(now);
+  if (overdue_ == 0) {
+    StartLoads(now);
+    StartSurveys(now);
+  }
+  if (finishing_ && !has_work() && (written_bytes_ <= allowed_bytes() || upkeep_fault_)) {
+    leaving_ = true;
+  }
+  plan_.wake_at = std::min(give_up_at, StartUpkeep(now));
+  for (const auto& [id, job] : jobs_) {
+    if (!job.overdue) plan_.wake_at = std::min(plan_.wake_at, job.deadline);
+  }
+  ledger_.SetSharedWorks(overdue_ == 0 && news_.reachable);
+  return std::exchange(plan_, {});
+}
+
+// Saving waits out a volume that is slow for a moment, but not one that hangs.
+absl::Time SharedWriter::Expire(absl::Time now) {
+  const auto late = [&] {
+    return "the volume did not answer within " + FormatTime(limits_.deadline);
+  };
+  absl::Time give_up_at = absl::InfiniteFuture();
+  for (auto& [id, job] : jobs_) {
+    if (job.deadline > now) continue;
+    give_up_at = std::min(give_up_at, job.deadline + 2 * limits_.deadline);
+    if (!std::exchange(job.overdue, true) && overdue_++ == 0) {
+      plan_.errors.push_back({Tier::kShared, CacheFault::kTimeout, late()});
+    }
+  }
+  if (!finishing_ || left_) return absl::InfiniteFuture();
+  if (now < give_up_at) return give_up_at;
+  obstacle_ = late();
+  Leave();
+  left_ = true;
+  return absl::InfiniteFuture();
+}
+
+void SharedWriter::StartSurveys(absl::Time now) {
+  while (std::ssize(batches_) < kMaxSharedSurveys && surveying_ < kMaxSharedSurveys) {
+    if (runs_.empty()) {
+      if (backlog_.empty()) return;
+      const auto end = backlog_.begin() + std::min<int64_t>(kSurveyFiles, std::ssize(backlog_));
+      Queue({backlog_.begin(), end});
+      backlog_.erase(backlog_.begin(), end);
+    }
+    Run& run = runs_.front();
+    const auto files =
+        std::span(run.files).subspan(run.next, std::min(kSurveyFiles, run.files.size() - run.next));
+    run.next += files.size();
+    ++surveying_;
+    Job job = {.kind = Kind::kSurvey, .run = run.id, .files = {files.begin(), files.end()}};
+    batches_.push_back({run.id, Start(std::move(job), now)});
+    if (run.next < run.files.size()) continue;
+    queued_files_ -= std::ssize(run.files);
+    runs_.pop_front();
+  }
+}
+
+void SharedWriter::StartLoads(absl::Time now) {
+  // The first round of upkeep finds out whether the volume has the operations that a write needs.
+  if (last_upkeep_ == absl::InfinitePast()) return;
+  while (!batches_.empty() && !batches_.front().survey) {
+    Batch& batch = batches_.front();
+    if (batch.lacking.empty()) {
+      batches_.pop_front();
+      continue;
+    }
+    if (now < retry_at_ && WaitsForRoom(now)) return;
+    if (now < retry_at_ || upkeep_fault_ == CacheFault::kUnsupported) {
+      plan_.errors.push_back(refusal_);
+      obstacle_ = refusal_.cause;
+      GiveUp(batch.run);
+      continue;
+    }
+    const int64_t under_way = std::ssize(outgoing_) + writing_;
+    if (under_way >= limits_.remote_slots()) return;
+    if (!saving_ && written_bytes_ + (under_way + 1) * limits_.file_bytes > allowed_bytes()) return;
+    const StoredFile file = batch.lacking.front();
+    batch.lacking.pop_front();
+    if (IsSaved(file.key)) continue;
+    // Except at a stop, the block has just been used, and its file's time may be backdated.
+    const absl::Time used = saving_ ? file.used : now;
+    outgoing_.push_back({batch.run, file, ledger_.LoadOrRecall(file.key, now, used)});
+  }
+}
+
+// In the order of the run, so that nothing is written past a block that could not be had.
+void SharedWriter::StartWrites(absl::Time now) {
+  for (; !outgoing_.empty() && !outgoing_.front().load; outgoing_.pop_front()) {
+    const Outgoing& block = outgoing_.front();
+    if (!block.slot && !saving_) Cut(block.run);
+    if (!block.slot) continue;
+    if (IsCut(block.run)) {
+      ledger_.EndLoad(*block.slot);
+      continue;
+    }
+    ++writing_;
+    meter_.Begin(now);
+    Start({.kind = Kind::kWrite, .run = block.run, .slot = *block.slot, .files = {block.file}},
+          now);
+  }
+}
+
+absl::Time SharedWriter::StartUpkeep(absl::Time now) {
+  if (upkeep_runs_ || left_ || (leaving_ && has_work())) return absl::InfiniteFuture();
+  const bool hurry = news_.busy || (written_bytes_ > news_.cleared_bytes && !upkeep_fault_);
+  const absl::Time due = last_upkeep_ + lease_time_ / (hurry ? 100 : 10);
+  if (now < due && !leaving_) return due;
+  upkeep_runs_ = true;
+  last_upkeep_started_ = leaving_;
+  const bool out_of_room = full_since_ && now - limits_.retry_after < retry_at_;
+  Start({.kind = Kind::kUpkeep}, now, {written_bytes_, out_of_room, saving_, leaving_});
+  return absl::InfiniteFuture();
+}
+
+JobId SharedWriter::Start(Job job, absl::Time now, const WriterState& state) {
+  job.deadline = now + limits_.deadline;
+  plan_.jobs.push_back({next_job_, job.kind, job.slot, job.files, state});
+  jobs_.emplace(next_job_, std::move(job));
+  return next_job_++;
+}
+
+bool SharedWriter::has_work() const {
+  return !backlog_.empty() || !runs_.empty() || !batches_.empty() || !outgoing_.empty() ||
+         writing_ > 0;
+}
+
+std::optional<int64_t> SharedWriter::volume_bytes() const {
+  return overdue_ == 0 && !left_ ? news_.volume_bytes : std::nullopt;
+}
+
+}  // namespace rekindle

@@ -1,5 +1,0 @@
-rekindle_library(bench_compact_kv engine_check)
-
-add_executable(bench_kv_types main.cc)
-target_link_libraries(bench_kv_types PRIVATE
-  agent_cache bench_compact_kv bench_doctor engine_cpu engine_model frontend_tokenizer)

@@ -1,3 +1,0 @@
-rekindle_library(bench_doctor core engine_cuda)
-target_link_libraries(bench_doctor PRIVATE
-  agent_cache bench_limits bench_simulator engine_check engine_cpu)

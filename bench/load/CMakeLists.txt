@@ -1,2 +1,0 @@
-rekindle_library(bench_load bench_report net_streams)
-target_link_libraries(bench_load PRIVATE nlohmann_json::nlohmann_json)

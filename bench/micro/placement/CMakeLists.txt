@@ -1,0 +1,2 @@
+add_executable(bench_placement main.cc)
+target_link_libraries(bench_placement PRIVATE tools_workload controller_placement)

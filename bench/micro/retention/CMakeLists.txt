@@ -1,0 +1,2 @@
+add_executable(bench_retention main.cc)
+target_link_libraries(bench_retention PRIVATE agent_cache tools_workload)

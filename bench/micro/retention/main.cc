@@ -1,0 +1,117 @@
+// Replays a trace against one cache of full 512-token blocks, with the production eviction
+// policies. Requests are served at once, from a cold start; those of one time in the order
+// of the file.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "agent/cache/shared/backdating.h"
+#include "agent/cache/tiers/block_table.h"
+#include "core/base/file.h"
+#include "tools/workload/prompt.h"
+#include "tools/workload/trace.h"
+#include "tools/workload/trace_formats.h"
+
+namespace rekindle {
+namespace {
+
+enum class Kind : uint8_t { kLru, kAdaptive, kAdaptiveFlash, kAdaptiveShared };
+
+struct Result {
+  double hit_percent = 0;
+  int64_t written_blocks = 0;
+};
+
+PrefixUse VisitOf(const TraceFileRow& row) {
+  PrefixUse visit;
+  uint64_t hash = 0;
+  for (const uint64_t id : row.block_ids) {
+    if (std::ssize(visit.keys) == row.input_tokens / kTraceBlockTokens) break;
+    hash = MixBits(hash, id);
+    std::memcpy(visit.keys.emplace_back().bytes.data(), &hash, sizeof hash);
+  }
+  visit.prompt_blocks = static_cast<int>(visit.keys.size());
+  visit.ending = row.calls_tool ? RequestEnding::kToolCall : RequestEnding::kStop;
+  return visit;
+}
+
+Result Replay(const std::vector<TraceFileRow>& rows, int capacity, Kind kind) {
+  ReuseModel model(kNodeAnchors, kTraceBlockTokens);
+  absl::Time now = absl::InfinitePast();
+  const bool is_shared = kind == Kind::kAdaptiveShared;
+  BlockTable table(kind == Kind::kLru || is_shared ? NewLruPolicy()
+                                                   : NewAdaptivePolicy(model, now, true));
+  absl::Duration turnover;
+  Result result;
+  int64_t tokens = 0;
+  int64_t hit_tokens = 0;
+  for (const TraceFileRow& row : rows) {
+    now = std::max(absl::UnixEpoch() + row.time, now + absl::Microseconds(10));
+    const PrefixUse visit = VisitOf(row);
+    tokens += row.input_tokens;
+    for (const BlockKey& key : visit.keys) {
+      if (!table.Find(key)) break;
+      hit_tokens += kTraceBlockTokens;
+    }
+
+    const ReuseForecast early = model.Predict(visit.keys, visit.tenant);
+    const bool is_choosy = kind == Kind::kAdaptiveFlash && table.size() >= capacity;
+    const int64_t wanted = is_choosy ? table.BlocksWorthWriting(early) : std::ssize(visit.keys);
+    const ReuseForecast forecast = model.Observe(visit, now).forecast;
+    const Backdating backdating = BackdatingFor(model, forecast, turnover);
+    for (int64_t i = 0; i < std::ssize(visit.keys); ++i) {
+      absl::Time used = now - backdating.Of(i) - absl::Nanoseconds(i);
+      std::optional<int> block = table.Find(visit.keys[i]);
+      if (block && is_shared) used = std::max(used, table.used(*block));
+      if (!block && i >= wanted) continue;
+      if (!block) {
+        table.Unpin(*(block = table.Add(visit.keys[i], now)));
+        ++result.written_blocks;
+      }
+      table.Use(*block, used, forecast.ClassOf(i));
+    }
+    while (table.size() > capacity) {
+      const int victim = table.Victim().value_or(0);
+      if (is_shared) turnover = now - table.used(victim);
+      table.Remove(victim);
+    }
+  }
+  result.hit_percent = 100.0 * static_cast<double>(hit_tokens) / static_cast<double>(tokens);
+  return result;
+}
+
+Status Run(std::span<char*> arguments) {
+  if (arguments.size() < 2) return InvalidArgument("usage: bench_retention TRACE BLOCKS...");
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(arguments[0]));
+  ASSIGN_OR_RETURN(std::vector<TraceFileRow> rows, ParseRows(text));
+  std::ranges::stable_sort(rows, {}, &TraceFileRow::time);
+  if (rows.empty()) return InvalidArgument("{} has no requests", arguments[0]);
+  fmt::print("| Blocks | LRU | Adaptive | On flash | Its writes, of LRU's | Shared volume |\n");
+  for (const char* size : arguments.subspan(1)) {
+    int blocks = 0;
+    if (!absl::SimpleAtoi(size, &blocks) || blocks < 1) {
+      return InvalidArgument("\"{}\" is not a number of blocks", size);
+    }
+    const Result lru = Replay(rows, blocks, Kind::kLru);
+    const Result flash = Replay(rows, blocks, Kind::kAdaptiveFlash);
+    fmt::print("| {} | {:.1f} | {:.1f} | {:.1f} | {:.0f}% | {:.1f} |\n", blocks, lru.hit_percent,
+               Replay(rows, blocks, Kind::kAdaptive).hit_percent, flash.hit_percent,
+               100.0 * static_cast<double>(flash.written_blocks) /
+                   static_cast<double>(std::max<int64_t>(lru.written_blocks, 1)),
+               Replay(rows, blocks, Kind::kAdaptiveShared).hit_percent);
+  }
+  return OkStatus();
+}
+
+}  // namespace
+}  // namespace rekindle
+
+int main(int argc, char** argv) {
+  const rekindle::Status status = rekindle::Run({argv + 1, argv + argc});
+  if (!status.ok()) fmt::print(stderr, "{}\n", rekindle::Message(status));
+  return status.ok() ? 0 : 1;
+}

@@ -1,0 +1,2 @@
+add_executable(bench_tier_planner main.cc)
+target_link_libraries(bench_tier_planner PRIVATE agent_cache)

@@ -1,2 +1,0 @@
-add_executable(bench_placement main.cc)
-target_link_libraries(bench_placement PRIVATE bench_workload controller_placement)

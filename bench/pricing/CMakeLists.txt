@@ -1,1 +1,0 @@
-rekindle_library(bench_pricing bench_report bench_simulator core)

@@ -1,2 +1,0 @@
-rekindle_library(bench_report bench_workload core)
-target_link_libraries(bench_report PRIVATE nlohmann_json::nlohmann_json)

@@ -1,2 +1,0 @@
-add_executable(bench_retention main.cc)
-target_link_libraries(bench_retention PRIVATE agent_cache bench_workload)

@@ -1,0 +1,89 @@
+"""What adaptive eviction and each prediction give, with sessions that spill to slow storage."""
+
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+from retrieval import write_retrieval_trace
+from runs import BINARY, Run, print_row, simulate_each
+from scheduling import SAMSUNG_WINDOW, SLOW_STORAGE
+from validate import SAMSUNG
+
+SPILLING = [SLOW_STORAGE, "--shared-cache=0"]
+ONE_GPU = [*SPILLING, "--gpus-per-node=1", "--host-cache=64GB"]  # Its share of an h100 node.
+SEEDS = (1, 2, 3, 4)
+PREDICTIONS = ("rhythm", "tool-call", "follows", "similar")
+CACHES = {
+    "LRU": ["--eviction=lru", "--prefetch=none"],
+    "Adaptive": ["--eviction=adaptive", "--prefetch=none"],
+    **{f"+ {name}": ["--eviction=adaptive", f"--prefetch={name}"] for name in PREDICTIONS},
+    "Defaults": ["--eviction=adaptive"],
+}
+
+
+def describe(runs: list[Run], cache: str) -> str:
+    wait_s = statistics.mean(run["transfer_wait_s"] for run in runs)
+    ttft_s = statistics.mean(run["ttft_s"]["mean"] for run in runs)
+    key = f"{cache.removeprefix('+ ')}_prefetch_precision"
+    precisions = [run[key] for run in runs if key in run]
+    used = f" ({statistics.mean(precisions):.0%})" if precisions else ""
+    return f"{wait_s * 1e3:.0f}; {ttft_s * 1e3:.0f}{used}"
+
+
+def compare(name: str, flags: list[str]) -> None:
+    """A trace's name may hold {seed}."""
+    seeded = [[*(f.replace("{seed}", str(s)) for f in flags), f"--seed={s}"] for s in SEEDS]
+    cells = [
+        describe(simulate_each([[*load, *cache] for load in seeded]), label)
+        for label, cache in CACHES.items()
+    ]
+    print_row(name, *cells)
+
+
+def prefetching(conversations: Path, agents: Path) -> None:
+    print("Mean wait for transfers, ms; mean TTFT, ms (the share of prefetched blocks used)")
+    print_row("workload", *CACHES)
+    documents = [*ONE_GPU, "--scenario=documents", "--warmup=400s", "--duration=400s"]
+    compare("documents", [*documents, "--users=32"])
+    with tempfile.TemporaryDirectory() as folder:
+        for name, wander in (("retrieval", False), ("retrieval, at random", True)):
+            trace = f"{folder}/retrieval-{{seed}}.jsonl"
+            for seed in SEEDS:
+                write_retrieval_trace(Path(trace.replace("{seed}", str(seed))), seed, wander)
+            small = ["--device-cache=10GB", "--host-cache=32GB"]
+            compare(name, [*ONE_GPU, *small, f"--trace={trace}", "--warmup=900s"])
+    two_gpus = [*SPILLING, "--gpus-per-node=2", "--host-cache=128GB"]
+    compare("agents", [*two_gpus, f"--trace={agents}", "--copies=0.6", "--warmup=900s"])
+    window = ["--copies=0.4", "--warmup=900s", "--duration=900s"]
+    compare("conversations", [*two_gpus, f"--trace={conversations}", *window])
+
+
+def retention(conversations: Path, agents: Path) -> None:
+    """Token hits, in percent, of one cache of 512-token blocks."""
+    replay = Path(BINARY).parent / "bench/micro/retention/bench_retention"
+    with tempfile.TemporaryDirectory() as folder:
+        cases = {
+            conversations: (1000, 3000, 10_000, 20_000, 30_000, 100_000),
+            agents: (300, 1000, 2000, 3000, 3500, 10_000),
+        }
+        for seed in SEEDS:
+            trace = Path(folder) / f"retrieval-{seed}.jsonl"
+            write_retrieval_trace(trace, seed, wander=False)
+            cases[trace] = (150, 300, 500, 700, 1000, 1500)
+        for trace, sizes in cases.items():
+            print(trace.name, flush=True)
+            subprocess.run([replay, trace, *map(str, sizes)], check=True)
+
+
+def rhythm() -> None:
+    """The device alone, under more documents than it holds."""
+    print_row("users", "eviction", "from the device", "NVMe reads, GB/s", "mean TTFT, ms")
+    for users in (240, 720):
+        flags = [*SAMSUNG, *SAMSUNG_WINDOW, f"--users={users}"]
+        names = ("lru", "adaptive")
+        runs = simulate_each([[*flags, f"--eviction={name}"] for name in names])
+        for name, run in zip(names, runs, strict=True):
+            reads = f"{run['nvme_read_bytes_per_s'] / 1e9:.1f}"
+            ttft = f"{run['ttft_s']['mean'] * 1e3:.0f}"
+            print_row(users, name, f"{run['device_hit_fraction']:.0%}", reads, ttft)

@@ -1,0 +1,141 @@
+#include <memory>
+
+#include "cli/commands/commands.h"
+#include "cli/flags/limit_flags.h"
+#include "cli/flags/price_flags.h"
+#include "core/base/machine.h"
+
+namespace rekindle {
+namespace {
+
+constexpr int kDefaultClusterPort = 8001;
+
+FlagType<int> PortValue() { return IntegerValue(0, 65535); }
+
+std::vector<Flag> ServeFlags(ServeSettings& to) {
+  const FlagType<int> count = IntegerValue(1);
+  const FlagType<int> workers = IntegerValue(1, 4096);
+  std::vector<Flag> flags = {
+      RevisionFlag(to.revision),
+      {"served-model-name", to.served_model_names, TextValue("NAME"),
+       "What clients call the model; repeatable [MODEL]"},
+      {"pool", to.pool, TextValue("NAME"), "The pool label on metrics"},
+
+      DeviceFlag(to.device),
+      {"engines", to.engines, workers, "Engines; on the CPU they share the weights"},
+      {"threads", to.threads, workers, "CPU threads, divided among the engines"},
+
+      {"max-model-len", to.max_model_len, count, "Tokens in a prompt and its answer together"},
+      {"max-num-seqs", to.max_num_seqs, count, "Requests that an engine runs at once"},
+      {"max-queue", to.max_queue, count, "Requests that may wait for an engine; more get a 429"},
+      {"max-batch-tokens", to.max_batch_tokens, count, "The most tokens in one step"},
+      {"slo-ttft", to.slo_ttft, TimeValue(absl::Milliseconds(1)),
+       "The target time to a first token"},
+      {"slo-itl", to.slo_itl, TimeValue(absl::Milliseconds(1)), "The target time between tokens"},
+      {"step-timeout", to.step_timeout, TimeValue(absl::Seconds(1)),
+       "A step that takes longer, and far longer than it should, is stuck"},
+      {"stall-timeout", to.stall_timeout, TimeValue(absl::Seconds(1)),
+       "Exit if downloading or loading the model makes no progress for this long"},
+
+      {"kv-type", to.kv_type, KvTypeValue(), "How KV is stored, in every tier"},
+      {"device-cache", to.device_cache_bytes, SizeValue(1), "KV memory per engine"},
+      {"host-cache", to.host_cache_bytes, SizeValue(), "KV cache in host memory; 0 turns it off"},
+      {"nvme-cache", to.nvme_cache_bytes, SizeValue(), "KV cache on disk; 0 turns it off"},
+      {"nvme-dir", to.nvme_dirs, PathValue("DIR"),
+       "Where that lies; repeatable [~/.cache/rekindle/kv]"},
+      {"shared-dir", to.shared_dir, PathValue("DIR"), "A volume that all agents see, for KV cache"},
+      {"shared-cache", to.shared_cache_bytes, SizeValue(),
+       "The quota there, of all agents together; 0 turns it off [32Gi]"},
+      CacheMaxAgeFlag(to.cache_max_age),
+  };
+  for (Flag& flag : ReuseFlags(to.reuse)) flags.push_back(std::move(flag));
+  for (Flag& flag : TemplateFlags(to.templates)) flags.push_back(std::move(flag));
+  for (Flag& flag : ApiFlags(to)) flags.push_back(std::move(flag));
+  for (Flag& flag : PriceFlags(to.prices, to.power)) flags.push_back(std::move(flag));
+  flags.emplace_back("node-share-file", to.node_share_file, PathValue("FILE"),
+                     "Holds the part of the node's price that this agent bears, such as 0.5");
+  return flags;
+}
+
+Status FillInNvmeFolder(ServeSettings& settings) {
+  if (!settings.nvme_dirs.empty() || settings.nvme_cache_bytes == 0) return OkStatus();
+  const StatusOr<std::filesystem::path> cache = UserCacheFolder();
+  if (!cache.ok()) {
+    return FailedPrecondition("{}, or give --nvme-dir or --nvme-cache 0", Message(cache.status()));
+  }
+  settings.nvme_dirs = {*cache / "rekindle" / "kv"};
+  return OkStatus();
+}
+
+Command ServingCommand(std::string name, std::string summary,
+                       const std::shared_ptr<ServeSettings>& settings, ServeFunction serve) {
+  return {
+      .name = std::move(name),
+      .summary = std::move(summary),
+      .argument = ModelArgument(settings->model),
+      .flags = ServeFlags(*settings),
+      .takes_config = true,
+      .run =
+          [settings, serve = std::move(serve)] {
+            RETURN_IF_ERROR(FillInNvmeFolder(*settings));
+            return serve(*settings);
+          },
+  };
+}
+
+}  // namespace
+
+Flag DeviceFlag(DeviceChoice& device) {
+  const auto choices = ChoiceValue<DeviceChoice>(
+      {{"auto", DeviceChoice::kAuto}, {"cpu", DeviceChoice::kCpu}, {"cuda", DeviceChoice::kCuda}});
+  return {"device", device, choices, "What computes; auto takes the GPUs if there are any"};
+}
+
+FlagType<KvType> KvTypeValue() {
+  return ChoiceValue<KvType>({{"16bit", KvType::k16Bit}, {"8bit", KvType::k8Bit}});
+}
+
+std::vector<Flag> ApiFlags(ApiSettings& to) {
+  std::vector<Flag> flags = {
+      {"host", to.host, TextValue("ADDRESS"), "The address to listen on"},
+      {"port", to.port, PortValue(), "The API's port; 0 picks a free one"},
+      {"metrics-port", to.metrics_port, PortValue(), "Moves /metrics off the API's port"},
+      {"drain-timeout", to.drain_timeout, TimeValue(), "How long requests may run on at shutdown"},
+      {"api-keys", to.api_keys, PathValue("FILE"), "A YAML map of tenants to their keys"},
+      SwitchFlag("open-api", to.open_api, "Allows a --host other than loopback without --api-keys"),
+      {"metrics-token-file", to.metrics_token_file, PathValue("FILE"),
+       "The bearer token with which a scrape sees each tenant's series"},
+      {"request-log", to.request_log, PathValue("FILE"),
+       "A JSON line for each request; - is standard output"},
+      {"tls-cert", to.tls_cert, PathValue("FILE"), "Serves the API over HTTPS with this PEM chain"},
+      {"tls-key", to.tls_key, PathValue("FILE"), "Its private key [in the same file]"},
+  };
+  for (Flag& flag : LimitFlags(to)) flags.push_back(std::move(flag));
+  return flags;
+}
+
+Flag ClusterTokenFlag(ApiSettings& to) {
+  return {"cluster-token-file", to.cluster_token_file, PathValue("FILE"),
+          "The secret between controllers and agents; required off loopback"};
+}
+
+Command ServeCommand(ServeFunction serve) {
+  const auto settings = std::make_shared<ServeSettings>();
+  settings->model = EnvironmentVariable("REKINDLE_DEFAULT_MODEL").value_or("");
+  return ServingCommand("serve", "Serve a model through the OpenAI API", settings,
+                        std::move(serve));
+}
+
+Command AgentCommand(ServeFunction serve) {
+  const auto settings = std::make_shared<ServeSettings>();
+  settings->cluster_port = kDefaultClusterPort;
+  settings->is_agent = true;
+  Command command =
+      ServingCommand("agent", "Serve a model as one node of a cluster", settings, std::move(serve));
+  command.flags.emplace_back("cluster-port", *settings->cluster_port, PortValue(),
+                             "The port for controllers and peers; 0 picks a free one");
+  command.flags.push_back(ClusterTokenFlag(*settings));
+  return command;
+}
+
+}  // namespace rekindle

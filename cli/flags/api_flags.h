@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+#include "frontend/json/request_limits.h"
+#include "net/server/http_server.h"
+
+namespace rekindle {
+
+// The settings of every command that serves the API; docs/configuration.md describes each.
+struct ApiSettings {
+  std::string host = "127.0.0.1";
+  int port = 8000;                  // 0: any free port.
+  std::optional<int> metrics_port;  // Empty: /metrics is on `port`. 0: any free port.
+  absl::Duration drain_timeout = absl::Seconds(30);
+  std::filesystem::path request_log = "-";
+  ServerLimits server_limits;
+  RequestLimits request_limits;
+
+  std::optional<std::filesystem::path> api_keys;
+  bool open_api = false;
+  std::optional<std::filesystem::path> metrics_token_file;
+  std::optional<std::filesystem::path> tls_cert;
+  std::optional<std::filesystem::path> tls_key;
+  std::optional<std::filesystem::path> cluster_token_file;
+  // The command sets this. An agent that has no `api_keys` takes the cluster token as its API key.
+  bool is_agent = false;
+};
+
+}  // namespace rekindle

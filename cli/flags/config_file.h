@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "cli/flags/flag.h"
+#include "core/base/status.h"
+
+namespace rekindle {
+
+// Sets `flags` from a YAML map of their names, in which _ may stand for -. An error names the file
+// and the line.
+Status ApplyConfigFile(const std::filesystem::path& file, const std::vector<Flag>& flags);
+
+}  // namespace rekindle

@@ -1,0 +1,46 @@
+#include "cli/flags/limit_flags.h"
+
+#include <cstddef>
+
+namespace rekindle {
+namespace {
+
+// `type` takes nothing negative.
+template <typename T>
+FlagType<size_t> Unsigned(const FlagType<T>& type) {
+  const auto parse = [type](const std::string& text) -> StatusOr<size_t> {
+    ASSIGN_OR_RETURN(const T value, type.parse(text));
+    return static_cast<size_t>(value);
+  };
+  return {type.placeholder, parse,
+          [type](size_t value) { return type.format(static_cast<T>(value)); }};
+}
+
+}  // namespace
+
+std::vector<Flag> LimitFlags(ApiSettings& to) {
+  ServerLimits& server = to.server_limits;
+  RequestLimits& request = to.request_limits;
+  const FlagType<size_t> count = Unsigned(IntegerValue(1));
+  const FlagType<absl::Duration> timeout = TimeValue(absl::Milliseconds(100));
+  return {
+      {"max-body-size", server.max_body_bytes, Unsigned(SizeValue(kKiB, kGiB)),
+       "Of a request; more gets a 413"},
+      {"max-header-size", server.max_header_bytes, Unsigned(SizeValue(kKiB, kLargestHeaderBytes)),
+       "Of all a request's headers; more gets a 431"},
+      {"max-json-depth", request.json_depth,
+       Unsigned(IntegerValue(4, RequestLimits::kLargestJsonDepth)), "Levels of nesting in a body"},
+      {"max-json-values", request.json_values, count, "Values in a body"},
+      {"max-messages", request.messages, count, "Messages in a chat"},
+      {"max-connections", server.max_connections, count, "Open at once; more get a 429"},
+      {"idle-timeout", server.idle_timeout, timeout, "Closes a connection that has no request"},
+      {"client-timeout", server.client_timeout, timeout,
+       "To send a request, plus 1s for each 16 KiB; and to read on in a response"},
+      {"max-template-steps", request.rendering.steps, count,
+       "Of the chat template, for one request"},
+      {"max-template-memory", request.rendering.memory_bytes, Unsigned(SizeValue(kMiB)),
+       "Of the chat template, for one request"},
+  };
+}
+
+}  // namespace rekindle

@@ -1,0 +1,27 @@
+// Turns settings into an agent's options, filling in what depends on the model and the machine.
+#pragma once
+
+#include "agent/agent.h"
+#include "cli/setup/devices.h"
+#include "cli/setup/serve.h"
+#include "core/base/status.h"
+#include "engine/models/model_config.h"
+#include "frontend/tokenizer/tokenizer.h"
+
+namespace rekindle {
+
+struct AgentSetup {
+  Devices devices;  // Must outlive the agent.
+  AgentOptions options;
+};
+
+// Checks the settings against the model's config and the machine. It needs no weights.
+StatusOr<AgentSetup> PlanAgent(const ServeSettings& settings, const Hardware& hardware,
+                               const ModelConfig& config);
+
+// Completes a plan: loads the weights, takes their digest, and logs the sizes that it arrived at.
+// kAborted means that a weights file changed meanwhile.
+Status LoadAgent(const ServeSettings& settings, const ModelConfig& config,
+                 const StoredWeights& weights, const Tokenizer& tokenizer, AgentSetup& setup);
+
+}  // namespace rekindle

@@ -1,0 +1,41 @@
+#include "cli/setup/drain.h"
+
+#include <algorithm>
+
+#include "core/base/clock.h"
+#include "core/base/event_loop.h"
+#include "core/base/log.h"
+#include "core/base/units.h"
+
+namespace rekindle {
+namespace {
+
+// Streams that end within this time are not worth moving.
+constexpr absl::Duration kHandOverAfter = absl::Seconds(2);
+// The part of the drain timeout that is kept for saving to a shared volume.
+constexpr double kSavingShare = 0.25;
+// The least time that the disks get, even if the streams have used all of it.
+constexpr absl::Duration kMinSavingTime = absl::Seconds(5);
+
+}  // namespace
+
+void Drain(const ServeSettings& settings, ApiServer& door, Agent& agent) {
+  const absl::Time deadline = MonotonicNow() + settings.drain_timeout;
+  const absl::Duration for_streams =
+      settings.drain_timeout * (settings.shared_dir ? 1 - kSavingShare : 1);
+  LogInfo("stopping; requests in progress have {} to finish", FormatTime(for_streams));
+  agent.BeginSaving();
+  EventLoop timer("drain");
+  if (settings.cluster_port) {
+    agent.RefuseNewWork();
+    timer.PostAfter(std::min(kHandOverAfter, for_streams / 2), [&] { agent.HandOver(); });
+  }
+  timer.PostAfter(for_streams, [&] { agent.Shut(); });
+  const absl::Time give_up = MonotonicNow() + for_streams + kErrorDeliveryTime;
+  door.StopApi(give_up - MonotonicNow());
+  agent.WaitUntilIdle(give_up - MonotonicNow());
+  timer.Stop();
+  agent.Save(std::max(deadline - MonotonicNow(), kMinSavingTime));
+}
+
+}  // namespace rekindle

@@ -1,0 +1,107 @@
+#include "cli/setup/serve.h"
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "agent/cost/startup_meter.h"
+#include "agent/hub/hub.h"
+#include "cli/setup/agent_setup.h"
+#include "cli/setup/api_server.h"
+#include "cli/setup/node.h"
+#include "core/base/clock.h"
+#include "core/base/log.h"
+
+namespace rekindle {
+namespace {
+
+namespace fs = std::filesystem;
+
+// How often a model is loaded if its files keep changing meanwhile.
+constexpr int kLoadAttempts = 3;
+
+struct PreparedModel {
+  ModelConfig config;
+  TextFiles files;
+  TextProcessor text;
+  AgentSetup setup;
+};
+
+// Fetches and loads the model that the settings name.
+class ModelLoader {
+ public:
+  ModelLoader(const ServeSettings& settings, const Hardware& hardware, StartupMeter& meter)
+      : settings_(settings), hardware_(hardware), meter_(meter) {}
+
+  StatusOr<PreparedModel> Run() {
+    ASSIGN_OR_RETURN(overrides_, ReadTemplateOverrides(settings_.templates));
+    const auto check = [this](const fs::path& folder) { return Plan(folder).status(); };
+    ASSIGN_OR_RETURN(const fs::path folder,
+                     ResolveModel(settings_.model, settings_.revision, check));
+    for (int attempt = 1;; ++attempt) {
+      StatusOr<PreparedModel> model = Load(folder);
+      if (!absl::IsAborted(model.status()) || attempt == kLoadAttempts) return model;
+      LogWarning("{}; loading it again", Message(model.status()));
+    }
+  }
+
+ private:
+  // Does all that needs no weights.
+  StatusOr<PreparedModel> Plan(const fs::path& folder) {
+    NoteProgress("reading the config and the tokenizer in " + folder.native());
+    ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
+    config.shape.kv_type = settings_.kv_type;
+    ASSIGN_OR_RETURN(TextFiles files, ReadTextFiles(folder));
+    for (const auto& [name, text] : overrides_) files[name] = text;
+    StatusOr<TextProcessor> text = LoadTextProcessor(files);
+    RETURN_IF_ERROR(WithContext(text.status(), folder.string()));
+    ASSIGN_OR_RETURN(AgentSetup setup, PlanAgent(settings_, hardware_, config));
+    meter_.SetCacheSizes(setup.options.cache.host_bytes, setup.options.cache.nvme_bytes);
+    return PreparedModel{std::move(config), std::move(files), *std::move(text), std::move(setup)};
+  }
+
+  // The weights are opened before the other files are read, and must still be in place afterwards.
+  // So replacing the folder cannot pair one model's weights with another's config or tokenizer.
+  StatusOr<PreparedModel> Load(const fs::path& folder) {
+    const StatusOr<StoredWeights> weights = OpenWeights(folder);
+    ASSIGN_OR_RETURN(PreparedModel model, Plan(folder));  // Its errors say more, so they go first.
+    RETURN_IF_ERROR(weights.status());
+    for (const auto& file : weights->files) RETURN_IF_ERROR(file->CheckNotReplaced());
+    RETURN_IF_ERROR(
+        LoadAgent(settings_, model.config, *weights, *model.text.tokenizer, model.setup));
+    return model;
+  }
+
+  const ServeSettings& settings_;
+  const Hardware& hardware_;
+  StartupMeter& meter_;
+  TextFiles overrides_;  // What flags give in place of the model's own files.
+};
+
+}  // namespace
+
+// What is quick to check comes first, so that a mistake shows before a long download or load.
+Status Serve(const ServeSettings& settings) {
+  const absl::Time start = MonotonicNow();
+  std::optional<StallWatchdog> watch(std::in_place, settings.stall_timeout);
+  const std::vector<std::string>& names = settings.served_model_names;
+  const Metrics metrics(settings.pool, names.empty() ? settings.model : names[0]);
+  ASSIGN_OR_RETURN(const std::unique_ptr<ApiServer> door, ApiServer::Bind(settings));
+  door->OpenMetrics(metrics);
+  ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> cluster_port, BindClusterPort(settings));
+  ASSIGN_OR_RETURN(const Hardware hardware, ChooseHardware(settings));
+  StartupMeter meter(settings.prices, hardware.power, settings.node_share_file.value_or(""),
+                     GpuSharesBeforeLoading(hardware), metrics, start);
+  ASSIGN_OR_RETURN(PreparedModel model, ModelLoader(settings, hardware, meter).Run());
+  watch.reset();
+
+  const AgentOptions& options = model.setup.options;
+  const ModelConfig& config = model.config;
+  const ModelCard card{options.model_digest,     options.scheduling.context_tokens,
+                       config.shape.vocab,       config.end_tokens,
+                       config.sampling_defaults, std::move(model.files)};
+  return RunNode(settings, *door, cluster_port.get(), options, card, std::move(model.text), metrics,
+                 [&meter] { meter.Stop(); });
+}
+
+}  // namespace rekindle

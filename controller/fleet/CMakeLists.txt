@@ -1,0 +1,1 @@
+rekindle_library(controller_fleet controller_routing core net_cluster)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "absl/time/time.h"
+#include "controller/kube/client.h"
+
+namespace rekindle::kube {
+
+struct LeaderElectionOptions {
+  std::string ns;
+  std::string lease;
+  std::string identity;  // No other candidate has it.
+  Object owner;          // An owner reference for the Lease. May be null.
+  absl::Duration term = absl::Seconds(15);
+};
+
+// Stands for a Lease, on a thread of its own. Thread-safe.
+//
+// No clocks are compared. Others take the Lease over once they have seen it unchanged for a term,
+// and its holder stops leading two thirds of a term after it began its last renewal.
+class LeaderElection {
+ public:
+  LeaderElection(const Client& client, LeaderElectionOptions options);
+  ~LeaderElection() { Resign(); }
+
+  bool leading() const;
+
+  // Stops standing, and frees the Lease for the next leader if it can. For the owner's thread.
+  void Resign();
+
+ private:
+  void Run(const Client& client, const std::stop_token& stop);
+  // Whether we hold the Lease now.
+  StatusOr<bool> Claim(const Client& client);
+  void Release(const Client& client) const;
+
+  const Client client_;
+  const LeaderElectionOptions options_;
+  const std::string path_;
+  std::string seen_version_;
+  absl::Time seen_at_;
+  mutable std::mutex mutex_;
+  absl::Time lead_until_ = absl::InfinitePast();
+  std::jthread thread_;
+};
+
+}  // namespace rekindle::kube

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "core/base/backoff.h"
+
+namespace rekindle {
+
+// Runs a task on a thread of its own: soon after each trigger, and at least once a second.
+class TriggeredLoop {
+ public:
+  void Start(std::function<void()> task) {
+    thread_ = std::jthread([this, task = std::move(task)](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        task();
+        kube::SleepUnlessStopped(absl::Milliseconds(50), stop);  // Changes come in bursts.
+        std::unique_lock lock(mutex_);
+        wake_.wait_for(lock, stop, std::chrono::seconds(1), [this] { return triggered_; });
+        triggered_ = false;
+      }
+    });
+  }
+
+  // Waits for the task to return.
+  void Stop() { thread_ = {}; }
+
+  // Thread-safe, also before Start and after Stop.
+  void Trigger() {
+    const std::lock_guard lock(mutex_);
+    triggered_ = true;
+    wake_.notify_one();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable_any wake_;
+  bool triggered_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace rekindle

@@ -1,0 +1,1 @@
+rekindle_library(controller_routing controller_placement core absl::node_hash_map)

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/step.h"
+
+namespace rekindle {
+
+// For a backend: which step a copy must wait for. Steps are numbered from 1 as they are queued, and
+// 0 means none. Waiting for all queued steps instead would hold every block's host memory for a
+// step or two, which caps a restore at a small part of the link's rate. Not thread-safe.
+class BlockAccessTracker {
+ public:
+  explicit BlockAccessTracker(int blocks) : last_(blocks) {}
+
+  // Gives the step's number. A block outside the pool is ignored: such a step is never run.
+  int64_t Queue(const Step& step) {
+    ++steps_;
+    for (const BlockCopy& copy : step.copies) {
+      Mark(copy.from, false);
+      Mark(copy.to, true);
+    }
+    for (const Slice& slice : step.slices) {
+      int index = 0;
+      for (const BlockId block : slice.blocks)
+        Mark(block, index++ >= slice.position / kBlockTokens);
+    }
+    return steps_;
+  }
+
+  int64_t LastWriter(BlockId block) const { return last_[block].writer; }
+  int64_t LastUser(BlockId block) const { return last_[block].user; }
+
+ private:
+  struct Last {
+    int64_t writer = 0;
+    int64_t user = 0;
+  };
+
+  void Mark(BlockId block, bool writes) {
+    if (block < 0 || block >= std::ssize(last_)) return;
+    last_[block].user = steps_;
+    if (writes) last_[block].writer = steps_;
+  }
+
+  std::vector<Last> last_;
+  int64_t steps_ = 0;
+};
+
+}  // namespace rekindle

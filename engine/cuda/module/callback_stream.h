@@ -1,0 +1,62 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "core/base/status.h"
+#include "engine/cuda/module/handles.h"
+
+namespace rekindle::cuda {
+
+// A backend's first error, which every callback from then on gets. Thread-safe.
+class FirstError {
+ public:
+  // Keeps `status` if it is the first error, and returns the first error so far.
+  Status Update(const Status& status = OkStatus());
+
+ private:
+  std::mutex mutex_;
+  Status status_;
+};
+
+// A stream, and a thread that calls back as its work completes. cudaLaunchHostFunc would not do:
+// it holds up the stream, forbids CUDA calls, and is never called once the GPU has failed.
+// Destruction waits for every callback.
+class CallbackStream {
+ public:
+  using Done = absl::AnyInvocable<void(Status)>;
+
+  // `error` must outlive the lane.
+  static StatusOr<std::unique_ptr<CallbackStream>> Create(int gpu, FirstError& error);
+  CallbackStream(int gpu, Stream stream, FirstError& error);
+
+  cudaStream_t stream() const { return stream_.get(); }
+
+  // Calls `done` once all that is on the stream now has finished or failed, and after earlier ones.
+  void WhenDone(Done done);
+
+ private:
+  struct Pending {
+    Event event;  // Null if it could not be recorded.
+    Done done;
+  };
+
+  StatusOr<Event> Record();
+  void Complete(const std::stop_token& stop);
+
+  const int gpu_;
+  const Stream stream_;
+  FirstError& error_;
+  std::mutex mutex_;
+  std::condition_variable_any added_;
+  std::deque<Pending> pending_;
+  std::vector<Event> spare_events_;
+  std::jthread thread_;
+};
+
+}  // namespace rekindle::cuda

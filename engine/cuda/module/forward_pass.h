@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "core/base/status.h"
+#include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/module/gemm_runner.h"
+#include "engine/cuda/module/packed_step.h"
+#include "engine/cuda/module/workspace.h"
+#include "engine/kernels.h"
+
+namespace rekindle::cuda {
+
+// What every pass of one backend works with.
+struct ForwardPassResources {
+  const ModelShape& shape;
+  const Workspace& space;
+  Bf16* kv_pool;
+  GemmRunner& multiplier;
+  bool is_hopper;
+  int multiprocessors;
+};
+
+// From this many rows on, a projection is added to the residual by its own product. That spares the
+// norm half of its bytes.
+inline constexpr int kAddingProductRows = 257;
+
+// Queues one forward pass on a stream, over the step in Workspace::step. It neither allocates nor
+// waits, so the stream may be capturing a graph.
+class ForwardPass final : public Kernels {
+ public:
+  ForwardPass(const ForwardPassResources& resources, const StepLayout& layout, cudaStream_t stream);
+
+  // Queues what is still held back, and returns the first error. Nothing is queued after that.
+  Status Finish();
+
+  // Where the calls so far leave an activation, and whether it is FP32 there and not BF16.
+  void* Address(Activation activation) const;
+  static bool IsFloat(Activation activation) {
+    return activation == Activation::kResidual || activation == Activation::kLogits;
+  }
+
+  void Embed(const Weights& table) override;
+  void Norm(const Weights& scale) override { Norm(nullptr, scale); }
+  void AddAndNorm(const Weights& scale) override;
+  void MatMul(Activation in, const Weights& matrix, const Weights* bias, Activation out) override;
+  void SwiGlu(const Weights& gate_up) override;
+  void RotateAndStoreKv(int layer, const Weights* query_scale, const Weights* key_scale) override;
+  void Attend(int layer) override;
+  void KeepSampledRows() override;
+
+ private:
+  // Every call begins with it. False if there is nothing to do.
+  bool Proceed() { return Finish().ok() && rows_ > 0; }
+  void Launched(cudaError_t error, std::string_view kernel);
+  void Norm(const Bf16* addend, const Weights& scale);
+  KvLayer Layer(int layer) const;
+
+  const ModelShape& shape_;
+  const Workspace& space_;
+  Bf16* const kv_pool_;
+  GemmRunner& gemm_runner_;
+  const bool is_hopper_;
+  const int multiprocessors_;
+  const StepLayout layout_;
+  const cudaStream_t stream_;
+
+  int rows_;
+  int room_;  // The rows that every buffer now in use has.
+  float* residual_;
+  Bf16* attended_;
+  std::optional<Gemm> projection_;  // Held back, in case AddAndNorm() is next.
+  Status status_;
+};
+
+}  // namespace rekindle::cuda

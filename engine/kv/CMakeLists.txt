@@ -1,0 +1,1 @@
+rekindle_library(engine_kv core)

@@ -1,0 +1,162 @@
+#include "engine/kv/retention/reuse_rates.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+namespace rekindle {
+namespace {
+
+// How many reuses a class must see to outweigh its parent: in all, and at one age.
+constexpr double kLevelEvidence = 8;
+constexpr double kShapeEvidence = 10;
+constexpr double kRootEvidence = 2;
+// Nor does a parent ever count for more than this many visits.
+constexpr double kPriorVisits = 20;
+
+}  // namespace
+
+ReuseRates::ReuseRates() : classes_(1) { Refit(1); }
+
+// A float's exponent and the first bit of its fraction: bins start at 0, 0.5, 1, 2, 3, 5, 7, 11...
+int ReuseRates::BinOf(double age_s) {
+  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(std::max(age_s, 0.0) + 1));
+  return std::min(static_cast<int>(bits >> 22) - 2 * 127, kBins - 1);
+}
+
+double ReuseRates::StartOf(int bin) {
+  return static_cast<double>(int64_t{1} << (bin / 2)) * (bin % 2 == 0 ? 1 : 1.5) - 1;
+}
+
+ReuseClass ReuseRates::Child(ReuseClass parent, int feature) {
+  const auto [child, is_new] = children_.try_emplace({parent, feature}, classes_.size());
+  if (is_new) {
+    const Class& like = classes_[parent];
+    classes_.push_back({.parent = parent,
+                        .block_compute_s = like.block_compute_s,
+                        .density = like.density,
+                        .rate = like.rate});
+  }
+  return child->second;
+}
+
+void ReuseRates::Forget(ReuseClass top) {
+  std::vector<bool> is_under(classes_.size());
+  for (size_t i = top; i < classes_.size(); ++i) {
+    Class& kind = classes_[i];
+    is_under[i] = i == top || is_under[kind.parent];
+    if (is_under[i]) kind = {.parent = kind.parent, .density = classes_[kAnyClass].density};
+  }
+}
+
+void ReuseRates::AddVisit(ReuseClass kind, double block_compute_s) {
+  for (;; kind = classes_[kind].parent) {
+    classes_[kind].visits += 1;
+    classes_[kind].compute_s += block_compute_s;
+    if (kind == kAnyClass) return;
+  }
+}
+
+void ReuseRates::AddReuse(ReuseClass kind, double age_s, double weight) {
+  classes_[kind].new_reuses[BinOf(age_s)] += static_cast<float>(weight);
+}
+
+void ReuseRates::AddIdleTime(ReuseClass kind, double from_s, double to_s, double weight) {
+  if (to_s < from_s) {
+    std::swap(from_s, to_s);
+    weight = -weight;
+  }
+  for (int bin = BinOf(from_s); bin < kBins && from_s < to_s; ++bin) {
+    const double until_s = std::min(to_s, StartOf(bin + 1));
+    classes_[kind].new_idle_s[bin] += static_cast<float>(weight * (until_s - from_s));
+    from_s = until_s;
+  }
+}
+
+void ReuseRates::Refit(double fading) {
+  for (size_t i = classes_.size(); i-- > 0;) {
+    Class& kind = classes_[i];
+    for (int bin = 0; bin < kBins; ++bin) {
+      const float reuses = std::exchange(kind.new_reuses[bin], 0);
+      const float idle_s = std::exchange(kind.new_idle_s[bin], 0);
+      kind.reuses[bin] += reuses;
+      kind.idle_s[bin] = std::max(0.0F, kind.idle_s[bin] + idle_s);
+      if (i == kAnyClass) continue;
+      classes_[kind.parent].new_reuses[bin] += reuses;
+      classes_[kind.parent].new_idle_s[bin] += idle_s;
+    }
+  }
+
+  Bins heavy_tail;
+  for (int bin = 0; bin < kBins; ++bin) {
+    heavy_tail[bin] = static_cast<float>(0.2 / (StartOf(bin + 1) + 5));
+  }
+  for (size_t i = 0; i < classes_.size(); ++i) {
+    Class& kind = classes_[i];
+    const Class& parent = classes_[kind.parent];
+    FitRates(kind, i == kAnyClass ? heavy_tail : parent.rate,
+             i == kAnyClass ? kRootEvidence : kShapeEvidence);
+    FitDensity(kind);
+    kind.block_compute_s =
+        static_cast<float>((kind.compute_s + 1e-9 * parent.block_compute_s) / (kind.visits + 1e-9));
+    kind.visits *= fading;
+    kind.compute_s *= fading;
+    for (Bins* seen : {&kind.reuses, &kind.idle_s}) {
+      // Or what is never seen again would fade to subnormal numbers, which are slow.
+      for (float& value : *seen) value = value < 1e-9F ? 0 : value * static_cast<float>(fading);
+    }
+  }
+}
+
+double ReuseRates::Gain(ReuseClass kind, double rent) const {
+  double gain = 0;  // Of a block that has reached the end of `bin`.
+  for (int bin = kBins - 1; bin >= 0; --bin) {
+    const double rate = classes_[kind].rate[bin];
+    const double hits = -std::expm1(-rate * (StartOf(bin + 1) - StartOf(bin)));
+    gain = std::max(0.0, hits * (1 - rent / rate) + (1 - hits) * gain);
+  }
+  return gain;
+}
+
+// The mean of a gamma posterior, whose prior is `prior` scaled to the class's reuses at all ages.
+void ReuseRates::FitRates(Class& kind, const Bins& prior, double prior_reuses) {
+  double seen = kLevelEvidence;
+  double expected = kLevelEvidence;
+  for (int bin = 0; bin < kBins; ++bin) {
+    seen += kind.reuses[bin];
+    expected += double{kind.idle_s[bin]} * prior[bin];
+  }
+  for (int bin = 0; bin < kBins; ++bin) {
+    const double guess = prior[bin] * seen / expected;
+    const double prior_s =
+        std::min(prior_reuses / guess, kPriorVisits * (StartOf(bin + 1) - StartOf(bin)));
+    kind.rate[bin] =
+        static_cast<float>((kind.reuses[bin] + guess * prior_s) / (kind.idle_s[bin] + prior_s));
+  }
+}
+
+// From the last age back, each bin joins the stretches after it for as long as they raise its
+// ratio of hits to time kept.
+void ReuseRates::FitDensity(Class& kind) {
+  struct Stretch {
+    double hits;  // The chance of one within it, for a block that reaches it.
+    double kept_s;
+  };
+  std::array<Stretch, kBins> later;
+  int count = 0;
+  for (int bin = kBins - 1; bin >= 0; --bin) {
+    const double hits = -std::expm1(-kind.rate[bin] * (StartOf(bin + 1) - StartOf(bin)));
+    Stretch best = {hits, hits / kind.rate[bin]};
+    for (; count > 0; --count) {
+      const Stretch& next = later[count - 1];
+      if (next.hits * best.kept_s <= best.hits * next.kept_s) break;
+      const double reaches = 1 - best.hits;
+      best = {best.hits + reaches * next.hits, best.kept_s + reaches * next.kept_s};
+    }
+    later[count++] = best;
+    kind.density[bin] = static_cast<float>(best.hits / best.kept_s);
+  }
+}
+
+}  // namespace rekindle

@@ -1,0 +1,38 @@
+// The decoder-only transformer that Llama, Mistral and Qwen share, written once for all devices.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+
+#include "absl/functional/function_ref.h"
+#include "core/base/status.h"
+#include "engine/backend.h"
+#include "engine/kernels.h"
+#include "engine/models/model_config.h"
+
+namespace rekindle {
+
+struct StoredWeights;
+
+// Uploads `weights`, whose config is `config`. The checkpoint is never resident beyond the tensors
+// of one upload. `device` must outlive the result.
+StatusOr<std::unique_ptr<Network>> LoadTransformer(const StoredWeights& weights,
+                                                   const ModelConfig& config, Device& device);
+// The same for a caller that needs no digest of the weights in `folder`.
+StatusOr<std::unique_ptr<Network>> LoadTransformer(const std::filesystem::path& folder,
+                                                   const ModelConfig& config, Device& device);
+
+// Visits the embedding of each token in turn.
+Status ReadEmbeddings(const StoredWeights& weights, const ModelConfig& config,
+                      absl::FunctionRef<void(std::span<const float>)> visit);
+
+// A transformer with random BF16 weights, scaled so that activations and logits are of order one.
+// They depend on the other arguments alone, so two devices can be compared. RopeFrequencies() in
+// rope.h completes a shape.
+StatusOr<std::unique_ptr<Network>> RandomTransformer(const ModelShape& shape,
+                                                     const ModelFeatures& features, uint64_t seed,
+                                                     Device& device);
+
+}  // namespace rekindle

@@ -1,1 +1,0 @@
-rekindle_library(engine_reuse core)

@@ -1,0 +1,61 @@
+#include "engine/scheduler/device_time_account.h"
+
+#include <algorithm>
+
+namespace rekindle {
+namespace {
+
+void Charge(double DeviceTime::*use, double seconds, DeviceTime& tenant, Sequence* request) {
+  tenant.*use += seconds;
+  if (request != nullptr) request->usage.device.*use += seconds;
+}
+
+double DeviceTime::*UseOf(const QueuedStep::Part& part) {
+  return part.decodes ? &DeviceTime::decode_s : &DeviceTime::prefill_s;
+}
+
+}  // namespace
+
+double DeviceTimeAccount::SecondsUntil(absl::Time now) {
+  const absl::Time start = charged_until_.value_or(now);
+  charged_until_ = std::max(start, now);
+  return absl::ToDoubleSeconds(*charged_until_ - start);
+}
+
+void DeviceTimeAccount::ChargeGap(absl::Time now, Find find) {
+  const double seconds = SecondsUntil(now);
+  if (restoring_.empty()) totals_.idle_s += seconds;
+  for (const auto& [request, tenant] : restoring_) {
+    Charge(&DeviceTime::restore_s, seconds / std::ssize(restoring_), *tenant, find(request));
+  }
+}
+
+void DeviceTimeAccount::BeginGap(std::span<Sequence* const> running) {
+  restoring_.clear();
+  for (const Sequence* sequence : running) {
+    if (sequence->loads_left > 0) restoring_.emplace_back(sequence->id, sequence->account);
+  }
+}
+
+void DeviceTimeAccount::ChargeStep(const QueuedStep& step, const StepTimeModel& model,
+                                   absl::Time now, Find find) {
+  restoring_.clear();
+  // Never zero, so that a model which knows nothing yet shares the step out equally.
+  const double fixed_s = std::max(model.fixed_s, 1e-9);
+  const double scale = SecondsUntil(now) / (fixed_s + model.MarginalSeconds(step.work));
+  const double share_s = fixed_s / std::ssize(step.parts);
+  for (const QueuedStep::Part& part : step.parts) {
+    Charge(UseOf(part), scale * (share_s + model.SliceSeconds(part.begin, part.end - part.begin)),
+           *part.account, find(part.request));
+  }
+}
+
+void DeviceTimeAccount::Anticipate(const QueuedStep& step, const StepTimeModel& model,
+                                   Sequence& sequence) {
+  const auto part = std::ranges::find(step.parts, sequence.id, &QueuedStep::Part::request);
+  if (part == step.parts.end()) return;
+  sequence.usage.device.*UseOf(*part) += model.fixed_s / std::ssize(step.parts) +
+                                         model.SliceSeconds(part->begin, part->end - part->begin);
+}
+
+}  // namespace rekindle

@@ -1,0 +1,47 @@
+// Where a transformer's tensors come from.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/base/status.h"
+#include "engine/backend.h"
+#include "engine/weights/safetensors.h"
+
+namespace rekindle {
+
+inline constexpr const char* kEmbeddingTensor = "model.embed_tokens.weight";
+inline constexpr const char* kLogitsTensor = "lm_head.weight";
+
+// A tensor that a model needs, under its name in transformers.
+struct TensorSpec {
+  std::string name;
+  std::vector<int64_t> shape;  // {length} or {rows, columns}.
+
+  int64_t columns() const { return shape.back(); }
+  int64_t rows() const { return shape.size() == 1 ? 1 : shape.front(); }
+  int64_t elements() const { return rows() * columns(); }
+};
+
+constexpr int64_t ElementBytes(ElementType type) { return type == ElementType::kF32 ? 4 : 2; }
+
+class TensorSource {
+ public:
+  virtual ~TensorSource() = default;
+
+  virtual ElementType TypeOf(const TensorSpec& tensor) const = 0;
+  // `bytes` has exactly the tensor's size.
+  virtual Status Read(const TensorSpec& tensor, std::span<std::byte> bytes) const = 0;
+};
+
+// Fails unless `weights` are `needed`, and beyond that only what cannot matter.
+StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const StoredWeights& weights,
+                                                       std::span<const TensorSpec> needed);
+
+std::unique_ptr<TensorSource> RandomTensors(uint64_t seed);
+
+}  // namespace rekindle

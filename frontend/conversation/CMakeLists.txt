@@ -1,0 +1,3 @@
+rekindle_library(frontend_conversation core frontend_chat_template frontend_grammar frontend_json
+  frontend_openai frontend_tokenizer)
+target_link_libraries(frontend_conversation PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,221 @@
+#include "frontend/conversation/output_grammar.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "frontend/grammar/json_rules.h"
+#include "frontend/grammar/json_schema_compiler.h"
+#include "frontend/grammar/token_automaton.h"
+#include "frontend/openai/response_format.h"
+
+namespace rekindle::openai {
+namespace {
+
+using NodeId = Grammar::NodeId;
+constexpr NodeId kEnd = Grammar::kReturn;
+
+// The most tokens of nothing but white space before or after a value, a call or a marker.
+constexpr uint32_t kSpaceTokens = 2;
+// OutputParser looks past only so much white space for a marker or a call at an answer's start.
+constexpr int kMaxBytesBeforeMarker = 4;
+// The length of the id that Mistral's models write after a call's arguments.
+constexpr int kCallIdLength = 9;
+
+// Whether the first bytes of a value already take much of what a whole mask may. Such a schema
+// would fail on an engine, after the request had waited there.
+bool IsCostlyFromTheStart(const Grammar& grammar) {
+  for (const std::string_view opening : {"{\"", "[\"", "[{\"", "\"a"}) {
+    GrammarMatcher matcher(grammar, TokenAutomaton::kMaxStepsPerMask / 16);
+    GrammarMatcher::State state = matcher.Start();
+    for (const char byte : opening) state = matcher.AfterByte(state, byte);
+    if (matcher.exhausted()) return true;
+  }
+  return false;
+}
+
+class AnswerGrammar {
+ public:
+  AnswerGrammar(const OutputSyntax& syntax, const Tokenizer& tokenizer,
+                JsonSchemaCompiler::MentionTest prompt_mentions)
+      : syntax_(syntax),
+        tokenizer_(tokenizer),
+        schemas_(rules_, grammar_, std::move(prompt_mentions)) {}
+
+  // The parts below are whole answers.
+  NodeId Value(const std::optional<RequestField>& schema) {
+    const NodeId rule = schema ? schemas_.Add(*schema, /*is_object=*/false) : rules_.any_object();
+    return Space(grammar_.Call(rule, Space(kEnd)));
+  }
+
+  NodeId Calls(const ToolChoice& offer) {
+    const ToolCallFormat& format = *syntax_.tools;
+    const NodeId calls = AfterMarker(offer, kEnd);
+    const NodeId marked = Marker(format.marker, Space(calls));
+    return FewSpaceBytes(format.needs_marker ? marked : grammar_.Either(calls, marked));
+  }
+
+  // Free text, in which whatever starts as a call is a valid one.
+  NodeId TextOrCalls(const ToolChoice& offer) {
+    const ToolCallFormat& format = *syntax_.tools;
+    const NodeId text = grammar_.Declare();
+    // Text that began with one of these bytes would be read as a part of the call before it.
+    const NodeId more_text = ByteOtherThan("\t\n\r {,;<[]", text);
+    const NodeId calls = AfterMarker(offer, grammar_.Either(kEnd, more_text));
+    grammar_.Define(text, TextUntil(format.marker, Space(calls), /*may_end=*/true));
+    if (format.needs_marker) return text;
+    return FewSpaceBytes(grammar_.AnyOf(
+        std::vector{calls, Marker(format.marker, Space(calls)),
+                    ByteOtherThan(fmt::format("\t\n\r {{{}", format.marker[0]), text)}));
+  }
+
+  NodeId Either(NodeId first, NodeId second) { return grammar_.Either(first, second); }
+
+  StatusOr<Grammar> Finish(NodeId answer) && {
+    RETURN_IF_ERROR(grammar_.Finish(WithThinking(answer)));
+    if (IsCostlyFromTheStart(grammar_)) {
+      return InvalidArgument(
+          "is too costly to enforce: it has too many alternatives that begin alike");
+    }
+    return std::move(grammar_);
+  }
+
+ private:
+  NodeId Space(NodeId next) { return grammar_.Space(kSpaceTokens, next); }
+
+  NodeId FewSpaceBytes(NodeId next) {
+    NodeId rest = next;
+    for (int i = 0; i < kMaxBytesBeforeMarker; ++i) {
+      rest = grammar_.Either(next, grammar_.AnyText({" ", "\t", "\n", "\r"}, rest));
+    }
+    return rest;
+  }
+
+  // The words of `text`, with any white space or none before each.
+  NodeId Words(std::string_view text, NodeId next) {
+    const std::vector<std::string> words =
+        absl::StrSplit(std::string(text), absl::ByAnyChar(" \n"), absl::SkipEmpty());
+    for (auto word = words.rbegin(); word != words.rend(); ++word) {
+      next = Space(grammar_.Text(*word, next));
+    }
+    return next;
+  }
+
+  NodeId WithThinking(NodeId answer) {
+    if (syntax_.thinking == OutputSyntax::Thinking::kNever) return answer;
+    const NodeId thinking = TextUntil(kThinkingEnd, Space(answer), /*may_end=*/false);
+    if (syntax_.thinking == OutputSyntax::Thinking::kStarted) return thinking;
+    return grammar_.Either(FewSpaceBytes(Marker(kThinkingStart, thinking)), answer);
+  }
+
+  NodeId AfterMarker(const ToolChoice& offer, NodeId next) {
+    const ToolCallFormat& format = *syntax_.tools;
+    const NodeId call = grammar_.Declare();
+    NodeId rest = Words(format.closing, Space(next));
+    if (offer.parallel && format.needs_marker) {
+      rest = grammar_.Either(rest, Words(format.separator, Space(call)));
+    } else if (offer.parallel) {
+      // The marker is optional before every call, and so is the separator.
+      const NodeId another = Space(grammar_.Either(call, Marker(format.marker, Space(call))));
+      rest = grammar_.AnyOf(std::vector{rest, another, Words(format.separator, another)});
+    }
+    std::vector<NodeId> tools;
+    for (const Tool& tool : offer.tools) {
+      std::vector<JsonRules::Property> properties = {
+          {"name", rules_.StringOf({tool.name}), /*required=*/true},
+          {format.arguments_key, Arguments(tool, offer.required), /*required=*/true}};
+      if (format.short_ids) {
+        properties.push_back({"id", rules_.String({kCallIdLength, kCallIdLength})});
+      }
+      tools.push_back(rules_.Object(std::move(properties), std::nullopt));
+    }
+    grammar_.Define(call, grammar_.Call(grammar_.AnyOf(tools), rest));
+    return format.opening.empty() ? call : Words(format.opening, Space(call));
+  }
+
+  NodeId Arguments(const Tool& tool, bool forced) {
+    if (!forced && !tool.strict) return rules_.any_object();
+    if (!tool.parameters.present()) return rules_.Object({}, std::nullopt);
+    if (const RequestField type = tool.parameters["type"];
+        type.present() && !type.Is(R"("object")")) {
+      type.Invalid("must be object");
+    }
+    return schemas_.Add(tool.parameters, /*is_object=*/true);
+  }
+
+  // As its own token if it has one, since the model would not write it otherwise.
+  NodeId Marker(std::string_view marker, NodeId next) {
+    const std::optional<Token> token = tokenizer_.Find(marker);
+    return token ? grammar_.OneToken(*token, next) : grammar_.Text(marker, next);
+  }
+
+  NodeId ByteOtherThan(std::string bytes, NodeId next) {
+    std::ranges::sort(bytes);
+    std::vector<NodeId> ranges;
+    int low = 0;
+    for (const char byte : bytes) {
+      if (low < byte) ranges.push_back(grammar_.Bytes(low, byte - 1, next));
+      low = byte + 1;
+    }
+    ranges.push_back(grammar_.Bytes(low, 255, next));
+    return grammar_.AnyOf(ranges);
+  }
+
+  // Any text up to the first `marker`, which is ASCII and has its first byte only once.
+  NodeId TextUntil(std::string_view marker, NodeId next, bool may_end) {
+    const NodeId none = grammar_.Declare();  // No byte of the marker has been seen.
+    const NodeId one = grammar_.Declare();
+    NodeId rest = next;
+    for (size_t seen = marker.size(); seen-- > 0;) {
+      std::vector ways = {grammar_.Text(marker.substr(seen, 1), rest),
+                          ByteOtherThan({marker[0], marker[seen]}, none),
+                          grammar_.Text(marker.substr(0, 1), one)};
+      if (const auto token = tokenizer_.Find(marker))
+        ways.push_back(grammar_.OneToken(*token, next));
+      if (may_end) ways.push_back(kEnd);
+      rest = grammar_.AnyOf(ways);
+      if (seen == 1) rest = grammar_.Define(one, rest);
+    }
+    return grammar_.Define(none, rest);
+  }
+
+  const OutputSyntax& syntax_;
+  const Tokenizer& tokenizer_;
+  Grammar grammar_;
+  JsonRules rules_{grammar_};
+  JsonSchemaCompiler schemas_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Grammar> ReadOutputGrammar(const RequestField& body, const ToolChoice& offer,
+                                                 const OutputSyntax& syntax,
+                                                 const Tokenizer& tokenizer,
+                                                 JsonSchemaCompiler::MentionTest prompt_mentions) {
+  const std::optional<ResponseFormat> format = ReadResponseFormat(body);
+  const bool limits_calls = offer.required || (offer.is_subset && !offer.tools.empty()) ||
+                            std::ranges::any_of(offer.tools, &Tool::strict);
+  if (!body.status().ok() || (!format && !limits_calls)) return nullptr;
+
+  AnswerGrammar builder(syntax, tokenizer, std::move(prompt_mentions));
+  NodeId answer = kEnd;
+  if (offer.required) {
+    answer = builder.Calls(offer);
+  } else if (!format) {
+    answer = builder.TextOrCalls(offer);
+  } else {
+    answer = builder.Value(format->schema);
+    if (!offer.tools.empty()) answer = builder.Either(builder.Calls(offer), answer);
+  }
+  if (!body.status().ok()) return nullptr;
+  StatusOr<Grammar> grammar = std::move(builder).Finish(answer);
+  if (grammar.ok()) return std::make_shared<const Grammar>(*std::move(grammar));
+  (offer.required || !format || !format->schema ? body["tools"] : format->source)
+      .Invalid(fmt::format("has a schema that {}", Message(grammar.status())));
+  return nullptr;
+}
+
+}  // namespace rekindle::openai

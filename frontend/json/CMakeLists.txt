@@ -1,0 +1,2 @@
+rekindle_library(frontend_json core frontend_chat_template frontend_server)
+target_link_libraries(frontend_json PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/model_catalog.h"
+#include "frontend/openai/completion.h"
+
+namespace rekindle::openai {
+
+// Has what is cached of each prompt brought near an engine, and answers `call` with how much that
+// is. Generates nothing. For the server's thread only.
+void RunPrefetch(Call call, CompletionRequest request, ModelBinding binding);
+
+}  // namespace rekindle::openai

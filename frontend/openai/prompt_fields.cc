@@ -1,0 +1,182 @@
+#include "frontend/openai/prompt_fields.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
+
+#include "frontend/openai/tool_fields.h"
+
+namespace rekindle::openai {
+namespace {
+
+constexpr size_t kMaxParts = 16384;
+constexpr size_t kMaxTemplateArguments = 64;
+
+// Tokenising can take dozens of times a text's size in memory, so what is far beyond the context
+// is refused unread. Real text has about 4 bytes a token.
+size_t MaxTextBytes(const ServedModel& model) {
+  return std::max(size_t{1} << 20, size_t{32} * model.max_model_len);
+}
+
+// Records an error if `field` asks for anything.
+void RefuseUnlessEmpty(const RequestField& field) {
+  if (field.present() && !field.Is("[]") && !field.Is("false")) {
+    field.Unsupported("is not supported");
+  }
+}
+
+std::string_view ReadRole(const RequestField& field) {
+  const std::string_view role = field.Required().String().value_or("");
+  // Templates know OpenAI's developer messages by their older name.
+  if (role == "developer") return "system";
+  if (role == "function") {
+    field.Unsupported("is function, which is not supported; use tools and the role tool");
+  } else if (role != "system" && role != "user" && role != "assistant" && role != "tool") {
+    field.Invalid(fmt::format("must be system, developer, user, assistant or tool, not \"{}\"",
+                              Excerpt(role)));
+  }
+  return role;
+}
+
+std::string ReadContent(const RequestField& content) {
+  if (!content.is_array()) return std::string(content.String().value_or(""));
+  std::vector<std::string_view> texts;
+  for (const RequestField& part : content.Items(kMaxParts)) {
+    const std::string_view type = part["type"].Required().String().value_or("");
+    if (type != "text" && type != "refusal") {
+      part["type"].Unsupported(fmt::format("is \"{}\", but only text is supported", Excerpt(type)));
+    }
+    texts.push_back(part[type].Required().String().value_or(""));
+  }
+  return fmt::format("{}", fmt::join(texts, "\n"));
+}
+
+// A client may leave one of the fields empty and fill another.
+std::optional<std::string_view> ReadReasoning(const RequestField& message) {
+  std::optional<std::string_view> reasoning;
+  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
+    const std::optional<std::string_view> text = message[name].String();
+    if (text && reasoning.value_or("").empty()) reasoning = text;
+  }
+  return reasoning;
+}
+
+Json ReadMessage(const RequestField& field, const ModelOutputFormat& format,
+                 TemplateValueBudget& data) {
+  const std::string_view role = ReadRole(field["role"]);
+  for (const char* name : {"function_call", "audio"}) RefuseUnlessEmpty(field[name]);
+  Json message;
+  message["role"] = role;
+  message["content"] =
+      ReadContent(role == "assistant" ? field["content"] : field["content"].Required());
+  if (const auto name = field["name"].String()) message["name"] = *name;
+  // Templates differ in which of these names they read, as clients do in which they send.
+  if (const auto reasoning = ReadReasoning(field)) {
+    message["reasoning_content"] = *reasoning;
+    message["reasoning"] = *reasoning;
+  }
+  AddToolFields(field, format, data, message);
+  return message;
+}
+
+Json ReadTemplateVariables(const RequestField& body, const TextProcessor& text) {
+  const ModelOutputFormat& format = text.output_format;
+  for (const char* name : {"functions", "documents", "chat_template", "continue_final_message"}) {
+    RefuseUnlessEmpty(body[name]);
+  }
+  TemplateValueBudget data(body.limits().rendering);
+  Json variables;
+  variables["add_generation_prompt"] = body["add_generation_prompt"].Bool().value_or(true);
+  for (const auto& [name, value] : body["chat_template_kwargs"].Members(kMaxTemplateArguments)) {
+    if (name == "messages") value.Invalid("cannot be set; use the request's own messages");
+    // To transformers these are options, not variables.
+    if (name == "chat_template" || name == "continue_final_message") RefuseUnlessEmpty(value);
+    variables[std::string(name)] = value.present() ? data.Copy(value, value.json()) : Json();
+  }
+  if (!ReadTools(body, format).empty())
+    variables["tools"] = data.Copy(body["tools"], body["tools"].json());
+  Json messages = Json::array();
+  for (const RequestField& message : body["messages"].Required().Items(body.limits().messages)) {
+    messages.push_back(ReadMessage(message, format, data));
+    if (!body.status().ok()) return {};
+  }
+  if (messages.empty()) body["messages"].Invalid("must hold at least one message");
+  FitToTemplate(*text.prompt_format, messages);
+  variables["messages"] = std::move(messages);
+  return variables;
+}
+
+std::vector<Token> Encode(const RequestField& source, const AuthoredText& prompt,
+                          bool add_special_tokens, const ControlTokens& controls,
+                          const ServedModel& model) {
+  const std::string& text = prompt.text();
+  if (text.size() > MaxTextBytes(model)) {
+    source.Blame(
+        OutOfRange("the prompt has {} bytes; with this model's context of {} tokens the limit is "
+                   "{}; shorten it",
+                   text.size(), model.max_model_len, MaxTextBytes(model)));
+  }
+  if (!source.status().ok()) return {};
+  StatusOr<std::vector<Token>> tokens =
+      model.text.tokenizer->Encode(prompt, controls, add_special_tokens);
+  if (tokens.ok()) return *std::move(tokens);
+  source.Blame(tokens.status());
+  return {};
+}
+
+}  // namespace
+
+std::vector<Token> ReadChatPrompt(const RequestField& body, const ServedModel& model) {
+  const Json variables = ReadTemplateVariables(body, model.text);
+  // The template writes any BOS token itself.
+  const bool add_special_tokens = body["add_special_tokens"].Bool().value_or(false);
+  if (!body.status().ok()) return {};
+  const StatusOr<AuthoredText> text =
+      model.text.chat_template.Render(variables, body.limits().rendering);
+  if (!text.ok()) {
+    body["messages"].Blame(text.status());
+    return {};
+  }
+  if (text->text().empty()) {
+    body["messages"].Invalid("come out of the model's chat template as no text");
+  }
+  return Encode(body["messages"], *text, add_special_tokens,
+                model.text.prompt_format->control_tokens, model);
+}
+
+std::vector<Token> ReadTextPrompt(const RequestField& body, const RequestField& text,
+                                  const ServedModel& model) {
+  const bool add_special_tokens = body["add_special_tokens"].Bool().value_or(true);
+  // The client of a raw prompt applies the template itself, so it may write any token.
+  return Encode(text, AuthoredText(text.String().value_or(""), Author::kClient), add_special_tokens,
+                ControlTokens(), model);
+}
+
+std::string Tokenize(const RequestField& body, const ServedModel& model) {
+  const RequestField prompt = body["prompt"];
+  if (prompt.present() == body["messages"].present()) {
+    prompt.Invalid("or messages is required, but not both");
+  }
+  const std::vector<Token> tokens =
+      prompt.present() ? ReadTextPrompt(body, prompt, model) : ReadChatPrompt(body, model);
+  return fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})", tokens.size(),
+                     model.max_model_len, fmt::join(tokens, ","));
+}
+
+std::string Detokenize(const RequestField& body, const ServedModel& model) {
+  const std::vector<Token> tokens = body["tokens"].Required().Tokens(model.vocab_size);
+  size_t size_bytes = 0;
+  for (const Token token : tokens) size_bytes += model.text.tokenizer->Bytes(token).size();
+  // Twice, so that whatever Tokenize gives comes back, with the tokens that it added.
+  if (const size_t limit = 2 * MaxTextBytes(model); size_bytes > limit) {
+    body["tokens"].Invalid(fmt::format("spell {} bytes; the limit is {}", size_bytes, limit));
+    return "";
+  }
+  return fmt::format(R"({{"prompt":{}}})",
+                     Quote(model.text.tokenizer->Decode(tokens, /*skip_special=*/false)));
+}
+
+}  // namespace rekindle::openai

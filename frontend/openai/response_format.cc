@@ -1,0 +1,158 @@
+#include "frontend/openai/response_format.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+#include <string_view>
+#include <utility>
+
+namespace rekindle::openai {
+namespace {
+
+constexpr size_t kMaxOptions = 64;
+
+// The fields whose value is a schema: llama.cpp's and SGLang's, vLLM's, Ollama's and Gemini's.
+constexpr auto kSchemaFields = std::to_array<std::string_view>(
+    {"json_schema", "guided_json", "format", "response_schema", "schema"});
+
+constexpr auto kRefusedFields = std::to_array<std::string_view>(
+    {"choice", "choices", "ebnf", "grammar", "grammar_string", "guided_choice", "guided_grammar",
+     "guided_regex", "guided_whitespace_pattern", "lark_grammar", "output_format", "regex",
+     "regex_pattern", "regex_schema", "structural_tag"});
+
+// Objects in which servers take the fields above, or clients put them by mistake.
+constexpr auto kEnvelopes = std::to_array<std::string_view>(
+    {"nvext", "extra_body", "guided_options_request", "parameters", "sampling_params"});
+
+// Objects that hold nothing but a constraint and its options.
+constexpr auto kConstraintObjects =
+    std::to_array<std::string_view>({"structured_outputs", "guided_decoding"});
+
+bool IsObject(const RequestField& field) { return field.present() && field.json().is_object(); }
+
+// Clients that always send a field leave it empty.
+bool IsSet(const RequestField& field) {
+  return field.present() && !field.Is(R"("")") && !field.Is("false");
+}
+
+// Whether `field` has the form of OpenAI's `json_schema`, which holds a schema and is not one.
+bool IsWrapper(const RequestField& field) {
+  if (!IsObject(field) || !field["schema"].present()) return false;
+  return std::ranges::all_of(field.json().get_ref<const Json::object_t&>(), [](const auto& member) {
+    const std::string& key = member.first;
+    return key == "schema" || key == "name" || key == "description" || key == "strict";
+  });
+}
+
+void Refuse(const RequestField& field) {
+  if (!IsSet(field)) return;
+  field.Unsupported("is not supported; an answer can be constrained only by a JSON schema");
+}
+
+class FormatReader {
+ public:
+  std::optional<ResponseFormat> Read(const RequestField& body) && {
+    ReadFields(body);
+    for (const std::string_view name : kEnvelopes) {
+      if (IsObject(body[name])) ReadFields(body[name]);
+    }
+    // These are the places that OpenAI's Responses and Anthropic's Messages use.
+    for (const std::string_view name : {"text", "output_config"}) {
+      if (IsObject(body[name]) && !body[name]["format"].Is(R"({"type":"text"})")) {
+        const RequestField format = body[name]["format"];
+        if (format.present()) format.Unsupported("is not supported here; use response_format");
+      }
+    }
+    return std::move(format_);
+  }
+
+ private:
+  void ReadFields(const RequestField& object) {
+    ReadResponseFormat(object["response_format"]);
+    for (const std::string_view name : kRefusedFields) Refuse(object[name]);
+    for (const std::string_view name : kSchemaFields) {
+      const RequestField field = object[name];
+      if (name == "format" && field.Is(R"("json")")) {
+        AskForObject(field);
+      } else if (field.present() && !field.Is(R"("")")) {
+        AskForSchema(field, field);
+      }
+    }
+    if (IsSet(object["json_mode"])) AskForObject(object["json_mode"]);
+    if (const RequestField type = object["response_mime_type"]; type.Is(R"("application/json")")) {
+      AskForObject(type);
+    } else if (!type.Is(R"("text/plain")")) {
+      Refuse(type);
+    }
+    for (const std::string_view name : kConstraintObjects) {
+      for (const auto& [key, field] : object[name].Members(kMaxOptions)) {
+        if (key == "json" || key == "json_schema") {
+          if (field.present()) AskForSchema(field, field);
+        } else if (key == "json_object") {
+          if (field.Bool().value_or(false)) AskForObject(field);
+        } else {
+          Refuse(field);
+        }
+      }
+    }
+  }
+
+  void ReadResponseFormat(const RequestField& format) {
+    if (!format.present()) return;
+    const std::string_view type = format["type"].Required().String().value_or("text");
+    if (type != "text" && type != "json_object" && type != "json_schema") {
+      format["type"].Unsupported(
+          fmt::format("must be text, json_object or json_schema, not \"{}\"", Excerpt(type)));
+    }
+    for (const std::string_view name : kRefusedFields) Refuse(format[name]);
+    if (type == "json_object") AskForObject(format);
+
+    // OpenAI's place for the schema, llama.cpp's, TGI's and LiteLLM's.
+    const RequestField wrapper = format["json_schema"];
+    bool has_schema = false;
+    for (const RequestField& schema :
+         {wrapper.present() ? wrapper["schema"].Required() : wrapper, format["schema"],
+          format["value"], format["response_schema"]}) {
+      if (!schema.present()) continue;
+      has_schema = true;
+      if (type == "text") schema.Invalid("needs the type json_schema or json_object, not text");
+      if (type != "json_object" || !schema.Is("{}")) AskForSchema(format, schema);
+    }
+    if (type == "json_schema" && !has_schema) wrapper.Required();
+  }
+
+  // A schema in another field says more, and then holds alone.
+  void AskForObject(const RequestField& source) {
+    if (!format_) format_ = {source, std::nullopt, nullptr};
+  }
+
+  void AskForSchema(const RequestField& source, RequestField schema) {
+    if (!schema.status().ok()) return;
+    std::shared_ptr<const Json> parsed;
+    if (schema.is_string()) {
+      auto json = ParseBody(*schema.String(), schema.limits());
+      if (!json.ok()) {
+        return schema.Invalid(fmt::format("must be a JSON schema, or a string that holds one: {}",
+                                          Message(json.status())));
+      }
+      parsed = *std::move(json);
+      schema = schema.WithValue(*parsed);
+    }
+    if (IsWrapper(schema)) schema = schema["schema"];
+    if (!format_ || !format_->schema) {
+      format_ = {source, std::move(schema), std::move(parsed)};
+    } else if (format_->schema->json() != schema.json()) {
+      schema.Invalid(fmt::format("differs from {}; send one schema", format_->schema->path()));
+    }
+  }
+
+  std::optional<ResponseFormat> format_;
+};
+
+}  // namespace
+
+std::optional<ResponseFormat> ReadResponseFormat(const RequestField& body) {
+  return FormatReader().Read(body);
+}
+
+}  // namespace rekindle::openai

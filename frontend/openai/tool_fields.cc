@@ -1,0 +1,171 @@
+#include "frontend/openai/tool_fields.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "absl/random/random.h"
+#include "absl/strings/ascii.h"
+#include "core/base/sha256.h"
+
+namespace rekindle::openai {
+namespace {
+
+constexpr size_t kMaxTools = 128;
+constexpr size_t kMaxCalls = 1024;
+constexpr size_t kMaxNameBytes = 64;
+constexpr size_t kShortIdBytes = 9;
+// Enough for a marker that is spelled a byte at a time, and the white space after it.
+constexpr size_t kPromptTailTokens = 16;
+
+void RequireToolFormat(const RequestField& field, const ModelOutputFormat& format) {
+  if (format.tools != nullptr) return;
+  field.Unsupported(
+      "needs a model with tools, but this one's chat template writes calls in none of the "
+      "Qwen/Hermes, Llama 3 and Mistral formats");
+}
+
+// The `function` of a tool, a call or a choice.
+RequestField FunctionOf(const RequestField& field) {
+  const std::string_view type = field["type"].String().value_or("function");
+  if (type != "function") {
+    field["type"].Unsupported(
+        fmt::format("is \"{}\", but only function is supported", Excerpt(type)));
+  }
+  return field["function"].Required();
+}
+
+// Templates write it into JSON as it is.
+std::string_view ReadName(const RequestField& field) {
+  const std::string_view name = field.Required().String().value_or("");
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
+  };
+  if (name.empty() || name.size() > kMaxNameBytes || !std::ranges::all_of(name, is_plain)) {
+    field.Invalid(fmt::format("must be 1 to {} letters, digits, '_', '-' or '.', not \"{}\"",
+                              kMaxNameBytes, Excerpt(name)));
+  }
+  return name;
+}
+
+// Those of `tools` that `choices` name.
+std::vector<Tool> Chosen(const std::vector<Tool>& tools, const std::vector<RequestField>& choices) {
+  std::vector<Tool> chosen;
+  for (const RequestField& choice : choices) {
+    const RequestField field = FunctionOf(choice)["name"];
+    const std::string_view name = ReadName(field);
+    const auto tool = std::ranges::find(tools, name, &Tool::name);
+    if (tool == tools.end()) {
+      field.Invalid(fmt::format("is \"{}\", which is none of the tools", Excerpt(name)));
+    } else {
+      chosen.push_back(*tool);
+    }
+  }
+  return chosen;
+}
+
+// A conversation may come from another model, whose ids this one's template would refuse.
+std::string ReadCallId(const RequestField& field, const ModelOutputFormat& format) {
+  std::string id(field.Required().String().value_or(""));
+  const bool is_short = id.size() == kShortIdBytes && std::ranges::all_of(id, absl::ascii_isalnum);
+  if (is_short || format.tools == nullptr || !format.tools->short_ids) return id;
+  return Sha256().AddField(id).FinishHex().substr(0, kShortIdBytes);
+}
+
+// Templates print the arguments as JSON themselves, and would quote a string.
+Json ReadArguments(const RequestField& field, TemplateValueBudget& data) {
+  const std::string_view text = field.Required().String().value_or("");
+  if (text.empty() || !field.status().ok()) return Json::object();
+  const StatusOr<std::shared_ptr<const Json>> arguments = ParseBody(text, field.limits());
+  if (arguments.ok()) return data.Copy(field, **arguments);
+  field.Invalid(fmt::format("must hold a JSON object, not \"{}\": {}", Excerpt(text),
+                            Message(arguments.status())));
+  return {};
+}
+
+}  // namespace
+
+std::vector<Tool> ReadTools(const RequestField& body, const ModelOutputFormat& format) {
+  std::vector<Tool> tools;
+  for (const RequestField& item : body["tools"].Items(kMaxTools)) {
+    RequireToolFormat(body["tools"], format);
+    const RequestField function = FunctionOf(item);
+    const Tool tool{ReadName(function["name"]), function["parameters"],
+                    function["strict"].Bool().value_or(false)};
+    if (std::ranges::count(tools, tool.name, &Tool::name) > 0) {
+      function["name"].Invalid("repeats the name of an earlier tool");
+    }
+    if (tool.parameters.present() && !tool.parameters.json().is_object()) {
+      tool.parameters.Invalid("must be an object");
+    }
+    tools.push_back(tool);
+  }
+  return tools;
+}
+
+ToolChoice ReadToolChoice(const RequestField& body, const ModelOutputFormat& format) {
+  ToolChoice offer{ReadTools(body, format)};
+  offer.parallel = body["parallel_tool_calls"].Bool().value_or(true);
+  const RequestField choice = body["tool_choice"];
+  if (choice.present() && !choice.is_string() && !choice["type"].Is(R"("allowed_tools")")) {
+    return {Chosen(offer.tools, {choice}), /*required=*/true, /*parallel=*/false};
+  }
+  const bool is_list = choice.present() && !choice.is_string();
+  if (is_list) {
+    offer.is_subset = true;
+    offer.tools = Chosen(offer.tools, choice["allowed_tools"]["tools"].Required().Items(kMaxTools));
+  }
+  const RequestField field = is_list ? choice["allowed_tools"]["mode"] : choice;
+  const std::string_view mode = field.String().value_or("auto");
+  if (mode == "none") return {};
+  offer.required = mode == "required";
+  if (!offer.required && mode != "auto") {
+    field.Invalid(fmt::format("must be none, auto or required, not \"{}\"", Excerpt(mode)));
+  }
+  if (offer.required && offer.tools.empty()) field.Invalid("is required, but there are no tools");
+  return offer;
+}
+
+void AddToolFields(const RequestField& message, const ModelOutputFormat& format,
+                   TemplateValueBudget& data, Json& out) {
+  if (out["role"] == "tool") {
+    RequireToolFormat(message["role"], format);
+    out["tool_call_id"] = ReadCallId(message["tool_call_id"], format);
+  }
+  for (const RequestField& call : message["tool_calls"].Items(kMaxCalls)) {
+    RequireToolFormat(message["tool_calls"], format);
+    if (out["role"] != "assistant") message["tool_calls"].Invalid("is for the role assistant only");
+    const RequestField function = FunctionOf(call);
+    Json entry;
+    entry["id"] = ReadCallId(call["id"], format);
+    entry["type"] = "function";
+    entry["function"]["name"] = function["name"].Required().String().value_or("");
+    entry["function"]["arguments"] = ReadArguments(function["arguments"], data);
+    out["tool_calls"].push_back(std::move(entry));
+  }
+}
+
+OutputSyntax OutputSyntaxFor(const TextProcessor& text, const ToolChoice& offer,
+                             std::span<const Token> prompt) {
+  OutputSyntax syntax;
+  if (!offer.tools.empty()) syntax.tools = text.output_format.tools;
+  for (const Tool& tool : offer.tools) syntax.tool_names.emplace_back(tool.name);
+  syntax.parallel_calls = offer.parallel;
+  if (!text.output_format.thinks) return syntax;
+  std::string tail = text.tokenizer->Decode(prompt.last(std::min(prompt.size(), kPromptTailTokens)),
+                                            /*skip_special=*/false);
+  absl::StripTrailingAsciiWhitespace(&tail);
+  if (tail.ends_with(kThinkingStart)) {
+    syntax.thinking = OutputSyntax::Thinking::kStarted;
+  } else if (!tail.ends_with(kThinkingEnd)) {
+    syntax.thinking = OutputSyntax::Thinking::kMayStart;
+  }
+  return syntax;
+}
+
+std::string NewCallId(const ToolCallFormat& format) {
+  thread_local absl::BitGen random;
+  const std::string digits = fmt::format("{:016x}", absl::Uniform<uint64_t>(random));
+  return format.short_ids ? digits.substr(0, kShortIdBytes) : "call_" + digits;
+}
+
+}  // namespace rekindle::openai

@@ -1,0 +1,69 @@
+#include "frontend/server/choice_launcher.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/token.h"
+
+namespace rekindle::openai {
+namespace {
+
+// Each choice's prompt is copied, hashed and sent. This much of that at a time neither holds up the
+// thread that serves other clients nor fills a session with an agent.
+constexpr int64_t kMaxUnansweredTokens = 1 << 17;
+// The copies last until their choices end, so this bounds the memory of a long prompt with many
+// choices. Reading that much KV at each step leaves nothing to be gained from a larger batch.
+constexpr int kMaxTokensInProgress = 1 << 21;
+
+}  // namespace
+
+ChoiceLauncher::ChoiceLauncher(std::vector<int> prompt_tokens, int n)
+    : prompt_tokens_(std::move(prompt_tokens)),
+      n_(n),
+      has_released_(prompt_tokens_.size()),
+      size_limit_(kMaxTokensInProgress / std::max(std::ranges::max(prompt_tokens_), 1)),
+      room_(size_limit_) {
+  for (size_t prompt = 0; prompt < prompt_tokens_.size(); ++prompt) {
+    ready_.insert(prompt * n_);
+    // The other choices wait for the first only if it computes blocks that they can share.
+    if (prompt_tokens_[prompt] < kBlockTokens) OnPromptComputed(prompt * n_);
+  }
+}
+
+std::optional<ChoiceLauncher::Launch> ChoiceLauncher::Next() {
+  if (ready_.empty() || unanswered_tokens_ >= kMaxUnansweredTokens) return std::nullopt;
+  if (has_been_refused_ && accepted_ == 0) return std::nullopt;
+  if (in_progress_ >= std::max<size_t>(std::min(room_, size_limit_), 1)) return std::nullopt;
+  const size_t choice = ready_.extract(ready_.begin()).value();
+  unanswered_tokens_ += prompt_tokens_[choice / n_];
+  last_took_over_ = accepted_ > 0 && in_progress_ == 0;
+  ++in_progress_;
+  return Launch{choice, last_took_over_};
+}
+
+void ChoiceLauncher::OnAccepted(size_t choice) {
+  unanswered_tokens_ -= prompt_tokens_[choice / n_];
+  ++accepted_;
+}
+
+void ChoiceLauncher::OnPromptComputed(size_t choice) {
+  if (choice % n_ != 0 || has_released_[choice / n_]) return;
+  has_released_[choice / n_] = true;
+  for (size_t i = 1; i < n_; ++i) ready_.insert(choice + i);
+}
+
+// Trying one more than before finds out whether the engines have made room since.
+void ChoiceLauncher::OnEnded() {
+  --in_progress_;
+  ++room_;
+}
+
+bool ChoiceLauncher::OnRefused(size_t choice) {
+  unanswered_tokens_ -= prompt_tokens_[choice / n_];
+  ready_.insert(choice);
+  has_been_refused_ = true;
+  room_ = --in_progress_;
+  return in_progress_ > 0 || (accepted_ > 0 && !last_took_over_);
+}
+
+}  // namespace rekindle::openai

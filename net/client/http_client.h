@@ -1,0 +1,65 @@
+// Many HTTP or HTTPS exchanges at once, with each piece of a body handed over as it arrives. It
+// never retries, follows no redirect and uses no proxy. It honours SSL_CERT_FILE and SSL_CERT_DIR.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "core/base/event_loop.h"
+#include "core/base/status.h"
+#include "net/client/url.h"
+
+namespace rekindle {
+
+struct ClientRequest {
+  HttpUrl server;  // Its `path` is not used.
+  std::string path;
+  std::string bearer_token;  // May be empty.
+  // If this is set, even to the empty token, the exchange goes over the cluster's TLS whatever the
+  // URL's scheme is (see net/tls/cluster_tls.h), and it takes the place of `bearer_token`.
+  std::optional<std::string> cluster_token;
+  std::string content_type;  // If it is empty the request is a GET, and otherwise a POST.
+  std::string body;
+  absl::Duration timeout = absl::InfiniteDuration();  // For the whole exchange.
+  uint64_t max_body_bytes = uint64_t{256} << 20;      // Of the response.
+  // Less than the server keeps an idle connection, or a request could meet its closing.
+  absl::Duration keep_connection = absl::Seconds(1);
+  // Both are called on the client's thread. The second is called once, and last, with the HTTP
+  // status of a whole response; Unavailable if the network failed; PermissionDenied if the server
+  // does not share the cluster token; or DeadlineExceeded.
+  std::function<void(int http_status, std::string_view piece)> on_body;
+  std::function<void(const StatusOr<int>& http_status)> on_end;
+};
+
+// The client's thread is whichever calls RunUntil(), or else the one that Start() makes. Post() and
+// PostAfter() run tasks there and are thread-safe; the rest is for that thread only.
+class HttpClient : public Executor {
+ public:
+  using ExchangeId = uint64_t;
+
+  // Lets the process open as many files as it may. Destroying the client ends its thread and closes
+  // every connection, without calling anything.
+  static std::unique_ptr<HttpClient> Create();
+
+  virtual void PostAfter(absl::Duration delay, Task task) = 0;
+
+  // Calls nothing before it returns.
+  virtual ExchangeId Send(ClientRequest request) = 0;
+  // Ends an exchange without calling anything. Does nothing if it has ended.
+  virtual void Abandon(ExchangeId id) = 0;
+  virtual void AbandonAll() = 0;
+
+  // Works until `deadline`, on MonotonicNow()'s clock, or until an exchange has ended.
+  virtual void RunUntil(absl::Time deadline) = 0;
+
+  // For the client's owner. Nothing is called once Stop() has returned.
+  virtual void Start(const std::string& thread_name) = 0;
+  virtual void Stop() = 0;
+};
+
+}  // namespace rekindle

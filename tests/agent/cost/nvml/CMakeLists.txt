@@ -1,0 +1,1 @@
+add_library(fake_nvml MODULE fake_nvml.cc)

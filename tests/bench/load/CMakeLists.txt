@@ -1,1 +1,0 @@
-rekindle_test(bench_load_test bench_load)

@@ -1,1 +1,0 @@
-rekindle_test(bench_pricing_test bench_pricing)

@@ -1,1 +1,0 @@
-rekindle_test(bench_report_test bench_report)

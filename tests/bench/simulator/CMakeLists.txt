@@ -1,1 +1,0 @@
-rekindle_test(bench_simulator_test bench_simulator)

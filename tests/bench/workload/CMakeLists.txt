@@ -1,1 +1,0 @@
-rekindle_test(bench_workload_test bench_workload)

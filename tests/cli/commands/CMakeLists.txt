@@ -1,0 +1,1 @@
+rekindle_test(cli_commands_test cli_commands core_base)

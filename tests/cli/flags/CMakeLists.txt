@@ -1,0 +1,1 @@
+rekindle_test(cli_flags_test cli_flags frontend_conversation nlohmann_json::nlohmann_json)

@@ -1,0 +1,1 @@
+rekindle_test(cli_setup_test cli_setup)

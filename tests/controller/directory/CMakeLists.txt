@@ -1,0 +1,1 @@
+rekindle_test(controller_directory_test controller_directory)

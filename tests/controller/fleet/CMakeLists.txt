@@ -1,0 +1,1 @@
+rekindle_test(controller_fleet_test agent_cluster controller_fleet core net_tls)

@@ -1,0 +1,1 @@
+rekindle_test(controller_kube_test controller_kube)

@@ -1,0 +1,1 @@
+rekindle_test(controller_placement_test controller_placement)

@@ -1,0 +1,1 @@
+rekindle_test(controller_routing_test controller_fleet controller_routing)

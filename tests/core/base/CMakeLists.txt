@@ -1,0 +1,1 @@
+rekindle_test(core_base_test core_base)

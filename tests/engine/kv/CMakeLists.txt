@@ -1,0 +1,1 @@
+rekindle_test(engine_kv_test engine_kv)

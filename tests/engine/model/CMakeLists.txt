@@ -1,1 +1,0 @@
-rekindle_test(engine_model_test engine_model engine_cpu nlohmann_json::nlohmann_json)

@@ -1,1 +1,0 @@
-rekindle_test(engine_reuse_test engine_reuse)

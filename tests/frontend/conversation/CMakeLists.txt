@@ -1,0 +1,1 @@
+rekindle_test(frontend_conversation_test frontend_conversation)

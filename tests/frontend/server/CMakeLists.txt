@@ -1,0 +1,1 @@
+rekindle_test(frontend_server_test frontend_server)

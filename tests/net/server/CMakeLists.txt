@@ -1,0 +1,1 @@
+rekindle_test(net_server_test net_server)

@@ -1,1 +1,0 @@
-rekindle_test(net_streams_test net_streams net_http_server)

@@ -1,0 +1,1 @@
+rekindle_test(tools_load_test net_client tools_load)

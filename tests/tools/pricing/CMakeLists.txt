@@ -1,0 +1,1 @@
+rekindle_test(tools_pricing_test core_base tools_pricing tools_report tools_simulate)

@@ -1,0 +1,1 @@
+rekindle_test(tools_report_test tools_report)

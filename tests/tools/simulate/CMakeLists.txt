@@ -1,0 +1,1 @@
+rekindle_test(tools_simulate_test tools_report tools_simulate)

@@ -1,0 +1,1 @@
+rekindle_test(tools_workload_test tools_workload)

@@ -1,0 +1,64 @@
+#include "tools/doctor/step_time_fit.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <vector>
+
+namespace rekindle::doctor {
+namespace {
+
+// The workloads take turns, so that a disturbed while costs each one round and no median.
+StatusOr<std::vector<double>> MedianSeconds(const StepTimer& timer, const Network& network,
+                                            std::span<const StepShape> workloads) {
+  constexpr int kRounds = 7;
+  std::vector<std::array<double, kRounds>> seconds(workloads.size());
+  for (int round = 0; round < kRounds; ++round) {
+    for (size_t i = 0; i < workloads.size(); ++i) {
+      ASSIGN_OR_RETURN(const absl::Duration time, timer.Time(network, workloads[i]));
+      seconds[i][round] = absl::ToDoubleSeconds(time);
+    }
+  }
+  std::vector<double> medians;
+  for (std::array<double, kRounds>& rounds : seconds) {
+    std::ranges::sort(rounds);
+    medians.push_back(rounds[kRounds / 2]);
+  }
+  return medians;
+}
+
+}  // namespace
+
+StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Network& network,
+                                       const TimingSizes& sizes) {
+  const int slice = sizes.tokens / 16;
+  enum Role { kOneDraw, kDecodes, kLateDecodes, kSlice, kLateSlice, kFirstPoint };
+  std::vector<StepShape> workloads = {StepShape::Prefill(sizes.streams),
+                                      StepShape::Decode(sizes.streams, 1),
+                                      StepShape::Decode(sizes.streams, sizes.context + 1),
+                                      StepShape::Prefill(slice),
+                                      {.prompt_tokens = slice, .prompt_position = sizes.context}};
+  for (int tokens = 1; tokens <= sizes.tokens; tokens *= 2) {
+    workloads.push_back(StepShape::Prefill(tokens));
+  }
+  const StepTimer in_turns = {timer.device, timer.threads, sizes.turn};
+  ASSIGN_OR_RETURN(const std::vector<double> seconds, MedianSeconds(in_turns, network, workloads));
+  const auto slope = [&](Role less, Role more, int units) {
+    return std::max(0.0, seconds[more] - seconds[less]) / units;
+  };
+
+  StepTiming timing;
+  timing.draw_s = slope(kOneDraw, kDecodes, sizes.streams - 1);
+  timing.decode_context_s = slope(kDecodes, kLateDecodes, sizes.streams * sizes.context);
+  timing.prefill_pair_s = slope(kSlice, kLateSlice, slice * sizes.context);
+  double rest_s = 1e-6;  // The least that a profile can spell.
+  for (size_t i = kFirstPoint; i < workloads.size(); ++i) {
+    const int tokens = workloads[i].prompt_tokens;
+    const auto pairs = static_cast<double>(StepWork().Add(0, tokens).prefill_pairs);
+    rest_s = std::max(rest_s, seconds[i] - timing.draw_s - timing.prefill_pair_s * pairs);
+    timing.by_tokens[tokens] = rest_s;
+  }
+  return timing;
+}
+
+}  // namespace rekindle::doctor

@@ -1,0 +1,2 @@
+rekindle_library(tools_load core_base net_client tools_report tools_workload)
+target_link_libraries(tools_load PRIVATE nlohmann_json::nlohmann_json)

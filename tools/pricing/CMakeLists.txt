@@ -1,0 +1,1 @@
+rekindle_library(tools_pricing core tools_report tools_simulate tools_workload)

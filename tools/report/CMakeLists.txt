@@ -1,0 +1,2 @@
+rekindle_library(tools_report core tools_workload)
+target_link_libraries(tools_report PRIVATE nlohmann_json::nlohmann_json)

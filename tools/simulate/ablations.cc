@@ -1,0 +1,53 @@
+#include "tools/simulate/ablations.h"
+
+namespace rekindle {
+namespace {
+
+class FirstComeFirstServed final : public QueuePolicy {
+ public:
+  double Rank(const RequestCost& /*cost*/, absl::Time arrival, int /*priority*/) const override {
+    return absl::ToDoubleSeconds(arrival - absl::UnixEpoch());
+  }
+};
+
+class AlwaysLoad final : public RestorePolicy {
+ public:
+  int BlocksToCompute(const RequestDemand& /*demand*/, const EngineLoad& /*engine*/,
+                      const PerTier<Link>& /*links*/) const override {
+    return 0;
+  }
+};
+
+class PartlyEager final : public AdmissionPolicy {
+ public:
+  PartlyEager(bool partial, bool sharing) : partial_(partial), sharing_(sharing) {}
+
+  bool StartOnPart(int spare_blocks) const override {
+    return partial_ && AdmitEagerly().StartOnPart(spare_blocks);
+  }
+  bool WaitForPrefix(int shared_blocks) const override {
+    return sharing_ && AdmitEagerly().WaitForPrefix(shared_blocks);
+  }
+
+ private:
+  bool partial_;
+  bool sharing_;
+};
+
+}  // namespace
+
+void ApplyAblations(const SimulationContext& world, SchedulerOptions& options) {
+  static const FirstComeFirstServed first_come;
+  static const AlwaysLoad always_load;
+  static const PartlyEager admission[2][2] = {{{false, false}, {false, true}},
+                                              {{true, false}, {true, true}}};
+  const bool partial = world.Has(Mechanism::kPartialAdmission);
+  const bool sharing = world.Has(Mechanism::kPrefixSharing);
+  if (!partial || !sharing) options.admission_policy = &admission[partial][sharing];
+  if (!world.Has(Mechanism::kCostOrder)) options.queue_policy = &first_come;
+  if (!world.Has(Mechanism::kRestoreChoice)) options.restore_policy = &always_load;
+  if (!world.Has(Mechanism::kStepBudget)) options.target_itl = absl::InfiniteDuration();
+  if (!world.Has(Mechanism::kEarlyLoads)) options.host_blocks = 0;
+}
+
+}  // namespace rekindle

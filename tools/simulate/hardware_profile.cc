@@ -1,0 +1,275 @@
+#include "tools/simulate/hardware_profile.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <iterator>
+#include <optional>
+#include <set>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "core/base/file.h"
+#include "core/base/units.h"
+#include "core/token.h"
+
+namespace rekindle {
+namespace {
+
+using Target =
+    std::variant<int64_t*, absl::Duration*, double*, std::map<int, double>*, NearMemory::Kind*>;
+using KeyList = std::vector<std::pair<std::string, Target>>;
+
+constexpr const char* kKindNames[] = {"none", "in-memory", "host"};
+
+std::optional<std::string> Shipped(const std::string& name) {
+  const std::map<std::string, std::string> shipped = {
+#include "shipped_profiles.inc"
+  };
+  return shipped.contains(name) ? std::optional(shipped.at(name)) : std::nullopt;
+}
+constexpr const char* kShippedNames = "mi100, mi100-pim, h100-host, h100, samsung";
+
+KeyList Keys(HardwareProfile& to) {
+  return {{"gpus-per-node", &to.gpus_per_node},
+          {"kv-bytes-per-token", &to.kv_bytes_per_token},
+          {"kv-bits", &to.kv_bits},
+          {"head-size", &to.head_size},
+          {"context-tokens", &to.context_tokens},
+          {"pipeline-depth", &to.pipeline_depth},
+          {"request-overhead", &to.request_overhead},
+          {"report-interval", &to.report_interval},
+          {"report-delay", &to.report_delay},
+          {"step-by-tokens", &to.step.by_tokens},
+          {"step-per-draw", &to.step.draw_s},
+          {"step-per-decode-context", &to.step.decode_context_s},
+          {"step-per-prefill-pair", &to.step.prefill_pair_s},
+          {"device-cache", &to.device_cache},
+          {"host-cache", &to.host_cache},
+          {"nvme-cache", &to.nvme_cache},
+          {"shared-cache", &to.shared_cache},
+          {"pcie-rate", &to.pcie_rate},
+          {"nvme-read-rate", &to.nvme_read_rate},
+          {"nvme-write-rate", &to.nvme_write_rate},
+          {"nvme-latency", &to.nvme_latency},
+          {"shared-rate", &to.shared_rate},
+          {"shared-latency", &to.shared_latency},
+          {"network-rate", &to.network_rate},
+          {"network-latency", &to.network_latency},
+          {"slo-ttft", &to.slo_ttft},
+          {"slo-itl", &to.slo_itl}};
+}
+
+KeyList NearMemoryKeys(HardwareProfile& to) {
+  NearMemory& unit = to.near_memory;
+  return {{"near-memory", &unit.kind},
+          {"near-memory-rate", &unit.rate},
+          {"near-memory-flops", &unit.flops},
+          {"near-memory-round-trip", &unit.round_trip_s},
+          {"near-memory-layout-rate", &unit.layout_rate},
+          {"near-memory-tile", &unit.tile},
+          {"near-memory-group", &unit.group},
+          {"near-memory-weights", &unit.weights},
+          {"near-memory-watts", &unit.watts},
+          {"gpu-watts", &unit.gpu_watts},
+          {"gpu-waiting-watts", &unit.gpu_waiting_watts},
+          {"layers", &to.model.layers},
+          {"query-heads", &to.model.query_heads},
+          {"weight-bytes", &to.model.weight_bytes}};
+}
+
+Status Read(const YAML::Node& node, NearMemory::Kind& kind) {
+  const auto* name = std::ranges::find(kKindNames, node.Scalar());
+  if (name == std::end(kKindNames)) {
+    return InvalidArgument("\"{}\" is not in-memory, host or none", node.Scalar());
+  }
+  kind = static_cast<NearMemory::Kind>(name - kKindNames);
+  return OkStatus();
+}
+
+Status Read(const YAML::Node& node, int64_t& value) {
+  ASSIGN_OR_RETURN(value, ParseSize(node.Scalar()));
+  return OkStatus();
+}
+
+Status Read(const YAML::Node& node, absl::Duration& value) {
+  ASSIGN_OR_RETURN(value, ParseTime(node.Scalar()));
+  return OkStatus();
+}
+
+// absl::Duration counts quarters of a nanosecond, too coarse for the time of one attention pair.
+Status Read(const YAML::Node& node, double& seconds) {
+  const std::string& text = node.Scalar();
+  ASSIGN_OR_RETURN(const absl::Duration rounded, ParseTime(text));
+  double nanoseconds = 0;
+  const bool exact =
+      text.ends_with("ns") && absl::SimpleAtod(text.substr(0, text.size() - 2), &nanoseconds);
+  seconds = exact ? nanoseconds * 1e-9 : absl::ToDoubleSeconds(rounded);
+  return OkStatus();
+}
+
+Status Read(const YAML::Node& node, std::map<int, double>& points) {
+  if (!node.IsMap()) return InvalidArgument("it must map token counts to times");
+  points.clear();
+  for (const auto& point : node) {
+    int tokens = 0;
+    if (!absl::SimpleAtoi(point.first.Scalar(), &tokens) || tokens < 1) {
+      return InvalidArgument("\"{}\" is not a count of tokens", point.first.Scalar());
+    }
+    RETURN_IF_ERROR(Read(point.second, points[tokens]));
+  }
+  return OkStatus();
+}
+
+std::string Format(NearMemory::Kind kind) { return kKindNames[static_cast<int>(kind)]; }
+std::string Format(int64_t value) { return std::to_string(value); }
+std::string Format(absl::Duration value) { return FormatTime(value); }
+std::string Format(double seconds) { return fmt::format("{:.3f}ns", seconds * 1e9); }
+std::string Format(const std::map<int, double>& points) {
+  std::string text;
+  for (const auto& [tokens, seconds] : points) {
+    text += fmt::format("{}{}: {:.3f}ms", text.empty() ? "" : ", ", tokens, seconds * 1e3);
+  }
+  return "{" + text + "}";
+}
+
+StatusOr<HardwareProfile> Base(const YAML::Node& name) {
+  if (!name) return HardwareProfile();
+  if (const std::optional<std::string> text = Shipped(name.Scalar())) return ParseHardware(*text);
+  return InvalidArgument("line {}: base: \"{}\" is none of {}", name.Mark().line + 1, name.Scalar(),
+                         kShippedNames);
+}
+
+Status CheckNearMemory(const HardwareProfile& hardware) {
+  const NearMemory& unit = hardware.near_memory;
+  if (unit.kind == NearMemory::Kind::kNone) return OkStatus();
+  const ModelSizes& model = hardware.model;
+  const bool is_host = unit.kind == NearMemory::Kind::kHost;
+  const auto sane = [](int64_t count) { return count >= 1 && count <= 4096; };
+  const std::pair<bool, const char*> rules[] = {
+      {unit.rate > 0 && unit.flops > 0, "near-memory needs near-memory-rate and near-memory-flops"},
+      {sane(model.layers) && sane(model.query_heads),
+       "near-memory needs layers and query-heads, each from 1 to 4096"},
+      {hardware.step.decode_context_s > 0, "near-memory needs step-per-decode-context"},
+      {!is_host || hardware.pcie_rate > 0, "near-memory: host needs pcie-rate"},
+      {!is_host || unit.weights == 0, "near-memory-weights needs near-memory: in-memory"},
+      {unit.weights <= model.weight_bytes, "near-memory-weights must not exceed weight-bytes"},
+  };
+  for (const auto& [holds, message] : rules) {
+    if (!holds) return InvalidArgument("{}", message);
+  }
+  return OkStatus();
+}
+
+StatusOr<HardwareProfile> FromDocument(const YAML::Node& document) {
+  if (!document.IsMap()) return InvalidArgument("a profile is a map of keys to values");
+  ASSIGN_OR_RETURN(HardwareProfile hardware, Base(document["base"]));
+  const bool has_unit =
+      document["near-memory"] || hardware.near_memory.kind != NearMemory::Kind::kNone;
+  std::map<std::string, Target> keys;
+  for (const KeyList& list : {Keys(hardware), NearMemoryKeys(hardware)}) {
+    keys.insert(list.begin(), list.end());
+  }
+  std::set<std::string> seen;
+  for (const auto& entry : document) {
+    const std::string& name = entry.first.Scalar();
+    const std::string place = fmt::format("line {}: {}", entry.first.Mark().line + 1, name);
+    if (!seen.insert(name).second) return InvalidArgument("{}: given twice", place);
+    if (name == "base") continue;
+    const auto key = keys.find(name);
+    if (key == keys.end()) return InvalidArgument("{}: no such key", place);
+    if (name.starts_with("near-memory-") && !has_unit) {
+      return InvalidArgument("{}: needs near-memory: in-memory or host", place);
+    }
+    const auto read = [&](auto* target) { return Read(entry.second, *target); };
+    RETURN_IF_ERROR(WithContext(std::visit(read, key->second), place));
+  }
+  RETURN_IF_ERROR(CheckHardware(hardware));
+  return hardware;
+}
+
+}  // namespace
+
+double StepTiming::Seconds(const StepWork& work, int draws) const {
+  const int tokens = static_cast<int>(work.tokens);
+  auto above = by_tokens.lower_bound(tokens);
+  if (above == by_tokens.end()) --above;
+  double seconds = above->second;
+  if (above != by_tokens.begin()) {
+    const auto below = std::prev(above);
+    seconds +=
+        (above->second - below->second) / (above->first - below->first) * (tokens - above->first);
+  }
+  return seconds + draw_s * draws + decode_context_s * static_cast<double>(work.decode_context) +
+         prefill_pair_s * static_cast<double>(work.prefill_pairs);
+}
+
+Status CheckHardware(const HardwareProfile& hardware) {
+  const std::map<int, double>& points = hardware.step.by_tokens;
+  const bool rises =
+      points.size() >= 2 && points.begin()->second > 0 &&
+      std::ranges::is_sorted(points, {}, [](const auto& point) { return point.second; });
+  const auto within = [](int64_t value, int64_t most) { return value >= 1 && value <= most; };
+  const bool has_store = hardware.host_cache + hardware.nvme_cache + hardware.shared_cache > 0;
+  const std::pair<bool, const char*> rules[] = {
+      {rises,
+       "step-by-tokens needs two points or more, with times that are positive and do not fall"},
+      {within(hardware.gpus_per_node, 1024), "gpus-per-node must be from 1 to 1024"},
+      {within(hardware.kv_bytes_per_token, kGiB), "kv-bytes-per-token must be from 1 to 1Gi"},
+      {hardware.kv_bits == 8 || hardware.kv_bits == 16, "kv-bits must be 8 or 16"},
+      {within(hardware.head_size, 4096), "head-size must be from 1 to 4096"},
+      {within(hardware.context_tokens, kGiB), "context-tokens must be from 1 to 1Gi"},
+      {within(hardware.pipeline_depth, 2), "pipeline-depth must be 1 or 2"},
+      {hardware.report_interval > absl::ZeroDuration(), "report-interval must be positive"},
+      {!has_store || hardware.pcie_rate > 0, "a cache below the device needs pcie-rate"},
+      {hardware.nvme_cache == 0 || (hardware.nvme_read_rate > 0 && hardware.nvme_write_rate > 0),
+       "an NVMe cache needs nvme-read-rate and nvme-write-rate"},
+      {hardware.shared_cache == 0 || hardware.shared_rate > 0, "a shared cache needs shared-rate"},
+  };
+  for (const auto& [holds, message] : rules) {
+    if (!holds) return InvalidArgument("{}", message);
+  }
+  const int64_t block_bytes = kBlockTokens * hardware.kv_bytes_per_token;
+  if (!within(hardware.device_cache / block_bytes, 1 << 24)) {
+    return InvalidArgument("device-cache must hold from 1 to 16 million blocks of {}",
+                           FormatSize(block_bytes));
+  }
+  if (hardware.host_cache / block_bytes > 1 << 28) {
+    return InvalidArgument("host-cache holds more than 268 million blocks");
+  }
+  return CheckNearMemory(hardware);
+}
+
+StatusOr<HardwareProfile> ParseHardware(const std::string& yaml) {
+  try {
+    return FromDocument(YAML::Load(yaml));
+  } catch (const YAML::Exception& error) {
+    return InvalidArgument("line {}: {}", error.mark.line + 1, error.msg);
+  }
+}
+
+StatusOr<HardwareProfile> LoadHardware(const std::string& name_or_path) {
+  if (const std::optional<std::string> text = Shipped(name_or_path)) return ParseHardware(*text);
+  const StatusOr<std::string> text = ReadFile(name_or_path);
+  RETURN_IF_ERROR(
+      WithContext(text.status(), fmt::format("the hardware is not {} or a file", kShippedNames)));
+  StatusOr<HardwareProfile> hardware = ParseHardware(*text);
+  RETURN_IF_ERROR(WithContext(hardware.status(), name_or_path));
+  return hardware;
+}
+
+std::string FormatHardware(const HardwareProfile& hardware) {
+  HardwareProfile copy = hardware;
+  KeyList keys = Keys(copy);
+  if (hardware.near_memory.kind != NearMemory::Kind::kNone) {
+    std::ranges::copy(NearMemoryKeys(copy), std::back_inserter(keys));
+  }
+  std::string yaml;
+  for (const auto& [name, target] : keys) {
+    yaml += name + ": " + std::visit([](auto* value) { return Format(*value); }, target) + "\n";
+  }
+  return yaml;
+}
+
+}  // namespace rekindle

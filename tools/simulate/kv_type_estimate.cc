@@ -1,0 +1,29 @@
+#include "tools/simulate/kv_type_estimate.h"
+
+#include <cmath>
+
+namespace rekindle {
+namespace {
+
+// An assumption, meant to err on the slow side: with 8 bits, prefill attention widens what it reads
+// and has no wgmma kernel.
+constexpr double kPrefillAttentionSlowdown = 2;
+
+}  // namespace
+
+Status UseKvType(KvType type, HardwareProfile& hardware) {
+  if (hardware.kv_bits == (type == KvType::k8Bit ? 8 : 16)) return OkStatus();
+  if (type == KvType::k16Bit) {
+    return InvalidArgument("--kv-type is 16bit, but the profile's figures are for 8-bit KV");
+  }
+  const double share = static_cast<double>(KvVectorBytes(type, hardware.head_size)) /
+                       static_cast<double>(KvVectorBytes(KvType::k16Bit, hardware.head_size));
+  hardware.kv_bits = 8;
+  hardware.kv_bytes_per_token =
+      std::llround(share * static_cast<double>(hardware.kv_bytes_per_token));
+  hardware.step.decode_context_s *= share;  // It is bound by the bytes that it reads.
+  hardware.step.prefill_pair_s *= kPrefillAttentionSlowdown;
+  return OkStatus();
+}
+
+}  // namespace rekindle

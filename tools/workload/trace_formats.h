@@ -1,0 +1,40 @@
+// The rows of a trace file as they stand. An error names the line.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "core/base/status.h"
+
+namespace rekindle {
+
+// Ten times the longest contexts; it keeps sums of lengths within an int.
+inline constexpr int kMaxTraceTokens = 100'000'000;
+
+struct TraceLine {
+  int number = 0;
+  std::string_view text;  // Not blank.
+};
+
+struct TraceFileRow {
+  int line = 0;
+  absl::Duration time;  // Since any epoch.
+  int input_tokens = 0;
+  int output_tokens = 0;
+  std::vector<uint64_t> block_ids;
+  std::optional<uint64_t> session;
+  bool calls_tool = false;
+};
+
+// In either format, in the order of the file.
+StatusOr<std::vector<TraceFileRow>> ParseRows(std::string_view text);
+
+// `lines` is not empty, and its texts are views of one string, in order.
+StatusOr<std::vector<TraceFileRow>> ParseMooncakeRows(std::span<const TraceLine> lines);
+StatusOr<std::vector<TraceFileRow>> ParseAzureRows(std::span<const TraceLine> lines);
+
+}  // namespace rekindle
