@@ -1,5 +1,6 @@
-// The seam between an engine and its hardware, shaped for a GPU: work is queued, and completions
-// arrive later on a thread of the backend's.
+// The interfaces between an engine and its hardware: a Device holds weights, and a Backend runs
+// steps and copies blocks. They are shaped for a GPU: calls only queue work, and completions arrive
+// later on a thread that the backend owns.
 #pragma once
 
 #include <cstddef>
@@ -17,41 +18,46 @@
 
 namespace rekindle {
 
-// One engine's KV pool, activations and queues. One thread calls it. Callbacks must not block.
-// Destruction waits for queued work and its callbacks. After any error the backend is unusable.
+// Owns one engine's KV pool, activation buffers and work queues. Only one thread may call it, and
+// callbacks must not block. The destructor waits for queued work and its callbacks. After any error
+// the backend is unusable.
 class Backend {
  public:
-  // One token for each slice that draws, in order.
+  // Receives one token for each slice that has a SampleSpec, in the order of the slices.
   using StepDone = absl::AnyInvocable<void(StatusOr<std::vector<SampledToken>>)>;
   using CopyDone = absl::AnyInvocable<void(Status)>;
 
   virtual ~Backend() = default;
 
-  // How many steps to keep queued: 2 where planning would otherwise leave the device idle.
+  // How many steps the engine should keep queued. It is 2 if the device would otherwise sit idle
+  // while the next step is planned.
   virtual int pipeline_depth() const = 0;
 
   // Steps run and complete in order.
   virtual void Run(Step step, StepDone done) = 0;
 
-  // A block moves as one piece of kBlockTokens * kv_bytes_per_token() bytes. A copy starts after
-  // the queued steps that write the block (or, for a copy to the device, read it), and runs beside
-  // all others; see BlockAccessTracker. Later steps must not do so until `done`. `host` is from
+  // A block moves as one piece of kBlockTokens * kv_bytes_per_token() bytes. A copy to the host
+  // starts after the queued steps that write the block, and a copy to the device after those that
+  // read or write it; see BlockAccessTracker. It runs beside all other steps, so the caller must
+  // not queue a step that conflicts with it until `done` is called. `host` must come from
   // Device::AllocateHost().
   virtual void CopyToHost(BlockId block, std::span<std::byte> host, CopyDone done) = 0;
   virtual void CopyToDevice(std::span<const std::byte> host, BlockId block, CopyDone done) = 0;
 
-  // [drawing slices][vocab] of the last step, which must have completed, before any edit. For
-  // checking a backend against a reference; serving never calls it.
+  // Returns the last step's logits before any LogitEdit, as [sampling slices][vocab]. That step
+  // must have completed. This is for checking a backend against a reference; serving never calls
+  // it.
   virtual std::vector<float> ReadLogits() = 0;
-  // Likewise, [rows][width] of an activation as a step of at most kReadableTokens left it. Empty
-  // if the backend cannot tell.
+  // ReadActivation() returns [rows][width] of an activation as the last step left it, also for
+  // checks. That step must have had at most kReadableTokens tokens. The result is empty if the
+  // backend cannot read its activations.
   static constexpr int kReadableTokens = 384;
   virtual std::vector<float> ReadActivation(Activation /*activation*/, int /*rows*/) { return {}; }
 };
 
 enum class ElementType { kBf16, kF16, kF32 };
 
-// A row-major tensor of a checkpoint, not necessarily aligned. A vector has one row.
+// Points at a row-major tensor of a checkpoint. The data need not be aligned. A vector has one row.
 struct TensorView {
   ElementType type = ElementType::kBf16;
   int64_t rows = 0;
@@ -59,10 +65,11 @@ struct TensorView {
   const std::byte* data = nullptr;
 };
 
+// Says how Device::Upload() joins its parts, and which kernels may read the result.
 enum class WeightsKind {
-  kVector,  // The parts end to end: a norm's scale or a bias.
-  kMatrix,  // The parts' rows stacked, [out][in]: for MatMul(), and for Embed().
-  kGateUp,  // Two parts of one shape, gate then up: for SwiGlu().
+  kVector,  // A norm's scale or a bias. The parts are laid end to end.
+  kMatrix,  // For MatMul() and Embed(). The parts' rows are stacked, as [out][in].
+  kGateUp,  // For SwiGlu(). There are two parts of one shape: gate, then up.
 };
 
 // Page-aligned host memory that the device copies to and from at full speed.
@@ -73,33 +80,35 @@ class HostMemory {
 };
 
 struct BackendLimits {
-  int blocks = 0;          // The KV pool's size.
+  int blocks = 0;          // The size of the KV pool.
   int step_tokens = 0;     // The most tokens in one step.
   int step_slices = 0;     // The most slices in one step.
-  int context_tokens = 0;  // Positions are below this.
-  int threads = 1;         // For a backend that computes on the host.
-  // A GPU spreads a small step so thinly that its kernels' pipelines never refill. A check turns
-  // that off to reach them.
+  int context_tokens = 0;  // Every token's position is below this.
+  int threads = 1;         // Only a backend that computes on the host uses this.
+  // A GPU spreads a small step over so many multiprocessors that none of them loops over several
+  // tiles. A check sets this to false so that small inputs exercise those loops too.
   bool spreads_work = true;
-  bool warms_up = false;  // Whether to start more slowly, so that no step is the first of its size.
+  // If set, the backend runs steps of various sizes when it is created. It starts more slowly, but
+  // no request pays for the first step of a size.
+  bool warms_up = false;
 };
 
-// A memory that holds weights: the host's, or one GPU's. Its backends share those weights. It
-// outlives all that it makes.
+// A memory that holds weights: the host's, or one GPU's. All backends of a device share its
+// weights. A device must outlive everything that it creates.
 class Device {
  public:
   virtual ~Device() = default;
 
-  // Names the KV's type and layout and the arithmetic that fills it. Cached blocks are shared only
-  // between devices that agree on this.
+  // Returns a name for the KV's type and layout, and for the arithmetic that computes it. Cached
+  // blocks are shared only between devices that give the same name.
   virtual std::string kv_format(KvType type) const = 0;
 
-  // Copies `parts`, which need not outlive the call and may differ in type.
+  // Copies `parts` to the device. They need not outlive the call, and may differ in element type.
   virtual StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use,
                                                     std::span<const TensorView> parts) = 0;
   virtual StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) = 0;
 
-  // `network` holds this device's weights and outlives the backend.
+  // `network` must hold weights that were uploaded to this device, and must outlive the backend.
   virtual StatusOr<std::unique_ptr<Backend>> NewBackend(const Network& network,
                                                         const BackendLimits& limits) = 0;
 };

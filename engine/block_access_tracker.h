@@ -7,14 +7,16 @@
 
 namespace rekindle {
 
-// For a backend: which step a copy must wait for. Steps are numbered from 1 as they are queued, and
-// 0 means none. Waiting for all queued steps instead would hold every block's host memory for a
-// step or two, which caps a restore at a small part of the link's rate. Not thread-safe.
+// Records the last step that read or wrote each block, so that a backend knows which step a copy
+// must wait for. Steps are numbered from 1 as they are queued, and 0 means none. Waiting for all
+// queued steps instead would hold each block's host memory for a step or two, which would limit a
+// restore to a small part of the link's rate. Not thread-safe.
 class BlockAccessTracker {
  public:
   explicit BlockAccessTracker(int blocks) : last_(blocks) {}
 
-  // Gives the step's number. A block outside the pool is ignored: such a step is never run.
+  // Records a newly queued step and returns its number. A block outside the pool is ignored,
+  // because the backend refuses to run such a step.
   int64_t Queue(const Step& step) {
     ++steps_;
     for (const BlockCopy& copy : step.copies) {

@@ -1,3 +1,4 @@
+// The interface through which an engine reaches the cache tiers below its device.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +19,8 @@
 
 namespace rekindle {
 
-// A stored block's bytes in host memory, kept there until this is destroyed (on any thread).
+// A stored block whose bytes are in host memory. They stay there until this object is destroyed,
+// which may happen on any thread.
 class LoadedBlock {
  public:
   virtual ~LoadedBlock() = default;
@@ -26,8 +28,8 @@ class LoadedBlock {
   virtual Tier source() const = 0;
 };
 
-// Host memory for a block on its way down. Destroying it (on any thread) publishes the block if
-// MarkFilled() was called, and otherwise gives the memory back.
+// Host memory reserved for a block that is being copied from the device. Destroying it, on any
+// thread, publishes the block if MarkFilled() was called, and otherwise frees the memory.
 class ReservedBlock {
  public:
   virtual ~ReservedBlock() = default;
@@ -35,48 +37,55 @@ class ReservedBlock {
   virtual void MarkFilled() = 0;
 };
 
+// The answer to a lookup: the leading blocks of a prompt that the store holds.
 struct StoredPrefix {
-  std::vector<Tier> tiers;  // The quickest tier of each block in the run of keys that is held.
-  // How many blocks of the chain, from its start, are worth a write to disk.
+  std::vector<Tier> tiers;  // For each of those blocks, the quickest tier that holds it.
+  // How many of the prompt's blocks, counted from its start, are worth writing to disk.
   int disk_blocks = std::numeric_limits<int>::max();
 };
 
-// Where a block is thought to be. A load tries there first, unless the agent holds the block.
+// Where a block is thought to be. A load tries there first, unless this agent holds the block.
 struct SourceHint {
   Tier tier = Tier::kHost;
   std::string peer{};  // The URL of another agent that has it, if one is known.
 };
 
-// The tiers below the device, as an engine sees them. Thread-safe. Each call completes exactly
-// once, on `reply_on`, within a bounded time whatever the storage does. Nothing here can fail a
-// request: what cannot be loaded is computed. The store outlives the blocks it hands out.
+// The tiers below the device, as an engine sees them. Thread-safe. Each call that takes a callback
+// completes exactly once, on `reply_on`, and within a bounded time whatever the storage does.
+// Nothing here can fail a request, because a block that cannot be loaded is computed instead. The
+// store must outlive the blocks that it hands out.
 class BlockStore {
  public:
   virtual ~BlockStore() = default;
 
-  // Finds the longest run at the start of `keys`, and counts it as used. Pins nothing.
+  // Finds the longest run of stored blocks at the start of `keys`, and marks them as recently used.
+  // It pins nothing, so a later load may still miss.
   virtual void Lookup(std::vector<BlockKey> keys, std::string tenant,
                       std::optional<PeerPrefix> peer, Executor& reply_on,
                       absl::AnyInvocable<void(StoredPrefix)> done) = 0;
 
-  // Gives null if the block is gone, corrupt or too slow to come.
-  virtual void Load(const BlockKey& key, SourceHint where, Executor& reply_on,
+  // Brings a block into host memory. `done` gets null if the block is gone, is corrupt or takes too
+  // long.
+  virtual void Load(const BlockKey& key, SourceHint hint, Executor& reply_on,
                     absl::AnyInvocable<void(std::unique_ptr<LoadedBlock>)> done) = 0;
 
-  // Gives null if the block is held already or is on its way, or if there is no room in time.
+  // Reserves host memory for a block that the engine wants to store. `done` gets null if the block
+  // is already stored or being stored, or if no room comes free in time.
   virtual void Store(const BlockKey& key, bool to_disk, Executor& reply_on,
                      absl::AnyInvocable<void(std::unique_ptr<ReservedBlock>)> done) = 0;
 
-  // A request has ended, and those of its blocks that are held count as used now. A block is
-  // useless without those before it, so the chain should be evicted from its end.
-  virtual void Touch(PrefixUse visit) = 0;
+  // Reports that a request has ended, so that its stored blocks count as used now. A block is
+  // useless without the blocks before it, so the store should evict the last ones first.
+  virtual void Touch(PrefixUse use) = 0;
 
   // Brings `keys` to the host tier, in order, whenever no load needs the link.
   virtual void Prefetch(PrefetchSource source, std::vector<BlockKey> keys) = 0;
 
-  // Of the tiers below the host's, as they are now. Cheap, and never waits for storage.
+  // Returns the present rate and backlog of the links from the tiers below the host tier. It is
+  // cheap, and never waits for storage.
   virtual PerTier<Link> links() const = 0;
-  // Adds to the loads that are still to be asked for, which links() counts as queued.
+  // Adjusts the number of loads that the engine has decided on but not yet requested. links()
+  // counts those as queued.
   virtual void ExpectLoads(const PerTier<int>& change) = 0;
 };
 

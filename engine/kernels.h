@@ -1,5 +1,5 @@
-// What a model is written against. It knows layers and weights; it knows nothing of batches,
-// pages, threads or devices.
+// The interface that a model's forward pass is written against. A model knows its layers and
+// weights, and nothing of batches, KV blocks, threads or devices.
 #pragma once
 
 #include <cstddef>
@@ -20,13 +20,14 @@ struct ModelShape {
   int head_size = 0;  // A multiple of 16.
   int vocab = 0;
   float norm_epsilon = 0;
-  // [head_size / 2]. Element i of a head turns with element i + head_size / 2, by the angle
-  // position * rope_frequencies[i], multiplied in single precision as transformers does.
+  // [head_size / 2]. RoPE rotates elements i and i + head_size / 2 of a head as a pair, by the
+  // angle position * rope_frequencies[i]. That product is taken in single precision, as the
+  // transformers library does.
   std::vector<float> rope_frequencies;
-  KvType kv_type = KvType::k16Bit;  // The operator's choice, not the checkpoint's.
+  KvType kv_type = KvType::k16Bit;  // This comes from a flag, not from the checkpoint.
 
   int qkv_width() const { return (heads + 2 * kv_heads) * head_size; }
-  // One token's K and V over all layers.
+  // The size of one token's keys and values over all layers.
   int64_t kv_bytes_per_token() const {
     return 2 * KvVectorBytes(kv_type, head_size) * layers * kv_heads;
   }
@@ -49,7 +50,7 @@ enum class Activation {
   kLogits,     // [vocab]; only after KeepSampledRows()
 };
 
-// The elements in one of the activation's rows.
+// Returns the number of elements in one row of the activation.
 inline int ActivationWidth(Activation activation, const ModelShape& shape) {
   switch (activation) {
     case Activation::kQkv:
@@ -65,8 +66,8 @@ inline int ActivationWidth(Activation activation, const ModelShape& shape) {
   }
 }
 
-// The kernels of the step being run. Calls take effect in order, and need not have done so when
-// they return. They cannot fail: a device's error surfaces in the step's result.
+// The operations that a model applies to the step being run. Calls take effect in order, but may
+// return before they have. They cannot fail: a device's error appears in the step's result.
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -75,21 +76,23 @@ class Kernels {
   virtual void Embed(const Weights& table) = 0;
   // kNormed = RMSNorm(kResidual) * scale.
   virtual void Norm(const Weights& scale) = 0;
-  // kResidual += kProjected, then Norm(). It may spoil kProjected.
+  // kResidual += kProjected, then Norm(). It may overwrite kProjected.
   virtual void AddAndNorm(const Weights& scale) = 0;
   // out = in * matrix^T + bias. `bias` may be null.
   virtual void MatMul(Activation in, const Weights& matrix, const Weights* bias,
                       Activation out) = 0;
   // kGated = SiLU(kNormed * gate^T) * (kNormed * up^T).
   virtual void SwiGlu(const Weights& gate_up) = 0;
-  // On kQkv: RMSNorm of each query and key head if their scales are given (both or neither), then
-  // RoPE, and the KvType's mixing; keys and values go to the layer's part of their blocks.
+  // Works on kQkv. It applies RMSNorm to each query and key head if the scales are given (both or
+  // neither), then RoPE, then the Hadamard rotation if the KvType has one. It then writes the keys
+  // and values to this layer's part of their blocks.
   virtual void RotateAndStoreKv(int layer, const Weights* query_scale,
                                 const Weights* key_scale) = 0;
   // kAttended = softmax(q k^T / sqrt(head_size)) v, reading K and V only as stored.
   virtual void Attend(int layer) = 0;
-  // Keeps, in kResidual and kAttended, only the last row of each slice that draws; possibly none.
-  // Later calls see only those rows. Nothing else is needed of the last layer once it has attended.
+  // Drops all rows of kResidual and kAttended except the last row of each slice that samples a
+  // token, so possibly all of them. Later calls see only the rows that are kept. A model calls this
+  // after its last layer's attention, because only the logits are needed from there on.
   virtual void KeepSampledRows() = 0;
 };
 
@@ -99,8 +102,8 @@ class Network {
   virtual ~Network() = default;
 
   virtual const ModelShape& shape() const = 0;
-  // Leaves the logits of the drawing rows in kLogits. Makes the same calls every time, so that a
-  // backend may record and replay them. Thread-safe.
+  // Runs the forward pass, and leaves the logits of the sampled rows in kLogits. It makes the same
+  // calls every time, so that a backend may record and replay them. Thread-safe.
   virtual void Forward(Kernels& kernels) const = 0;
 };
 

@@ -1,4 +1,5 @@
-// What the cache hears of a request, to learn which prefixes come back.
+// What an engine tells the cache about a request that has ended, so that the cache can learn which
+// prefixes come back.
 #pragma once
 
 #include <array>
@@ -12,23 +13,26 @@
 
 namespace rekindle {
 
+// How a tier chooses the block to evict: the least recently used, or the one that a ReuseModel
+// expects to be worth least.
 enum class EvictionMode : uint8_t { kLru, kAdaptive };
 
 enum class RequestEnding : uint8_t { kStop, kToolCall, kLength, kCancelled };
 
-// What a prompt is about. Near ones point the same way.
+// A vector that summarises what a prompt is about. Similar prompts have a small angle between
+// theirs.
 using PromptEmbedding = std::array<float, 64>;
 
-// One request's use of a chain of blocks.
+// One request's use of a chain, which is the sequence of full blocks of its prompt and its answer.
 struct PrefixUse {
-  std::vector<BlockKey> keys;  // From the start of the chain.
-  int prompt_blocks = 0;       // The rest are of the answer.
+  std::vector<BlockKey> keys;  // The whole chain, from its first block.
+  int prompt_blocks = 0;       // The blocks after these hold tokens of the answer.
   std::string tenant{};
   std::string salt{};
   std::string session{};
   RequestEnding ending = RequestEnding::kStop;
-  absl::Duration took{};       // Since the request arrived.
-  double block_compute_s = 1;  // To compute one of its blocks again, on average.
+  absl::Duration took{};       // From the request's arrival to its end.
+  double block_compute_s = 1;  // The mean time to compute one of its blocks again.
   std::optional<PromptEmbedding> embedding{};
 };
 

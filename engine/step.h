@@ -21,11 +21,13 @@ struct LogitEdit {
   float add = 0;  // Minus infinity bans the token.
 };
 
-// How to draw one token. All that depends on a request's history is worked out on the host, so
-// that a device keeps no state per request. In order: edits, mask, temperature, min_p, top_k,
-// top_p over what top_k kept. Tokens tied with the last one kept are kept too. The token drawn is
-// the first, in order of id, at which the kept tokens' cumulative probability exceeds `uniform`.
-// At temperature 0 it is the likeliest, and the lowest id among equals.
+// How to sample one token. Everything that depends on a request's history is worked out on the
+// host, so that a device keeps no state for a request.
+//
+// The settings apply in this order: edits, mask, temperature, min_p, top_k, and top_p over what
+// top_k kept. Tokens that tie with the last one kept are kept too. The result is the first token,
+// in order of id, at which the cumulative probability of the kept tokens exceeds `uniform`. At
+// temperature 0 it is the likeliest token, and the lowest id among equals.
 struct SampleSpec {
   std::vector<LogitEdit> edits;  // At most one per token.
   std::vector<uint32_t> mask;    // Empty, or one bit per token as TokenConstraint sets them.
@@ -37,15 +39,16 @@ struct SampleSpec {
   std::optional<int> top_logprobs;
 };
 
-// Consecutive tokens of one request. They attend to each other causally and to all before them.
+// The consecutive tokens of one request that a step computes: a chunk of a prompt, or one token of
+// an answer. They attend causally to each other and to all of the request's earlier tokens.
 struct Slice {
-  int position = 0;  // Of the first token; the KV of all before it is in `blocks`.
-  absl::InlinedVector<Token, 1> tokens;  // Most slices have one.
-  // If set, the slice has one token, not known when it was planned: the one that the previous
-  // step drew at this index of its results. `tokens` then holds a placeholder.
+  int position = 0;  // The first token's position. The KV of all earlier tokens is in `blocks`.
+  absl::InlinedVector<Token, 1> tokens;  // Most slices have one token.
+  // If set, the slice has one token that was not yet known when the step was planned. It is the
+  // token at this index of the previous step's results, and `tokens` holds a placeholder.
   std::optional<int> carried_from;
-  std::vector<BlockId> blocks;       // Covers positions [0, position + tokens.size()).
-  std::optional<SampleSpec> sample;  // If set, draws a token from the last token's logits.
+  std::vector<BlockId> blocks;       // The block table for positions [0, position + tokens.size()).
+  std::optional<SampleSpec> sample;  // If set, a token is sampled from the last token's logits.
 };
 
 struct BlockCopy {
@@ -54,8 +57,8 @@ struct BlockCopy {
 };
 
 struct Step {
-  std::vector<BlockCopy> copies;  // Within the device, before the pass.
-  std::vector<Slice> slices;      // At least one. No two write the same block.
+  std::vector<BlockCopy> copies;  // These are made within the device, before the forward pass.
+  std::vector<Slice> slices;      // There is at least one, and no two write the same block.
 };
 
 }  // namespace rekindle

@@ -1,4 +1,4 @@
-// Reads one element of a checkpoint's tensor.
+// Reads single elements of a checkpoint's tensors, which may be unaligned, as floats.
 #pragma once
 
 #include <bit>
@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "engine/backend.h"
+#include "engine/bf16.h"
 
 namespace rekindle {
 
@@ -18,7 +19,7 @@ T ReadUnaligned(const std::byte* data, int64_t index) {
 }
 
 inline float WidenHalf(uint16_t bits) {
-  // Moved into place, the bits are the value times 2^-112, subnormals included.
+  // Shifted into a float's layout, the bits mean the value times 2^-112, even for subnormal values.
   const uint32_t moved = (bits & 0x7fffU) << 13;
   const bool finite = (bits & 0x7c00) != 0x7c00;
   const float magnitude =
@@ -29,7 +30,7 @@ inline float WidenHalf(uint16_t bits) {
 inline float ReadFloat(ElementType type, const std::byte* data, int64_t index) {
   if (type == ElementType::kF32) return ReadUnaligned<float>(data, index);
   const auto bits = ReadUnaligned<uint16_t>(data, index);
-  return type == ElementType::kF16 ? WidenHalf(bits) : std::bit_cast<float>(uint32_t{bits} << 16);
+  return type == ElementType::kF16 ? WidenHalf(bits) : FloatFromBf16(bits);
 }
 
 }  // namespace rekindle
