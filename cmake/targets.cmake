@@ -21,6 +21,8 @@ endfunction()
 function(rekindle_use_unity_build name)
   set_target_properties(${name} PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${REKINDLE_UNITY_FILES})
+  # GCC takes the included source files for headers, and warns of their anonymous namespaces.
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
 # rekindle_library(NAME DEPENDENCY...) builds the current folder's sources as a static library.

@@ -2,11 +2,12 @@
 
 A top-level folder may include only from those that MAY_USE gives it. Each second-level folder is a
 library, as are the files directly in a top-level folder, and libraries may not include each other
-in a cycle.
+in a cycle. No folder may grow past MAX_SOURCES source files.
 
 Usage, from the project's root: layers.py FILE...
 """
 
+import collections
 import graphlib
 import itertools
 import re
@@ -27,6 +28,8 @@ MAY_USE: dict[str, set[str]] = {
     "bench": SERVING | {"tools"},  # It is not shipped, so nothing that is shipped may use it.
     "tests": SERVING | {"tools", "cli", "bench"},
 }
+
+MAX_SOURCES = 18
 
 # Highway includes a file once per SIMD target, through a macro.
 INCLUDE = re.compile(r'\s*#\s*(?:include|define\s+HWY_TARGET_INCLUDE)\s*([<"])([^>"]+)')
@@ -73,9 +76,17 @@ def cycle(files: list[Path]) -> Iterator[str]:
             yield f"{uses[user][used]}: {user}/ uses {used}/, which is part of a cycle"
 
 
+def crowded_folders(files: list[Path]) -> Iterator[str]:
+    sources = collections.Counter(file.parent for file in files if file.suffix in (".cc", ".cu"))
+    for folder, count in sources.items():
+        if count > MAX_SOURCES:
+            yield f"{folder}/ has {count} source files; divide it so none has over {MAX_SOURCES}"
+
+
 def main() -> int:
     files = [Path(name) for name in sys.argv[1:]]
     found = [message for file in files for message in violations(file)] or list(cycle(files))
+    found += crowded_folders(files)
     for message in found:
         print(message)
     return 1 if found else 0
