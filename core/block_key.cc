@@ -22,15 +22,15 @@ std::optional<BlockKey> BlockKey::FromHex(std::string_view hex) {
 }
 
 void ExtendBlockKeys(std::string_view tenant, std::string_view salt, std::span<const Token> tokens,
-                     std::vector<BlockKey>& keys) {
-  for (size_t block = keys.size(); block < tokens.size() / kBlockTokens; ++block) {
+                     std::vector<BlockKey>& keys, int block_tokens) {
+  for (size_t block = keys.size(); block < tokens.size() / block_tokens; ++block) {
     BlockKey key = block == 0 ? BlockKey() : keys.back();
     const std::array<uint8_t, 32> digest =
         Sha256()
             .AddField(tenant)
             .AddField(salt)
             .AddField(std::as_bytes(std::span(key.bytes)))
-            .AddField(std::as_bytes(tokens.subspan(block * kBlockTokens, kBlockTokens)))
+            .AddField(std::as_bytes(tokens.subspan(block * block_tokens, block_tokens)))
             .Finish();
     std::copy_n(digest.begin(), key.bytes.size(), key.bytes.begin());
     keys.push_back(key);

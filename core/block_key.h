@@ -16,19 +16,21 @@
 
 namespace rekindle {
 
-// Names a full block together with every token before it, for one tenant and salt: the first 128
-// bits of SHA-256 over the length-prefixed tenant, salt, parent key (zero at first) and tokens.
+// Identifies the KV of a full block, and so covers every token before the block too. It is the
+// first 128 bits of SHA-256 over four length-prefixed fields: the tenant, the salt, the previous
+// block's key (zero for the first block) and the block's tokens.
 struct BlockKey {
   std::array<uint8_t, 16> bytes{};
 
   std::string Hex() const;
-  // Takes exactly what Hex() gives.
+  // Accepts only what Hex() returns: 32 hexadecimal digits in lower case.
   static std::optional<BlockKey> FromHex(std::string_view hex);
 
-  // Half of a key: enough wherever a rare confusion costs only time.
+  // Returns the first half of the key. That is enough wherever a rare collision costs only time and
+  // cannot change an answer.
   uint64_t Short() const { return std::bit_cast<std::array<uint64_t, 2>>(bytes)[0]; }
 
-  // Spelled out because std::array's comparison is a library call, on every probe of every table.
+  // The default comparison would be a library call, on every probe of every hash table.
   friend bool operator==(const BlockKey& a, const BlockKey& b) {
     return std::memcmp(a.bytes.data(), b.bytes.data(), sizeof a.bytes) == 0;
   }
@@ -39,8 +41,9 @@ struct BlockKey {
   }
 };
 
-// Appends to `keys` those of the full blocks of `tokens` that it does not have yet.
+// Makes `keys` hold one key for each full block of `tokens`. The keys that it already holds are
+// kept, so they must be those of the first blocks.
 void ExtendBlockKeys(std::string_view tenant, std::string_view salt, std::span<const Token> tokens,
-                     std::vector<BlockKey>& keys);
+                     std::vector<BlockKey>& keys, int block_tokens = kBlockTokens);
 
 }  // namespace rekindle

@@ -1,3 +1,4 @@
+// The cost metrics that both agents and the operator export.
 #pragma once
 
 #include <string>
@@ -7,7 +8,8 @@
 
 namespace rekindle {
 
-// Agents count their own equipment, and one process the volume that they share.
+// Each agent counts its own equipment. A shared volume is counted by only one process, so that it
+// is not counted twice.
 inline prometheus::Counter& CostDollarsCounter(Metrics& metrics, CostComponent component) {
   return metrics.Counter("rekindle_cost_dollars_total", "What the equipment has cost, busy or not.",
                          {{"component", std::string(ComponentName(component))}});

@@ -37,14 +37,14 @@ double TransferSeconds(const RequestDemand& demand, const EngineLoad& engine,
 
 double PrefillSeconds(const RequestDemand& demand, const EngineLoad& engine) {
   const int cached_blocks = demand.held_blocks[Tier::kDevice] + StoredBlocks(demand);
-  const int position = std::min(cached_blocks * kBlockTokens, demand.tokens - 1);
+  const int position = std::min(cached_blocks * engine.block_tokens, demand.tokens - 1);
   return engine.step_time.SliceSeconds(position, demand.tokens - position);
 }
 
 // Computing the first `blocks` of those below the host tier.
 double FrontSeconds(const RequestDemand& demand, const EngineLoad& engine, int64_t blocks) {
   const int64_t nearer = demand.held_blocks[Tier::kDevice] + demand.held_blocks[Tier::kHost];
-  return engine.step_time.SliceSeconds(nearer * kBlockTokens, blocks * kBlockTokens);
+  return engine.step_time.SliceSeconds(nearer * engine.block_tokens, blocks * engine.block_tokens);
 }
 
 // What is left to load after that.

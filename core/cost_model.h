@@ -1,5 +1,5 @@
-// What a request costs on an engine, in seconds. The controller chooses an engine by it, and that
-// engine orders its queue by it. docs/architecture.md explains the terms.
+// Estimates what a request costs on an engine, in seconds. The controller chooses an engine by this
+// cost, and that engine orders its queue by it. docs/architecture.md explains the model.
 #pragma once
 
 #include <algorithm>
@@ -11,30 +11,33 @@
 
 namespace rekindle {
 
-// A request, as one engine would find it.
+// A request's size, and how much of its prefix is cached from one engine's point of view.
 struct RequestDemand {
-  int tokens = 0;             // Known so far: the prompt, and any output being resumed.
-  int max_output_tokens = 0;  // Still allowed.
-  PerTier<int> held_blocks;   // Of its prefix, each counted in the nearest tier that has it.
+  int tokens = 0;             // The prompt's tokens, plus any output that is being resumed.
+  int max_output_tokens = 0;  // The most tokens that it may still generate.
+  // The cached blocks of its prefix, each counted in the nearest tier that has it.
+  PerTier<int> held_blocks;
 };
 
 struct RequestCost {
-  double wait_s = 0;
-  double transfer_s = 0;
-  double compute_s = 0;
-  double memory_s = 0;
-  double interference_s = 0;
+  double wait_s = 0;          // Waiting for the prefill that is queued on the engine.
+  double transfer_s = 0;      // Loading the cached prefix to the device.
+  double compute_s = 0;       // Prefilling the rest.
+  double memory_s = 0;        // Waiting for KV blocks, holding them, and restoring what they evict.
+  double interference_s = 0;  // The delay that the request causes to others.
 
   double total_s() const { return wait_s + transfer_s + compute_s + memory_s + interference_s; }
 };
 
-// In all of these, `links` are those below the host tier; the engine knows the one above.
+// `links` describes the links below the host tier. The link from the host to the device is
+// `engine.host_link`.
 RequestCost EstimateCost(const RequestDemand& demand, const EngineLoad& engine,
                          const PerTier<Link>& links);
 
-// How many of the blocks below the host tier, from the front, to compute while the rest load. None
-// if loading all and computing the prompt's end take under half the TTFT target, since loading
-// costs no device time; else just enough to meet that time, or to make both ends meet.
+// Returns how many of the blocks below the host tier should be recomputed, from the front, while
+// the rest load. Loading costs no device time, so the result is 0 if loading everything and
+// prefilling the rest of the prompt take under half the TTFT target. Otherwise it is the fewest
+// blocks that meet that time, or that make computing and loading end together.
 int BlocksToRecompute(const RequestDemand& demand, const EngineLoad& engine,
                       const PerTier<Link>& links);
 
@@ -42,9 +45,10 @@ inline int ExpectedOutputTokens(const RequestDemand& demand, const EngineLoad& e
   return std::min(demand.max_output_tokens, static_cast<int>(engine.expected_output_tokens));
 }
 
-// The blocks that a request is expected to hold when it ends.
+// Returns how many blocks the request is expected to hold when it ends.
 inline int ExpectedBlocks(const RequestDemand& demand, const EngineLoad& engine) {
-  return std::min(engine.blocks, BlocksFor(demand.tokens + ExpectedOutputTokens(demand, engine)));
+  const int tokens = demand.tokens + ExpectedOutputTokens(demand, engine);
+  return std::min(engine.blocks, BlocksFor(tokens, engine.block_tokens));
 }
 
 }  // namespace rekindle

@@ -1,5 +1,6 @@
-// The one interface below the frontend. An engine, an agent and the controller's router are all
-// Generators, so they stack in any order, in one process or across several.
+// Generator is the one interface between the frontend and whatever produces tokens. An engine, an
+// agent and the controller's router are all Generators, so they can be stacked in any order, in one
+// process or across several.
 #pragma once
 
 #include <cstdint>
@@ -26,26 +27,29 @@ inline constexpr std::string_view kDefaultTenant = "default";
 struct SamplingParams {
   float temperature = 1;  // 0 takes the likeliest token.
   float top_p = 1;
-  int top_k = 0;  // 0 keeps all.
+  int top_k = 0;  // 0 keeps all tokens.
   float min_p = 0;
-  float presence_penalty = 0;    // Over generated tokens.
-  float frequency_penalty = 0;   // Over generated tokens.
-  float repetition_penalty = 1;  // Over the prompt and generated tokens.
+  // The first two penalties apply to generated tokens. The third applies to the prompt's too.
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  float repetition_penalty = 1;
   std::vector<std::pair<Token, float>> logit_bias;
   uint64_t seed = 0;
 
-  int max_tokens = 16;  // Counts `GenerateRequest::generated`, as `min_tokens` does.
-  int min_tokens = 0;   // Stop tokens cannot be drawn before this many.
-  // Each ends the stream, and is its last token. The frontend adds the model's end tokens.
+  int max_tokens = 16;  // Both limits include the tokens in `GenerateRequest::generated`.
+  int min_tokens = 0;   // No stop token can be sampled before this many tokens.
+  // Any of these ends the stream, and is delivered as its last token. The frontend adds the model's
+  // end tokens.
   std::vector<Token> stop_tokens;
-  // If set, each token comes with its log-probability and this many of the likeliest.
+  // If this is set, each token comes with its log-probability and those of this many of the
+  // likeliest tokens.
   std::optional<int> top_logprobs;
 };
 
-// Another agent, whose host and NVMe tiers held the first `blocks` of a prompt when last heard
-// from.
+// Names another agent from which a prompt's prefix can be fetched. When it last reported, its host
+// and NVMe tiers held the prompt's first `blocks` blocks.
 struct PeerPrefix {
-  std::string url;  // Of its cluster port.
+  std::string url;  // The URL of its cluster port.
   int blocks = 0;
 };
 
@@ -53,19 +57,20 @@ struct GenerateRequest {
   std::string id;
   std::string model_digest;  // Only an engine that runs this model may take the tokens.
   std::vector<Token> prompt;
-  std::vector<Token> generated;  // What a resumed stream has already delivered.
+  std::vector<Token> generated;  // The tokens that a resumed stream has already delivered.
   SamplingParams sampling;
-  std::shared_ptr<TokenConstraint> constraint;  // May be null.
+  std::shared_ptr<TokenConstraint> constraint;  // It is null if the output is unconstrained.
   std::string tenant;                           // Tenant and salt partition the cache.
   std::string salt;
-  std::string session;  // A hint; never needed for a hit.
-  int priority = 0;     // Lower goes first.
-  // Brings the cached prefix to the device and finishes, computing nothing.
+  std::string session;  // This hints at which requests belong together. No cache hit depends on it.
+  int priority = 0;     // Lower values go first.
+  // If this is set, the engine loads the cached prefix to the device and finishes without computing
+  // anything.
   bool prefetch_only = false;
   std::optional<int> engine;  // Which of an agent's engines the controller chose.
   std::optional<PeerPrefix> peer;
-  // An engine has accepted this stream before, or another choice of the same request. A full queue
-  // does not refuse it.
+  // This is set if an engine has accepted this stream before, or another choice of the same
+  // request. A full queue does not refuse such a stream.
   bool was_accepted = false;
 };
 
@@ -76,7 +81,8 @@ struct TokenLogprob {
   friend bool operator==(const TokenLogprob&, const TokenLogprob&) = default;
 };
 
-// A share of an engine's time. Restoring counts only while the device has nothing else to do.
+// One request's share of an engine's time. Restoring KV from the cache counts only while the device
+// has nothing else to do.
 struct DeviceTime {
   double prefill_s = 0;
   double restore_s = 0;
@@ -89,9 +95,10 @@ struct Usage {
   int prompt_tokens = 0;
   int output_tokens = 0;
   PerTier<int> cached_tokens;  // Prompt tokens that were not computed, by where they were found.
-  int computed_tokens = 0;     // The rest of the prompt, unless the stream was cancelled first.
+  // This is the rest of the prompt, unless the stream was cancelled first.
+  int computed_tokens = 0;
   DeviceTime device{};
-  double dollars = 0;  // That time, at its agent's prices.
+  double dollars = 0;  // What the device time cost, at its agent's prices.
 
   void AddSpending(const Usage& other) {
     device.prefill_s += other.device.prefill_s;
@@ -121,19 +128,20 @@ class TokenCounter {
   virtual void Flush() {}
 };
 
-// An engine has queued the request. Whatever is wrong with a request is reported instead of this.
+// An engine has queued the request. A request that is refused gets `Failed` instead of this event.
 struct Accepted {
   std::string engine;
-  // A router gives one, which follows the stream from agent to agent.
+  // A router sets this. It passes counts to whichever agent has the stream at the time.
   std::shared_ptr<TokenCounter> counter = nullptr;
 };
 
 // Log-probabilities are the model's own: before penalties, bias, masks and temperature.
 struct SampledToken {
   Token token = 0;
-  float logprob = 0;              // Only if asked for.
-  std::vector<TokenLogprob> top;  // Likeliest first; ties go to the lower id.
-  Usage usage{};                  // So far, so that it is known even if the engine is lost.
+  float logprob = 0;              // It is set only if the request has `top_logprobs`.
+  std::vector<TokenLogprob> top;  // The likeliest comes first, and ties go to the lower id.
+  // Each token carries the usage so far, so that the usage is known even if the engine is lost.
+  Usage usage{};
 
   friend bool operator==(const SampledToken& a, const SampledToken& b) {
     return a.token == b.token && a.logprob == b.logprob && a.top == b.top;
@@ -145,7 +153,7 @@ enum class FinishReason { kStop, kLength, kCancelled };
 struct Finished {
   FinishReason reason = FinishReason::kStop;
   Usage usage;
-  std::string engine{};  // The last one, from a router.
+  std::string engine{};  // A router sets this to the name of the stream's last engine.
 };
 
 // kInvalidArgument and kOutOfRange blame the request; kResourceExhausted means a full queue.
@@ -156,8 +164,9 @@ struct Failed {
 // A stream is `Failed` alone, or `Accepted`, any number of tokens, and `Finished` or `Failed`.
 using GenerateEvent = std::variant<Accepted, SampledToken, Finished, Failed>;
 
-// Called one event at a time, on any thread, possibly before Generate() returns. Must not block.
-// It is destroyed after the last event, which always comes, even for a cancelled stream.
+// Receives a stream's events. It is called for one event at a time, on any thread, possibly before
+// Generate() returns, and must not block. It is destroyed after the last event, which always comes,
+// even for a cancelled stream.
 using EventSink = std::function<void(GenerateEvent)>;
 
 // A stream in progress. Destroying it cancels the stream, unless that has ended. It may be
@@ -171,7 +180,7 @@ class Generator {
  public:
   virtual ~Generator() = default;
 
-  // Thread-safe; does not block. Returns null if the stream has already failed.
+  // Starts a stream. Returns null if the stream has already failed. Thread-safe, and never blocks.
   [[nodiscard]] virtual std::unique_ptr<Generation> Generate(GenerateRequest request,
                                                              EventSink sink) = 0;
 

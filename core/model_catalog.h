@@ -1,4 +1,4 @@
-// What a frontend knows of the models behind it.
+// The interface through which a frontend finds the models that it can serve, and their engines.
 #pragma once
 
 #include <cstddef>
@@ -15,9 +15,9 @@
 
 namespace rekindle {
 
-struct ServedModel;  // The frontend's own form of a ModelCard.
+struct ServedModel;  // The frontend builds this from a ModelCard.
 
-// The labels that a pool's metrics have.
+// The values of the `pool` and `model` labels of a pool's metrics.
 struct PoolLabels {
   std::string pool;
   std::string model;
@@ -28,44 +28,47 @@ struct PoolLabels {
 struct ModelListing {
   std::string name;
   PoolLabels labels;
-  std::optional<int> max_model_len;  // Empty until an agent has said.
+  std::optional<int> max_model_len;  // It is empty until an agent has reported it.
 };
 
-// One model's tokenizer, with the engines that run that very model. A request keeps its binding to
-// the end, so its answer comes from one model even while the pool changes to another.
+// One model's tokenizer, together with the engines that run exactly that model. A request keeps its
+// binding to the end, so its answer comes from one model even while the pool changes to another.
 struct ModelBinding {
   std::shared_ptr<const ServedModel> model;
   std::shared_ptr<Generator> generator;
   PoolLabels labels;
 };
 
-// A request for a model that has no engine ready.
+// A request that is held because its model has no engine ready.
 struct HeldRequest {
   std::string name;
   std::string tenant;
   size_t size_bytes = 0;
-  std::function<bool()> has_left;    // Polled, on any thread.
-  std::function<void(Status)> done;  // Called once, on any thread. OK means: bind again.
+  std::function<bool()> has_left;  // Says whether the client has gone. Any thread may poll it.
+  // Is called once, on any thread. If the status is OK, the caller should try Bind() again.
+  std::function<void(Status)> done;
 };
 
-// Thread-safe, and never blocks.
+// Lists the models that can be served, and binds requests to them. Thread-safe, and never blocks.
 class ModelCatalog {
  public:
   virtual ~ModelCatalog() = default;
 
-  // Pools may share a name, which is then listed for each.
+  // A name that several pools share is listed once for each.
   virtual std::vector<ModelListing> List() const = 0;
-  // False while an agent that has never been reached might bring another name.
+  // Returns false while an agent that has never been reached might bring another model name.
   virtual bool knows_all_names() const = 0;
 
-  // Nothing if no engine is ready under that name. Where there is a choice, requests for which
-  // `conversation` gives the same text get the same binding.
+  // Returns nothing if no engine is ready for the model `name`. If several pools or model versions
+  // have that name, requests for which `conversation` returns the same text get the same binding.
   virtual std::optional<ModelBinding> Bind(const std::string& name,
                                            absl::FunctionRef<std::string()> conversation) = 0;
+  // Holds a request until Bind() is worth trying again, its client leaves or its time is up.
   virtual void Await(HeldRequest waiter) = 0;
 
-  // It gives those of any tenant. `request_id` has only letters, digits and dashes. `done` runs on
-  // any thread.
+  // Finds the placement records of a request, whichever tenant made it, so the caller must filter
+  // them. `asker` is the tenant that the search counts against. `request_id` must have only
+  // letters, digits and dashes. `done` runs on any thread.
   virtual void FindPlacements(const std::string& request_id, const std::string& asker,
                               std::function<void(StatusOr<std::vector<PlacementRecord>>)> done) = 0;
 };

@@ -13,7 +13,8 @@
 
 namespace rekindle {
 
-// Why a stream went to an engine, and what came of it. A stream that moves has several.
+// Records why a stream went to an engine, and how soon its first token came. A stream that moves
+// has one record for each engine that it was sent to.
 struct PlacementRecord {
   struct Candidate {
     std::string engine;
@@ -21,16 +22,17 @@ struct PlacementRecord {
     PerTier<int> held_blocks;
   };
 
-  std::string stream_id;  // The request's id, with "-N" after it if that has several choices.
+  // It is the request's id, followed by "-N" if the request has several choices.
+  std::string stream_id;
   std::string tenant;
-  int attempt = 0;                    // From 1.
-  int resumed_tokens = 0;             // Already delivered.
-  std::vector<Candidate> candidates;  // The chosen one first.
+  int attempt = 0;                    // A stream's first placement is attempt 1.
+  int resumed_tokens = 0;             // The tokens that earlier attempts delivered.
+  std::vector<Candidate> candidates;  // The chosen engine comes first.
   double predicted_ttft_s = 0;
-  std::optional<double> actual_ttft_s;  // Empty if no token came.
+  std::optional<double> actual_ttft_s;  // It is empty if no token came.
 };
 
-// The latest records. Thread-safe.
+// Keeps the latest kCapacity placement records. Thread-safe.
 class PlacementLog {
  public:
   static constexpr size_t kCapacity = 8192;

@@ -6,11 +6,11 @@
 
 namespace rekindle {
 
-// A constraint that another process, which has the same tokenizer, can rebuild.
+// A constraint that can be sent to another process, which rebuilds it with the same tokenizer.
 class PortableConstraint : public TokenConstraint {
  public:
-  // The bytes are never empty, and live as long as this constraint. The choices of one request
-  // return the same string, so a call copies nothing. Thread-safe.
+  // Returns the bytes to send. They are never empty, and live as long as this constraint. The
+  // choices of one request return the same string, so a call copies nothing. Thread-safe.
   virtual const std::string& Encode() const = 0;
 };
 

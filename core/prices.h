@@ -1,4 +1,5 @@
-// What equipment costs and draws. An agent's counters and the simulator both use these.
+// The prices and the power draw of equipment. An agent's cost metrics and the simulator both use
+// them.
 #pragma once
 
 #include <array>
@@ -9,13 +10,14 @@
 
 namespace rekindle {
 
-// On the CPU, an engine stands for a GPU. A node is the rest of a server.
+// The parts into which costs are divided. With the CPU backend, each engine counts as a GPU. kNode
+// is all of a server that the other parts do not cover.
 enum class CostComponent : uint8_t { kGpu, kNode, kHost, kNvme, kShared, kElectricity };
 inline constexpr std::array kComponents = {CostComponent::kGpu,    CostComponent::kNode,
                                            CostComponent::kHost,   CostComponent::kNvme,
                                            CostComponent::kShared, CostComponent::kElectricity};
 
-// As metrics label it.
+// Returns the value of the `component` label in metrics.
 constexpr std::string_view ComponentName(CostComponent component) {
   return std::array{
       "gpu", "node", "host", "nvme", "shared", "electricity"}[static_cast<size_t>(component)];
@@ -34,15 +36,17 @@ struct PerComponent {
 struct Equipment {
   int gpus = 0;
   int nodes = 0;
-  int64_t host_bytes = 0;  // Of the cache's tiers, in all.
+  int64_t host_bytes = 0;  // The total sizes of the cache's tiers.
   int64_t nvme_bytes = 0;
   int64_t shared_bytes = 0;
 };
 
-// In dollars, or any one currency. Rent and a purchase of the same thing add up.
+// Prices are in dollars, or in any other single currency. If a thing has both a rent and a purchase
+// price, the two add up.
 struct Prices {
   bool any() const;
-  // `watts` is all that the equipment draws. A month has 730 hours, and a year 12 of them.
+  // `watts` is the total power draw of the equipment. A month counts as 730 hours, and a year as 12
+  // such months.
   PerComponent DollarsPerSecond(const Equipment& equipment, double watts) const;
 
   double gpu_hour = 0;
@@ -60,16 +64,18 @@ struct Prices {
   double lifetime_years = 3;
 };
 
-// Estimates what cannot be measured. The defaults are assumptions, for a server with H100s.
+// Estimates the power draw where it cannot be measured. The defaults are assumptions for a server
+// with H100s.
 struct PowerModel {
-  // With the defaults for engines that have `threads` CPU threads each, where nothing is set.
+  // Returns a copy whose unset fields have the defaults for CPU engines of `threads` threads each.
   PowerModel OnCpu(double threads) const;
   // `busy` is the share of time that the GPUs compute. The shared volume's power is in its price.
   PerComponent Watts(const Equipment& equipment, double busy) const;
 
-  std::optional<double> gpu_idle_watts;  // 100.
-  std::optional<double> gpu_busy_watts;  // 700.
-  std::optional<double> node_watts;      // Processors, fans, network and losses: 200 for each GPU.
+  std::optional<double> gpu_idle_watts;  // The default is 100.
+  std::optional<double> gpu_busy_watts;  // The default is 700.
+  // This covers processors, fans, network and losses. The default is 200 for each GPU.
+  std::optional<double> node_watts;
   double host_tib_watts = 150;
   double nvme_tib_watts = 2;
 };

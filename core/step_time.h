@@ -1,4 +1,5 @@
-// How long a forward pass takes, and how that is learned from the passes that ran.
+// Predicts how long a step (one forward pass) takes, and learns that from the steps that ran. A
+// slice is the run of consecutive tokens that one request has in a step.
 #pragma once
 
 #include <array>
@@ -6,13 +7,15 @@
 
 namespace rekindle {
 
-// What a step's time depends on.
+// The quantities that a step's time depends on.
 struct StepWork {
   int64_t tokens = 0;
-  int64_t decode_context = 0;  // Tokens whose KV is read for one-token slices: bound by memory.
-  int64_t prefill_pairs = 0;   // (query, key) pairs of longer slices: bound by arithmetic.
+  // The context tokens whose KV the one-token slices read. Memory bandwidth limits this work.
+  int64_t decode_context = 0;
+  // The (query, key) pairs of the longer slices. Arithmetic limits this work.
+  int64_t prefill_pairs = 0;
 
-  // Adds `count` consecutive tokens, the first at `position`.
+  // Adds a slice of `count` tokens, of which the first is at `position`.
   StepWork& Add(int64_t position, int64_t count) {
     tokens += count;
     if (count == 1) {
@@ -24,13 +27,14 @@ struct StepWork {
   }
 };
 
+// A step's time as a fixed part, plus a time for each unit of the quantities in StepWork.
 struct StepTimeModel {
-  double fixed_s = 0;  // Mostly reading the weights, which all of a step's slices share.
+  double fixed_s = 0;  // This is mostly the reading of the weights, which all slices share.
   double token_s = 0;
   double decode_context_s = 0;
   double prefill_pair_s = 0;
 
-  // What `work` adds to a step.
+  // Returns the time that `work` adds to a step.
   double MarginalSeconds(const StepWork& work) const {
     return token_s * static_cast<double>(work.tokens) +
            decode_context_s * static_cast<double>(work.decode_context) +
@@ -42,7 +46,8 @@ struct StepTimeModel {
   }
 };
 
-// Fits a StepTimeModel to recent steps: least squares of the relative error, no term negative.
+// Fits a StepTimeModel to recent steps. It minimises the squares of the relative errors, and keeps
+// every term from being negative. Not thread-safe.
 class StepTimeFit {
  public:
   void Observe(const StepWork& work, double seconds);
@@ -55,8 +60,8 @@ class StepTimeFit {
 
   void Refit();
 
-  // Steps that only decode far outnumber the others. Each kind forgets at its own pace, so that a
-  // long answer does not erase what is known of prefill.
+  // Steps that only decode far outnumber the others. Each kind has its own equations, which decay
+  // only with steps of that kind, so that a long answer does not erase what is known of prefill.
   Equations decode_{};
   Equations prefill_{};
   int64_t observed_ = 0;

@@ -9,12 +9,12 @@
 
 namespace rekindle {
 
-// Where a block's KV can be, nearest first.
+// The places where a block's KV can be, starting with the nearest to the engine.
 enum class Tier : uint8_t { kDevice, kHost, kNvme, kShared, kPeer };
 inline constexpr std::array kTiers = {Tier::kDevice, Tier::kHost, Tier::kNvme, Tier::kShared,
                                       Tier::kPeer};
 
-// As metrics label it.
+// Returns the value of the `tier` label in metrics.
 constexpr std::string_view TierName(Tier tier) {
   return std::array{"device", "host", "nvme", "shared", "peer"}[static_cast<size_t>(tier)];
 }
@@ -27,14 +27,16 @@ struct PerTier {
   const T& operator[](Tier tier) const { return values[static_cast<size_t>(tier)]; }
 };
 
-// The link that carries blocks from a tier to the next nearer one.
+// The state of the link that carries blocks from a tier to the next nearer one.
 struct Link {
-  double bytes_per_s = 1e9;  // Measured while it is busy; this is the guess until then.
-  int64_t queued_bytes = 0;  // Asked for and not yet delivered.
-  bool usable = false;       // Of the shared and peer links: the agent has it, and it works.
+  // The rate is measured while the link is busy. The default is a guess for the time before that.
+  double bytes_per_s = 1e9;
+  int64_t queued_bytes = 0;  // The bytes that have been asked for and not yet delivered.
+  // This is true if the agent has the link and it works. Only the shared and peer links set it.
+  bool usable = false;
 };
 
-// A tier gained or lost a block.
+// Says that a tier has gained a block (`held` is true) or lost it.
 struct BlockChange {
   BlockKey key;
   Tier tier = Tier::kDevice;

@@ -14,8 +14,9 @@ class TokenConstraint {
   virtual ~TokenConstraint() = default;
 
   // Sets bit `t % 32` of `mask[t / 32]` for each token t that may follow `generated`. `mask`
-  // arrives zeroed; at least one bit must be set. Returns kInvalidArgument if the mask would take
-  // more work or memory than one request may have. That ends the stream, on any engine.
+  // arrives zeroed, and at least one bit must be set. Returns kInvalidArgument if the mask would
+  // take more work or memory than one request may have. That error ends the stream, and no other
+  // engine is tried.
   virtual Status Allow(std::span<const Token> generated, std::span<uint32_t> mask) = 0;
 };
 

@@ -43,7 +43,7 @@ StatusOr<std::unique_ptr<Operator>> Operator::Connect(kube::Credentials credenti
                                                       Release release) {
   const std::string server = credentials.server;
   std::unique_ptr<Operator> self(new Operator(std::move(credentials), std::move(release)));
-  kube::Backoff backoff;
+  Backoff backoff;
   Status logged;
   const absl::Time start = MonotonicNow();
   for (int tries = 1;; ++tries) {

@@ -58,7 +58,7 @@ class PoolReconciler {
   const kube::Client& client_;
   const Release& release_;
   std::map<std::string, Applied> applied_;  // By path.
-  kube::Backoff backoff_;
+  Backoff backoff_;
   absl::Time retry_at_ = absl::InfinitePast();
   absl::Time last_stopping_ = absl::InfinitePast();  // When an agent was last seen stopping.
   absl::Time last_contact_ = MonotonicNow();         // When an agent was last seen connected.

@@ -16,7 +16,7 @@ class TriggeredLoop {
     thread_ = std::jthread([this, task = std::move(task)](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
         task();
-        kube::SleepUnlessStopped(absl::Milliseconds(50), stop);  // Changes come in bursts.
+        SleepUnlessStopped(absl::Milliseconds(50), stop);  // Changes come in bursts.
         std::unique_lock lock(mutex_);
         wake_.wait_for(lock, stop, std::chrono::seconds(1), [this] { return triggered_; });
         triggered_ = false;

@@ -119,7 +119,6 @@ void Placer::Refresh(EngineAddress address) {
 void Placer::Enlist(const RequestDemand& demand, absl::Time now,
                     std::span<const EngineAddress> avoid) {
   const double now_s = Seconds(now);
-  const int blocks = BlocksFor(demand.tokens + 1);
   bool any_fits = false;
   candidates_.clear();
   for (int agent = 0; agent < std::ssize(agents_); ++agent) {
@@ -128,7 +127,7 @@ void Placer::Enlist(const RequestDemand& demand, absl::Time now,
       const EngineAddress address{agent, index};
       if (!view.load.ready || std::ranges::count(avoid, address) > 0) continue;
       // If it fits nowhere, any engine will say why.
-      const bool fits = blocks <= view.load.blocks;
+      const bool fits = demand.tokens < int64_t{view.load.blocks} * view.load.block_tokens;
       if (any_fits && !fits) continue;
       if (fits && !std::exchange(any_fits, true)) candidates_.clear();
       // An idle engine has nothing to report, while its utilisation fades.

@@ -1,4 +1,5 @@
-// How a server keeps its log (core/base/log.h) from blocking it. Thread-safe.
+// Moves the writing of the log (log.h) to a thread of its own, so that a blocked standard error
+// cannot stall a server. Thread-safe.
 #pragma once
 
 #include <string_view>
@@ -7,10 +8,10 @@ namespace rekindle {
 
 class Metrics;
 
-// From here on a thread of its own writes the log, and lines are dropped when too many are waiting.
-// Until this is called, each line is written before the call that logs it returns.
+// Starts the log's thread. From then on, lines are dropped when too many are waiting. Until this is
+// called, each line is written before the call that logs it returns.
 void LogInBackground();
-// Does nothing unless the log is written in the background.
+// Counts the dropped lines in `metrics`. Does nothing unless LogInBackground() has been called.
 void CountLostLogLinesIn(const Metrics& metrics);
 
 // Call this before the process ends. It writes the lines that are left and then `last_words`, and

@@ -8,9 +8,10 @@
 
 #include "absl/time/time.h"
 
-namespace rekindle::kube {
+namespace rekindle {
 
-// Pauses between tries. They double up to a limit, and vary so that clients do not retry together.
+// Gives the pauses between the tries of an operation that keeps failing. They double up to a limit,
+// and vary at random so that clients do not retry together. Not thread-safe.
 class Backoff {
  public:
   absl::Duration Next() {
@@ -24,7 +25,7 @@ class Backoff {
   std::minstd_rand random_{std::random_device()()};
 };
 
-// Returns early when `stop` is requested.
+// Sleeps for `time`, but returns early when `stop` is requested.
 inline void SleepUnlessStopped(absl::Duration time, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
@@ -32,4 +33,4 @@ inline void SleepUnlessStopped(absl::Duration time, const std::stop_token& stop)
                                          [] { return false; });
 }
 
-}  // namespace rekindle::kube
+}  // namespace rekindle

@@ -14,7 +14,7 @@ namespace rekindle {
 
 using Task = absl::AnyInvocable<void()>;
 
-// Somewhere to run tasks, one at a time and in the order posted.
+// Runs tasks one at a time, in the order in which they were posted.
 class Executor {
  public:
   virtual ~Executor() = default;
@@ -23,7 +23,7 @@ class Executor {
   virtual void Post(Task task) = 0;
 };
 
-// An executor with a thread of its own.
+// An executor with a thread of its own. Thread-safe.
 class EventLoop final : public Executor {
  public:
   // `name` shows in `top` and debuggers, cut to 15 characters.
@@ -33,13 +33,13 @@ class EventLoop final : public Executor {
   void Post(Task task) override;
   void PostAfter(absl::Duration delay, Task task);
 
-  // Runs what is posted until nothing is left, drops the timers and joins the thread. Tasks posted
-  // afterwards are destroyed without running. Not for the loop's own thread.
+  // Runs the posted tasks until none is left, drops the delayed ones and joins the thread. Tasks
+  // posted afterwards are destroyed without running. The loop's own thread must not call this.
   void Stop();
 
  private:
   void Run();
-  // Blocks for the next task that is due. Returns an empty one when it is time to stop.
+  // Blocks until a task is due, and returns it. Returns an empty task when it is time to stop.
   Task Next();
 
   std::mutex mutex_;

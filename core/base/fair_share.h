@@ -7,10 +7,10 @@
 
 namespace rekindle {
 
-// What each tenant has in a bounded queue. Once that is full, it still takes from a tenant that has
-// less than an equal share, so a flood shuts only its sender out. With n tenants the total can
-// therefore reach the limit times 1 + 1/2 + ... + 1/n. An empty queue takes any amount, since
-// trying again would never help. Not thread-safe.
+// Limits a queue that tenants share. Below the limit, it admits anything. At the limit, it still
+// admits a tenant that has less than an equal share, so a flood shuts out only its sender. With n
+// tenants the total can therefore reach the limit times 1 + 1/2 + ... + 1/n. An empty queue admits
+// any amount, since trying again would never help. Not thread-safe.
 class FairShare {
  public:
   explicit FairShare(int64_t limit) : limit_(limit) {}
@@ -23,7 +23,7 @@ class FairShare {
     return (own == used_.end() ? 0 : own->second) + amount <= share;
   }
 
-  // `amount` may be negative.
+  // Records that `tenant` has entered the queue or, with a negative `amount`, has left it.
   void Add(const std::string& tenant, int64_t amount = 1) {
     total_ += amount;
     if ((used_[tenant] += amount) == 0) used_.erase(tenant);

@@ -20,12 +20,13 @@ class LineWriter {
   struct Options {
     std::string thread_name;
     size_t max_waiting_lines = 0;
-    // How long Write() waits for a line that has none ahead of it. So a descriptor that blocks for
-    // good delays one call.
+    // How long Write() waits for its line to be written. It waits only if no other line is ahead,
+    // so a descriptor that blocks for good delays just one call.
     absl::Duration write_patience{};
-    // Called on any thread for the first of a run of lost lines. It must not use this writer.
+    // Is called, on any thread, for the first line of each run of lost lines. It must not use this
+    // writer.
     std::function<void(std::string_view cause)> on_loss = nullptr;
-    // Called on the writer's thread when it has caught up after such a run.
+    // Is called on the writer's thread when it has caught up after losing lines.
     std::function<void(int64_t lost_lines)> on_recovery = nullptr;
   };
 
@@ -33,12 +34,13 @@ class LineWriter {
   LineWriter(int descriptor, Options options);
   LineWriter(const LineWriter&) = delete;
   LineWriter& operator=(const LineWriter&) = delete;
-  // Does not wait: the thread, which may be stuck for good, ends once it has written what is left.
+  // Does not wait for the thread, which may be stuck for good. The thread ends by itself once it
+  // has written the remaining lines.
   ~LineWriter();
 
-  // The counter starts with the lines that have been lost so far.
+  // Counts lost lines in the counter `name`, including those that have been lost so far.
   void CountLossesIn(const Metrics& metrics, const std::string& name, const std::string& help);
-  // `line` ends with a line break.
+  // `line` must end with a line break.
   void Write(std::string line);
   // Waits up to `patience` for all lines to be written. Drops those that are still waiting then,
   // and returns how many have not been written.
@@ -46,7 +48,8 @@ class LineWriter {
 
  private:
   struct State;
-  const std::shared_ptr<State> state_;  // The thread shares it.
+  // The thread shares the state, since it may outlive this object.
+  const std::shared_ptr<State> state_;
 };
 
 }  // namespace rekindle

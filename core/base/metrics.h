@@ -22,7 +22,8 @@ class Metrics {
 
   Metrics(const std::string& pool, const std::string& model);
 
-  // Adds to the same page, under other labels.
+  // Returns a view that shares this object's registry, and labels its series with another pool and
+  // model.
   Metrics ForPool(const std::string& pool, const std::string& model) const;
 
   prometheus::Counter& Counter(const std::string& name, const std::string& help,
@@ -32,7 +33,8 @@ class Metrics {
   prometheus::Histogram& Histogram(const std::string& name, const std::string& help,
                                    const std::vector<double>& bucket_bounds);
 
-  // In Prometheus's text format. It holds up no other call, however many series there are.
+  // Returns all series in Prometheus's text format. It blocks no other call, however many series
+  // there are.
   std::string Render(View view = View::kByTenant) const;
 
  private:

@@ -12,7 +12,7 @@ struct evp_md_ctx_st;
 
 namespace rekindle {
 
-// Incremental SHA-256. Finish once.
+// Computes a SHA-256 digest incrementally. Call Finish() or FinishHex() only once. Not thread-safe.
 class Sha256 {
  public:
   Sha256();

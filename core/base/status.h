@@ -1,4 +1,4 @@
-// Errors with formatted messages, and the macros that pass them up.
+// Functions that make errors with formatted messages, and macros that return errors to the caller.
 #pragma once
 
 #include <fmt/core.h>
@@ -24,32 +24,33 @@ using absl::StatusOr;
 REKINDLE_DEFINE_ERROR(InvalidArgument)     // The caller's input is wrong.
 REKINDLE_DEFINE_ERROR(OutOfRange)          // The input is too long for the context or the pool.
 REKINDLE_DEFINE_ERROR(NotFound)            // No such file, model or block.
-REKINDLE_DEFINE_ERROR(Unimplemented)       // Valid input that asks for something we lack.
+REKINDLE_DEFINE_ERROR(Unimplemented)       // The input is valid, but is not supported.
 REKINDLE_DEFINE_ERROR(FailedPrecondition)  // The machine or the settings do not allow it.
 REKINDLE_DEFINE_ERROR(PermissionDenied)    // Credentials are missing or refused.
 REKINDLE_DEFINE_ERROR(ResourceExhausted)   // A queue, memory or a disk is full.
-REKINDLE_DEFINE_ERROR(Unavailable)         // Try again later, or elsewhere.
+REKINDLE_DEFINE_ERROR(Unavailable)         // It may work later, or elsewhere.
 REKINDLE_DEFINE_ERROR(DeadlineExceeded)    // It took too long.
 REKINDLE_DEFINE_ERROR(DataLoss)            // Stored bytes are truncated or corrupt.
 REKINDLE_DEFINE_ERROR(Internal)            // A device or a library failed.
 #undef REKINDLE_DEFINE_ERROR
 
-// Debian's absl::string_view is not std::string_view. The view lives as long as `status`.
+// Returns the message as a std::string_view, which Debian's absl::string_view is not. The view
+// lives as long as `status`.
 inline std::string_view Message(const Status& status) {
   return {status.message().data(), status.message().size()};
 }
 
-// `status` with "context: " before its message. OK stays OK.
+// Returns `status` with "context: " before its message. OK stays OK.
 Status WithContext(const Status& status, std::string_view context);
 
-// "context: <strerror>", with the code that fits `error_number`.
+// Returns the error "context: <strerror>", with the code that fits `error_number`.
 Status ErrnoError(int error_number, std::string_view context);
 
 [[noreturn]] void InvariantBroken(const char* condition, const char* file, int line);
 
 }  // namespace rekindle
 
-// Crashes on a broken invariant, in every build. Never for input.
+// Crashes on a broken invariant, in every build. Never use it to check input.
 #define REKINDLE_CHECK(condition) \
   ((condition) ? void() : ::rekindle::InvariantBroken(#condition, __FILE__, __LINE__))
 

@@ -16,13 +16,13 @@
 
 namespace rekindle {
 
-// Threads that share one bounded queue, in which tenants take turns. A task counts against the
-// bounds until it has finished. Destruction waits for the tasks that are running and drops the
-// rest.
+// A thread pool with one bounded queue, in which tenants take turns. A task counts against the
+// bounds until it has finished. The destructor waits for the running tasks and drops the rest.
+// Thread-safe.
 class WorkQueue {
  public:
   struct Options {
-    std::string name;  // Of the threads.
+    std::string name;  // The name of the threads.
     int threads = 1;
     // These further threads serve only tenants that have no task running, so that one tenant's long
     // tasks do not make another's wait.
@@ -34,7 +34,7 @@ class WorkQueue {
   explicit WorkQueue(const Options& options);
   ~WorkQueue();
 
-  // Thread-safe. Returns false, dropping `task`, if there is no room.
+  // Returns false, and drops `task`, if the queue has no room for it.
   [[nodiscard]] bool TryPost(const std::string& tenant, size_t size_bytes, Task task);
 
  private:
@@ -52,7 +52,7 @@ class WorkQueue {
   const size_t shared_threads_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  Waiting waiting_;                     // None is empty.
+  Waiting waiting_;                     // A tenant is listed only while it has tasks.
   std::multiset<std::string> running_;  // The tenant of each task that is running.
   size_t busy_shared_threads_ = 0;
   std::string last_served_;
