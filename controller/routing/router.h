@@ -1,17 +1,16 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
-#include <vector>
 
-#include "absl/container/node_hash_map.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
-#include "controller/placement/placer.h"
+#include "controller/routing/router_core.h"
 #include "core/base/event_loop.h"
 #include "core/base/metrics.h"
 #include "core/generator.h"
@@ -20,37 +19,39 @@
 
 namespace rekindle {
 
-// Sends each request for one model to the engine where it costs least, and goes on elsewhere with a
-// stream whose engine fails or is being emptied. It works on a thread of its own, where sinks are
-// called; its methods are thread-safe, and take effect in the order called.
-class Router final : public Generator {
+// Sends each request for one model to the engine where it costs least. RouterCore makes the
+// decisions; this class gives it a thread, a clock, the agents and metrics.
+//
+// The public methods are thread-safe, and take effect in the order in which they are called. Sinks
+// are called on the router's thread.
+class Router final : public Generator, private RouterCore::Driver {
  public:
   struct AgentLink {
-    Generator* generator = nullptr;         // Valid until Detach() has taken effect, or Stop().
-    std::shared_ptr<void> owner = nullptr;  // Kept until then.
-    std::string name = "";                  // Goes before its engines' names.
-    std::string url = "";                   // Where other agents reach it; empty if they cannot.
-    std::function<void(PlacementRecord)> record = nullptr;  // Takes the placements made on it.
+    Generator* generator = nullptr;  // It must live until Detach() has taken effect, or Stop().
+    std::shared_ptr<void> owner = nullptr;  // The router keeps this alive until then.
+    std::string name = "";                  // This goes before the names of the agent's engines.
+    std::string url = "";  // Other agents fetch blocks from here. It is empty if they cannot.
+    // If this is set, it receives the record of each placement on the agent.
+    std::function<void(PlacementRecord)> record = nullptr;
   };
 
   // A stream that has lost its engine waits up to `resume_wait` for another to be ready.
   explicit Router(Metrics metrics, absl::Duration resume_wait = absl::ZeroDuration());
   ~Router() override { Stop(); }
 
-  // Starts the series that a router with these labels will have.
+  // Creates a router's series at zero, so that a pool has them before it has any agent.
   static void DeclareMetrics(const Metrics& metrics) { Series{metrics}; }
 
-  // An agent may report before it is attached, but no request may arrive until it is.
+  // RouterCore's methods of the same names describe these four.
   void Attach(int agent, AgentLink link);
   void OnReport(int agent, AgentReport report);
-  // Its streams go elsewhere, and all that it reported is forgotten.
   void Detach(int agent);
-  // Fails the requests in progress, and all later ones.
   void Shut();
-  // Shuts, and lets go of the agents. No request may follow. Not for the router's own thread.
+  // Calls Shut(), detaches all agents and joins the thread. No request may follow. The router's own
+  // thread must not call this.
   void Stop();
 
-  // OK if some engine takes requests.
+  // Returns OK if some engine takes requests.
   Status Readiness() const;
 
   std::unique_ptr<Generation> Generate(GenerateRequest request, EventSink sink) override;
@@ -58,86 +59,46 @@ class Router final : public Generator {
  private:
   class Handle;
   class StreamCounter;
-  using StreamId = uint64_t;
+  using StreamId = RouterCore::StreamId;
+  using AttemptId = RouterCore::AttemptId;
 
   struct Series {
     explicit Series(Metrics labelled);
 
-    Metrics metrics;  // Keeps the others alive.
+    Metrics metrics;  // This keeps the series below alive.
     prometheus::Gauge& ready_engines;
     prometheus::Counter& failovers;
     prometheus::Histogram& ttft_ratio;
   };
 
-  // A stream's stay on one engine.
-  struct Attempt {
-    Placement placement;
-    std::unique_ptr<Generation> generation;
-    absl::Time start;
-    bool settled = false;
-    bool recorded = false;
-  };
-
-  struct EngineState {
-    bool ready = false;
-    bool evacuating = false;
-    int blocks = 0;
-
-    friend bool operator==(const EngineState&, const EngineState&) = default;
-  };
-
-  struct Stream {
-    // What its attempts have used together, if the present one has used `present`.
-    Usage Total(const Usage& present) const;
-
-    StreamId id = 0;
-    GenerateRequest request;  // Its `generated` grows.
+  struct Client {
     EventSink sink;
-    std::shared_ptr<StreamCounter> counter;
-    std::vector<BlockKey> keys;
-    std::optional<Attempt> attempt;  // Empty while it waits for an engine.
-    int attempts = 0;
-    int engines_lost = 0;                  // Those that failed while they had it.
-    std::vector<EngineAddress> failed_on;  // Since its last token.
-    Status failure;                        // The latest.
-    absl::Time give_up = absl::InfiniteFuture();
-    std::optional<Usage> earlier;  // The total of its ended attempts, once they have given a token.
-    std::optional<Usage> latest;   // Total(), as of its last token.
-    bool accepted = false;
-    bool cancelled = false;
+    std::shared_ptr<StreamCounter> counter;  // It is null until an engine accepts the stream.
   };
 
-  std::optional<Placement> Place(Stream& stream, std::span<const EngineAddress> avoid);
-  void Launch(Stream& stream, Placement placement);
-  void Cancel(StreamId id);
-  void OnEvent(StreamId id, int attempt, GenerateEvent event);
-  void On(Stream& stream, const Accepted& accepted);
-  void On(Stream& stream, SampledToken token);
-  void On(Stream& stream, Finished finished);
-  void On(Stream& stream, const Failed& failed);
-  // Starts the stream's next attempt, waits for an engine, or ends it.
-  void Continue(Stream& stream);
-  void MoveEvacuees();
-  void TryToMove(Stream& stream);
+  // The private methods run on the router's thread.
+  std::unique_ptr<Generation> StartAttempt(AttemptId id, const Placement& placement,
+                                           GenerateRequest request,
+                                           std::span<const BlockKey> keys) override;
+  void Deliver(StreamId id, GenerateEvent event) override;
+  void ScheduleRetry(StreamId id, absl::Duration delay) override;
+  void OnAccepted(StreamId id, int agent, bool is_failover) override;
+  void OnPlacementOutcome(AttemptId id, const GenerateRequest& request, const Placement& placement,
+                          std::optional<double> actual_ttft_s) override;
+  void DetachNow(int agent);
   void CountReadyEngines();
-  void Record(Stream& stream, std::optional<double> actual_ttft_s);
-  void EndAttempt(Stream& stream);
-  void End(Stream& stream, GenerateEvent last);
-  std::string EngineName(EngineAddress address) const;
-  std::vector<StreamId> StreamsWhere(const std::function<bool(const Stream&)>& test) const;
 
-  const absl::Duration resume_wait_;
   const Series series_;
   std::atomic<int> ready_engines_ = 0;
   std::atomic<StreamId> last_id_ = 0;
 
-  // The rest belongs to `loop_`, which agents' sinks share, since they may outlive the router.
-  LeastCostPolicy policy_;
-  Placer placer_{policy_};
+  // Only the router's thread uses these four.
   std::map<int, AgentLink> agents_;
-  std::map<EngineAddress, EngineState> engines_;
-  absl::node_hash_map<StreamId, Stream> streams_;
-  bool shut_ = false;
+  absl::flat_hash_map<StreamId, Client> clients_;
+  LeastCostPolicy policy_;
+  RouterCore core_;
+
+  // The sinks that agents hold share the loop, since they may outlive the router.
   const std::shared_ptr<EventLoop> loop_ = std::make_shared<EventLoop>("router");
 };
 

@@ -1,1 +1,1 @@
-rekindle_test(controller_routing_test controller_fleet controller_routing)
+rekindle_test(controller_routing_test controller_routing)

@@ -1,10 +1,9 @@
-// The router over agents whose every event the test sends.
+// Tests the router with scripted agents, whose events the test sends one by one.
 #include "controller/routing/router.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "controller/fleet/held_request_queue.h"
 #include "tests/support/mailbox.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/streams.h"
@@ -52,7 +51,7 @@ class ScriptedAgent final : public Generator {
   Mailbox<int>& released_;
 };
 
-class Routing : public testing::Test {
+class RouterTest : public testing::Test {
  protected:
   void Join(int agents) {
     for (int agent = 0; agent < agents; ++agent) {
@@ -90,7 +89,7 @@ class Routing : public testing::Test {
   Router router_{metrics_, absl::Hours(1)};
 };
 
-TEST_F(Routing, SaysSoWhenNoEngineIsInService) {
+TEST_F(RouterTest, SaysSoWhenNoEngineIsInService) {
   Join(1);
   Report(0, /*ready=*/false);
   const Status failure = Begin().Wait().failure;
@@ -98,7 +97,7 @@ TEST_F(Routing, SaysSoWhenNoEngineIsInService) {
   EXPECT_TRUE(FailsWith(router_.Readiness(), "no engine"));
 }
 
-TEST_F(Routing, AStreamGoesOnFromItsLastTokenAndKeepsItsFirstUsage) {
+TEST_F(RouterTest, AStreamGoesOnFromItsLastTokenAndKeepsItsFirstUsage) {
   Join(2);
   PendingReply pending = Begin();
   const Started first = started_.Take();
@@ -107,7 +106,7 @@ TEST_F(Routing, AStreamGoesOnFromItsLastTokenAndKeepsItsFirstUsage) {
   const Started second = started_.Take();
   EXPECT_NE(second.agent, first.agent);
   EXPECT_EQ(second.request.generated, (std::vector<Token>{1, 2}));
-  first.sink(SampledToken{7, 0, {}});  // It was on its way.
+  first.sink(SampledToken{7, 0, {}});  // A late token of the lost agent must be ignored.
   second.Say({3, 4}, /*cached_tokens=*/192);
   second.sink(Finished{FinishReason::kLength, {200, 4, {{192}}, 8, {10, 20, 30}, 60}});
 
@@ -122,7 +121,7 @@ TEST_F(Routing, AStreamGoesOnFromItsLastTokenAndKeepsItsFirstUsage) {
   EXPECT_THAT(metrics_.Render(), ContainsRegex("rekindle_failovers_total\\{[^}]*\\} 1\n"));
 }
 
-TEST_F(Routing, AnEngineThatDiesAfterTheLastTokenAddsNone) {
+TEST_F(RouterTest, AnEngineThatDiesAfterTheLastTokenAddsNone) {
   Join(2);
   for (const auto& [tokens, reason] : {std::pair(std::vector<Token>{1, kEnd}, FinishReason::kStop),
                                        {{1, 2, 3, 4}, FinishReason::kLength}}) {
@@ -138,7 +137,7 @@ TEST_F(Routing, AnEngineThatDiesAfterTheLastTokenAddsNone) {
   EXPECT_TRUE(started_.empty());
 }
 
-TEST_F(Routing, TriesAreBoundedByTheKindOfFailure) {
+TEST_F(RouterTest, TriesAreBoundedByTheKindOfFailure) {
   Join(kAgents);
   for (const auto& [error, tries] : {std::pair(InvalidArgument("bad"), 1),
                                      {ResourceExhausted("full"), 2},
@@ -155,7 +154,7 @@ TEST_F(Routing, TriesAreBoundedByTheKindOfFailure) {
   }
 }
 
-TEST_F(Routing, AStreamLeavesAStuckEngineOnlyOnceAnotherIsReady) {
+TEST_F(RouterTest, AStreamLeavesAStuckEngineOnlyOnceAnotherIsReady) {
   Join(2);
   Report(1, /*ready=*/false);
   PendingReply pending = Begin();
@@ -173,7 +172,7 @@ TEST_F(Routing, AStreamLeavesAStuckEngineOnlyOnceAnotherIsReady) {
   EXPECT_EQ(TokensOf(pending.Wait()), (std::vector<Token>{1, kEnd}));
 }
 
-TEST_F(Routing, ARequestThatHangsEnginesDoesNotReachThemAll) {
+TEST_F(RouterTest, ARequestThatHangsEnginesDoesNotReachThemAll) {
   Join(kAgents);
   PendingReply pending = Begin();
   Started attempt;
@@ -187,7 +186,7 @@ TEST_F(Routing, ARequestThatHangsEnginesDoesNotReachThemAll) {
   EXPECT_TRUE(started_.empty());
 }
 
-TEST_F(Routing, NorDoesOneThatKillsEachAfterAToken) {
+TEST_F(RouterTest, ARequestThatKillsEachEngineAfterATokenDoesNotReachThemAll) {
   Join(kAgents);
   GenerateRequest request;
   request.prompt = {1};
@@ -201,7 +200,7 @@ TEST_F(Routing, NorDoesOneThatKillsEachAfterAToken) {
   EXPECT_TRUE(started_.empty());
 }
 
-TEST_F(Routing, AStreamWithoutAnEngineWaitsAndCanBeCancelled) {
+TEST_F(RouterTest, AStreamWithoutAnEngineWaitsAndCanBeCancelled) {
   Join(1);
   PendingReply kept = Begin();
   PendingReply dropped = Begin();
@@ -213,25 +212,6 @@ TEST_F(Routing, AStreamWithoutAnEngineWaitsAndCanBeCancelled) {
   EXPECT_EQ(started_.Take().request.generated, std::vector<Token>{1});
   router_.Shut();
   EXPECT_TRUE(FailsWith(kept.Wait().failure, "shutting down"));
-}
-
-TEST(HeldRequestQueue, HoldsABoundedNumberForABoundedTime) {
-  HeldRequestQueue room;
-  const absl::Time start = absl::UnixEpoch();
-  const auto add = [&](const char* name, const char* tenant, bool left = false) {
-    HeldRequest waiter{name, tenant, 1, [left] { return left; }, nullptr};
-    return room.Add(waiter, absl::Seconds(10), start);
-  };
-  for (int i = 0; i < HeldRequestQueue::kMaxRequests; ++i) ASSERT_TRUE(IsOk(add("a", "flood")));
-  EXPECT_TRUE(absl::IsResourceExhausted(add("a", "flood")));
-  EXPECT_TRUE(IsOk(add("b", "other")));
-  EXPECT_TRUE(IsOk(add("b", "other", /*left=*/true)));
-
-  const auto only_a = [](const std::string& name) { return name == "a"; };
-  EXPECT_EQ(room.Release(only_a, start).size(), HeldRequestQueue::kMaxRequests + 1);
-  EXPECT_EQ(room.CountFor({"b"}), 1);
-  EXPECT_TRUE(
-      FailsWith(room.Release(only_a, start + absl::Seconds(10)).at(0).status, "within 10s"));
 }
 
 }  // namespace
