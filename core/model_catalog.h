@@ -64,7 +64,7 @@ class ModelCatalog {
   virtual std::optional<ModelBinding> Bind(const std::string& name,
                                            absl::FunctionRef<std::string()> conversation) = 0;
   // Holds a request until Bind() is worth trying again, its client leaves or its time is up.
-  virtual void Await(HeldRequest waiter) = 0;
+  virtual void Await(HeldRequest request) = 0;
 
   // Finds the placement records of a request, whichever tenant made it, so the caller must filter
   // them. `asker` is the tenant that the search counts against. `request_id` must have only

@@ -41,10 +41,10 @@ StatusOr<cluster::Description> ReadDescription(const StatusOr<std::string>& byte
 
 }  // namespace
 
-AgentConnection::AgentConnection(std::string name, cluster::AgentEndpoint remote,
+AgentConnection::AgentConnection(std::string name, cluster::AgentEndpoint endpoint,
                                  absl::Duration timeout, ModelCardCache& models, Listener listener)
     : name_(std::move(name)),
-      remote_(std::move(remote)),
+      endpoint_(std::move(endpoint)),
       timeout_(timeout),
       models_(models),
       listener_(std::move(listener)) {}
@@ -54,8 +54,8 @@ void AgentConnection::Tick(absl::Duration elapsed) {
   until_next_try_ -= elapsed;
   if (until_next_try_ > absl::ZeroDuration()) return;
   until_next_try_ = absl::InfiniteDuration();
-  remote_.Fetch(std::string(cluster::kDescriptionPath), timeout_,
-                std::bind_front(&AgentConnection::OnDescription, shared_from_this()));
+  endpoint_.Fetch(std::string(cluster::kDescriptionPath), timeout_,
+                  std::bind_front(&AgentConnection::OnDescription, shared_from_this()));
 }
 
 void AgentConnection::Close() {
@@ -67,7 +67,7 @@ void AgentConnection::OnDescription(const StatusOr<std::string>& bytes) {
   if (closed_) return;
   const StatusOr<cluster::Description> description = ReadDescription(bytes);
   if (!description.ok()) return TryAgainLater(description.status());
-  models_.Get(remote_, description->model_id,
+  models_.Get(endpoint_, description->model_id,
               [self = shared_from_this(), description = *description](const auto& model) {
                 if (self->closed_) return;
                 model.ok() ? self->Open(description, *model) : self->TryAgainLater(model.status());
@@ -78,19 +78,19 @@ void AgentConnection::OnDescription(const StatusOr<std::string>& bytes) {
 void AgentConnection::Open(const cluster::Description& description,
                            std::shared_ptr<const ModelCardCache::Model> model) {
   session_ = std::make_shared<cluster::Session>(
-      remote_, cluster::Session::Listener{std::bind_front(&AgentConnection::OnUpdate, this),
-                                          [this](const Status& reason) {
-                                            session_.reset();
-                                            listener_.on_end();
-                                            TryAgainLater(reason);
-                                          }});
+      endpoint_, cluster::Session::Listener{std::bind_front(&AgentConnection::OnUpdate, this),
+                                            [this](const Status& reason) {
+                                              session_.reset();
+                                              listener_.on_end();
+                                              TryAgainLater(reason);
+                                            }});
   listener_.on_open(description, std::move(model), session_);
   session_->Open(description.boot_id);
 }
 
 void AgentConnection::OnUpdate(cluster::Update& update) {
   if (update.sequence == 1) {
-    complaint_.clear();
+    last_error_.clear();
     LogInfo("agent {} is connected", name_);
   }
   has_tried_ |= update.activity.has_value();
@@ -100,10 +100,10 @@ void AgentConnection::OnUpdate(cluster::Update& update) {
 void AgentConnection::TryAgainLater(const Status& reason) {
   has_tried_ = true;
   until_next_try_ = absl::IsFailedPrecondition(reason) ? kUnreadableModelInterval : kRetryInterval;
-  if (complaint_ == Message(reason)) return;
-  complaint_ = Message(reason);
-  if (absl::IsCancelled(reason)) return LogInfo("agent {} has left: {}", name_, complaint_);
-  LogWarning("agent {} is out of service: {}", name_, complaint_);
+  if (last_error_ == Message(reason)) return;
+  last_error_ = Message(reason);
+  if (absl::IsCancelled(reason)) return LogInfo("agent {} has left: {}", name_, last_error_);
+  LogWarning("agent {} is out of service: {}", name_, last_error_);
 }
 
 }  // namespace rekindle

@@ -24,7 +24,7 @@ class AgentConnection : public std::enable_shared_from_this<AgentConnection> {
   };
 
   // An agent that is silent for `timeout` counts as lost.
-  AgentConnection(std::string name, cluster::AgentEndpoint remote, absl::Duration timeout,
+  AgentConnection(std::string name, cluster::AgentEndpoint endpoint, absl::Duration timeout,
                   ModelCardCache& models, Listener listener);
 
   // Says that `elapsed` has passed. The first call starts connecting.
@@ -32,7 +32,9 @@ class AgentConnection : public std::enable_shared_from_this<AgentConnection> {
   // Ends the session. The listener hears nothing after this has returned.
   void Close();
 
-  const cluster::AgentEndpoint& remote() const { return remote_; }
+  const cluster::AgentEndpoint& endpoint() const { return endpoint_; }
+  // Returns null while no session is open.
+  cluster::Session* session() const { return session_.get(); }
   // Whether it has heard a heartbeat, and so a whole snapshot, or has failed to.
   bool has_tried() const { return has_tried_; }
 
@@ -44,14 +46,14 @@ class AgentConnection : public std::enable_shared_from_this<AgentConnection> {
   void TryAgainLater(const Status& reason);
 
   const std::string name_;
-  const cluster::AgentEndpoint remote_;
+  const cluster::AgentEndpoint endpoint_;
   const absl::Duration timeout_;
   ModelCardCache& models_;
   const Listener listener_;
 
   std::shared_ptr<cluster::Session> session_;
   absl::Duration until_next_try_;  // Infinite while it is trying or connected.
-  std::string complaint_;          // The last one logged.
+  std::string last_error_;         // The last one logged.
   bool has_tried_ = false;
   bool closed_ = false;
 };

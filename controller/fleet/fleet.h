@@ -2,20 +2,17 @@
 
 #include <atomic>
 #include <functional>
-#include <list>
-#include <map>
+#include <future>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "controller/fleet/agent_connection.h"
+#include "controller/fleet/agent_set.h"
 #include "controller/fleet/fleet_control.h"
 #include "controller/fleet/held_request_queue.h"
-#include "controller/fleet/model_card_cache.h"
+#include "controller/fleet/model_registry.h"
 #include "controller/fleet/placement_search.h"
-#include "controller/routing/router.h"
 #include "core/base/metrics.h"
 #include "core/model_catalog.h"
 
@@ -23,98 +20,62 @@ namespace rekindle {
 
 struct FleetOptions {
   ModelCardCache::Prepare prepare;
-  std::function<std::string()> token = [] { return ""; };  // Asked at every call to an agent.
-  absl::Duration agent_timeout = absl::Seconds(5);         // Of silence.
-  // How long a request waits while its model has no engine ready, unless its pool says.
+  // Returns the cluster token. It is asked at every call to an agent, so the token may change.
+  std::function<std::string()> token = [] { return ""; };
+  absl::Duration agent_timeout = absl::Seconds(5);  // An agent that is silent this long is lost.
+  // How long a request waits while its model has no engine ready, unless its pool sets a time.
   absl::Duration engine_wait = absl::Seconds(30);
 };
 
-// A controller's agents. Those of one pool that run the very same model form a group with a router
-// of its own, so that one model's tokens never reach another. Thread-safe. It must outlive the
-// bindings that it hands out.
+// Presents a controller's agents as a catalog of models. It owns the thread that talks to agents,
+// and joins four parts:
+//   AgentSet          keeps a connection to each agent
+//   ModelRegistry     groups the agents by model, with a router for each group
+//   HeldRequestQueue  holds the requests whose model has no engine ready
+//   PlacementSearch   asks the agents for a request's placement records
+// Thread-safe. It must outlive the bindings that it hands out.
 class Fleet final : public ModelCatalog, public FleetControl {
  public:
-  Fleet(FleetOptions options, Metrics metrics);
+  Fleet(const FleetOptions& options, Metrics metrics);
   ~Fleet() override;
 
   void SetAgents(std::vector<AgentTarget> agents) override;
-  void SetPools(std::vector<PoolTarget> pools) override;
+  void SetPools(std::vector<PoolTarget> pools) override { registry_.SetPools(std::move(pools)); }
   std::vector<PoolState> Pools() const override;
 
-  // Has agents start these tenants' counters at zero.
+  // Makes the agents export these tenants' counters, at zero, before their first requests.
   void SetTenants(std::vector<std::string> tenants);
-  // Whether agents have been set, and each has been reached or has failed at least once.
+  // Returns true once agents have been set, and each has been reached or has failed at least once.
   bool has_tried_all() const { return has_tried_all_; }
-  // Fails the requests that are waiting or running, so that their clients learn why.
-  void Shut();
+  // Fails the requests that are held or running, so that their clients learn why.
+  void Shut() { registry_.Shut(); }
 
-  std::vector<ModelListing> List() const override;
-  bool knows_all_names() const override;
+  std::vector<ModelListing> List() const override { return registry_.List(); }
+  bool knows_all_names() const override { return registry_.knows_all_names(); }
   std::optional<ModelBinding> Bind(const std::string& name,
-                                   absl::FunctionRef<std::string()> conversation) override;
-  void Await(HeldRequest waiter) override;
+                                   absl::FunctionRef<std::string()> conversation) override {
+    return registry_.Bind(name, conversation);
+  }
+  void Await(HeldRequest request) override;
   void FindPlacements(const std::string& request_id, const std::string& asker,
                       PlacementSearch::Done done) override;
 
  private:
-  struct Group {
-    std::string model_id;
-    std::vector<std::string> names;  // As its agents say.
-    PoolLabels labels;
-    std::shared_ptr<const ModelCardCache::Model> model;
-    std::shared_ptr<Router> router;
-    int members = 0;
-    int ready_engines = 0;
-  };
-
-  struct Member {
-    AgentTarget target;
-    std::string name;
-    int number = 0;
-    std::shared_ptr<AgentConnection> connection;
-    Group* group = nullptr;  // It stays while the agent is away, so that its model is still known.
-    std::shared_ptr<cluster::Session> session;
-    std::map<int, EngineLoad> engines;
-    cluster::Activity activity;
-  };
-
-  // These are for the client's thread.
-  bool HasUnsentCounts() const;
+  // These run on the client's thread.
   void Tick();
-  void AddMember(const AgentTarget& target);
-  void OnOpen(Member& member, const cluster::Description& description,
-              std::shared_ptr<const ModelCardCache::Model> model,
-              std::shared_ptr<cluster::Session> session);
-  void OnUpdate(Member& member, cluster::Update& update);
-  void OnEnd(Member& member);
-  void ReleaseWaiters();
+  void ReleaseHeldRequests();
+  void SignalWhenCountsAreSent(std::promise<void>& sent);
 
-  // These need `mutex_`.
-  Group& GroupFor(const Member& member, const cluster::Description& description,
-                  std::shared_ptr<const ModelCardCache::Model> model);
-  const PoolTarget* FindPool(const std::string& name) const;
-  const std::vector<std::string>& NamesOf(const Group& group) const;
-  std::vector<const Group*> ReadyGroups(const std::string& name) const;
-  std::vector<ModelListing> Listings() const;
-  bool KnowsAllNames() const;
-
-  const FleetOptions options_;
-  const Metrics metrics_;
+  const absl::Duration engine_wait_;
   PlacementLog placements_;
   const std::unique_ptr<HttpClient> client_ = HttpClient::Create();
-  ModelCardCache models_;
-  PlacementSearch search_;
+  ModelRegistry registry_;
+  HeldRequestQueue held_;
   std::atomic<bool> has_tried_all_ = false;
-  std::atomic<bool> has_agent_list_ = false;
-  cluster::Commands tenants_;
 
-  // Only the client's thread changes members and groups, so it reads them without the lock.
-  mutable std::mutex mutex_;
-  std::map<std::string, Member> members_;  // By URL.
-  std::list<Group> groups_;
-  std::vector<PoolTarget> pools_;
-  HeldRequestQueue waiting_;
-  bool shut_ = false;
+  // Only the client's thread uses these two.
+  AgentSet agents_;
+  PlacementSearch search_;
 };
 
 }  // namespace rekindle

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,8 +15,8 @@
 
 namespace rekindle {
 
-// Requests whose model has no engine ready, for a bounded time and in bounded numbers. Pure, and
-// not thread-safe.
+// Holds the requests whose model has no engine ready, for a bounded time and in bounded numbers.
+// Thread-safe. The callbacks that Release() calls run under its lock.
 class HeldRequestQueue {
  public:
   static constexpr int64_t kMaxRequests = 1024;
@@ -26,21 +27,24 @@ class HeldRequestQueue {
     Status status;
   };
 
-  // An error, with `waiter` left as it was, if there is no room.
-  Status Add(HeldRequest& waiter, absl::Duration max_wait, absl::Time now);
-  // Removes those that may go on, whose time is up or whose client has left.
+  // Takes `request` by moving from it. If there is no room, fails and leaves `request` as it was.
+  Status Add(HeldRequest& request, absl::Duration max_wait, absl::Time now);
+  // Removes the requests that may go on, whose client has left or whose time is up. Only the last
+  // kind get an error. The caller must call each outcome's `done` with its status.
   std::vector<Outcome> Release(absl::FunctionRef<bool(const std::string& name)> may_go_on,
                                absl::Time now);
 
+  // Counts the requests for any of `names`, and those that name no model.
   int CountFor(const std::vector<std::string>& names) const;
 
  private:
   struct Entry {
-    HeldRequest waiter;
+    HeldRequest request;
     absl::Duration max_wait;
     absl::Time arrival;
   };
 
+  mutable std::mutex mutex_;
   std::list<Entry> entries_;
   FairShare requests_{kMaxRequests};
   FairShare bytes_{kMaxBytes};

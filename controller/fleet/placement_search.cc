@@ -12,10 +12,10 @@ constexpr absl::Duration kAnswerTimeout = absl::Seconds(2);
 void PlacementSearch::Start(std::vector<cluster::AgentEndpoint> agents, std::string request_id,
                             const std::string& tenant, Done done) {
   if (agents.empty()) return done(std::vector<PlacementRecord>());
-  if (!room_.Admits(tenant)) {
+  if (!tenant_shares_.Admits(tenant)) {
     return done(ResourceExhausted("too many placements are being looked up; try again"));
   }
-  room_.Add(tenant);
+  tenant_shares_.Add(tenant);
   searches_.push_back({std::move(agents), std::move(request_id), tenant, std::move(done)});
   if (searches_.size() == 1) AskAgents();
 }
@@ -33,7 +33,7 @@ void PlacementSearch::OnAnswer(const StatusOr<std::string>& answer) {
   if (answer.ok()) cluster::Decode(*answer, search.found).IgnoreError();
   if (++search.answers < search.agents.size()) return;
   search.done(std::move(search.found));
-  room_.Add(search.tenant, -1);
+  tenant_shares_.Add(search.tenant, -1);
   searches_.pop_front();
   if (!searches_.empty()) AskAgents();
 }

@@ -35,7 +35,7 @@ class PlacementSearch {
   void OnAnswer(const StatusOr<std::string>& answer);
 
   std::deque<Search> searches_;
-  FairShare room_{64};
+  FairShare tenant_shares_{64};
 };
 
 }  // namespace rekindle

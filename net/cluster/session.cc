@@ -53,7 +53,7 @@ class Session::Stream final : public Generation {
  public:
   Stream(std::shared_ptr<Session> session, StreamId id) : session_(std::move(session)), id_(id) {}
   ~Stream() override {
-    session_->remote_.client->Post([session = session_, id = id_] {
+    session_->endpoint_.client->Post([session = session_, id = id_] {
       Commands commands;
       commands.cancel = {id};
       if (session->sinks_.contains(id)) session->Queue(Encode(commands));
@@ -66,7 +66,7 @@ class Session::Stream final : public Generation {
 };
 
 void Session::Open(const std::string& boot_id) {
-  ClientRequest request = remote_.RequestFor(std::string(kNewSessionPath) + boot_id);
+  ClientRequest request = endpoint_.RequestFor(std::string(kNewSessionPath) + boot_id);
   request.max_body_bytes = std::numeric_limits<uint64_t>::max();
   const auto self = shared_from_this();
   request.on_body = [self](int http_status, std::string_view piece) {
@@ -76,10 +76,10 @@ void Session::Open(const std::string& boot_id) {
     const Status outcome = Outcome(http_status, "");
     self->End(outcome.ok() ? absl::CancelledError("it ended the session") : outcome);
   };
-  updates_ = remote_.client->Send(std::move(request));
-  remote_.counts->SetOnDue([weak = weak_from_this()] {
+  updates_ = endpoint_.client->Send(std::move(request));
+  endpoint_.counts->SetOnDue([weak = weak_from_this()] {
     if (const auto session = weak.lock()) {
-      session->remote_.client->Post([session] { session->PostIfDue(); });
+      session->endpoint_.client->Post([session] { session->PostIfDue(); });
     }
   });
 }
@@ -88,8 +88,8 @@ void Session::End(const Status& reason) {
   if (!ended_.ok()) return;
   const auto self = shared_from_this();
   ended_ = Unavailable("the agent was lost: {}", Message(reason));
-  if (updates_) remote_.client->Abandon(*updates_);
-  if (post_) remote_.client->Abandon(*post_);
+  if (updates_) endpoint_.client->Abandon(*updates_);
+  if (post_) endpoint_.client->Abandon(*post_);
   listener_.on_end(reason);
   for (const auto& [id, sink] : std::exchange(sinks_, {})) sink(Failed{ended_});
 }
@@ -103,7 +103,7 @@ void Session::Tick(absl::Duration elapsed, absl::Duration timeout) {
 
 std::unique_ptr<Generation> Session::Generate(GenerateRequest request, EventSink sink) {
   const StreamId id = ++last_stream_;
-  remote_.client->Post(
+  endpoint_.client->Post(
       [self = shared_from_this(), id, request = std::move(request),
        sink = std::move(sink)]() mutable { self->Start(id, std::move(request), std::move(sink)); });
   return std::make_unique<Stream>(shared_from_this(), id);
@@ -135,7 +135,7 @@ void Session::Start(StreamId id, GenerateRequest request, EventSink sink) {
 }
 
 void Session::Send(const Commands& commands) {
-  remote_.client->Post(
+  endpoint_.client->Post(
       [self = shared_from_this(), bytes = Encode(commands)] { self->Queue(bytes); });
 }
 
@@ -179,25 +179,25 @@ void Session::Queue(const std::string& commands) {
 }
 
 void Session::PostIfDue() {
-  if (!unsent_.empty() || remote_.counts->is_due()) PostCommands();
+  if (!unsent_.empty() || endpoint_.counts->is_due()) PostCommands();
 }
 
 // One at a time keeps them in order, and whatever gathers meanwhile shares the next.
 void Session::PostCommands() {
   if (!ended_.ok() || id_.empty() || post_) return;
   since_spoken_ = absl::ZeroDuration();
-  ClientRequest request = remote_.RequestFor(std::string(kSessionPath) + id_);
+  ClientRequest request = endpoint_.RequestFor(std::string(kSessionPath) + id_);
   request.content_type = kContentType;
   Commands commands;
-  if (auto counts = remote_.counts->Batch()) commands.counts.push_back(*std::move(counts));
+  if (auto counts = endpoint_.counts->Batch()) commands.counts.push_back(*std::move(counts));
   request.body = std::exchange(unsent_, {}).append(Encode(commands));
   unsent_requests_ = FairShare(kMaxUnsentBytes);
   request.timeout = kPostTimeout;
-  post_ = SendAndCollect(*remote_.client, std::move(request),
+  post_ = SendAndCollect(*endpoint_.client, std::move(request),
                          [self = shared_from_this()](const StatusOr<std::string>& answer) {
                            self->post_.reset();
                            if (!answer.ok()) return self->End(answer.status());
-                           self->remote_.counts->Confirm();
+                           self->endpoint_.counts->Confirm();
                            self->PostIfDue();
                          });
 }

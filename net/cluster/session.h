@@ -39,8 +39,8 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
     std::function<void(const Status&)> on_end;  // Before the streams fail.
   };
 
-  Session(AgentEndpoint remote, Listener listener)
-      : remote_(std::move(remote)), listener_(std::move(listener)) {}
+  Session(AgentEndpoint endpoint, Listener listener)
+      : endpoint_(std::move(endpoint)), listener_(std::move(listener)) {}
 
   void Open(const std::string& boot_id);
   void End(const Status& reason);
@@ -49,7 +49,7 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
   void Tick(absl::Duration elapsed, absl::Duration timeout);
 
   std::unique_ptr<Generation> Generate(GenerateRequest request, EventSink sink) override;
-  std::shared_ptr<TokenCounter> token_counter() override { return remote_.counts; }
+  std::shared_ptr<TokenCounter> token_counter() override { return endpoint_.counts; }
   // For placements and tenants.
   void Send(const Commands& commands);
 
@@ -66,7 +66,7 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
   void PostIfDue();
   void PostCommands();
 
-  const AgentEndpoint remote_;
+  const AgentEndpoint endpoint_;
   const Listener listener_;
   std::atomic<StreamId> last_stream_ = 0;
 
