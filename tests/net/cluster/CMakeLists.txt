@@ -1,0 +1,1 @@
+rekindle_test(net_cluster_test net_cluster)
