@@ -1,5 +1,5 @@
-// The series that the device, host and NVMe tiers have in common. Asking for one creates it at
-// zero.
+// The metrics that all cache tiers have in common, device memory included. Asking for a series
+// creates it, with the value zero.
 #pragma once
 
 #include <string>

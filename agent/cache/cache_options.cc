@@ -3,18 +3,24 @@
 #include <algorithm>
 #include <limits>
 
-#include "agent/cache/files/block_file.h"
+#include "core/base/log.h"
 #include "core/base/status.h"
+#include "core/base/units.h"
 
 namespace rekindle {
 namespace {
 
-// Half of them keep a disk busy while an engine empties the other half.
+// Without a host tier, each disk or each engine gets this many slots, whichever gives more. Half of
+// them keep a disk busy while an engine empties the other half.
 constexpr int kStagingSlots = 16;
-// Lets four reads and four writes of the shared volume run at once.
+// These further slots let four reads and four writes of the shared volume run at once.
 constexpr int kSharedStagingSlots = 32;
 
 }  // namespace
+
+BlockNamespace NamespaceOf(const CacheOptions& options) {
+  return {options.model_digest, options.kv_format, options.block_bytes};
+}
 
 std::vector<std::filesystem::path> DistinctFolders(const CacheOptions& options) {
   std::vector<std::filesystem::path> folders;
@@ -29,6 +35,7 @@ CacheLimits LimitsOf(const CacheOptions& options) {
   REKINDLE_CHECK(options.block_bytes > 0);
   CacheLimits limits;
   limits.block_bytes = options.block_bytes;
+  limits.block_tokens = options.block_tokens;
   limits.file_bytes = BlockFileBytes(options.block_bytes);
   limits.deadline = options.deadline;
   limits.max_write_wait = options.deadline / 5;
@@ -57,6 +64,21 @@ CacheLimits LimitsOf(const CacheOptions& options) {
                         std::numeric_limits<int>::max()));
   limits.peers = limits.slots > 0;
   return limits;
+}
+
+void WarnOfTiersTooSmall(const CacheOptions& options, const CacheLimits& limits) {
+  if (options.host_bytes > 0 && !limits.host_tier) {
+    LogWarning("the host cache is off: {} is less than one block, {}",
+               FormatSize(options.host_bytes), FormatSize(PaddedBytes(limits.block_bytes)));
+  }
+  if (options.nvme_bytes > 0 && !options.nvme_dirs.empty() && limits.disks == 0) {
+    LogWarning("the NVMe cache is off: {} is less than one block, {}, for each folder",
+               FormatSize(options.nvme_bytes), FormatSize(limits.file_bytes));
+  }
+  if (options.shared_bytes > 0 && !options.shared_dir.empty() && limits.shared_quota_bytes == 0) {
+    LogWarning("the shared cache is off: {} is less than one block, {}",
+               FormatSize(options.shared_bytes), FormatSize(limits.file_bytes));
+  }
 }
 
 }  // namespace rekindle

@@ -1,4 +1,9 @@
-// What the tier bookkeeping is given, and what it asks its driver to do.
+// The vocabulary between the cache's decision-making classes and their driver: the limits that they
+// are given, and the plans in which they say what to do.
+//
+// A slot is the place of one block in host memory. A disk is one NVMe folder. A chain is a prompt's
+// blocks in order; a block is useless without those before it. A call is a lookup, load or store
+// that awaits its answer. A job is one piece of I/O that the driver runs.
 #pragma once
 
 #include <algorithm>
@@ -17,36 +22,49 @@
 namespace rekindle {
 
 struct CacheLimits {
-  int slots = 0;          // Blocks that host memory has room for.
-  bool host_tier = true;  // Otherwise a slot holds a block only on its way to or from a disk.
+  int slots = 0;
+  // If false, the slots are only a staging area: a slot holds a block while it is on its way
+  // between a device and a lower tier, and no longer.
+  bool host_tier = true;
   int disks = 0;
-  int64_t disk_quota_bytes = 0;  // Of each disk.
+  int64_t disk_quota_bytes = 0;  // The quota of each disk.
   int64_t block_bytes = 0;
-  int64_t file_bytes = 0;                      // What a block takes of a quota.
-  int disk_jobs = 8;                           // The most that one disk runs at once,
-  int disk_writes = 2;                         // and how many of those may be writes.
-  absl::Duration deadline = absl::Seconds(5);  // Of a call, and of a job.
-  // How long a disk that refused a write is spared.
+  int64_t file_bytes = 0;  // The size of a block's file, which is what counts against a quota.
+  int disk_jobs = 8;       // The most jobs that one disk runs at once.
+  int disk_writes = 2;     // The most writes among those jobs.
+  // The longest that a call waits for its answer, and that a disk job may take.
+  absl::Duration deadline = absl::Seconds(5);
+  // After a disk or the shared volume refuses a write, writing to it is held back for this long.
   absl::Duration retry_after = absl::Seconds(30);
-  // How long stores may wait for the listing, which holds back writes.
+  // A disk takes no writes until it has been listed. From this long after the start, stores that
+  // wait because of that are refused.
   absl::Duration max_listing_wait = absl::Seconds(1);
-  // How long stores may wait for writes before the host tier goes on without them.
+  // How long a store may wait for disk writes to free a slot before the host tier goes on without
+  // waiting for the disks.
   absl::Duration max_write_wait = absl::Seconds(1);
-  absl::Duration max_age = absl::InfiniteDuration();  // Since a block's last use.
+  // A block is removed this long after its last use.
+  absl::Duration max_age = absl::InfiniteDuration();
   EvictionMode eviction = EvictionMode::kLru;
   int block_tokens = kBlockTokens;
 
   int64_t shared_quota_bytes = 0;  // Zero if there is no shared volume.
   bool peers = false;              // Whether blocks may be pulled from other agents.
-  // How long the shared volume or a peer may take over a block, and the volume over a lookup.
+  // How long the shared volume or a peer may take to deliver a block.
   absl::Duration remote_timeout = absl::Seconds(2);
+  // How long the shared volume may take to say which blocks it holds.
   absl::Duration probe_timeout = absl::Milliseconds(500);
 
-  // The most slots that reads of one remote source hold, or writes to the shared volume, or blocks
-  // for peers. So one that hangs leaves most of them to the others.
+  // Whether CacheCore::BeginSaving() may be called. If not, the core is spared tracking the blocks
+  // in device memory.
+  bool saves_at_stop = true;
+
+  // The most slots that any one of these may hold: the reads from one remote source, the writes to
+  // the shared volume, and the blocks being sent to peers. If one of them hangs, most slots stay
+  // free for the others.
   int remote_slots() const { return std::clamp(slots / 8, 1, 8); }
 };
 
+// Why a tier could not deliver or keep a block.
 enum class CacheFault : uint8_t {
   kMissing,
   kCorrupt,
@@ -60,17 +78,20 @@ inline constexpr std::array kCacheFaults = {
     CacheFault::kMissing,  CacheFault::kCorrupt, CacheFault::kTimeout,    CacheFault::kFull,
     CacheFault::kReadOnly, CacheFault::kIo,      CacheFault::kUnsupported};
 
-// As metrics label it.
+// Returns the value of the `reason` label in the metrics.
 constexpr std::string_view FaultName(CacheFault fault) {
   return std::array{"missing", "corrupt", "timeout", "full", "read_only", "io", "unsupported"}
       [static_cast<size_t>(fault)];
 }
 
+// A block's file on a disk or on the shared volume.
 struct StoredFile {
   BlockKey key;
-  int space = 0;  // Zero for this cache's namespace. A listing numbers the others.
+  // The file's BlockNamespace. On a disk, zero is this cache's own, and the listing numbers those
+  // of other models from one.
+  int space = 0;
   int64_t size_bytes = 0;
-  absl::Time used = absl::UnixEpoch();
+  absl::Time used = absl::UnixEpoch();  // When the block was last used.
 };
 
 using CallId = int64_t;
@@ -78,12 +99,14 @@ using JobId = int64_t;
 
 struct DiskJob {
   enum class Kind : uint8_t {
-    kList,     // Report every file, through Found().
-    kProbe,    // Report those of `files` that exist, through Found().
-    kRead,     // Its one file into `slot`.
-    kWrite,    // Its one file from `slot`.
-    kRemove,   // All of `files`.
-    kRestamp,  // Record when each of `files` was used, so that a restart evicts in the same order.
+    kList,    // Report every file through CacheCore::DiskFound().
+    kProbe,   // Report those of `files` that exist, in the same way.
+    kRead,    // Read the one file in `files` into `slot`.
+    kWrite,   // Write the one file in `files` from `slot`.
+    kRemove,  // Remove all of `files`.
+    // Record on disk when each of `files` was last used, so that a restart evicts in the same
+    // order.
+    kUpdateTimes,
   };
 
   JobId id = 0;
@@ -97,21 +120,21 @@ struct DiskJob {
 struct RemoteJob {
   enum class Kind : uint8_t {
     kProbe,  // Say how many of `keys`, from their start, the shared volume holds.
-    kRead,   // The one key from the shared volume into `slot`.
-    kPull,   // The one key from `peer` into `slot`.
+    kRead,   // Read the one block in `keys` from the shared volume into `slot`.
+    kPull,   // Pull the one block in `keys` from `peer` into `slot`.
   };
 
   JobId id = 0;
   Kind kind = Kind::kProbe;
   int slot = -1;
   std::vector<BlockKey> keys;
-  std::string peer;
+  std::string peer;  // The peer's URL.
 };
 
 struct RemoteResult {
   std::optional<CacheFault> fault{};
-  std::string cause{};  // Of the fault, for the log.
-  int held = 0;         // A probe's answer.
+  std::string cause{};  // Describes the fault, for the log.
+  int held = 0;         // A probe's answer, in blocks.
 };
 
 struct LookupAnswer {
@@ -119,32 +142,37 @@ struct LookupAnswer {
   StoredPrefix prefix;
 };
 
-// Answers a load or a store. The slot is the caller's until it is given back.
+// Answers a load or a store. There is no slot if the load missed or the store was refused.
+// Otherwise the slot is the caller's until it gives it back.
 struct SlotAnswer {
   CallId call = 0;
   std::optional<int> slot;
-  Tier source = Tier::kHost;
+  Tier source = Tier::kHost;  // Where a loaded block came from.
 };
 
+// An error of the host tier or of a disk.
 struct CacheError {
   CacheFault fault = CacheFault::kIo;
-  std::optional<int> disk;  // Nothing for the host tier.
+  std::optional<int> disk;  // Empty for the host tier.
 };
 
+// An error of the shared volume or of a peer.
 struct RemoteError {
   Tier tier = Tier::kShared;
   CacheFault fault = CacheFault::kIo;
   std::string cause;
 };
 
+// What the driver is to do now: deliver the answers, start the jobs, and report the rest.
 struct CachePlan {
   std::vector<LookupAnswer> lookups;
   std::vector<SlotAnswer> loads;
   std::vector<SlotAnswer> stores;
-  std::vector<DiskJob> jobs;  // To start now.
+  std::vector<DiskJob> jobs;
   std::vector<RemoteJob> remote_jobs;
-  std::vector<BlockKey> recalls;  // To ask the engines to store again.
-  std::vector<BlockChange> changes;
+  // Blocks that only device memory may still hold. The driver asks the engines to store them again.
+  std::vector<BlockKey> recalls;
+  std::vector<BlockChange> changes;  // What the host and NVMe tiers gained and lost.
   std::vector<CacheError> errors;
   std::vector<RemoteError> remote_errors;
   absl::Time wake_at = absl::InfiniteFuture();  // When to plan again, if nothing happens before.

@@ -70,7 +70,14 @@ CacheReporter::CacheReporter(Metrics& metrics, const CacheLimits& limits,
   }
 }
 
-void CacheReporter::Report(const Prefetcher& prefetcher) {
+void CacheReporter::Report(const CacheCore& core, const CachePlan& plan, absl::Time now) {
+  if (const SharedWriter* writer = core.shared_writer()) ReportVolume(*writer);
+  ReportTiers(core.tiers(), plan.errors, now);
+  ReportRemoteErrors(plan.remote_errors, now);
+  ReportPrefetches(core.prefetcher());
+}
+
+void CacheReporter::ReportPrefetches(const Prefetcher& prefetcher) {
   for (const PrefetchSource source : kPrefetchSources) {
     PrefetchSeries& series = prefetches_[static_cast<size_t>(source)];
     const Prefetcher::Score& score = prefetcher.score(source);
@@ -91,14 +98,14 @@ void CacheReporter::Explain(const CacheError& error, std::string_view cause, abs
              error.disk ? "NVMe" : "host", cause);
 }
 
-void CacheReporter::Report(const TierPlanner& ledger, std::span<const CacheError> errors,
-                           absl::Time now) {
-  host_used_.Set(static_cast<double>(ledger.used_bytes(Tier::kHost)));
-  nvme_used_.Set(static_cast<double>(ledger.used_bytes(Tier::kNvme)));
-  reads_.CatchUp(ledger.reads());
-  writes_.CatchUp(ledger.writes());
-  shared_reads_.CatchUp(ledger.remote_reads(Tier::kShared));
-  pulls_.CatchUp(ledger.remote_reads(Tier::kPeer));
+void CacheReporter::ReportTiers(const TierPlanner& planner, std::span<const CacheError> errors,
+                                absl::Time now) {
+  host_used_.Set(static_cast<double>(planner.used_bytes(Tier::kHost)));
+  nvme_used_.Set(static_cast<double>(planner.used_bytes(Tier::kNvme)));
+  reads_.CatchUp(planner.reads());
+  writes_.CatchUp(planner.writes());
+  shared_reads_.CatchUp(planner.remote_reads(Tier::kShared));
+  pulls_.CatchUp(planner.remote_reads(Tier::kPeer));
   for (const CacheError& error : errors) {
     if (!error.disk) {
       host_full_.Increment();
@@ -106,7 +113,8 @@ void CacheReporter::Report(const TierPlanner& ledger, std::span<const CacheError
       continue;
     }
     errors_[Tier::kNvme].at(error.fault)->Increment();
-    // The ledger finds these two faults itself. A failed job has explained any other.
+    // The planner detects timeouts and files of the wrong size itself, so they are logged here. Any
+    // other fault comes from a failed job, whose cause the driver has passed to Explain().
     const std::string& folder = folders_[*error.disk].native();
     if (error.fault == CacheFault::kTimeout) {
       Explain(error, folder + " did not answer within " + FormatTime(deadline_), now);
@@ -116,15 +124,16 @@ void CacheReporter::Report(const TierPlanner& ledger, std::span<const CacheError
   }
 }
 
-// Only the lease's holder gives the volume's size, so a sum over agents counts it once.
-void CacheReporter::Report(const SharedWriter& writer) {
+// Only the agent that holds the volume's lease reports its size, so a sum over all agents counts
+// the volume once.
+void CacheReporter::ReportVolume(const SharedWriter& writer) {
   shared_writes_.CatchUp(writer.writes());
   const std::optional<int64_t> used_bytes = writer.volume_bytes();
   shared_used_.Set(static_cast<double>(used_bytes.value_or(0)));
   shared_capacity_.Set(static_cast<double>(used_bytes ? shared_quota_bytes_ : 0));
 }
 
-void CacheReporter::Report(std::span<const RemoteError> errors, absl::Time now) {
+void CacheReporter::ReportRemoteErrors(std::span<const RemoteError> errors, absl::Time now) {
   for (const RemoteError& error : errors) {
     errors_[error.tier].at(error.fault)->Increment();
     absl::Time& quiet_until = remote_quiet_until_[error.tier][error.fault];

@@ -9,32 +9,29 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "agent/cache/cache_plan.h"
-#include "agent/cache/prefetch/prefetcher.h"
-#include "agent/cache/shared/shared_writer.h"
-#include "agent/cache/tiers/tier_planner.h"
+#include "agent/cache/cache_core.h"
 #include "core/base/metrics.h"
 
 namespace rekindle {
 
-// The metrics and log lines of the tiers below the device. Every error is counted, but one folder's
-// errors of one kind get a line only now and then. Not thread-safe.
+// Turns the state and the errors of a CacheCore into metrics and log lines. It counts every error,
+// but logs errors of one kind from one disk or tier at most once an hour. Not thread-safe.
 class CacheReporter {
  public:
-  // `folders` are the disks of `limits`.
+  // `folders` holds the path of each disk.
   CacheReporter(Metrics& metrics, const CacheLimits& limits,
                 std::vector<std::filesystem::path> folders);
 
-  // Logs an error for which there are better words than Report() has. It does not count it.
+  // Logs an error with its `cause`, which a plan does not carry. It does not count the error:
+  // Report() does that.
   void Explain(const CacheError& error, std::string_view cause, absl::Time now);
-  void Report(const TierPlanner& ledger, std::span<const CacheError> errors, absl::Time now);
-  void Report(const SharedWriter& writer);
-  void Report(const Prefetcher& prefetcher);
-  void Report(std::span<const RemoteError> errors, absl::Time now);
+  // Brings the metrics up to date with `core`, and counts and logs the errors of its latest plan.
+  void Report(const CacheCore& core, const CachePlan& plan, absl::Time now);
 
  private:
   struct TransferSeries {
     TransferSeries(Metrics& metrics, Tier from, Tier to);
+    // Adds to the counters what `meter` has measured since the last call.
     void CatchUp(const LinkMeter& meter);
 
     prometheus::Counter& bytes;
@@ -49,8 +46,13 @@ class CacheReporter {
     Prefetcher::Score reported{};
   };
 
+  void ReportTiers(const TierPlanner& planner, std::span<const CacheError> errors, absl::Time now);
+  void ReportVolume(const SharedWriter& writer);
+  void ReportPrefetches(const Prefetcher& prefetcher);
+  void ReportRemoteErrors(std::span<const RemoteError> errors, absl::Time now);
+
   const int64_t block_bytes_;
-  std::vector<PrefetchSeries> prefetches_;  // By source.
+  std::vector<PrefetchSeries> prefetches_;  // Indexed by PrefetchSource.
   const absl::Duration deadline_;
   const std::vector<std::filesystem::path> folders_;
   const int64_t shared_quota_bytes_;

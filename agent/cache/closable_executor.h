@@ -7,7 +7,8 @@
 
 namespace rekindle {
 
-// The way to an executor for those who may outlive it, such as a thread stuck on a hung disk.
+// Forwards tasks to another executor until it is closed. It lets a thread that may outlive that
+// executor, such as one stuck on a hung disk, post safely. Thread-safe.
 class ClosableExecutor final : public Executor {
  public:
   explicit ClosableExecutor(Executor& target) : target_(&target) {}

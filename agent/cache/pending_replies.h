@@ -9,7 +9,9 @@
 
 namespace rekindle {
 
-// The callers that wait for one kind of answer. Those left at the end get an empty one.
+// Holds the callbacks of the calls that await one kind of answer, and posts each answer to its
+// caller's executor. The destructor gives an empty answer to every call that is left. Not
+// thread-safe.
 template <typename Answer>
 class PendingReplies {
  public:

@@ -91,7 +91,7 @@ Status FileStore::Remove(const StoredFile& file) const {
   return OkStatus();
 }
 
-void FileStore::Restamp(const StoredFile& file) const {
+void FileStore::UpdateTime(const StoredFile& file) const {
   utimensat(AT_FDCWD, PathOf(file).c_str(), FileTimes(file.used).data(), AT_SYMLINK_NOFOLLOW);
 }
 

@@ -43,7 +43,7 @@ class FileStore {
   // It is no error if the file is gone.
   Status Remove(const StoredFile& file) const;
   // Only the order of eviction depends on this, so it cannot fail.
-  void Restamp(const StoredFile& file) const;
+  void UpdateTime(const StoredFile& file) const;
 
  private:
   const std::filesystem::path root_;

@@ -9,7 +9,7 @@
 
 namespace rekindle {
 
-// Threads for calls that may never return. The ledger decides what runs when and starts no more
+// Threads for calls that may never return. The planner decides what runs when and starts no more
 // jobs than there are threads, so a task never waits behind a hung one. One thread calls it.
 class IoThreadPool {
  public:

@@ -32,8 +32,8 @@ float CosineAbout(const PromptEmbedding& centre, const PromptEmbedding& a,
 
 }  // namespace
 
-void PrefetchPredictor::OnVisit(const PrefixUse& visit, const ReuseUpdate& lesson,
-                                absl::Duration block_time, absl::Time now) {
+void PrefetchPredictor::OnPrefixUse(const PrefixUse& visit, const ReuseUpdate& lesson,
+                                    absl::Duration block_time, absl::Time now) {
   if (enabled_.empty()) return;
   const absl::Time arrival = now - visit.took;
   const bool returns = chains_.contains(lesson.previous);

@@ -32,8 +32,8 @@ class PrefetchPredictor {
   explicit PrefetchPredictor(PredictionSources enabled) : enabled_(std::move(enabled)) {}
 
   // `block_time` is what fetching one block takes.
-  void OnVisit(const PrefixUse& visit, const ReuseUpdate& lesson, absl::Duration block_time,
-               absl::Time now);
+  void OnPrefixUse(const PrefixUse& visit, const ReuseUpdate& lesson, absl::Duration block_time,
+                   absl::Time now);
   void OnLeftDevice(const BlockKey& key, absl::Time now);
 
   // Those that are due.

@@ -22,13 +22,13 @@ bool IsPredicted(PrefetchSource source) { return source >= PrefetchSource::kRhyt
 }  // namespace
 
 Prefetcher::Prefetcher(const CacheLimits& limits, const PredictionSources& predictions,
-                       const TierPlanner& ledger)
+                       const TierPlanner& planner)
     : limits_(limits),
-      ledger_(ledger),
+      planner_(planner),
       predicts_(limits.host_tier && !predictions.empty()),
       predictor_(predictions) {}
 
-void Prefetcher::Ask(PrefetchSource source, std::vector<BlockKey> keys, absl::Time now) {
+void Prefetcher::Request(PrefetchSource source, std::vector<BlockKey> keys, absl::Time now) {
   if (!limits_.host_tier) return;
   Add({source, std::make_shared<const std::vector<BlockKey>>(std::move(keys)), now + kAskedPatience,
        now});
@@ -46,11 +46,11 @@ void Prefetcher::Add(PrefetchCandidate guess) {
   wake_at_ = absl::InfinitePast();
 }
 
-void Prefetcher::OnVisit(const PrefixUse& visit, const ReuseUpdate& lesson, absl::Time now) {
+void Prefetcher::OnPrefixUse(const PrefixUse& visit, const ReuseUpdate& lesson, absl::Time now) {
   if (!predicts_) return;
-  const Link link = ledger_.links(now)[limits_.disks > 0 ? Tier::kNvme : Tier::kShared];
+  const Link link = planner_.links(now)[limits_.disks > 0 ? Tier::kNvme : Tier::kShared];
   const double block_s = static_cast<double>(limits_.block_bytes) / link.bytes_per_s;
-  predictor_.OnVisit(visit, lesson, absl::Seconds(block_s), now);
+  predictor_.OnPrefixUse(visit, lesson, absl::Seconds(block_s), now);
   wake_at_ = std::min(wake_at_, predictor_.next_due());
 }
 
@@ -124,7 +124,7 @@ bool Prefetcher::Advance(Errand& errand, const PerTier<Link>& links) {
   for (; errand.is_fetching(); ++errand.next) {
     if (loading_ >= kLoadsAtOnce) return true;
     const BlockKey& key = (*errand.guess.keys)[errand.next];
-    const Tier tier = ledger_.NearestTier(key).value_or(Tier::kShared);
+    const Tier tier = planner_.NearestTier(key).value_or(Tier::kShared);
     if (tier == Tier::kHost || held_.contains(key)) continue;
     const bool is_on_device = on_devices_.contains(key.Short());
     if (is_on_device && (trusts_device || tier != Tier::kNvme)) continue;

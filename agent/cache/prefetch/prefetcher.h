@@ -15,7 +15,7 @@
 namespace rekindle {
 
 struct PrefetchPlan {
-  std::vector<BlockKey> loads;  // To ask of the ledger, and to answer with Fetched().
+  std::vector<BlockKey> loads;  // To ask of the planner, and to answer with Fetched().
   std::vector<int> ended;       // The slots of earlier loads, to give back.
   absl::Time wake_at = absl::InfiniteFuture();
 };
@@ -36,12 +36,12 @@ class Prefetcher {
     int passed = 0;          // and how many have been.
   };
 
-  // `ledger` outlives this.
+  // `planner` outlives this.
   Prefetcher(const CacheLimits& limits, const PredictionSources& predictions,
-             const TierPlanner& ledger);
+             const TierPlanner& planner);
 
-  void Ask(PrefetchSource source, std::vector<BlockKey> keys, absl::Time now);
-  void OnVisit(const PrefixUse& visit, const ReuseUpdate& lesson, absl::Time now);
+  void Request(PrefetchSource source, std::vector<BlockKey> keys, absl::Time now);
+  void OnPrefixUse(const PrefixUse& visit, const ReuseUpdate& lesson, absl::Time now);
   // What the engines' device memory gained and lost.
   void OnDevice(std::span<const BlockChange> changes, absl::Time now);
   // An engine has asked for the block.
@@ -84,7 +84,7 @@ class Prefetcher {
   Score& ScoreOf(const Errand& errand) { return scores_[static_cast<size_t>(errand.guess.source)]; }
 
   const CacheLimits limits_;
-  const TierPlanner& ledger_;
+  const TierPlanner& planner_;
   const bool predicts_;
   PrefetchPredictor predictor_;
   PrefetchPlan plan_;

@@ -64,7 +64,7 @@ std::vector<StoredFile> NvmeIndex::TakeRemovals(int64_t target_bytes,
   return files;
 }
 
-std::vector<StoredFile> NvmeIndex::TakeRestamps() {
+std::vector<StoredFile> NvmeIndex::TakeTimeUpdates() {
   std::vector<StoredFile> files;
   files.reserve(std::min(kBatchFiles, restamps_.size()));
   for (; files.size() < kBatchFiles && !restamps_.empty(); restamps_.pop_back()) {

@@ -51,7 +51,7 @@ class NvmeIndex {
   // may be written until they are gone. Adds to `evicted` the blocks among them that were held.
   std::vector<StoredFile> TakeRemovals(int64_t target_bytes, std::vector<BlockKey>& evicted);
   // A batch of files whose times on disk are out of date.
-  std::vector<StoredFile> TakeRestamps();
+  std::vector<StoredFile> TakeTimeUpdates();
 
  private:
   int Number(const BlockKey& key) const;

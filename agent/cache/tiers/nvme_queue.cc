@@ -145,9 +145,9 @@ void NvmeQueue::StartBackgroundJobs(absl::Time now) {
     if (Running(disk, Kind::kRemove) == 0) StartWrites(disk, now);
     // Reads that wait for slots have pinned all that could make room for the writes that hold them.
     if (disk.running_total == 0 && !disk.reads.empty()) DropWrites(i, CacheFault::kFull);
-    if (CanStart(disk) && Running(disk, Kind::kRestamp) == 0) {
-      std::vector<StoredFile> files = disk.folder.TakeRestamps();
-      if (!files.empty()) Start({.kind = Kind::kRestamp, .disk = i}, std::move(files), now);
+    if (CanStart(disk) && Running(disk, Kind::kUpdateTimes) == 0) {
+      std::vector<StoredFile> files = disk.folder.TakeTimeUpdates();
+      if (!files.empty()) Start({.kind = Kind::kUpdateTimes, .disk = i}, std::move(files), now);
     }
   }
 }

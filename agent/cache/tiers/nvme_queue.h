@@ -130,7 +130,7 @@ class NvmeQueue {
     std::deque<Probe> probes;
     std::deque<QueuedRead> reads;
     std::deque<Job> writes;
-    std::array<int, static_cast<size_t>(Kind::kRestamp) + 1> running{};  // By kind.
+    std::array<int, static_cast<size_t>(Kind::kUpdateTimes) + 1> running{};  // By kind.
     int running_total = 0;
 
     // After a refused write, and until `retry_at`, this stands in for the quota.

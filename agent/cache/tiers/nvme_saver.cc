@@ -6,7 +6,7 @@ namespace rekindle {
 
 void NvmeSaver::SaveAll(std::span<const StoredFile> files) {
   if (limits_.disks == 0) return;
-  ledger_.EvictFromDisksByAge();
+  planner_.EvictFromDisksByAge();
   const int64_t room = limits_.disks * (limits_.disk_quota_bytes / limits_.file_bytes);
   new_.clear();
   backlog_.assign(files.begin(), files.begin() + std::min(room, std::ssize(files)));
@@ -19,15 +19,15 @@ void NvmeSaver::SaveNew(const StoredFile& file) {
 bool NvmeSaver::TakeLoad(const SlotAnswer& answer, absl::Time now) {
   if (loads_.erase(answer.call) == 0) return false;
   if (answer.slot) {
-    ledger_.WriteToDisk(*answer.slot, now);
-    ledger_.EndLoad(*answer.slot);
+    planner_.WriteToDisk(*answer.slot, now);
+    planner_.EndLoad(*answer.slot);
   }
   return true;
 }
 
 bool NvmeSaver::wants_plan() const {
   return !(new_.empty() && backlog_.empty()) && std::ssize(loads_) < limits_.remote_slots() &&
-         ledger_.MayTakeSlotForStore();
+         planner_.MayTakeSlotForStore();
 }
 
 void NvmeSaver::Plan(absl::Time now) {
@@ -35,7 +35,8 @@ void NvmeSaver::Plan(absl::Time now) {
     std::deque<StoredFile>& queue = new_.empty() ? backlog_ : new_;
     const StoredFile file = queue.front();
     queue.pop_front();
-    if (!ledger_.IsOnDisk(file.key)) loads_.insert(ledger_.LoadOrRecall(file.key, now, file.used));
+    if (!planner_.IsOnDisk(file.key))
+      loads_.insert(planner_.LoadOrRecall(file.key, now, file.used));
   }
 }
 

@@ -14,8 +14,8 @@ namespace rekindle {
 // deadline. Like the TierPlanner, it owns no thread, file or clock.
 class NvmeSaver {
  public:
-  // `ledger` outlives this.
-  NvmeSaver(const CacheLimits& limits, TierPlanner& ledger) : limits_(limits), ledger_(ledger) {}
+  // `planner` outlives this.
+  NvmeSaver(const CacheLimits& limits, TierPlanner& planner) : limits_(limits), planner_(planner) {}
 
   // Starts over with `files`, which are all that the node holds, the most valuable first.
   void SaveAll(std::span<const StoredFile> files);
@@ -24,7 +24,7 @@ class NvmeSaver {
 
   // Takes the answer to a load. Returns false if the load was not its own.
   bool TakeLoad(const SlotAnswer& answer, absl::Time now);
-  // Call it before the ledger's, and again if a load was taken or wants_plan() is true.
+  // Call it before the planner's, and again if a load was taken or wants_plan() is true.
   void Plan(absl::Time now);
   bool wants_plan() const;
   // Whether every block has been queued for a disk, or given up.
@@ -32,7 +32,7 @@ class NvmeSaver {
 
  private:
   const CacheLimits limits_;
-  TierPlanner& ledger_;
+  TierPlanner& planner_;
   std::deque<StoredFile> new_;
   std::deque<StoredFile> backlog_;
   absl::flat_hash_set<CallId> loads_;

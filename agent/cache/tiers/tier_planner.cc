@@ -68,7 +68,7 @@ CallId TierPlanner::LoadOrRecall(const BlockKey& key, absl::Time now, absl::Time
   return id;
 }
 
-void TierPlanner::Recalled(const BlockKey& key) {
+void TierPlanner::RecallFinished(const BlockKey& key) {
   recalling_.erase(key);
   GiveUpOn(key, Tier::kDevice);
 }

@@ -50,11 +50,11 @@ class TierPlanner {
 
   // Loads that never leave the node. The first waits for nothing but a disk, so two agents that
   // pull from each other cannot wait in a circle. The second may also have the engines store the
-  // block again: Recalled() says that they have been asked. The copy counts as last used at
+  // block again: RecallFinished() says that they have been asked. The copy counts as last used at
   // `used`.
   CallId LoadLocal(const BlockKey& key, absl::Time now);
   CallId LoadOrRecall(const BlockKey& key, absl::Time now, absl::Time used);
-  void Recalled(const BlockKey& key);
+  void RecallFinished(const BlockKey& key);
 
   // Give back the slot of a load, and of a store.
   void EndLoad(int slot);

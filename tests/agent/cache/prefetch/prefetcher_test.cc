@@ -14,14 +14,14 @@ constexpr int kBlocks = 4;
 // Ten chains lie on a disk, and a block that is given back leaves host memory.
 struct Node {
   explicit Node(const PredictionSources& predictions, absl::Duration age = absl::InfiniteDuration())
-      : max_age(age), prefetcher(limits, predictions, ledger) {
+      : max_age(age), prefetcher(limits, predictions, planner) {
     std::vector<StoredFile> files;
     for (int name = 0; name < 10; ++name) {
       for (const BlockKey& key : Keys(name)) files.push_back({key, 0, 100, now});
     }
-    const JobId listing = ledger.Plan(now).jobs.at(0).id;
-    ledger.Found(listing, files, now);
-    ledger.Finished(listing, std::nullopt, now);
+    const JobId listing = planner.Plan(now).jobs.at(0).id;
+    planner.Found(listing, files, now);
+    planner.Finished(listing, std::nullopt, now);
   }
 
   static std::vector<BlockKey> Keys(int name) { return Chain(std::to_string(name), kBlocks); }
@@ -51,7 +51,7 @@ struct Node {
     visit.keys = Keys(name);
     visit.prompt_blocks = kBlocks;
     for (const BlockKey& key : visit.keys) prefetcher.OnLoad(key);
-    prefetcher.OnVisit(visit, ledger.Touch(visit, now), now);
+    prefetcher.OnPrefixUse(visit, planner.Touch(visit, now), now);
     Wait(absl::ZeroDuration());
   }
 
@@ -63,7 +63,7 @@ struct Node {
                               .file_bytes = 100,
                               .max_age = max_age};
   absl::Time now = absl::FromUnixSeconds(1000);
-  TierPlanner ledger{limits};
+  TierPlanner planner{limits};
   Prefetcher prefetcher;
   PerTier<Link> links;
   std::map<int, BlockKey> held;
@@ -73,7 +73,7 @@ struct Node {
 TEST(PrefetcherTest, WaitsForAnIdleLinkHoldsAThirdOfTheTierAndLetsGo) {
   Node node({});
   node.links[Tier::kNvme].queued_bytes = 100;
-  for (int name = 0; name < 5; ++name) node.prefetcher.Ask(kApi, Node::Keys(name), node.now);
+  for (int name = 0; name < 5; ++name) node.prefetcher.Request(kApi, Node::Keys(name), node.now);
   node.Wait(absl::Seconds(1));
   EXPECT_EQ(node.fetched, 0);
   node.links[Tier::kNvme].queued_bytes = 0;
@@ -147,7 +147,7 @@ TEST(PrefetcherTest, ASourceThatIsWrongBacksOffAndComesBackWhenItIsRight) {
   const auto tries = [&](int guesses, bool are_right) {
     const int before = node.fetched;
     for (int i = 0; i < guesses; ++i) {
-      node.prefetcher.Ask(kFollows, Node::Keys(0), node.now);
+      node.prefetcher.Request(kFollows, Node::Keys(0), node.now);
       node.Wait(absl::Seconds(1));
       if (are_right) node.Serve(0);
       node.Wait(absl::Minutes(2));
@@ -184,9 +184,9 @@ TEST(PrefetcherTest, PredictionsReachTheSharedVolumeUnderAMaximumAge) {
 
 TEST(PrefetcherTest, APredictionGivesItsRoomToAQueuedRequest) {
   Node node({});
-  for (const int name : {0, 1, 2}) node.prefetcher.Ask(kRhythm, Node::Keys(name), node.now);
+  for (const int name : {0, 1, 2}) node.prefetcher.Request(kRhythm, Node::Keys(name), node.now);
   node.Wait(absl::Seconds(1));
-  node.prefetcher.Ask(kQueue, Node::Keys(3), node.now);
+  node.prefetcher.Request(kQueue, Node::Keys(3), node.now);
   node.Wait(absl::Seconds(1));
   EXPECT_EQ(node.Held(3), kBlocks);
   EXPECT_EQ(node.Held(2), 0);
@@ -196,7 +196,7 @@ TEST(PredictorTest, ItsMemoryIsBounded) {
   PrefetchPredictor predictor({kRhythm, kFollows, kToolCall});
   const PrefixUse visit = {
       .keys = Chain("a", 1), .prompt_blocks = 1, .ending = RequestEnding::kToolCall};
-  for (int i = 1; i < 10'000; ++i) predictor.OnVisit(visit, {{}, i, 0}, {}, absl::UnixEpoch());
+  for (int i = 1; i < 10'000; ++i) predictor.OnPrefixUse(visit, {{}, i, 0}, {}, absl::UnixEpoch());
   EXPECT_EQ(predictor.chains(), PrefetchPredictor::kMostChains);
 }
 

@@ -27,28 +27,28 @@ CacheLimits Limits(int slots, int disks, int blocks_per_disk) {
           .file_bytes = kBytes};
 }
 
-// A ledger on a virtual clock, beside a trivial model of what memory and the disks really hold. It
+// A planner on a virtual clock, beside a trivial model of what memory and the disks really hold. It
 // checks every plan against that model.
 struct World {
   explicit World(const CacheLimits& world_limits)
-      : limits(world_limits), ledger(limits), memory(limits.slots), disks(limits.disks) {}
+      : limits(world_limits), planner(limits), memory(limits.slots), disks(limits.disks) {}
 
-  void Lookup(const std::vector<BlockKey>& keys) { calls[ledger.Lookup(keys, now)] = {{}, now}; }
-  void Load(const BlockKey& key) { calls[ledger.Load(key, now)] = {key, now}; }
+  void Lookup(const std::vector<BlockKey>& keys) { calls[planner.Lookup(keys, now)] = {{}, now}; }
+  void Load(const BlockKey& key) { calls[planner.Load(key, now)] = {key, now}; }
   void Store(const BlockKey& key, bool to_disk = true) {
-    calls[ledger.Store(key, now, to_disk)] = {key, now};
+    calls[planner.Store(key, now, to_disk)] = {key, now};
   }
 
   void EndLoad(size_t index) {
     const auto [slot, key] = Take(loaded, index);
     EXPECT_EQ(memory[slot], key) << "a slot changed while a load had it";
-    ledger.EndLoad(slot);
+    planner.EndLoad(slot);
   }
 
   void EndStore(size_t index, bool filled) {
     const auto [slot, key] = Take(reserved, index);
     if (filled) memory[slot] = key;
-    ledger.EndStore(slot, filled, now);
+    planner.EndStore(slot, filled, now);
   }
 
   void Finish(size_t index, std::optional<CacheFault> fault = std::nullopt) {
@@ -74,13 +74,13 @@ struct World {
     if (job.kind == Kind::kList) {
       for (const BlockKey& key : disk) found.push_back({key, 0, kBytes, kStart});
     }
-    if (!found.empty()) ledger.Found(job.id, found, now);
-    ledger.Finished(job.id, fault, now);
+    if (!found.empty()) planner.Found(job.id, found, now);
+    planner.Finished(job.id, fault, now);
   }
 
   void Plan() {
     saver.Plan(now);
-    const CachePlan plan = ledger.Plan(now);
+    const CachePlan plan = planner.Plan(now);
     bool again = !plan.recalls.empty();
     EXPECT_GT(plan.wake_at, now);
     wake_at = plan.wake_at;
@@ -117,7 +117,7 @@ struct World {
     for (const auto& [id, call] : calls) EXPECT_LE(wake_at, call.second + limits.deadline);
     for (const BlockKey& key : plan.recalls) {
       Store(key);
-      ledger.Recalled(key);
+      planner.RecallFinished(key);
     }
     if (again || saver.wants_plan()) Plan();
   }
@@ -132,11 +132,11 @@ struct World {
 
   void EndRequest(const std::vector<BlockKey>& keys) {
     now += absl::Milliseconds(1);
-    ledger.Touch({keys, static_cast<int>(keys.size())}, now);
+    planner.Touch({keys, static_cast<int>(keys.size())}, now);
     devices.Touch(keys, now);
   }
 
-  void SaveAll() { saver.SaveAll(devices.InSavingOrder(ledger.Contents(), now - limits.max_age)); }
+  void SaveAll() { saver.SaveAll(devices.InSavingOrder(planner.Contents(), now - limits.max_age)); }
 
   int64_t OnDisk(const std::vector<BlockKey>& keys) const {
     return std::ranges::count_if(keys, [&](const BlockKey& key) { return disks[0].contains(key); });
@@ -155,7 +155,7 @@ struct World {
   void Save(const std::vector<BlockKey>& keys) {
     now += absl::Milliseconds(1);
     for (const BlockKey& key : keys) Store(key);
-    ledger.Touch({keys}, now);
+    planner.Touch({keys}, now);
     Settle();
   }
 
@@ -181,9 +181,9 @@ struct World {
   }
 
   const CacheLimits limits;
-  TierPlanner ledger;
+  TierPlanner planner;
   DeviceIndex devices;
-  NvmeSaver saver{limits, ledger};
+  NvmeSaver saver{limits, planner};
   absl::Time now = kStart;
   absl::Time wake_at;
   std::vector<std::optional<BlockKey>> memory;
@@ -238,7 +238,7 @@ TEST(TierPlannerTest, RandomCallsFaultsAndHangsAgreeWithTheModel) {
     hits += world.hits;
 
     world.Settle();
-    EXPECT_TRUE(world.ledger.settled());
+    EXPECT_TRUE(world.planner.settled());
     std::set<BlockKey> on_disk;
     int64_t files = 0;
     for (const std::set<BlockKey>& disk : world.disks) {
@@ -246,8 +246,8 @@ TEST(TierPlannerTest, RandomCallsFaultsAndHangsAgreeWithTheModel) {
       files += std::ssize(disk);
     }
     EXPECT_EQ(world.reported[Tier::kNvme], on_disk);
-    EXPECT_EQ(world.ledger.used_bytes(Tier::kNvme), files * kBytes);
-    EXPECT_EQ(world.ledger.used_bytes(Tier::kHost),
+    EXPECT_EQ(world.planner.used_bytes(Tier::kNvme), files * kBytes);
+    EXPECT_EQ(world.planner.used_bytes(Tier::kHost),
               std::ssize(world.reported[Tier::kHost]) * kBytes);
 
     // No slot is left pinned.
@@ -306,12 +306,12 @@ TEST(TierPlannerTest, ReadsGoBeforeWritesAndAreMeasuredTogether) {
   world.Plan();
   EXPECT_EQ(world.Running(Kind::kRead), 8);
   EXPECT_EQ(world.Running(Kind::kWrite), 0);
-  EXPECT_EQ(world.ledger.links(world.now)[Tier::kNvme].queued_bytes, 20 * kBytes);
+  EXPECT_EQ(world.planner.links(world.now)[Tier::kNvme].queued_bytes, 20 * kBytes);
 
   world.now += absl::Seconds(1);
   while (!world.jobs.empty()) world.Finish(0);
-  EXPECT_DOUBLE_EQ(world.ledger.links(world.now)[Tier::kNvme].bytes_per_s, 8 * kBytes);
-  EXPECT_EQ(world.ledger.links(world.now + absl::Hours(1))[Tier::kNvme].bytes_per_s,
+  EXPECT_DOUBLE_EQ(world.planner.links(world.now)[Tier::kNvme].bytes_per_s, 8 * kBytes);
+  EXPECT_EQ(world.planner.links(world.now + absl::Hours(1))[Tier::kNvme].bytes_per_s,
             Link().bytes_per_s);
   world.Settle();
   EXPECT_EQ(world.disks[0].size(), 21);
@@ -333,7 +333,7 @@ TEST(TierPlannerTest, HungWritesLeaveTheHostTierWorkingAndTheDiskRecovers) {
     ASSERT_EQ(world.reserved.size(), 1);
     world.EndStore(0, true);
   }
-  EXPECT_TRUE(world.ledger.settled());
+  EXPECT_TRUE(world.planner.settled());
 
   world.Settle();
   world.Save(Chain("c", 3));
@@ -474,7 +474,7 @@ TEST(TierPlannerTest, FilesThatExpireWhileADiskIsReadOnlyGoLater) {
   world.now += absl::Minutes(61);
   world.Plan();
   ASSERT_EQ(world.Running(Kind::kRemove), 1);
-  world.ledger.Finished(World::Take(world.jobs, 0).id, CacheFault::kReadOnly, world.now);
+  world.planner.Finished(World::Take(world.jobs, 0).id, CacheFault::kReadOnly, world.now);
   world.Save(Chain("a", 1));
   EXPECT_EQ(world.disks[0].size(), 3);
   world.now += absl::Minutes(10);
@@ -490,11 +490,11 @@ TEST(TierPlannerTest, AFullDiskTakesOnlyWhatIsLikelyToComeBackUntilAStop) {
   const auto serve = [&](const std::string& tenant, int name, int blocks) {
     world.now += absl::Seconds(1);
     const std::vector<BlockKey> keys = Chain(tenant + std::to_string(name), blocks);
-    world.calls[world.ledger.Lookup(keys, world.now, {}, tenant)] = {{}, world.now};
+    world.calls[world.planner.Lookup(keys, world.now, {}, tenant)] = {{}, world.now};
     world.Settle();
     for (int i = 0; i < blocks; ++i) world.Store(keys[i], i < world.last_prefix.disk_blocks);
     world.Settle();
-    world.ledger.Touch({keys, blocks, tenant}, world.now);
+    world.planner.Touch({keys, blocks, tenant}, world.now);
     world.Settle();
     return world.disks[0].contains(keys.back());
   };
@@ -550,7 +550,7 @@ TEST(TierPlannerTest, AStopGivesASlowDiskTheMostRecentChainsWhole) {
       world.EndRequest(Chain(name, 20));
     }
     world.SaveAll();
-    for (world.Plan(); !(world.saver.idle() && world.ledger.settled()); world.Plan()) {
+    for (world.Plan(); !(world.saver.idle() && world.planner.settled()); world.Plan()) {
       if (!world.reserved.empty()) {
         world.EndStore(0, true);
         continue;
