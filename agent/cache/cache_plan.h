@@ -54,7 +54,7 @@ struct CacheLimits {
   // How long the shared volume may take to say which blocks it holds.
   absl::Duration probe_timeout = absl::Milliseconds(500);
 
-  // Whether CacheCore::BeginSaving() may be called. If not, the core is spared tracking the blocks
+  // If false, CacheCore::BeginSaving() does nothing, and the core is spared tracking the blocks
   // in device memory.
   bool saves_at_stop = true;
 

@@ -14,9 +14,12 @@
 
 namespace rekindle {
 
-// The blocks in host memory or on one disk: their keys, pins and times of use. Each has a number,
-// below the greatest size that the table has had. A number that is not in use counts as pinned.
-// A disk holds millions, so each key is kept once and everything else refers to its number.
+// Holds the keys, pins and times of last use of the blocks in host memory or on one disk. A pinned
+// block cannot be evicted.
+//
+// A disk holds millions of blocks, so each key is stored once and everything else refers to a block
+// by its number. Numbers are reused, and stay below the greatest size that the table has had. A
+// number that is not in use counts as pinned. Not thread-safe.
 class BlockTable {
  public:
   explicit BlockTable(std::unique_ptr<EvictionPolicy> policy) : policy_(std::move(policy)) {}
@@ -24,6 +27,7 @@ class BlockTable {
   BlockTable& operator=(const BlockTable&) = delete;
 
   int size() const { return numbers_ - static_cast<int>(free_.size()); }
+  // Every block's number is less than this.
   int numbers() const { return numbers_; }
   const BlockKey& key(int block) const { return entries_[block].key; }
   absl::Time used(int block) const { return absl::FromUnixNanos(used_ns(block)); }
@@ -34,23 +38,25 @@ class BlockTable {
     const auto found = by_key_.find(key);
     return found == by_key_.end() ? std::nullopt : std::optional(*found);
   }
+  // These return the unpinned block that the policy would evict, and the least recently used one.
   std::optional<int> Victim() { return policy_->Victim(*this); }
   std::optional<int> Oldest() { return policy_->Oldest(*this); }
-  // How many blocks of a chain, from its start, are worth writing in the place of victims.
+  // Returns how many blocks at the start of a chain are worth writing if each evicts another block.
   int BlocksWorthWriting(const ReuseForecast& forecast);
-  // When the oldest block without pins was used. InfiniteFuture() if there is none.
+  // Returns when the oldest unpinned block was used, or InfiniteFuture() if there is none.
   absl::Time OldestUse();
   // Visits the number of every block that Find() would give.
   void ForEach(absl::FunctionRef<void(int)> visit) const {
     for (const int block : by_key_) visit(block);
   }
 
-  // `key` is not in the table. The new block has one pin.
+  // Returns the number of a new block, which has one pin. `key` must not be in the table.
   int Add(const BlockKey& key, absl::Time used, ReuseClass kind = kAnyClass);
   void Use(int block, absl::Time used, ReuseClass kind = kAnyClass);
   void Pin(int block) { ++entries_[block].pins; }
   void Unpin(int block);
-  // Lets the key of a pinned block be added again, while its number stays taken until Remove().
+  // Hides a pinned block from Find(), so that its key can be added again. Its number stays taken
+  // until Remove().
   void Hide(int block);
   void Remove(int block);
 
@@ -64,7 +70,8 @@ class BlockTable {
   };
 #pragma pack(pop)
 
-  // Grows without copying. A deque's pieces are so small that finding one misses the cache too.
+  // An array that grows without copying. std::deque would too, but its pieces are so small that
+  // looking one up costs a further miss in the processor's cache.
   struct Entries {
     static constexpr unsigned kPiece = 1024;
 

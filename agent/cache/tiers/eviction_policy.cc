@@ -13,11 +13,11 @@
 namespace rekindle {
 namespace {
 
-// Keeping millions of blocks in order would cost memory, and time at every use. This keeps a heap
-// of the oldest sixteenth only, and looks through the table again when those are gone.
+// Keeping millions of blocks in order would cost memory, and time at every use. So this keeps a
+// heap of only the oldest sixteenth, and scans the table again when those are gone.
 //
-// Every block that has no pin and is before `horizon_` is in the heap. So are entries that are out
-// of date, which are dropped when they reach the top.
+// Every unpinned block that ranks before `horizon_` is in the heap. The heap may also hold entries
+// that are out of date, which are dropped when they reach the top.
 class LruPolicy final : public EvictionPolicy {
  public:
   void Offer(const BlockTable& table, int block) override {
@@ -40,7 +40,7 @@ class LruPolicy final : public EvictionPolicy {
   bool RepaysWrite(const BlockTable& /*table*/, ReuseClass /*kind*/) override { return true; }
 
  private:
-  using Rank = std::pair<int64_t, int>;  // Time of use, then number.
+  using Rank = std::pair<int64_t, int>;  // A block's time of use and its number.
   static constexpr Rank kNoHorizon = {std::numeric_limits<int64_t>::max(), 0};
 
   bool Gather(const BlockTable& table, int block) {
@@ -50,7 +50,8 @@ class LruPolicy final : public EvictionPolicy {
     return true;
   }
 
-  // If the heap has twice its share, keeps the older half, in no order.
+  // If the heap has grown to twice its share of the table, this keeps only the older half and
+  // returns true. The entries are then no longer in heap order.
   bool Trim(const BlockTable& table) {
     const int share = 8 + table.numbers() / 16;
     if (std::ssize(oldest_) / 2 < share) return false;
@@ -70,7 +71,8 @@ class LruPolicy final : public EvictionPolicy {
   }
 
   std::vector<Rank> oldest_;
-  Rank horizon_ = {std::numeric_limits<int64_t>::min(), 0};  // So the first victim takes a look.
+  // No block ranks before the initial horizon, so the first Victim() scans the table.
+  Rank horizon_ = {std::numeric_limits<int64_t>::min(), 0};
 };
 
 class AdaptivePolicy final : public EvictionPolicy {

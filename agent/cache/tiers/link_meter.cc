@@ -42,7 +42,8 @@ double LinkMeter::bytes_per_s(absl::Time now) const {
   const double guess = Link().bytes_per_s;
   if (recent_s_ <= 0) return guess;
   const double measured = recent_bytes_ / recent_s_;
-  // A link that looks slow is avoided, so nothing would ever correct an old, low reading.
+  // A link that looks slow is avoided, so no transfer would ever correct a low reading. An old
+  // reading is therefore raised to the default.
   return now - last_sample_ > kStaleAfter ? std::max(measured, guess) : measured;
 }
 

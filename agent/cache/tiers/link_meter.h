@@ -6,19 +6,20 @@
 
 namespace rekindle {
 
-// Measures a link over the time in which any transfer is under way, so that transfers side by side
-// add up and idle time does not count.
+// Measures a link's throughput over the time in which any transfer is under way, so that concurrent
+// transfers add up and idle time does not count. Not thread-safe.
 class LinkMeter {
  public:
   void Begin(absl::Time now);
   // `bytes` is zero for a transfer that failed.
   void End(int64_t bytes, absl::Time now);
 
-  // Of recent transfers.
+  // Returns the rate of recent transfers, or Link's default rate until one has been measured.
   double bytes_per_s(absl::Time now) const;
   int64_t total_bytes() const { return total_bytes_; }
   absl::Duration total_time() const { return total_time_; }
-  // The sum of the transfers' own times.
+  // Returns the sum of the transfers' durations. Unlike total_time(), it counts overlaps
+  // repeatedly.
   absl::Duration operation_time() const { return operation_time_; }
 
  private:

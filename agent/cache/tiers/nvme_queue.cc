@@ -9,10 +9,9 @@
 namespace rekindle {
 namespace {
 
-// Each attempt follows an eviction. One may not be enough, since a block can need a new folder too.
-constexpr int kMostWriteAttempts = 4;
-// A disk that was read-only for a while would otherwise keep files past its quota and their age.
-constexpr absl::Duration kRemoveAgainAfter = absl::Minutes(10);
+// A write that finds its disk full is tried again after an eviction. One eviction may not be
+// enough, since the block can need a new folder too.
+constexpr int kMaxWriteAttempts = 4;
 
 }  // namespace
 
@@ -23,29 +22,29 @@ NvmeQueue::NvmeQueue(const CacheLimits& limits, PolicyFactory new_policy, CacheP
 
 std::optional<int> NvmeQueue::DiskOf(const BlockKey& key) const {
   for (int i = 0; i < limits_.disks; ++i) {
-    if (!disks_[i].stalled && disks_[i].folder.Holds(key)) return i;
+    if (!disks_[i].stalled && disks_[i].index.Holds(key)) return i;
   }
   return std::nullopt;
 }
 
 void NvmeQueue::Use(const BlockKey& key, absl::Time used, ReuseClass kind) {
-  for (Disk& disk : disks_) disk.folder.Use(key, used, kind);
+  for (Disk& disk : disks_) disk.index.Use(key, used, kind);
 }
 
-// Chains are striped over the disks, so any one of them speaks for all.
+// Blocks are striped evenly over the disks, so the first disk that answers stands for all.
 int NvmeQueue::BlocksWorthWriting(const ReuseForecast& forecast) {
   const auto disk = std::ranges::find(disks_, false, &Disk::stalled);
   const int64_t nearly_full_bytes =
       limits_.disk_quota_bytes - (limits_.disk_writes + 1) * limits_.file_bytes;
   if (disk == disks_.end() ||
-      disk->folder.blocks().size() * limits_.file_bytes < nearly_full_bytes) {
+      disk->index.blocks().size() * limits_.file_bytes < nearly_full_bytes) {
     return std::numeric_limits<int>::max();
   }
-  return disk->folder.BlocksWorthWriting(forecast);
+  return disk->index.blocks().BlocksWorthWriting(forecast);
 }
 
 void NvmeQueue::EvictByAge() {
-  for (Disk& disk : disks_) disk.folder.EvictByAge();
+  for (Disk& disk : disks_) disk.evictor.EvictByAge();
 }
 
 int NvmeQueue::QueueProbes(CallId call, std::span<const BlockKey> keys) {
@@ -62,11 +61,11 @@ int NvmeQueue::QueueProbes(CallId call, std::span<const BlockKey> keys) {
 
 bool NvmeQueue::QueueRead(const BlockKey& key) {
   if (queued_reads_.contains(key)) return true;
-  const std::optional<int> index = DiskOf(key);
-  if (!index) return false;
-  disks_[*index].folder.Pin(key);
-  disks_[*index].reads.push_back({next_ticket_++, key});
-  queued_reads_[key] = *index;
+  const std::optional<int> number = DiskOf(key);
+  if (!number) return false;
+  disks_[*number].index.Pin(key);
+  disks_[*number].reads.push_back({next_ticket_++, key});
+  queued_reads_[key] = *number;
   return true;
 }
 
@@ -74,20 +73,21 @@ void NvmeQueue::CancelRead(const BlockKey& key) {
   const auto read = queued_reads_.extract(key);
   if (read.empty()) return;
   Disk& disk = disks_[read.mapped()];
-  disk.folder.Unpin(read.key());
+  disk.index.Unpin(read.key());
   disk.reads.erase(std::ranges::find(disk.reads, key, &QueuedRead::key));
 }
 
 bool NvmeQueue::QueueWrite(const BlockKey& key, int slot, absl::Time used, absl::Time now) {
   if (disks_.empty() || DiskOf(key)) return false;
-  // Keys are hashes, so any of their bytes stripe evenly. The first one names the shard.
+  // Keys are hashes, so any of their bytes stripe evenly. The first byte is skipped because it
+  // already chooses the file's subfolder.
   const int home = (key.bytes[1] << 8 | key.bytes[2]) % limits_.disks;
   for (int step = 0; step < limits_.disks; ++step) {
-    const int index = (home + step) % limits_.disks;
-    Disk& disk = disks_[index];
+    const int number = (home + step) % limits_.disks;
+    Disk& disk = disks_[number];
     if (disk.stalled || Quota(disk, now) < limits_.file_bytes) continue;
     const StoredFile file = {.key = key, .size_bytes = limits_.file_bytes, .used = used};
-    disk.writes.push_back({.kind = Kind::kWrite, .disk = index, .slot = slot, .file = file});
+    disk.writes.push_back({.kind = Kind::kWrite, .disk = number, .slot = slot, .file = file});
     return true;
   }
   plan_.errors.push_back(
@@ -108,8 +108,8 @@ void NvmeQueue::StartProbes(absl::Time now) {
   listing_started_ = true;
 }
 
-// The oldest goes first, so a caller that consumes in order never waits for slots that its own
-// later blocks hold.
+// The oldest read goes first, so a caller that consumes its blocks in order never waits for slots
+// that its own later blocks hold.
 std::optional<NvmeQueue::Read> NvmeQueue::NextRead() const {
   if (queued_reads_.empty()) return std::nullopt;
   std::optional<int> next;
@@ -143,41 +143,36 @@ void NvmeQueue::StartBackgroundJobs(absl::Time now) {
     }
     if (Running(disk, Kind::kRemove) == 0) StartRemoval(i, now);
     if (Running(disk, Kind::kRemove) == 0) StartWrites(disk, now);
-    // Reads that wait for slots have pinned all that could make room for the writes that hold them.
+    // An idle disk with queued reads means a deadlock: the reads wait for the slots that the queued
+    // writes hold, and they pin the files that must go to make room for those writes.
     if (disk.running_total == 0 && !disk.reads.empty()) DropWrites(i, CacheFault::kFull);
     if (CanStart(disk) && Running(disk, Kind::kUpdateTimes) == 0) {
-      std::vector<StoredFile> files = disk.folder.TakeTimeUpdates();
+      std::vector<StoredFile> files = disk.index.TakeTimeUpdates();
       if (!files.empty()) Start({.kind = Kind::kUpdateTimes, .disk = i}, std::move(files), now);
     }
   }
 }
 
-void NvmeQueue::StartRemoval(int index, absl::Time now) {
-  Disk& disk = disks_[index];
+void NvmeQueue::StartRemoval(int number, absl::Time now) {
+  Disk& disk = disks_[number];
   const int64_t next_writes =
       std::min<int64_t>(std::ssize(disk.writes), limits_.disk_writes - Running(disk, Kind::kWrite));
   const int64_t target_bytes = next_writes == 0
                                    ? limits_.disk_quota_bytes
                                    : Quota(disk, now) - next_writes * limits_.file_bytes;
-  if (now >= disk.remove_again_at) {
-    disk.remove_again_at = absl::InfiniteFuture();
-    for (const StoredFile& file : std::exchange(disk.unremoved, {})) {
-      if (file.space != 0 || !disk.folder.Holds(file.key)) disk.folder.AddDoomed(file);
-    }
-  }
-  disk.removing = disk.folder.TakeRemovals(target_bytes, evicted_);
+  std::vector<StoredFile> files = disk.evictor.TakeRemovals(target_bytes, now, evicted_);
   ReportEvictions();
-  if (!disk.removing.empty()) Start({.kind = Kind::kRemove, .disk = index}, disk.removing, now);
+  if (!files.empty()) Start({.kind = Kind::kRemove, .disk = number}, std::move(files), now);
 }
 
 void NvmeQueue::StartWrites(Disk& disk, absl::Time now) {
   while (!disk.writes.empty() && CanTransfer(disk) &&
          Running(disk, Kind::kWrite) < limits_.disk_writes &&
-         disk.folder.used_bytes() + limits_.file_bytes <= Quota(disk, now) &&
+         disk.evictor.used_bytes() + limits_.file_bytes <= Quota(disk, now) &&
          !DiskOf(disk.writes.front().file.key)) {
     Start(disk.writes.front(), {disk.writes.front().file}, now);
     disk.writes.pop_front();
-    disk.folder.BeginWrite();
+    disk.index.BeginWrite();
     write_meter_.Begin(now);
   }
 }
@@ -202,20 +197,21 @@ void NvmeQueue::Found(JobId id, std::span<const StoredFile> files, absl::Time no
   Disk& disk = disks_[job.disk];
   if (disk.listed) return;  // What a late probe saw may have been evicted since.
   job.deadline = now + limits_.deadline;
-  // A listing that moves again would otherwise keep its disk stalled to its end.
+  // A listing that makes progress again ends the stall. Otherwise the disk would stay stalled until
+  // the whole listing had finished.
   if (job.kind == Kind::kList && disk.running_total == 1) disk.stalled = false;
 
   const absl::Time cutoff = now - limits_.max_age;
   for (StoredFile file : files) {
     file.used = std::min(file.used, now);
     if (file.space != 0) {
-      disk.folder.AddForeign(file);
-    } else if (disk.folder.Holds(file.key)) {
+      disk.evictor.AddForeign(file);
+    } else if (disk.index.Holds(file.key)) {
       continue;
     } else if (file.size_bytes == limits_.file_bytes && file.used > cutoff) {
       Gain(disk, file);
     } else if (job.kind == Kind::kList) {
-      disk.folder.AddDoomed(file);
+      disk.evictor.AddGarbage(file);
       if (file.size_bytes != limits_.file_bytes)
         plan_.errors.push_back({CacheFault::kCorrupt, job.disk});
     }
@@ -231,10 +227,7 @@ void NvmeQueue::Finished(JobId id, std::optional<CacheFault> fault, absl::Time n
   if (job.kind == Kind::kRead) FinishRead(job, fault, now);
   if (job.kind == Kind::kWrite) FinishWrite(job, fault, now);
   if (job.kind == Kind::kProbe && !disk.stalled) outcomes_.push_back({.call = job.call});
-  if (job.kind == Kind::kRemove && fault) {
-    disk.unremoved.insert(disk.unremoved.end(), disk.removing.begin(), disk.removing.end());
-    disk.remove_again_at = std::min(disk.remove_again_at, now + kRemoveAgainAfter);
-  }
+  if (job.kind == Kind::kRemove && fault) disk.evictor.RemovalFailed(now);
   if (job.kind == Kind::kList) {
     disk.listed = true;
     ++listed_disks_;
@@ -252,20 +245,21 @@ void NvmeQueue::FinishRead(const Job& job, std::optional<CacheFault> fault, absl
     read_meter_.End(fault ? 0 : limits_.block_bytes, now);
   }
   outcomes_.push_back(outcome);
-  disk.folder.Unpin(job.file.key);
+  disk.index.Unpin(job.file.key);
   if (!fault) return;
-  disk.folder.Forget(job.file.key);
-  if (fault != CacheFault::kMissing) disk.folder.AddDoomed(job.file);
+  disk.index.Forget(job.file.key);
+  if (fault != CacheFault::kMissing) disk.evictor.AddGarbage(job.file);
   ReportLoss(job.file.key);
 }
 
 void NvmeQueue::FinishWrite(const Job& job, std::optional<CacheFault> fault, absl::Time now) {
   Disk& disk = disks_[job.disk];
-  disk.folder.EndWrite();
+  disk.index.EndWrite();
   if (!disk.stalled) write_meter_.End(fault ? 0 : limits_.block_bytes, now);
-  // A block that is dropped would cut its chain, so it is tried again once there is room.
-  if (fault == CacheFault::kFull && !disk.stalled && job.attempts + 1 < kMostWriteAttempts &&
-      disk.folder.used_bytes() >= limits_.file_bytes) {
+  // Dropping the block would make the rest of its chain useless, so it is tried again once there is
+  // room.
+  if (fault == CacheFault::kFull && !disk.stalled && job.attempts + 1 < kMaxWriteAttempts &&
+      disk.evictor.used_bytes() >= limits_.file_bytes) {
     ++disk.writes.emplace_front(job).attempts;
   } else {
     outcomes_.push_back({.kind = Outcome::Kind::kWriteEnded, .slot = job.slot});
@@ -274,9 +268,11 @@ void NvmeQueue::FinishWrite(const Job& job, std::optional<CacheFault> fault, abs
     Gain(disk, job.file);
     return;
   }
-  if (fault == CacheFault::kMissing) return;  // Another process tidied the folder under the write.
-  // On a full disk, new blocks go on replacing old ones in the room that we have.
-  disk.lowered_quota_bytes = fault == CacheFault::kFull ? disk.folder.used_bytes() : 0;
+  // Another process removed the partial file or its folder. That says nothing about the disk.
+  if (fault == CacheFault::kMissing) return;
+  // On a full disk, new blocks go on replacing old ones within the space that the cache already
+  // uses. Any other fault stops writes until `retry_at`.
+  disk.lowered_quota_bytes = fault == CacheFault::kFull ? disk.evictor.used_bytes() : 0;
   disk.retry_at = now + limits_.retry_after;
   disk.refusal = *fault;
   if (disk.lowered_quota_bytes < limits_.file_bytes) DropWrites(job.disk, *fault);
@@ -288,10 +284,10 @@ void NvmeQueue::Expire(absl::Time now) {
   }
 }
 
-absl::Time NvmeQueue::DropUsedBy(absl::Time cutoff) {
+absl::Time NvmeQueue::EvictUsedBy(absl::Time cutoff) {
   absl::Time oldest = absl::InfiniteFuture();
   for (Disk& disk : disks_) {
-    oldest = std::min(oldest, disk.folder.DoomUsedBy(cutoff, evicted_));
+    oldest = std::min(oldest, disk.evictor.EvictUsedBy(cutoff, evicted_));
     ReportEvictions();
   }
   return oldest;
@@ -304,12 +300,12 @@ std::optional<NvmeQueue::Outcome> NvmeQueue::TakeOutcome() {
   return outcome;
 }
 
-void NvmeQueue::Stall(int index, absl::Time now) {
-  Disk& disk = disks_[index];
+void NvmeQueue::Stall(int number, absl::Time now) {
+  Disk& disk = disks_[number];
   disk.stalled = true;
-  plan_.errors.push_back({CacheFault::kTimeout, index});
+  plan_.errors.push_back({CacheFault::kTimeout, number});
   for (const Job& job : jobs_) {
-    if (job.disk != index) continue;
+    if (job.disk != number) continue;
     if (job.kind == Kind::kProbe) outcomes_.push_back({.call = job.call});
     if (job.kind == Kind::kWrite) write_meter_.End(0, now);
     if (job.kind == Kind::kRead) {
@@ -322,10 +318,10 @@ void NvmeQueue::Stall(int index, absl::Time now) {
     const BlockKey key = disk.reads.front().key;
     CancelRead(key);
     outcomes_.push_back({.kind = Outcome::Kind::kReadFailed, .key = key});
-    plan_.errors.push_back({CacheFault::kTimeout, index});
+    plan_.errors.push_back({CacheFault::kTimeout, number});
   }
   DropProbes(disk);
-  DropWrites(index, CacheFault::kTimeout);
+  DropWrites(number, CacheFault::kTimeout);
 }
 
 void NvmeQueue::DropProbes(Disk& disk) {
@@ -333,17 +329,17 @@ void NvmeQueue::DropProbes(Disk& disk) {
   disk.probes.clear();
 }
 
-void NvmeQueue::DropWrites(int index, CacheFault fault) {
-  for (const Job& write : disks_[index].writes) {
+void NvmeQueue::DropWrites(int number, CacheFault fault) {
+  for (const Job& write : disks_[number].writes) {
     outcomes_.push_back({.kind = Outcome::Kind::kWriteEnded, .slot = write.slot});
-    plan_.errors.push_back({fault, index});
+    plan_.errors.push_back({fault, number});
   }
-  disks_[index].writes.clear();
+  disks_[number].writes.clear();
 }
 
 void NvmeQueue::Gain(Disk& disk, const StoredFile& file) {
   if (Copies(file.key) == 0) plan_.changes.push_back({file.key, Tier::kNvme, true});
-  disk.folder.Add(file.key, file.used);
+  disk.index.Add(file.key, file.used);
 }
 
 void NvmeQueue::ReportLoss(const BlockKey& key) {
@@ -357,7 +353,7 @@ void NvmeQueue::ReportEvictions() {
 
 int NvmeQueue::Copies(const BlockKey& key) const {
   return static_cast<int>(
-      std::ranges::count_if(disks_, [&](const Disk& disk) { return disk.folder.Holds(key); }));
+      std::ranges::count_if(disks_, [&](const Disk& disk) { return disk.index.Holds(key); }));
 }
 
 int64_t NvmeQueue::Quota(const Disk& disk, absl::Time now) const {
@@ -368,7 +364,7 @@ bool NvmeQueue::CanStart(const Disk& disk) const {
   return !disk.stalled && disk.running_total < limits_.disk_jobs;
 }
 
-// A disk that hangs keeps its slots, so it never gets more than half of them.
+// A disk that hangs keeps the slots of its jobs, so no disk ever gets more than half of the slots.
 bool NvmeQueue::CanTransfer(const Disk& disk) const {
   const int slots = Running(disk, Kind::kRead) + Running(disk, Kind::kWrite);
   return CanStart(disk) && slots < std::max(1, limits_.slots / 2);
@@ -399,7 +395,7 @@ bool NvmeQueue::settled() const {
 
 int64_t NvmeQueue::used_bytes() const {
   int64_t total = 0;
-  for (const Disk& disk : disks_) total += disk.folder.used_bytes();
+  for (const Disk& disk : disks_) total += disk.evictor.used_bytes();
   return total;
 }
 

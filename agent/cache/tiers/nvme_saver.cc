@@ -27,7 +27,7 @@ bool NvmeSaver::TakeLoad(const SlotAnswer& answer, absl::Time now) {
 
 bool NvmeSaver::wants_plan() const {
   return !(new_.empty() && backlog_.empty()) && std::ssize(loads_) < limits_.remote_slots() &&
-         planner_.MayTakeSlotForStore();
+         planner_.has_room_for_write();
 }
 
 void NvmeSaver::Plan(absl::Time now) {

@@ -9,22 +9,23 @@
 
 namespace rekindle {
 
-// At a stop, writes the blocks that device or host memory holds and the NVMe disks lack. It fetches
-// blocks only as fast as the disks take them, so a slow disk makes none of them wait past a
-// deadline. Like the TierPlanner, it owns no thread, file or clock.
+// When the agent shuts down, this writes to the NVMe disks the blocks that only device or host
+// memory holds. It loads blocks only as fast as the disks take them, so that a slow disk makes none
+// of them wait past a deadline. It owns no thread, file or clock, and is not thread-safe.
 class NvmeSaver {
  public:
-  // `planner` outlives this.
+  // `planner` must outlive this.
   NvmeSaver(const CacheLimits& limits, TierPlanner& planner) : limits_(limits), planner_(planner) {}
 
-  // Starts over with `files`, which are all that the node holds, the most valuable first.
+  // Replaces the backlog with as many of `files` as fit on the disks. `files` lists every block
+  // that the node holds, the most valuable first.
   void SaveAll(std::span<const StoredFile> files);
-  // Puts a block that has just been computed ahead of those.
+  // Puts a block that has just been computed ahead of the backlog.
   void SaveNew(const StoredFile& file);
 
   // Takes the answer to a load. Returns false if the load was not its own.
   bool TakeLoad(const SlotAnswer& answer, absl::Time now);
-  // Call it before the planner's, and again if a load was taken or wants_plan() is true.
+  // Call it before TierPlanner::Plan(). Plan again if TakeLoad() or wants_plan() then returns true.
   void Plan(absl::Time now);
   bool wants_plan() const;
   // Whether every block has been queued for a disk, or given up.

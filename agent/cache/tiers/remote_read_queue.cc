@@ -10,7 +10,7 @@ namespace rekindle {
 
 bool RemoteReadQueue::Answers(const std::string& source) const {
   const auto found = sources_.find(source);
-  return found == sources_.end() || (found->second.overdue == 0 && !found->second.rests_until);
+  return found == sources_.end() || (found->second.overdue == 0 && !found->second.retry_at);
 }
 
 bool RemoteReadQueue::shared_usable() const {
@@ -21,11 +21,12 @@ bool RemoteReadQueue::PeerUsable(const std::string& url) const {
   return limits_.peers && !url.empty() && Answers(url);
 }
 
-// In a tie the volume wins, since reading it takes nothing from another agent.
+// In a tie the volume wins, since reading it costs no other agent any work.
 bool RemoteReadQueue::PeerIsSooner(int blocks, absl::Time now) const {
   const auto seconds = [&](Tier tier) {
-    const Link way = link(tier, now);
-    return static_cast<double>(way.queued_bytes + blocks * limits_.block_bytes) / way.bytes_per_s;
+    const Link route = link(tier, now);
+    return static_cast<double>(route.queued_bytes + blocks * limits_.block_bytes) /
+           route.bytes_per_s;
   };
   return seconds(Tier::kPeer) < seconds(Tier::kShared);
 }
@@ -51,7 +52,7 @@ void RemoteReadQueue::ExpireRead(const BlockKey& key, absl::Time now) {
   const std::string source = queued_.at(key);
   CancelRead(key);
   CountTimeout(source, limits_.deadline);
-  Rest(source, now);
+  BackOff(source, now);
 }
 
 void RemoteReadQueue::Expire(absl::Time now) {
@@ -63,11 +64,11 @@ void RemoteReadQueue::Expire(absl::Time now) {
     CountTimeout(kVolume, limits_.probe_timeout);
   }
   for (auto& [name, source] : sources_) {
-    if (source.rests_until <= now) source.rests_until.reset();
+    if (source.retry_at <= now) source.retry_at.reset();
   }
   std::erase_if(sources_, [](const auto& entry) {
     const Source& source = entry.second;
-    return source.reads.empty() && source.reading + source.overdue == 0 && !source.rests_until;
+    return source.reads.empty() && source.reading + source.overdue == 0 && !source.retry_at;
   });
 }
 
@@ -80,7 +81,8 @@ void RemoteReadQueue::StartProbes(absl::Time now) {
   }
 }
 
-// Peers together get twice the slots of one, so that one that hangs does not stop the others.
+// The oldest read whose source has room goes first. All peers together may hold twice as many slots
+// as one peer, so that a peer that hangs does not stop pulls from the others.
 std::optional<BlockKey> RemoteReadQueue::NextRead() const {
   const QueuedRead* next = nullptr;
   for (const auto& [name, source] : sources_) {
@@ -135,10 +137,11 @@ void RemoteReadQueue::Finished(JobId id, RemoteResult result, absl::Time now) {
   }
   if (!result.fault || (result.fault == CacheFault::kMissing && !job.read.expected)) return;
   plan_.remote_errors.push_back({tier, *result.fault, std::move(result.cause)});
-  // A damaged file says nothing of the volume's other files, as a damaged answer does of a peer.
-  const bool of_one_block = result.fault == CacheFault::kMissing ||
-                            (result.fault == CacheFault::kCorrupt && tier == Tier::kShared);
-  if (!of_one_block) Rest(job.source, now);
+  // A damaged file on the volume casts no doubt on its other files. A damaged answer from a peer
+  // does cast doubt on the peer.
+  const bool affects_one_block = result.fault == CacheFault::kMissing ||
+                                 (result.fault == CacheFault::kCorrupt && tier == Tier::kShared);
+  if (!affects_one_block) BackOff(job.source, now);
 }
 
 void RemoteReadQueue::Abandon(Job& job, absl::Time now) {
@@ -155,12 +158,12 @@ void RemoteReadQueue::Abandon(Job& job, absl::Time now) {
   }
   CountTimeout(job.source,
                job.kind == Kind::kProbe ? limits_.probe_timeout : limits_.remote_timeout);
-  Rest(job.source, now);
+  BackOff(job.source, now);
 }
 
-void RemoteReadQueue::Rest(const std::string& name, absl::Time now) {
+void RemoteReadQueue::BackOff(const std::string& name, absl::Time now) {
   Source& source = sources_[name];
-  source.rests_until = now + limits_.deadline;
+  source.retry_at = now + limits_.deadline;
   for (const QueuedRead& read : std::exchange(source.reads, {})) {
     queued_.erase(read.key);
     outcomes_.push_back(
@@ -190,7 +193,7 @@ absl::Time RemoteReadQueue::next_deadline() const {
     if (!job.overdue) next = std::min(next, job.deadline);
   }
   for (const auto& [name, source] : sources_) {
-    next = std::min(next, source.rests_until.value_or(next));
+    next = std::min(next, source.retry_at.value_or(next));
   }
   return next;
 }

@@ -14,29 +14,30 @@
 
 namespace rekindle {
 
-// The part of TierPlanner that reads from outside the node: from the shared volume and from peers.
-// It does not know what they hold, only how they have been answering.
+// Queues the reads from outside the node, which go to the shared volume or to a peer, and decides
+// which runs next. It does not know what these sources hold, only how they have been answering.
 //
-// A source that fails or is late rests: its queue fails at once, and it is not used for a call's
-// deadline, nor until its overdue jobs have returned. So only the first request waits for it.
+// It backs off from a source that fails or is late. The source's queued reads fail at once, and it
+// is not used again until CacheLimits::deadline has passed and its overdue jobs have returned. So
+// only the first request waits for a broken source. Not thread-safe.
 class RemoteReadQueue {
  public:
-  // A source is a peer's URL, or this.
+  // A source is named by a peer's URL, or by this for the shared volume.
   static constexpr const char* kVolume = "";
 
-  // As NvmeQueue's.
+  // What became of a queued probe or read. The kinds mean the same as in NvmeQueue::Outcome.
   struct Outcome {
     enum class Kind : uint8_t { kProbed, kRead, kReadFailed, kReadAbandoned, kSlotReturned };
 
     Kind kind = Kind::kProbed;
     CallId call = 0;
-    int held = 0;
+    int held = 0;  // How many of a probe's keys, from their start, the volume holds.
     BlockKey key{};
     int slot = -1;
     Tier source = Tier::kShared;
   };
 
-  // Adds its jobs and errors to `plan`.
+  // It adds its jobs and errors to `plan`, which must outlive it.
   RemoteReadQueue(const CacheLimits& limits, CachePlan& plan) : limits_(limits), plan_(plan) {}
 
   void set_shared_works(bool works) { shared_works_ = works; }
@@ -45,24 +46,26 @@ class RemoteReadQueue {
   // Whether `blocks` would come sooner from a peer than from the volume.
   bool PeerIsSooner(int blocks, absl::Time now) const;
 
-  // These two are for a source that is usable, and a key that is not queued. Unless the block is
-  // `expected` there, its absence is no error.
+  // Asks how many of `keys`, from their start, the shared volume holds. The volume must be usable.
   void QueueProbe(CallId call, std::vector<BlockKey> keys, absl::Time now);
+  // The source must be usable, and the key must not be queued. A missing block counts as an error
+  // only if it was `expected` there.
   void QueueRead(const BlockKey& key, const std::string& source, bool expected);
   bool IsQueued(const BlockKey& key) const { return !queued_.empty() && queued_.contains(key); }
-  // These two do nothing if the read has started. The second also rests its source.
+  // These two drop a queued read, and do nothing if it has started. ExpireRead() also counts a
+  // timeout and backs off from the source.
   void CancelRead(const BlockKey& key);
   void ExpireRead(const BlockKey& key, absl::Time now);
 
-  // One round of planning is Expire(), StartProbes(), then StartRead() for as long as NextRead()
-  // gives a key and there are slots.
+  // One round of planning calls Expire(), StartProbes(), and then StartRead() for as long as
+  // NextRead() gives a key and there are slots.
   void Expire(absl::Time now);
   void StartProbes(absl::Time now);
   std::optional<BlockKey> NextRead() const;
   void StartRead(const BlockKey& key, int slot, absl::Time now);
 
   void Finished(JobId id, RemoteResult result, absl::Time now);
-  // The oldest that has not been taken.
+  // Returns the oldest outcome that has not been taken yet.
   std::optional<Outcome> TakeOutcome();
 
   absl::Time next_deadline() const;
@@ -74,7 +77,7 @@ class RemoteReadQueue {
   using Kind = RemoteJob::Kind;
 
   struct QueuedRead {
-    int64_t ticket = 0;
+    int64_t ticket = 0;  // Orders the reads of all sources by their arrival.
     BlockKey key;
     bool expected = false;
   };
@@ -83,7 +86,7 @@ class RemoteReadQueue {
     std::deque<QueuedRead> reads;
     int reading = 0;
     int overdue = 0;
-    std::optional<absl::Time> rests_until;
+    std::optional<absl::Time> retry_at;
   };
 
   struct Probe {
@@ -95,8 +98,8 @@ class RemoteReadQueue {
   struct Job {
     Kind kind = Kind::kProbe;
     std::string source;
-    CallId call = 0;    // Of a probe.
-    QueuedRead read{};  // Of the others.
+    CallId call = 0;    // The call that a probe is for.
+    QueuedRead read{};  // What a read or a pull is for.
     int slot = -1;
     absl::Time deadline;
     bool overdue = false;
@@ -108,14 +111,14 @@ class RemoteReadQueue {
   bool Answers(const std::string& source) const;
   void Start(Job job, std::vector<BlockKey> keys);
   void Abandon(Job& job, absl::Time now);
-  void Rest(const std::string& source, absl::Time now);
+  void BackOff(const std::string& source, absl::Time now);
   void CountTimeout(const std::string& source, absl::Duration waited);
 
   const CacheLimits limits_;
   CachePlan& plan_;
   bool shared_works_ = true;
-  std::map<std::string, Source> sources_;              // Those that are busy or rest.
-  absl::flat_hash_map<BlockKey, std::string> queued_;  // The source of each.
+  std::map<std::string, Source> sources_;              // Only the busy and backed-off ones.
+  absl::flat_hash_map<BlockKey, std::string> queued_;  // The source of each queued read.
   std::deque<Probe> probes_;
   int probing_ = 0;
   int pulling_ = 0;

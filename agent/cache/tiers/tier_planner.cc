@@ -3,37 +3,33 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/base/status.h"
-
 namespace rekindle {
 
 TierPlanner::TierPlanner(const CacheLimits& limits)
     : limits_(limits),
-      model_(kNodeAnchors, limits.block_tokens),
-      host_(NewPolicy(limits.disks == 0 && limits.shared_quota_bytes == 0)),
-      slots_(limits.slots),
+      calls_(limits.deadline),
+      learner_(limits),
+      host_(limits, learner_.NewPolicy(limits.disks == 0 && limits.shared_quota_bytes == 0), plan_),
       nvme_(
-          limits, [&] { return NewPolicy(limits.shared_quota_bytes == 0); }, plan_),
-      remote_(limits, plan_) {}
-
-std::unique_ptr<EvictionPolicy> TierPlanner::NewPolicy(bool is_last_tier) const {
-  if (limits_.eviction == EvictionMode::kLru) return NewLruPolicy();
-  return NewAdaptivePolicy(model_, now_, is_last_tier);
-}
+          limits, [&] { return learner_.NewPolicy(limits.shared_quota_bytes == 0); }, plan_),
+      remote_(limits, plan_),
+      pacer_(limits, host_, nvme_),
+      sources_(calls_, host_, nvme_, remote_, plan_) {}
 
 CallId TierPlanner::Lookup(std::vector<BlockKey> keys, absl::Time now,
                            std::optional<PeerPrefix> peer, std::string tenant) {
-  const CallId id = AddCall(Call::Kind::kLookup, {}, now);
-  CallOf(id).keys = std::move(keys);
-  CallOf(id).tenant = std::move(tenant);
-  if (peer) CallOf(id).peer = *std::move(peer);
-  ProbeThenResume(id, CallOf(id).keys, now);
+  const CallId id = calls_.Add(CacheCall::Kind::kLookup, {}, now);
+  CacheCall& call = calls_[id];
+  call.keys = std::move(keys);
+  call.tenant = std::move(tenant);
+  if (peer) call.peer = *std::move(peer);
+  ProbeThenResume(id, call.keys, now);
   return id;
 }
 
 CallId TierPlanner::Load(const BlockKey& key, absl::Time now, SourceHint where) {
-  const CallId id = AddCall(Call::Kind::kLoad, key, now);
-  Call& call = CallOf(id);
+  const CallId id = calls_.Add(CacheCall::Kind::kLoad, key, now);
+  CacheCall& call = calls_[id];
   call.expected = where.tier;
   call.peer.url = std::move(where.peer);
   call.try_shared = true;
@@ -42,100 +38,94 @@ CallId TierPlanner::Load(const BlockKey& key, absl::Time now, SourceHint where) 
 }
 
 CallId TierPlanner::Prefetch(const BlockKey& key, absl::Time now, absl::Time used) {
-  const CallId id = AddCall(Call::Kind::kLoad, key, now);
-  CallOf(id).try_shared = true;
-  CallOf(id).used = used;
+  const CallId id = calls_.Add(CacheCall::Kind::kLoad, key, now);
+  calls_[id].try_shared = true;
+  calls_[id].used = used;
   ProbeThenResume(id, {&key, 1}, now);
   return id;
 }
 
 CallId TierPlanner::LoadLocal(const BlockKey& key, absl::Time now) {
-  const CallId id = AddCall(Call::Kind::kLoad, key, now);
+  const CallId id = calls_.Add(CacheCall::Kind::kLoad, key, now);
   if (NearestTier(key)) {
     Resume(id, now);
   } else {
     plan_.loads.push_back({id, std::nullopt});
-    Close(id);
+    calls_.Close(id);
   }
   return id;
 }
 
 CallId TierPlanner::LoadOrRecall(const BlockKey& key, absl::Time now, absl::Time used) {
-  const CallId id = AddCall(Call::Kind::kLoad, key, now);
-  CallOf(id).try_device = true;
-  CallOf(id).used = used;
+  const CallId id = calls_.Add(CacheCall::Kind::kLoad, key, now);
+  calls_[id].try_device = true;
+  calls_[id].used = used;
   ProbeThenResume(id, {&key, 1}, now);
   return id;
 }
 
 void TierPlanner::RecallFinished(const BlockKey& key) {
-  recalling_.erase(key);
-  GiveUpOn(key, Tier::kDevice);
+  sources_.EndRecall(key);
+  TryNextSource(key, Tier::kDevice);
 }
 
 CallId TierPlanner::Store(const BlockKey& key, absl::Time now, bool to_disk) {
-  const CallId id = AddCall(Call::Kind::kStore, key, now);
+  const CallId id = calls_.Add(CacheCall::Kind::kStore, key, now);
   const std::optional<int> slot = host_.Find(key);
-  const auto recall = recalling_.find(key);
-  const bool is_recalled = recall != recalling_.end();
-  const bool wanted = limits_.host_tier || (to_disk && limits_.disks > 0) || is_recalled;
+  const std::optional<absl::Time> recalled = sources_.RecalledUse(key);
+  const bool wanted = limits_.host_tier || (to_disk && limits_.disks > 0) || recalled.has_value();
   if (limits_.slots > 0 && wanted && !slot && !nvme_.DiskOf(key) &&
-      arriving_.try_emplace(key, is_recalled ? recall->second : now, kInDemandClass).second) {
-    CallOf(id).to_disk = to_disk;
+      arrivals_.try_emplace(key, Arrival{recalled.value_or(now)}).second) {
+    calls_[id].to_disk = to_disk;
     remote_.CancelRead(key);
     waiting_stores_.push_back(id);
     return id;
   }
-  // Another chance for a block that the disks refused or lost.
-  const bool was_declined = slot && to_disk && std::exchange(slots_[*slot].declined, false);
+  // The store is refused. But if host memory holds the block, and it was declined or the disks
+  // refused or lost it, this is another chance to write it.
+  const bool was_declined = slot && to_disk && pacer_.Reconsider(*slot);
   if (was_declined) Use(key, now, kInDemandClass);
-  if (slot && slots_[*slot].ready && (was_declined || MayTakeSlotForStore()))
-    QueueWrite(*slot, now);
+  if (slot && host_.ready(*slot) && (was_declined || pacer_.has_room())) pacer_.Write(*slot, now);
   plan_.stores.push_back({id, std::nullopt});
-  Close(id);
+  calls_.Close(id);
   return id;
 }
 
-ReuseUpdate TierPlanner::Touch(const PrefixUse& visit, absl::Time now) {
-  now_ = now;
-  const ReuseUpdate lesson = model_.Observe(visit, now);
-  const int disk_blocks = nvme_.BlocksWorthWriting(lesson.forecast);
-  for (int i = 0; i < std::ssize(visit.keys); ++i) {
-    // A block always looks older than its parent.
-    Use(visit.keys[i], now - absl::Nanoseconds(i), lesson.forecast.ClassOf(i));
+ReuseUpdate TierPlanner::Touch(const PrefixUse& use, absl::Time now) {
+  const ReuseUpdate update = learner_.Observe(use, now);
+  const int disk_blocks = nvme_.BlocksWorthWriting(update.forecast);
+  for (int i = 0; i < std::ssize(use.keys); ++i) {
+    // Each block looks a little older than the one before it, so a chain is evicted from its end.
+    Use(use.keys[i], now - absl::Nanoseconds(i), update.forecast.ClassOf(i));
     if (i >= disk_blocks || limits_.eviction == EvictionMode::kLru) continue;
-    const std::optional<int> slot = host_.Find(visit.keys[i]);
-    if (slot && std::exchange(slots_[*slot].declined, false)) Postpone(*slot);
+    // A block that was declined when its request began may seem worth a write now that it has
+    // ended.
+    const std::optional<int> slot = host_.Find(use.keys[i]);
+    if (slot && pacer_.Reconsider(*slot)) pacer_.Postpone(*slot);
   }
-  return lesson;
+  return update;
 }
 
 void TierPlanner::Use(const BlockKey& key, absl::Time used, ReuseClass kind) {
-  if (const std::optional<int> slot = host_.Find(key)) host_.Use(*slot, used, kind);
-  if (const auto store = arriving_.find(key); store != arriving_.end())
-    store->second = {used, kind};
+  host_.Use(key, used, kind);
+  if (const auto arrival = arrivals_.find(key); arrival != arrivals_.end()) {
+    arrival->second = {used, kind};
+  }
   nvme_.Use(key, used, kind);
 }
 
-void TierPlanner::WriteToDisk(int slot, absl::Time now) {
-  slots_[slot].declined = false;
-  if (!slots_[slot].unwritten) SendToDisk(slot, now);
-}
-
-void TierPlanner::EndLoad(int slot) { Unpin(slot); }
-
 void TierPlanner::EndStore(int slot, bool filled, absl::Time now) {
-  const BlockKey key = host_.key(slot);
-  --outbound_slots_;
+  const BlockKey key = host_.blocks().key(slot);
+  pacer_.EndStore();
   if (!filled) {
-    Free(slot);
+    host_.Free(slot);
     ServeLoads(key);
     return;
   }
-  MarkReady(slot);
-  QueueWrite(slot, now);
+  host_.MarkReady(slot);
+  pacer_.Write(slot, now);
   ServeLoads(key);
-  Unpin(slot);
+  host_.Unpin(slot);
 }
 
 void TierPlanner::Found(JobId job, std::span<const StoredFile> files, absl::Time now) {
@@ -153,33 +143,32 @@ void TierPlanner::RemoteFinished(JobId job, RemoteResult result, absl::Time now)
 }
 
 CachePlan TierPlanner::Plan(absl::Time now) {
-  now_ = now;
+  learner_.SetTime(now);
   if (!first_plan_) first_plan_ = now;
   nvme_.Expire(now);
   remote_.Expire(now);
   ApplyOutcomes(now);
   ExpireCalls(now);
   absl::Time wake_at;
+  // A round may drop queued writes, which frees their slots for another round.
   do {
     wake_at = ExpireBlocks(now);
     nvme_.StartProbes(now);
     remote_.StartProbes(now);
     StartReads(now);
-    const absl::Time patient_until = PaceWrites(now);
-    GrantStores();
-    if (!waiting_stores_.empty()) wake_at = std::min(wake_at, patient_until);
-    wake_at = std::min(wake_at, RefuseStoresBehindListing(now));
+    pacer_.ResumeWrites(now);
+    wake_at = std::min(wake_at, ServeStores(now));
     nvme_.StartBackgroundJobs(now);
   } while (ApplyOutcomes(now));
 
-  plan_.wake_at = std::min({wake_at, nvme_.next_deadline(), remote_.next_deadline()});
-  if (!calls_.empty()) plan_.wake_at = std::min(plan_.wake_at, calls_.front().deadline);
+  plan_.wake_at =
+      std::min({wake_at, nvme_.next_deadline(), remote_.next_deadline(), calls_.next_deadline()});
   return std::exchange(plan_, {});
 }
 
 int64_t TierPlanner::used_bytes(Tier tier) const {
   if (tier == Tier::kNvme) return nvme_.used_bytes();
-  return tier == Tier::kHost && limits_.host_tier ? ready_slots_ * limits_.block_bytes : 0;
+  return tier == Tier::kHost ? host_.used_bytes() : 0;
 }
 
 PerTier<Link> TierPlanner::links(absl::Time now) const {
@@ -195,116 +184,56 @@ std::vector<StoredFile> TierPlanner::Contents() const {
     table.ForEach(
         [&](int block) { files.push_back({.key = table.key(block), .used = table.used(block)}); });
   };
-  add(host_);
+  add(host_.blocks());
   for (int disk = 0; disk < limits_.disks; ++disk) add(nvme_.blocks(disk));
   return files;
-}
-
-CallId TierPlanner::AddCall(Call::Kind kind, const BlockKey& key, absl::Time now) {
-  calls_.push_back(
-      {.kind = kind, .deadline = now + limits_.deadline, .key = key, .keys = {}, .used = now});
-  return next_call_++;
-}
-
-void TierPlanner::Close(CallId id) {
-  CallOf(id).kind = Call::Kind::kAnswered;
-  for (; !calls_.empty() && calls_.front().kind == Call::Kind::kAnswered; calls_.pop_front()) {
-    ++oldest_call_;
-  }
 }
 
 // Until a disk has been listed, only the disk itself can say that it lacks a block.
 void TierPlanner::ProbeThenResume(CallId id, std::span<const BlockKey> keys, absl::Time now) {
   if (!nvme_.all_listed()) {
     while (!keys.empty() && NearestTier(keys.front())) keys = keys.subspan(1);
-    CallOf(id).probes = nvme_.QueueProbes(id, keys);
+    calls_[id].probes = nvme_.QueueProbes(id, keys);
   }
-  if (CallOf(id).probes == 0) Resume(id, now);
+  if (calls_[id].probes == 0) Resume(id, now);
 }
 
 void TierPlanner::Resume(CallId id, absl::Time now) {
-  if (CallOf(id).kind == Call::Kind::kLookup) {
-    if (!ProbeShared(id, now)) AnswerLookup(id, now);
+  if (calls_[id].kind == CacheCall::Kind::kLookup) {
+    if (!sources_.ProbeShared(id, now)) AnswerLookup(id, now);
     return;
   }
-  const BlockKey key = CallOf(id).key;
+  const BlockKey key = calls_[id].key;
   waiting_loads_[key].push_back(id);
   ServeLoads(key);
 }
 
-bool TierPlanner::ProbeShared(CallId id, absl::Time now) {
-  Call& call = CallOf(id);
-  if (std::exchange(call.asked_shared, true) || !remote_.shared_usable()) return false;
-  const auto lacking =
-      std::ranges::find_if(call.keys, [&](const BlockKey& key) { return !NearestTier(key); });
-  if (lacking == call.keys.end()) return false;
-  call.shared_begin = call.shared_end = static_cast<int>(lacking - call.keys.begin());
-  remote_.QueueProbe(id, {lacking, call.keys.end()}, now);
-  return true;
-}
-
 void TierPlanner::AnswerLookup(CallId id, absl::Time now) {
-  const Call call = std::move(CallOf(id));
-  Close(id);
-  const int peer_end = remote_.PeerUsable(call.peer.url) ? call.peer.blocks : 0;
-  const int in_both = std::min(peer_end, call.shared_end) - call.shared_begin;
-  const bool peer_first = in_both > 0 && remote_.PeerIsSooner(in_both, now);
-  StoredPrefix prefix;
-  for (int i = 0; i < std::ssize(call.keys); ++i) {
-    std::optional<Tier> tier = NearestTier(call.keys[i]);
-    const bool on_shared = i >= call.shared_begin && i < call.shared_end;
-    if (!tier && i < peer_end && (peer_first || !on_shared)) tier = Tier::kPeer;
-    if (!tier && on_shared) tier = Tier::kShared;
-    if (!tier) break;
-    prefix.tiers.push_back(*tier);
-  }
+  const CacheCall call = std::move(calls_[id]);
+  calls_.Close(id);
+  StoredPrefix prefix = {.tiers = sources_.Locate(call, now)};
   for (int i = 0; i < std::ssize(prefix.tiers); ++i) {
     Use(call.keys[i], now - absl::Nanoseconds(i), kInDemandClass);
   }
-  prefix.disk_blocks = nvme_.BlocksWorthWriting(model_.Predict(call.keys, call.tenant));
+  prefix.disk_blocks = nvme_.BlocksWorthWriting(learner_.Predict(call.keys, call.tenant));
   plan_.lookups.push_back({id, std::move(prefix)});
 }
 
-// Answers the loads that wait for `key`, unless its block is on its way or can be sent for.
 void TierPlanner::ServeLoads(const BlockKey& key) {
-  if (waiting_loads_.empty() || !waiting_loads_.contains(key)) return;
-  const std::optional<int> slot = host_.Find(key);
-  if (slot) {
-    if (slots_[*slot].ready) AnswerLoads(key, slot, SlotTier(*slot));
-  } else if (!arriving_.contains(key) && !SendFor(key)) {
+  if (waiting_loads_.empty()) return;
+  const auto waiting = waiting_loads_.find(key);
+  if (waiting == waiting_loads_.end()) return;
+  if (const std::optional<int> slot = host_.Find(key)) {
+    if (host_.ready(*slot)) AnswerLoads(key, slot, host_.TierOf(*slot));
+  } else if (!arrivals_.contains(key) && !sources_.Fetch(key, waiting->second)) {
     AnswerLoads(key, std::nullopt, Tier::kNvme);
   }
 }
 
-bool TierPlanner::SendFor(const BlockKey& key) {
-  if (remote_.IsQueued(key) || recalling_.contains(key) || nvme_.QueueRead(key)) return true;
-  for (const CallId id : waiting_loads_.at(key)) {
-    const Call& call = CallOf(id);
-    const bool from_shared = call.try_shared && remote_.shared_usable();
-    if (remote_.PeerUsable(call.peer.url) && (call.expected != Tier::kShared || !from_shared)) {
-      remote_.QueueRead(key, call.peer.url, call.expected == Tier::kPeer);
-    } else if (from_shared) {
-      remote_.QueueRead(key, RemoteReadQueue::kVolume, call.expected == Tier::kShared);
-    } else if (call.try_device) {
-      recalling_.emplace(key, call.used);
-      plan_.recalls.push_back(key);
-    } else {
-      continue;
-    }
-    return true;
-  }
-  return false;
-}
-
-void TierPlanner::GiveUpOn(const BlockKey& key, Tier source) {
+void TierPlanner::TryNextSource(const BlockKey& key, Tier failed) {
   const auto waiting = waiting_loads_.find(key);
   if (waiting == waiting_loads_.end()) return;
-  for (const CallId id : waiting->second) {
-    Call& call = CallOf(id);
-    if (source == Tier::kDevice) call.try_device = false;
-    if (source == Tier::kShared) call.try_shared = false;
-    if (source == Tier::kPeer) call.peer.url.clear();
-  }
+  sources_.RuleOut(failed, waiting->second);
   ServeLoads(key);
 }
 
@@ -314,30 +243,63 @@ void TierPlanner::AnswerLoads(const BlockKey& key, std::optional<int> slot, Tier
   for (const CallId id : waiting.mapped()) {
     if (slot) host_.Pin(*slot);
     plan_.loads.push_back({id, slot, source});
-    Close(id);
+    calls_.Close(id);
   }
+}
+
+void TierPlanner::StartReads(absl::Time now) {
+  while (const std::optional<NvmeQueue::Read> read = nvme_.NextRead()) {
+    const std::optional<int> slot = host_.Take(read->key, read->used, read->kind);
+    if (!slot) return;
+    pacer_.BeginRead(*slot);
+    nvme_.StartRead(*read, *slot, now);
+  }
+  while (const std::optional<BlockKey> key = remote_.NextRead()) {
+    const std::optional<int> slot = host_.Take(*key, LatestUse(*key).value_or(now), kInDemandClass);
+    if (!slot) return;
+    pacer_.BeginRead(*slot);
+    remote_.StartRead(*key, *slot, now);
+  }
+}
+
+std::optional<absl::Time> TierPlanner::LatestUse(const BlockKey& key) const {
+  std::optional<absl::Time> used;
+  if (const auto loads = waiting_loads_.find(key); loads != waiting_loads_.end()) {
+    for (const CallId id : loads->second) used = std::max(used, std::optional(calls_[id].used));
+  }
+  return used;
+}
+
+absl::Time TierPlanner::ServeStores(absl::Time now) {
+  if (waiting_stores_.empty()) return absl::InfiniteFuture();
+  const absl::Time wake_at = pacer_.CheckStoreWait(calls_.StartOf(waiting_stores_.front()), now);
+  while (!waiting_stores_.empty() && pacer_.admits_store()) {
+    const CacheCall& store = calls_[waiting_stores_.front()];
+    const Arrival& arrival = arrivals_.at(store.key);
+    const std::optional<int> slot = host_.Take(store.key, arrival.used, arrival.kind);
+    if (!slot) break;
+    pacer_.BeginStore(*slot, store.to_disk);
+    AnswerNextStore(slot);
+  }
+  if (waiting_stores_.empty()) return absl::InfiniteFuture();
+  if (!nvme_.writes_wait_for_listing()) return wake_at;
+
+  // Listing millions of files can take minutes. A store that waited out its deadline meanwhile
+  // would hold up an engine's block, and whatever the engine does after it, for nothing.
+  const absl::Time refuse_at = first_plan_.value_or(now) + limits_.max_listing_wait;
+  if (now < refuse_at) return std::min(wake_at, refuse_at);
+  RefuseWaitingStores();
+  return wake_at;
 }
 
 void TierPlanner::AnswerNextStore(std::optional<int> slot) {
   const CallId id = waiting_stores_.front();
-  const BlockKey key = CallOf(id).key;
+  const BlockKey key = calls_[id].key;
   waiting_stores_.pop_front();
-  arriving_.erase(key);
+  arrivals_.erase(key);
   plan_.stores.push_back({id, slot});
-  Close(id);
+  calls_.Close(id);
   ServeLoads(key);
-}
-
-void TierPlanner::ExpireCalls(absl::Time now) {
-  while (!calls_.empty() && calls_.front().deadline <= now) {
-    if (calls_.front().kind == Call::Kind::kLookup) {
-      AnswerLookup(oldest_call_, now);
-    } else if (calls_.front().kind == Call::Kind::kLoad) {
-      ExpireLoad(oldest_call_, now);
-    } else {
-      RefuseWaitingStores();  // The later ones mostly continue the chains that are now cut.
-    }
-  }
 }
 
 void TierPlanner::RefuseWaitingStores() {
@@ -347,15 +309,28 @@ void TierPlanner::RefuseWaitingStores() {
   }
 }
 
+void TierPlanner::ExpireCalls(absl::Time now) {
+  while (const std::optional<CallId> id = calls_.Overdue(now)) {
+    if (calls_[*id].kind == CacheCall::Kind::kLookup) {
+      AnswerLookup(*id, now);
+    } else if (calls_[*id].kind == CacheCall::Kind::kLoad) {
+      ExpireLoad(*id, now);
+    } else {
+      // The later stores mostly continue the chain that loses a block here, so they go too.
+      RefuseWaitingStores();
+    }
+  }
+}
+
 void TierPlanner::ExpireLoad(CallId id, absl::Time now) {
-  const BlockKey key = CallOf(id).key;
+  const BlockKey key = calls_[id].key;
   plan_.loads.push_back({id, std::nullopt});
-  Close(id);
+  calls_.Close(id);
   if (const std::optional<int> disk = nvme_.DiskOf(key)) {
     plan_.errors.push_back({CacheFault::kTimeout, disk});
   }
   const auto waiting = waiting_loads_.find(key);
-  if (waiting == waiting_loads_.end()) return;  // It was still probing.
+  if (waiting == waiting_loads_.end()) return;  // The load was still waiting for a probe.
   auto& loads = waiting->second;
   loads.erase(std::remove(loads.begin(), loads.end(), id), loads.end());
   if (!loads.empty()) return;
@@ -367,64 +342,14 @@ void TierPlanner::ExpireLoad(CallId id, absl::Time now) {
 absl::Time TierPlanner::ExpireBlocks(absl::Time now) {
   if (limits_.max_age == absl::InfiniteDuration()) return absl::InfiniteFuture();
   const absl::Time cutoff = now - limits_.max_age;
-  for (std::optional<int> slot; (slot = host_.Oldest()) && host_.used(*slot) <= cutoff;) {
-    Free(*slot);
-  }
-  return std::min(host_.OldestUse(), nvme_.DropUsedBy(cutoff)) + limits_.max_age;
-}
-
-// Listing millions of files can take minutes. A store that waited out its deadline meanwhile would
-// hold an engine's block, and whatever the engine does after it, for nothing.
-absl::Time TierPlanner::RefuseStoresBehindListing(absl::Time now) {
-  if (waiting_stores_.empty() || !nvme_.writes_wait_for_listing()) return absl::InfiniteFuture();
-  const absl::Time patient_until = first_plan_.value_or(now) + limits_.max_listing_wait;
-  if (now < patient_until) return patient_until;
-  RefuseWaitingStores();
-  return absl::InfiniteFuture();
-}
-
-void TierPlanner::StartReads(absl::Time now) {
-  while (const std::optional<NvmeQueue::Read> read = nvme_.NextRead()) {
-    const std::optional<int> slot = TakeSlot(read->key, read->used, read->kind);
-    if (!slot) return;
-    nvme_.StartRead(*read, *slot, now);
-  }
-  while (const std::optional<BlockKey> key = remote_.NextRead()) {
-    const std::optional<int> slot = TakeSlot(*key, LatestUse(*key).value_or(now));
-    if (!slot) return;
-    remote_.StartRead(*key, *slot, now);
-  }
-}
-
-std::optional<absl::Time> TierPlanner::LatestUse(const BlockKey& key) {
-  std::optional<absl::Time> used;
-  if (const auto loads = waiting_loads_.find(key); loads != waiting_loads_.end()) {
-    for (const CallId id : loads->second) used = std::max(used, std::optional(CallOf(id).used));
-  }
-  return used;
-}
-
-void TierPlanner::GrantStores() {
-  while (!waiting_stores_.empty() && (disks_are_behind_ || MayTakeSlotForStore())) {
-    const Call& store = CallOf(waiting_stores_.front());
-    const auto [used, kind] = arriving_.at(store.key);
-    const std::optional<int> slot = TakeSlot(store.key, used, kind);
-    if (!slot) return;
-    slots_[*slot].declined = !store.to_disk;
-    ++outbound_slots_;
-    AnswerNextStore(slot);
-  }
+  const absl::Time oldest_on_host = host_.EvictUsedBy(cutoff);
+  return std::min(oldest_on_host, nvme_.EvictUsedBy(cutoff)) + limits_.max_age;
 }
 
 bool TierPlanner::ApplyOutcomes(absl::Time now) {
   bool any = false;
-  for (; const std::optional<NvmeQueue::Outcome> outcome = nvme_.TakeOutcome(); any = true) {
-    Apply(*outcome, now);
-  }
-  for (; const std::optional<RemoteReadQueue::Outcome> outcome = remote_.TakeOutcome();
-       any = true) {
-    Apply(*outcome, now);
-  }
+  for (; const auto outcome = nvme_.TakeOutcome(); any = true) Apply(*outcome, now);
+  for (; const auto outcome = remote_.TakeOutcome(); any = true) Apply(*outcome, now);
   return any;
 }
 
@@ -433,29 +358,27 @@ void TierPlanner::Apply(const NvmeQueue::Outcome& outcome, absl::Time now) {
   const int slot = outcome.slot;
   switch (outcome.kind) {
     case kProbed:
-      if (IsOpen(outcome.call) && --CallOf(outcome.call).probes == 0) Resume(outcome.call, now);
+      if (!calls_.IsOpen(outcome.call)) break;
+      if (--calls_[outcome.call].probes == 0) Resume(outcome.call, now);
       break;
     case kRead:
-      MarkReady(slot);
+      host_.MarkReady(slot);
       AnswerLoads(outcome.key, slot, Tier::kNvme);
-      Unpin(slot);
+      host_.Unpin(slot);
       break;
     case kReadFailed:
-      if (slot >= 0) Free(slot);
+      if (slot >= 0) host_.Free(slot);
       ServeLoads(outcome.key);
       break;
     case kReadAbandoned:
-      host_.Hide(slot);  // The block can be computed and stored anew while the disk hangs.
+      host_.Abandon(slot);
       ServeLoads(outcome.key);
       break;
     case kSlotReturned:
-      Free(slot);
+      host_.Free(slot);
       break;
     case kWriteEnded:
-      slots_[slot].unwritten = false;
-      --outbound_slots_;
-      nvme_.Use(host_.key(slot), host_.used(slot), host_.kind(slot));
-      Unpin(slot);
+      pacer_.EndWrite(slot);
       break;
   }
 }
@@ -465,115 +388,33 @@ void TierPlanner::Apply(const RemoteReadQueue::Outcome& outcome, absl::Time now)
   const int slot = outcome.slot;
   switch (outcome.kind) {
     case kProbed:
-      if (!IsOpen(outcome.call)) break;
-      CallOf(outcome.call).shared_end += outcome.held;
+      if (!calls_.IsOpen(outcome.call)) break;
+      calls_[outcome.call].shared_end += outcome.held;
       AnswerLookup(outcome.call, now);
       break;
     case kRead:
-      slots_[slot].fetched_from = outcome.source;
-      MarkReady(slot);
-      if (MayTakeSlotForStore()) {
-        QueueWrite(slot, now);
+      host_.MarkReady(slot, outcome.source);
+      // The node keeps a copy on disk, unless that would take the slots that further reads need.
+      if (pacer_.has_room()) {
+        pacer_.Write(slot, now);
       } else if (limits_.host_tier) {
-        Postpone(slot);
+        pacer_.Postpone(slot);
       }
       AnswerLoads(outcome.key, slot, outcome.source);
-      Unpin(slot);
+      host_.Unpin(slot);
       break;
     case kReadFailed:
-      if (slot >= 0) Free(slot);
-      GiveUpOn(outcome.key, outcome.source);
+      if (slot >= 0) host_.Free(slot);
+      TryNextSource(outcome.key, outcome.source);
       break;
     case kReadAbandoned:
-      host_.Hide(slot);
-      GiveUpOn(outcome.key, outcome.source);
+      host_.Abandon(slot);
+      TryNextSource(outcome.key, outcome.source);
       break;
     case kSlotReturned:
-      Free(slot);
+      host_.Free(slot);
       break;
   }
-}
-
-Tier TierPlanner::SlotTier(int slot) const {
-  if (limits_.host_tier) return Tier::kHost;
-  return slots_[slot].fetched_from.value_or(limits_.disks > 0 ? Tier::kNvme : Tier::kShared);
-}
-
-std::optional<Tier> TierPlanner::NearestTier(const BlockKey& key) const {
-  const std::optional<int> slot = host_.Find(key);
-  if (slot && slots_[*slot].ready) return SlotTier(*slot);
-  if (nvme_.DiskOf(key)) return Tier::kNvme;
-  return std::nullopt;
-}
-
-std::optional<int> TierPlanner::TakeSlot(const BlockKey& key, absl::Time used, ReuseClass kind) {
-  if (host_.size() == limits_.slots) {
-    const std::optional<int> victim = host_.Victim();
-    if (!victim) return std::nullopt;
-    Free(*victim);
-  }
-  return host_.Add(key, used, kind);
-}
-
-void TierPlanner::MarkReady(int slot) {
-  REKINDLE_CHECK(!slots_[slot].ready);
-  slots_[slot].ready = true;
-  ++ready_slots_;
-  if (limits_.host_tier) plan_.changes.push_back({host_.key(slot), Tier::kHost, true});
-}
-
-// However slowly a disk writes, its reads find slots.
-bool TierPlanner::MayTakeSlotForStore() const {
-  return outbound_slots_ < (limits_.slots + 1) / 2 || !nvme_.any_disk_answers();
-}
-
-// Stores wait out a burst, so that every block reaches a disk. But disks that cannot keep up must
-// not hold the host tier, and the engines' blocks, to their pace. They then take all new blocks for
-// a while and none for a while: a share of each conversation would be useless past its first gap.
-absl::Time TierPlanner::PaceWrites(absl::Time now) {
-  if (outbound_slots_ <= limits_.slots / 4) disks_are_behind_ = false;
-  for (; !postponed_.empty() && outbound_slots_ <= limits_.slots / 8; postponed_.pop_front()) {
-    const int slot = postponed_.front();
-    slots_[slot].postponed = false;
-    if (slots_[slot].ready) QueueWrite(slot, now);
-  }
-  if (!limits_.host_tier || waiting_stores_.empty()) return absl::InfiniteFuture();
-  const absl::Time patient_until =
-      CallOf(waiting_stores_.front()).deadline - limits_.deadline + limits_.max_write_wait;
-  if (now < patient_until) return patient_until;
-  if (!MayTakeSlotForStore()) disks_are_behind_ = true;
-  return absl::InfiniteFuture();
-}
-
-void TierPlanner::QueueWrite(int slot, absl::Time now) {
-  if (slots_[slot].unwritten || slots_[slot].declined) return;
-  if (disks_are_behind_) return Postpone(slot);
-  SendToDisk(slot, now);
-}
-
-void TierPlanner::SendToDisk(int slot, absl::Time now) {
-  slots_[slot].unwritten = nvme_.QueueWrite(host_.key(slot), slot, host_.used(slot), now);
-  if (!slots_[slot].unwritten) return;
-  host_.Pin(slot);
-  ++outbound_slots_;
-}
-
-void TierPlanner::Postpone(int slot) {
-  if (!std::exchange(slots_[slot].postponed, true)) postponed_.push_back(slot);
-}
-
-void TierPlanner::Unpin(int slot) {
-  host_.Unpin(slot);
-  if (!limits_.host_tier && !host_.pinned(slot)) Free(slot);
-}
-
-void TierPlanner::Free(int slot) {
-  if (slots_[slot].ready) {
-    --ready_slots_;
-    if (limits_.host_tier) plan_.changes.push_back({host_.key(slot), Tier::kHost, false});
-  }
-  slots_[slot] = {.postponed = slots_[slot].postponed};
-  host_.Remove(slot);
 }
 
 }  // namespace rekindle
