@@ -7,16 +7,14 @@
 namespace rekindle {
 namespace {
 
-// Keeps the weight of interference finite on a saturated engine: at most 19.
+// This cap keeps u / (1 - u) in FirstTokensDelayed() finite on a saturated engine: at most 19.
 constexpr double kMaxUtilisation = 0.95;
-// A delay is spread over all the tokens of an answer, which have far more time than a first token.
-// At full weight, long prompts queue behind each other on the engines with the fewest answers.
+// The weight of a delay to a running answer, against that of a delay to a first token. It is small
+// because the delay is spread over all of the answer's tokens. At full weight, long prompts would
+// queue behind each other on the engines with the fewest answers.
 constexpr double kAnswerWeight = 0.02;
 
-double LinkSeconds(const Link& link, int64_t bytes) {
-  return bytes == 0 ? 0 : static_cast<double>(link.queued_bytes + bytes) / link.bytes_per_s;
-}
-
+// Counts the cached blocks that are not on the device.
 int StoredBlocks(const RequestDemand& demand) {
   int blocks = 0;
   for (const Tier tier : kTiers) blocks += tier == Tier::kDevice ? 0 : demand.held_blocks[tier];
@@ -26,11 +24,11 @@ int StoredBlocks(const RequestDemand& demand) {
 // Blocks stream through the links at once, so the slowest link decides.
 double TransferSeconds(const RequestDemand& demand, const EngineLoad& engine,
                        const PerTier<Link>& links) {
-  double seconds = LinkSeconds(engine.host_link, StoredBlocks(demand) * engine.block_bytes);
+  double seconds = engine.host_link.SecondsFor(StoredBlocks(demand) * engine.block_bytes);
   for (const Tier tier : kTiers) {
     if (tier <= Tier::kHost) continue;
     seconds =
-        std::max(seconds, LinkSeconds(links[tier], demand.held_blocks[tier] * engine.block_bytes));
+        std::max(seconds, links[tier].SecondsFor(demand.held_blocks[tier] * engine.block_bytes));
   }
   return seconds;
 }
@@ -41,13 +39,13 @@ double PrefillSeconds(const RequestDemand& demand, const EngineLoad& engine) {
   return engine.step_time.SliceSeconds(position, demand.tokens - position);
 }
 
-// Computing the first `blocks` of those below the host tier.
+// Returns the time to compute the first `blocks` of the blocks that are below the host tier.
 double FrontSeconds(const RequestDemand& demand, const EngineLoad& engine, int64_t blocks) {
   const int64_t nearer = demand.held_blocks[Tier::kDevice] + demand.held_blocks[Tier::kHost];
   return engine.step_time.SliceSeconds(nearer * engine.block_tokens, blocks * engine.block_tokens);
 }
 
-// What is left to load after that.
+// Returns `demand` without the first `blocks` of the blocks that are below the host tier.
 RequestDemand WithoutFront(RequestDemand demand, int blocks) {
   for (const Tier tier : kTiers) {
     const int taken = tier > Tier::kHost ? std::min(blocks, demand.held_blocks[tier]) : 0;
@@ -58,7 +56,7 @@ RequestDemand WithoutFront(RequestDemand demand, int blocks) {
 }
 
 struct Restore {
-  int front = 0;  // Blocks that are computed while the others load.
+  int front = 0;  // The blocks that are computed while the others load.
   double front_s = 0;
   double transfer_s = 0;
 };
@@ -87,14 +85,16 @@ Restore PlanRestore(const RequestDemand& demand, const EngineLoad& engine,
   return with_front(high);
 }
 
-// How many first tokens a second of prefill delays: of the requests that wait now, and of those
-// that arrive before the engine has caught up, of which a queue at utilisation u has u / (1 - u).
+// Returns how many first tokens a prefill delays. They are those of the requests that wait now, and
+// of those that arrive before the engine has caught up, of which a queue at utilisation u has u /
+// (1 - u).
 double FirstTokensDelayed(const EngineLoad& engine) {
   const double utilisation = std::min(engine.utilisation, kMaxUtilisation);
   return engine.waiting + utilisation / (1 - utilisation);
 }
 
-// Running requests give up their blocks and places evenly over the time that one answer takes.
+// Returns the wait for `blocks` blocks and a place in the batch. It assumes that running requests
+// give up theirs evenly over the time that one answer takes.
 double SecondsUntilItFits(int blocks, const EngineLoad& engine) {
   const auto short_blocks =
       static_cast<double>(engine.pinned_blocks + engine.promised_blocks + blocks - engine.blocks);
@@ -104,7 +104,8 @@ double SecondsUntilItFits(int blocks, const EngineLoad& engine) {
   return turnovers * engine.expected_output_tokens * engine.decode_step_s;
 }
 
-// Its share of the pool for as long as it answers: a cost to others as far as the pool is in use.
+// Returns the cost to others of the blocks that the request holds: its share of the pool, times the
+// time that it answers, times the share of the pool that is in use.
 double HoldingSeconds(const RequestDemand& demand, const EngineLoad& engine) {
   const double share = static_cast<double>(ExpectedBlocks(demand, engine)) / engine.blocks;
   const double pressure = static_cast<double>(engine.pinned_blocks) / engine.blocks;

@@ -6,7 +6,7 @@
 
 namespace rekindle {
 
-// Hashes the values and not their wire form, so that two releases agree on it.
+// The id hashes the values and not their wire form, so that two releases agree on it.
 std::string ModelCard::Id() const {
   const SamplingParams& defaults = sampling_defaults;
   Sha256 hash;

@@ -5,7 +5,8 @@
 namespace rekindle {
 namespace {
 
-constexpr double kMemory = 0.98;  // A step's weight halves over 35 more of its kind.
+// A step's weight in the fit halves over the next 35 steps of its kind.
+constexpr double kMemory = 0.98;
 constexpr int kRefitEvery = 16;
 
 // Solves for the terms whose bit is set in `used`; the others are zero. Fails if the steps seen

@@ -29,6 +29,11 @@ struct PerTier {
 
 // The state of the link that carries blocks from a tier to the next nearer one.
 struct Link {
+  // Returns the time until `bytes` more have been delivered, behind those that are queued.
+  double SecondsFor(int64_t bytes) const {
+    return bytes == 0 ? 0 : static_cast<double>(queued_bytes + bytes) / bytes_per_s;
+  }
+
   // The rate is measured while the link is busy. The default is a guess for the time before that.
   double bytes_per_s = 1e9;
   int64_t queued_bytes = 0;  // The bytes that have been asked for and not yet delivered.

@@ -6,12 +6,13 @@
 namespace rekindle {
 namespace {
 
-// The table is far larger than the processor's caches.
+// The table is far larger than the processor's caches, so lookups prefetch this many keys ahead.
 constexpr size_t kPrefetchDistance = 16;
-// Sweeping outruns the reports, so an agent that keeps reconnecting cannot fill the memory.
+// Each reported change sweeps this many entries for forgotten agents. Sweeping thus outruns the
+// reports, and an agent that keeps reconnecting cannot fill the memory.
 constexpr size_t kSweptPerChange = 16;
 
-// Without a call into the compiler's library, which std::popcount is on the baseline x86-64.
+// On baseline x86-64, std::popcount is a call into the compiler's library. This avoids the call.
 int CountBits(uint64_t bits) {
   bits -= bits >> 1 & 0x5555555555555555;
   bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);

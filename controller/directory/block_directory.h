@@ -18,14 +18,16 @@ struct EngineAddress {
   friend auto operator<=>(const EngineAddress&, const EngineAddress&) = default;
 };
 
-// Which blocks each agent and engine holds, by their reports. It reads only BlockKey::Short() and
-// keeps part of that: a wrong entry costs time only. Not thread-safe.
+// Records which blocks each agent and engine holds, according to their reports. It keeps only part
+// of each key's first half, so an answer can rarely be wrong, which costs only time. Not
+// thread-safe.
 class BlockDirectory {
  public:
   class Match;
 
   void Apply(int agent, const AgentReport& report);
-  // Takes effect at once. The memory comes back over the next reports.
+  // Forgets all of the agent's blocks at once. Their memory is freed bit by bit, over later
+  // reports.
   void Forget(int agent);
 
   // Looks up each key once, however many engines there are.
@@ -47,15 +49,16 @@ class BlockDirectory {
   std::vector<Holders> agents_;
 };
 
-// Who holds which blocks of one prompt. Valid until the directory changes. A run is the blocks from
-// the start of the prompt up to the first that is lacking.
+// Says who holds which blocks of one prompt. It is valid until the directory changes. A run is the
+// blocks from the start of the prompt up to the first that is missing.
 class BlockDirectory::Match {
  public:
-  // The run on the engine's device and node, each block in its nearest tier.
+  // Returns the run that is on the engine's device and node, with each block counted in its nearest
+  // tier.
   PerTier<int> HeldBlocks(EngineAddress address) const;
-  // The run that the agent could give a peer: in its host and NVMe tiers.
+  // Returns the run in the agent's host and NVMe tiers, which is what it could give a peer.
   PerTier<int> StoredBlocks(int agent) const;
-  // The length of the run that these agents have between them, in any tier.
+  // Returns the length of the run that these agents hold between them, in any of their tiers.
   int HeldByAny(std::span<const int> agents) const;
 
  private:
@@ -68,7 +71,9 @@ class BlockDirectory::Match {
 
   const std::vector<Holders>& agents_;
   size_t words_;
-  std::vector<uint64_t> rows_;  // A bit for each block: an empty row, and then each holder's.
+  // Each row has a bit for each block. The first row is empty and stands for kNoHolder, and then
+  // each holder has one.
+  std::vector<uint64_t> rows_;
 };
 
 }  // namespace rekindle

@@ -17,13 +17,15 @@ constexpr uint64_t kFingerprintMask = ~(kCrowdFlag | kNumberMask);
 // A key with this many holders becomes a crowd, and stays one while it has half as many.
 constexpr int kCrowdSize = 16;
 
-// A shard is resized to 2/5 full when it passes 5/8 or 2/7, so a pair takes 13 to 28 bytes.
+// A shard that is over 5/8 or under 2/7 full is resized to be 2/5 full, so a pair takes 13 to 28
+// bytes.
 constexpr size_t kMinSlots = 8;
 bool TooFull(size_t used, size_t slots) { return 8 * used > 5 * slots; }
 bool TooEmpty(size_t used, size_t slots) { return slots > kMinSlots && 7 * used < 2 * slots; }
 size_t SlotsFor(size_t used) { return std::max(kMinSlots, used * 5 / 2); }
 
-// Keys are hashes already. This only keeps the table fast if an agent's are not.
+// Keys are hashes already. Mixing them again keeps the table fast even if an agent reports keys
+// that are not.
 uint64_t Scatter(uint64_t key) { return key * 0x9e3779b97f4a7c15; }
 size_t ShardOf(uint64_t key) { return Scatter(key) >> (64 - kShardBits); }
 uint64_t FingerprintOf(uint64_t key) { return Scatter(key) << kShardBits & kFingerprintMask; }
@@ -45,10 +47,10 @@ void HolderTable::Shard::Put(uint64_t slot) {
   ++used;
 }
 
-// Moves later slots back, so that none is separated from its home by an empty one.
+// Moves later slots back, so that no empty slot separates an entry from its home slot.
 void HolderTable::Shard::Erase(size_t index) {
   for (size_t next = Next(index); slots[next] != 0; next = Next(next)) {
-    // Unsigned differences are in the order of the distances around the table.
+    // These differences wrap around, and so compare as the distances around the table do.
     if (next - Home(slots[next]) < next - index) continue;
     slots[index] = slots[next];
     index = next;
@@ -175,7 +177,8 @@ void HolderTable::Remove(uint64_t key, int holder) {
 
 void HolderTable::FormCrowd(Shard& shard, uint64_t fingerprint) {
   if (free_crowds_.empty()) {
-    if (crowds_.size() == kNumberMask) return;  // Separate slots are only slower.
+    // Without a crowd, the key's lookups are only slower.
+    if (crowds_.size() == kNumberMask) return;
     free_crowds_.push_back(static_cast<int>(crowds_.size()));
     crowds_.emplace_back();
   }
@@ -192,7 +195,8 @@ void HolderTable::FormCrowd(Shard& shard, uint64_t fingerprint) {
   shard.Put(SlotOf(fingerprint, number) | kCrowdFlag);
 }
 
-// The crowd's own slot is gone already.
+// Turns a crowd back into one slot for each holder. The caller has already removed the crowd's own
+// slot.
 void HolderTable::Disperse(Shard& shard, uint64_t crowd_slot) {
   const std::vector<uint64_t> bits = std::exchange(crowds_[NumberIn(crowd_slot)], {}).bits;
   free_crowds_.push_back(NumberIn(crowd_slot));

@@ -12,10 +12,11 @@ namespace rekindle {
 namespace {
 
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(500);
-// Each try fetches and reads the model again.
+// If the controller cannot read an agent's model, it waits longer, since each try fetches and
+// parses the model card again.
 constexpr absl::Duration kUnreadableModelInterval = absl::Seconds(30);
 
-// Ids go into paths.
+// Ids become parts of URL paths, so they may have only letters and digits.
 bool IsId(const std::string& text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isalnum);
 }
@@ -74,7 +75,8 @@ void AgentConnection::OnDescription(const StatusOr<std::string>& bytes) {
               });
 }
 
-// The session is ended before this object goes, and calls nothing after that.
+// The session's callbacks may hold `this`, because the session is ended before this object is
+// destroyed, and calls nothing after that.
 void AgentConnection::Open(const cluster::Description& description,
                            std::shared_ptr<const ModelCardCache::Model> model) {
   session_ = std::make_shared<cluster::Session>(

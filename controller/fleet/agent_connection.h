@@ -10,8 +10,9 @@
 
 namespace rekindle {
 
-// Keeps a session open with one agent: asks who it is, gets its model, opens the session, and
-// starts over after any fault, saying why once. For the HTTP client's thread only.
+// Keeps a session open with one agent. It asks for the agent's description, gets its model card and
+// opens the session. After any fault it starts over, and logs the reason unless that is the same as
+// last time. Only the HTTP client's thread may use it.
 class AgentConnection : public std::enable_shared_from_this<AgentConnection> {
  public:
   // Updates come only between on_open and on_end.
@@ -35,7 +36,7 @@ class AgentConnection : public std::enable_shared_from_this<AgentConnection> {
   const cluster::AgentEndpoint& endpoint() const { return endpoint_; }
   // Returns null while no session is open.
   cluster::Session* session() const { return session_.get(); }
-  // Whether it has heard a heartbeat, and so a whole snapshot, or has failed to.
+  // Returns true once the agent's whole state has arrived, or a try to connect has failed.
   bool has_tried() const { return has_tried_; }
 
  private:
@@ -52,8 +53,8 @@ class AgentConnection : public std::enable_shared_from_this<AgentConnection> {
   const Listener listener_;
 
   std::shared_ptr<cluster::Session> session_;
-  absl::Duration until_next_try_;  // Infinite while it is trying or connected.
-  std::string last_error_;         // The last one logged.
+  absl::Duration until_next_try_;  // It is infinite during a try and while a session is open.
+  std::string last_error_;         // The last error that was logged.
   bool has_tried_ = false;
   bool closed_ = false;
 };

@@ -1,4 +1,5 @@
-// How whatever discovers and scales agents sees the controller's connections to them.
+// The interface through which the operator, or a fixed list of agents, tells a controller which
+// agents and pools exist, and reads their state.
 #pragma once
 
 #include <cstdint>
@@ -11,9 +12,9 @@
 namespace rekindle {
 
 struct AgentTarget {
-  std::string url;   // Of its cluster port. It identifies the agent.
-  std::string name;  // For headers and logs. Empty: the URL's host and port.
-  std::string pool;  // Empty: what the agent says.
+  std::string url;   // The URL of the agent's cluster port, which identifies the agent.
+  std::string name;  // The name in headers and logs. The default is the URL's host and port.
+  std::string pool;  // If this is empty, the agent is in the pool that it names itself.
 
   friend bool operator==(const AgentTarget&, const AgentTarget&) = default;
 };
@@ -21,25 +22,28 @@ struct AgentTarget {
 // A pool that exists whether or not it has agents.
 struct PoolTarget {
   std::string name;
-  std::string model;                     // The `model` label of its metrics.
-  std::vector<std::string> model_names;  // What clients call it, whatever its agents say.
-  absl::Duration max_wait;               // How long a request waits while no engine is ready.
+  std::string model;  // The `model` label of its metrics.
+  // The names by which clients ask for the model. They override those that the agents give.
+  std::vector<std::string> model_names;
+  absl::Duration max_wait;  // How long a request waits while no engine is ready.
 
   friend bool operator==(const PoolTarget&, const PoolTarget&) = default;
 };
 
 struct AgentState {
   std::string name;
-  std::vector<EngineLoad> engines;  // As last reported; they show every controller's requests.
-  absl::Duration idle;              // Since an engine last had a request, or since it started.
-  int64_t cached_blocks = 0;        // In its fullest tier.
-  int64_t recent_hit_tokens = 0;    // Prompt tokens that it did not compute, fading over minutes.
+  // The engines' last reports, which include the requests of all controllers.
+  std::vector<EngineLoad> engines;
+  absl::Duration idle;  // The time since any engine had a request, or since the agent started.
+  int64_t cached_blocks = 0;  // The number of blocks in its fullest tier.
+  // The prompt tokens that were cache hits. The count decays over minutes.
+  int64_t recent_hit_tokens = 0;
 };
 
 struct PoolState {
   std::string name;
-  std::vector<AgentState> agents;  // Those that are connected.
-  int held_requests = 0;           // Waiting in this controller for an engine to be ready.
+  std::vector<AgentState> agents;  // Only connected agents are listed.
+  int held_requests = 0;  // The requests that wait in this controller for an engine to be ready.
 };
 
 // Thread-safe, and never blocks.
@@ -47,11 +51,12 @@ class FleetControl {
  public:
   virtual ~FleetControl() = default;
 
-  // Each replaces the whole list. The streams of an agent that is left out continue elsewhere.
+  // Each of these replaces the whole list. The streams of an agent that is left out continue on
+  // other agents.
   virtual void SetAgents(std::vector<AgentTarget> agents) = 0;
   virtual void SetPools(std::vector<PoolTarget> pools) = 0;
 
-  // Every pool that is named or has an agent.
+  // Returns every pool that has been set or that has an agent.
   virtual std::vector<PoolState> Pools() const = 0;
 };
 

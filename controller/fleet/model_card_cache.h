@@ -13,15 +13,17 @@
 
 namespace rekindle {
 
-// Gets each model's tokenizer and template from an agent, once however many run it, and keeps them
-// for as long as anyone uses them. For the HTTP client's thread only.
+// Fetches each model's card, with its tokenizer and chat template, from an agent. It does so once
+// however many agents run the model, and keeps the result for as long as anyone uses it. Only the
+// HTTP client's thread may use it.
 class ModelCardCache {
  public:
   struct Model {
     std::shared_ptr<const ServedModel> served;
     int max_model_len = 0;
   };
-  // Called on a thread of the store's, since reading a tokenizer takes a while.
+  // Builds the frontend's form of a card. It runs on the cache's own thread, since reading a
+  // tokenizer takes a while.
   using Prepare = std::function<StatusOr<std::shared_ptr<const ServedModel>>(const ModelCard&)>;
   using Done = std::function<void(const StatusOr<std::shared_ptr<const Model>>&)>;
 

@@ -11,13 +11,14 @@
 
 namespace rekindle {
 
-// Asks every agent for a request's placements. Searches run one at a time, since each costs a call
-// to each agent. For the HTTP client's thread only.
+// Asks every agent for a request's placement records. Searches run one at a time, since each costs
+// a call to each agent. Only the HTTP client's thread may use it.
 class PlacementSearch {
  public:
   using Done = std::function<void(StatusOr<std::vector<PlacementRecord>>)>;
 
-  // ResourceExhausted if too many are waiting. An agent that does not answer has found nothing.
+  // Calls `done` with the records, or with ResourceExhausted if too many searches are waiting. An
+  // agent that does not answer counts as having no records.
   void Start(std::vector<cluster::AgentEndpoint> agents, std::string request_id,
              const std::string& tenant, Done done);
 

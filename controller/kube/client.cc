@@ -10,7 +10,8 @@ namespace {
 
 constexpr size_t kMaxBodyBytes = 256 * kMiB;
 constexpr absl::Duration kStallTimeout = absl::Seconds(10);
-// A dead connection is silent too, so this bounds how long one goes unnoticed.
+// The server ends each watch after this time. A dead connection is as silent as a quiet watch, so
+// this bounds how long one goes unnoticed.
 constexpr int kWatchSeconds = 45;
 
 absl::StatusCode CodeFor(int64_t http_status) {
@@ -28,7 +29,7 @@ absl::StatusCode CodeFor(int64_t http_status) {
       return kOutOfRange;
     case 429:
       return kUnavailable;
-    case 500:  // Also for an applied object that does not fit its schema.
+    case 500:  // The server also answers 500 to an applied object that does not fit its schema.
       return kInternal;
     default:
       return http_status / 100 == 4 ? kInvalidArgument : kUnavailable;
@@ -48,7 +49,7 @@ Json Parse(std::string_view text) {
   return Json::parse(text.data(), text.data() + text.size(), nullptr, /*allow_exceptions=*/false);
 }
 
-// managedFields is half of an object's size, and of no use to us.
+// Drops managedFields, which is half of an object's size and of no use to us.
 Object Keep(Json object) {
   if (Has(object, {"metadata", "managedFields"})) object["metadata"].erase("managedFields");
   return std::make_shared<const Json>(std::move(object));
@@ -83,7 +84,7 @@ struct Client::Call {
   std::string content_type = "application/json";
   absl::Duration stall_timeout = kStallTimeout;
 
-  // A response of 2xx.
+  // Sends the request, and fails unless the response's status is 2xx.
   StatusOr<std::unique_ptr<FetchResponse>> Open(const Client& client) const {
     FetchRequest request;
     request.method = method;

@@ -12,11 +12,13 @@
 
 namespace rekindle::kube {
 
+// A type of Kubernetes object.
 struct Resource {
   const char* api_version;
   const char* plural;
 
-  // Of the collection, or of one object. `space` is the namespace, or empty if there is none.
+  // Returns the API path of the collection, or of the object `name`. `ns` is the namespace, and is
+  // empty for a cluster-scoped resource.
   std::string Path(const std::string& ns, const std::string& name = "") const;
 };
 
@@ -29,6 +31,7 @@ inline constexpr Resource kLeases = {"coordination.k8s.io/v1", "leases"};
 inline constexpr Resource kPods = {"v1", "pods"};
 inline constexpr Resource kSecrets = {"v1", "secrets"};
 
+// Selects the objects of the collection at `path`, by a label selector and a field selector.
 struct ListOptions {
   std::string path;
   std::string labels = {};
@@ -38,19 +41,20 @@ struct ListOptions {
 
 struct ObjectList {
   std::vector<Object> items;
-  std::string version;  // Where a watch goes on.
+  std::string version;  // The resourceVersion from which a watch continues.
 };
 
 enum class WatchEventType { kPut, kDeleted };
 enum class OnConflict { kForce, kFail };
 
-// Blocking calls to the API server. Thread-safe. An error carries the server's message, and is
-// NotFound for 404, Aborted for 409, OutOfRange for 410 and Unavailable if a retry may help.
+// Makes blocking calls to the Kubernetes API server. Thread-safe. An error carries the server's
+// message. Its code is NotFound for 404, Aborted for 409, OutOfRange for 410, and Unavailable if a
+// retry may help.
 class Client {
  public:
   explicit Client(Credentials credentials) : credentials_(std::move(credentials)) {}
 
-  // A copy whose calls fail at once when `stop` is requested.
+  // Returns a copy whose calls fail at once when `stop` is requested.
   Client Until(std::stop_token stop) const;
 
   StatusOr<Object> Get(const std::string& path) const;
@@ -62,11 +66,12 @@ class Client {
                absl::FunctionRef<void(WatchEventType, Object)> on_change) const;
 
   StatusOr<Object> Create(const std::string& collection, const Json& object) const;
-  // Server-side apply. It creates the object if need be, and RBAC can allow that for one name only,
-  // which it cannot for Create.
+  // Makes a server-side apply, which creates the object if it is missing. Unlike Create(), RBAC can
+  // allow this for a single name.
   StatusOr<Object> Apply(const std::string& path, const Json& object, const std::string& manager,
                          OnConflict on_conflict) const;
-  // A JSON merge patch. It is Aborted if it holds a resourceVersion that is not the object's.
+  // Sends a JSON merge patch. Fails with Aborted if the patch holds a resourceVersion that is not
+  // the object's.
   StatusOr<Object> Patch(const std::string& path, const Json& patch) const;
   Status Delete(const std::string& path) const;
 

@@ -23,7 +23,7 @@ std::string Text(const YAML::Node& map, const std::string& key) {
   return value && value.IsScalar() ? value.Scalar() : "";
 }
 
-// `kind` is cluster, context or user.
+// Returns the kubeconfig's entry called `name`. `kind` is "cluster", "context" or "user".
 StatusOr<YAML::Node> Named(const YAML::Node& config, const std::string& kind,
                            const std::string& name) {
   for (const YAML::Node& entry : config[kind + "s"]) {
@@ -33,7 +33,7 @@ StatusOr<YAML::Node> Named(const YAML::Node& config, const std::string& kind,
   return InvalidArgument("there is no {} named \"{}\"", kind, name);
 }
 
-// From KEY-data, or else from the file that KEY names.
+// Reads PEM text from the field `key`-data, or else from the file that the field `key` names.
 StatusOr<std::string> Pem(const YAML::Node& map, const std::string& key, const fs::path& folder) {
   if (const std::string data = Text(map, key + "-data"); !data.empty()) {
     std::string pem;
@@ -44,7 +44,8 @@ StatusOr<std::string> Pem(const YAML::Node& map, const std::string& key, const f
   return file.empty() ? std::string() : ReadFile(folder / file);
 }
 
-// Ignoring one of these would connect as someone else, or fail for a reason that hides the cause.
+// Fails if `map` sets any of `keys`. Ignoring such a setting would connect as someone else, or fail
+// with an error that hides the cause.
 Status RefuseUnsupported(const YAML::Node& map, std::initializer_list<const char*> keys) {
   for (const char* key : keys) {
     if (!map[key] || map[key].IsNull()) continue;

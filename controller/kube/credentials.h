@@ -10,25 +10,27 @@
 
 namespace rekindle::kube {
 
-// Where the API server is, and who we are to it.
+// Says where the API server is, and how to authenticate to it.
 struct Credentials {
-  std::string server;  // A URL without a final slash.
+  std::string server;  // The URL has no final slash.
   std::string default_namespace = "default";
   std::shared_ptr<const TlsClientConfig> tls;
   std::string token;
-  std::filesystem::path token_file;  // If set, it is read for each request, since tokens rotate.
+  // If this is set, the file is read for each request, since tokens rotate.
+  std::filesystem::path token_file;
 };
 
-// A pod's, from its environment and the folder of its service account.
+// Returns a pod's credentials, from its environment and the folder of its service account.
 StatusOr<Credentials> InClusterCredentials(const std::filesystem::path& account_folder);
 
-// Those of the file's current context.
+// Returns the credentials of the file's current context.
 StatusOr<Credentials> ReadKubeconfig(const std::filesystem::path& file);
 
-// From the first there is of `kubeconfig`, the file in KUBECONFIG, the pod and ~/.kube/config.
+// Uses the first of these that exists: `kubeconfig`, the file that KUBECONFIG names, the pod's
+// service account, and ~/.kube/config.
 StatusOr<Credentials> FindCredentials(const std::optional<std::filesystem::path>& kubeconfig);
 
-// Empty if there is none.
+// Returns an empty string if the credentials have no token.
 StatusOr<std::string> BearerToken(const Credentials& credentials);
 
 }  // namespace rekindle::kube

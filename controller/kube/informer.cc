@@ -34,7 +34,7 @@ void Informer::Run(const Client& client, const std::stop_token& stop) {
     Record(change, std::move(object));
   };
   Backoff backoff;
-  std::string version;  // Empty: list first.
+  std::string version;  // While this is empty, the objects must be listed before they are watched.
   Status logged;
   while (!stop.stop_requested()) {
     Status status = version.empty() ? List(client, version) : OkStatus();

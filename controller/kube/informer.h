@@ -11,15 +11,15 @@
 
 namespace rekindle::kube {
 
-// A copy of the selected objects, which a thread keeps current. While the API server is away it
-// holds what it last saw. Thread-safe.
+// Keeps a local copy of the selected objects, by listing and watching them on a thread of its own.
+// While the API server is unreachable, it holds what it last saw. Thread-safe.
 class Informer {
  public:
-  // `on_change` runs on that thread, also after each list.
+  // `on_change` runs on the informer's thread, after each change and after each list.
   Informer(const Client& client, ListOptions selection, std::function<void()> on_change);
 
-  bool listed() const;                  // At least once.
-  std::vector<Object> Objects() const;  // By name.
+  bool listed() const;                  // Returns true once the first list has succeeded.
+  std::vector<Object> Objects() const;  // Returns the objects in the order of their names.
   Object Find(const std::string& name) const;
 
  private:

@@ -28,7 +28,7 @@ void LeaderElection::Resign() {
     const std::lock_guard lock(mutex_);
     lead_until_ = absl::InfinitePast();
   }
-  // An API server that is away must not hold up our stopping.
+  // An unreachable API server must not delay the shutdown for long.
   std::stop_source patience;
   const std::jthread timer([&](const std::stop_token& done) {
     SleepUnlessStopped(absl::Seconds(2), done);
@@ -65,7 +65,8 @@ StatusOr<bool> LeaderElection::Claim(const Client& client) {
                 {"metadata", {{"name", options_.lease}}}};
   if (options_.owner) lease["metadata"]["ownerReferences"] = Json::array({*options_.owner});
 
-  // Whoever comes first, it is created without a holder, so only a conditional write can win it.
+  // A missing Lease is created without a holder, so that it can be won only by the conditional
+  // write below.
   StatusOr<Object> found = client.Get(path_);
   if (absl::IsNotFound(found.status())) {
     found = client.Apply(path_, lease, "rekindle-election", OnConflict::kFail);

@@ -12,15 +12,16 @@ namespace rekindle::kube {
 struct LeaderElectionOptions {
   std::string ns;
   std::string lease;
-  std::string identity;  // No other candidate has it.
-  Object owner;          // An owner reference for the Lease. May be null.
+  std::string identity;  // It must be unique among the candidates.
+  Object owner;          // An owner reference for the Lease. It may be null.
   absl::Duration term = absl::Seconds(15);
 };
 
-// Stands for a Lease, on a thread of its own. Thread-safe.
+// Competes for a Lease, on a thread of its own. Thread-safe.
 //
-// No clocks are compared. Others take the Lease over once they have seen it unchanged for a term,
-// and its holder stops leading two thirds of a term after it began its last renewal.
+// It never compares two machines' clocks. Others take the Lease over once they have seen it
+// unchanged for a term. Its holder stops leading two thirds of a term after it began its last
+// successful renewal.
 class LeaderElection {
  public:
   LeaderElection(const Client& client, LeaderElectionOptions options);
@@ -28,12 +29,13 @@ class LeaderElection {
 
   bool leading() const;
 
-  // Stops standing, and frees the Lease for the next leader if it can. For the owner's thread.
+  // Stops competing, and frees the Lease for the next leader if it can. Only the thread that owns
+  // this object may call it.
   void Resign();
 
  private:
   void Run(const Client& client, const std::stop_token& stop);
-  // Whether we hold the Lease now.
+  // Tries to take or renew the Lease, and returns whether we hold it now.
   StatusOr<bool> Claim(const Client& client);
   void Release(const Client& client) const;
 

@@ -21,14 +21,16 @@ constexpr int kUser = 65532;  // The image's user and group.
 constexpr int kApiPort = 8000;
 constexpr int kMetricsPort = 9090;
 constexpr char kCpuDeviceCache[] = "1Gi";
-// Beside the caches: the program, its tables, and each GPU's CUDA context and staging buffers.
+// The memory that an agent needs beside its caches: for the program and its tables, and for each
+// GPU's CUDA context and staging buffers.
 constexpr int64_t kBaseMemoryMiB = 1024;
 constexpr int64_t kMemoryPerGpuMiB = 2048;
-// Of the node's disk: for the logs and /tmp, and for an NVMe cache of the default size, which is a
-// tenth of a disk that has 20 GiB on the smallest common nodes.
+// What an agent needs of the node's disk. The first is for the logs and /tmp. The second is for an
+// NVMe cache of the default size, which is a tenth of the disk, and the smallest common nodes have
+// 20 GiB.
 constexpr int64_t kBaseDiskMiB = 512;
 constexpr int64_t kDefaultNvmeMiB = 2048;
-// After drainTimeout, for writing the cache down.
+// The time that a stopping agent gets after drainTimeout, to write its cache to disk.
 constexpr absl::Duration kExitTime = absl::Seconds(45);
 
 int64_t WholeMebibytes(int64_t bytes) { return bytes / kMiB + (bytes % kMiB != 0); }
@@ -92,7 +94,8 @@ class TemplateBuilder {
     return container;
   }
 
-  // With "=", a value that begins with a dash stays a value. An empty one adds nothing.
+  // Adds nothing if `value` is empty. With "=", a value that begins with a dash is not mistaken for
+  // a flag.
   void Flag(const char* name, const std::string& value) {
     if (!value.empty())
       agent_["args"].push_back(EscapeVariableReferences(fmt::format("--{}={}", name, value)));
@@ -102,7 +105,8 @@ class TemplateBuilder {
     agent_["env"].push_back({{"name", name}, {"value", EscapeVariableReferences(value)}});
   }
 
-  // Returns the volume's name. A pod that lists one claim twice never starts.
+  // Adds a volume and returns its name. A claim that is already listed keeps its first volume,
+  // because a pod that lists one claim twice never starts.
   std::string AddVolume(const char* name, Json source) {
     const std::string claim = TextAt(source, {"persistentVolumeClaim", "claimName"});
     if (!claim.empty()) {
@@ -139,8 +143,9 @@ class TemplateBuilder {
     return folder + "/value";
   }
 
-  // Returns the folder that is the pool's own on that volume: NAMESPACE/POOL. fsGroup does not
-  // apply to a hostPath, so there the kubelet makes the folder and a first container hands it over.
+  // Mounts a writable volume, and returns the pool's own folder on it, which ends in
+  // NAMESPACE/POOL. fsGroup does not apply to a hostPath, so there the kubelet makes the folder,
+  // and an init container gives it to the agent's user.
   std::string AddWritable(const char* name, const Json& source) {
     const std::string volume = AddVolume(name, source);
     const std::string own = pool_.ns + "/" + pool_.name;
@@ -178,7 +183,7 @@ class TemplateBuilder {
             {"terminationGracePeriodSeconds", absl::ToInt64Seconds(drain_ + kExitTime)},
             {"securityContext",
              {{"runAsNonRoot", true},
-              // Otherwise every start would walk the whole cache.
+              // Without this, the kubelet would walk the whole cache at every start.
               {"fsGroupChangePolicy", "OnRootMismatch"},
               {"seccompProfile", {{"type", "RuntimeDefault"}}}}}};
     if (!release_.on_openshift) pod_["securityContext"]["fsGroup"] = kUser;
@@ -198,7 +203,8 @@ class TemplateBuilder {
     Flag("pool", pool_.key);
     for (const std::string& name : pool_.model_names) Flag("served-model-name", name);
     Flag("drain-timeout", absl::FormatDuration(drain_));
-    // A try lasts until its timeout if the agent is frozen, so that must not exceed the period.
+    // If the agent is frozen, each probe lasts until its timeout, so the startup probe's timeout
+    // must not exceed its period.
     agent_["startupProbe"] = Probe("/healthz", 1, 1, kStartSeconds);
     agent_["readinessProbe"] = Probe("/readyz", 2, 5, 3);
     agent_["livenessProbe"] = Probe("/healthz", 10, 5, 6);
@@ -229,7 +235,8 @@ class TemplateBuilder {
     const bool own_volume = Has(model, {"volume"});
     if (Has(model, {"path"})) {
       Json source = At(model, {"volume"});
-      // Or a ReadOnlyMany disk would be attached for writing, and fsGroup would change the weights.
+      // The claim is read-only. Otherwise a ReadOnlyMany disk would be attached for writing, and
+      // fsGroup would modify the weights' files.
       if (Has(source, {"persistentVolumeClaim"}))
         source["persistentVolumeClaim"]["readOnly"] = true;
       MountReadOnly(own_volume ? AddVolume("model", source) : "nvme", "/mnt/model");
@@ -246,7 +253,8 @@ class TemplateBuilder {
     }
   }
 
-  // The leader counts the shared volume, which costs money even while the pool has no agent.
+  // Agents do not get the shared volume's price. The leading controller counts that volume, since
+  // it costs money even while the pool has no agent.
   void AddPrices() {
     for (const auto& [flag, field] :
          {std::pair("price-gpu-hour", "gpuHour"), std::pair("price-node-hour", "nodeHour"),
@@ -270,8 +278,8 @@ class TemplateBuilder {
     return size.empty() && gpus_ == 0 ? kCpuDeviceCache : size;
   }
 
-  // The agent cannot see its CPU request, and would start a thread for each of the node's cores.
-  // The kubelet rounds the figure up to whole cores.
+  // Tells the agent its CPU limit, or else its request. It cannot see the request itself, and would
+  // start a thread for each of the node's cores. The kubelet rounds the figure up to whole cores.
   void AddThreadsOfOwnCores() {
     const Json& given =
         kube::FindBy(At(spec_, {"podTemplate", "spec", "containers"}), "name", kAgentContainer);
@@ -308,7 +316,8 @@ class TemplateBuilder {
     return WholeMebibytes(*bytes);
   }
 
-  // What the agent writes to emptyDirs. The kubelet evicts first the pods that exceed this request.
+  // Returns how much the agent writes to emptyDirs, which becomes its ephemeral-storage request.
+  // The kubelet first evicts the pods that exceed that request.
   StatusOr<int64_t> DiskMebibytes() const {
     int64_t total_mib = kBaseDiskMiB;
     if (IsOnNodesDisk(nvme_volume_)) {
@@ -354,8 +363,8 @@ class TemplateBuilder {
   const Json nvme_volume_;
   Json agent_;
   Json pod_;
-  std::map<std::string, std::string> claims_;  // To their volumes.
-  Json host_mounts_;                           // The writable ones, which belong to root at first.
+  std::map<std::string, std::string> claims_;  // Maps each claim to its volume's name.
+  Json host_mounts_;  // The writable hostPath mounts, which belong to root at first.
 };
 
 }  // namespace

@@ -12,11 +12,12 @@ namespace rekindle {
 // exits much sooner, and a download that is cut off here resumes when the container restarts.
 inline constexpr int kStartSeconds = 2 * 60 * 60;
 
-// Escapes a container's argument or variable, in which Kubernetes would expand $(NAME).
+// Escapes a container's argument or environment variable, in which Kubernetes would expand $(NAME).
 std::string EscapeVariableReferences(const std::string& text);
 
-// Makes `pod` the template of the pool's agents, with spec.podTemplate merged over it. It depends
-// on nothing that changes by itself, since every change restarts the agents. Pure.
+// Sets `pod` to the pod template of the pool's agents, with spec.podTemplate merged over it. Every
+// change of the template restarts the agents, so it depends on nothing that changes by itself. The
+// function does no I/O.
 Status AgentTemplate(const Release& release, const ModelPool& pool,
                      const std::map<std::string, std::string>& labels, kube::Json& pod);
 

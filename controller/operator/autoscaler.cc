@@ -9,12 +9,12 @@ namespace {
 
 // Queues grow fast above this share of the device's time, places or memory.
 constexpr double kTargetShare = 0.8;
-// An excess below this share of the present agents adds none.
+// No agent is added while the need exceeds the present agents by less than this share.
 constexpr double kTolerance = 0.1;
 // Needs are averaged over this time, so that one long prompt starts no agent.
 constexpr absl::Duration kSmoothing = absl::Seconds(10);
 
-// The engines that each resource calls for.
+// The number of engines that the load needs, judged by each resource in turn.
 struct Pressure {
   double compute = 0;
   double queue = 0;
@@ -24,7 +24,7 @@ struct Pressure {
 
   void Add(const EngineLoad& engine, double target_itl_s) {
     compute += engine.utilisation / kTargetShare;
-    // The other half of the target is for the request's own prompt.
+    // The backlog may take half of the TTFT target. The other half is for a request's own prompt.
     queue += engine.backlog_s / (engine.target_ttft_s / 2);
     // More agents shorten only the part of a step that grows with the batch. Where the fixed part
     // leaves almost none of the target, they would not help.
@@ -73,7 +73,8 @@ int Autoscaler::Recommend(const ScalingInput& input, absl::Time now) {
   double need = 0;
   for (const Sample& sample : needs_) need += sample.agents / static_cast<double>(needs_.size());
   if (need > ready && need <= ready * (1 + kTolerance)) need = ready;
-  // A backlog grows for as long as new agents take to start, and says little of how many it needs.
+  // Growth is capped, because a backlog grows for as long as new agents take to start, and so says
+  // little of how many are needed.
   need = std::min<double>(need, std::max(2 * ready, ready + 2));
 
   const bool in_use =
@@ -85,7 +86,8 @@ int Autoscaler::Recommend(const ScalingInput& input, absl::Time now) {
 
 int Autoscaler::Update(const ScalingInput& input, absl::Time now) {
   int agents = Recommend(input, now);
-  // A replica that has just started has not seen the load that the present agents are there for.
+  // A controller that has just started has not seen the load that the present agents are there for,
+  // so it keeps them for one scale-down delay.
   if (!std::exchange(started_, true)) agents = std::max(agents, input.replicas);
 
   while (!recommendations_.empty() && recommendations_.back().agents <= agents) {

@@ -1,4 +1,4 @@
-// The rule behind rekindle_desired_agents. docs/autoscaling.md explains it.
+// Computes the metric rekindle_desired_agents: how many agents a pool should have.
 #pragma once
 
 #include <deque>
@@ -10,19 +10,20 @@ namespace rekindle {
 
 struct ScalingInput {
   PoolState state;
-  int replicas = 0;  // As the pool's spec has it now.
+  int replicas = 0;  // The number in the pool's spec now.
   absl::Duration target_itl;
   absl::Duration scale_down_delay;
 };
 
-// How many agents would carry the present load within the targets. It is a sum of work, so agents
-// that are still starting do not inflate it.
+// Returns how many agents would carry the present load within the latency targets. It is a sum of
+// work, so agents that are still starting do not inflate it.
 double AgentsNeeded(const PoolState& state, absl::Duration target_itl);
 
-// Damps that figure for one pool. Not thread-safe.
+// Smooths AgentsNeeded() over time for one pool, and delays scale-downs. Not thread-safe.
 class Autoscaler {
  public:
-  // Call it about once a second. The result has no bounds but 0.
+  // Returns the desired number of agents, without the pool's minimum and maximum applied. Call it
+  // about once a second.
   int Update(const ScalingInput& input, absl::Time now);
 
  private:
@@ -34,8 +35,10 @@ class Autoscaler {
   int Recommend(const ScalingInput& input, absl::Time now);
 
   bool started_ = false;
-  std::deque<Sample> needs_;            // Of the last seconds.
-  std::deque<Sample> recommendations_;  // Of the scale-down delay, each lower than the one before.
+  std::deque<Sample> needs_;  // The recent results of AgentsNeeded().
+  // The recommendations within the scale-down delay. Each is lower than the one before, so the
+  // first is the highest.
+  std::deque<Sample> recommendations_;
 };
 
 }  // namespace rekindle

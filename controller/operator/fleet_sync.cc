@@ -48,7 +48,7 @@ void FleetSync::UpdateTargets(const std::vector<ModelPool>& pools,
 void FleetSync::UpdateScaling(const std::vector<ModelPool>& pools, absl::Time now) {
   const std::vector<PoolState> states = fleet_.Pools();
   const std::lock_guard lock(mutex_);
-  // A series cannot be removed, so one that has lost its pool reads 0.
+  // A metric's series cannot be removed, so that of a deleted pool is set to 0.
   std::erase_if(scaling_, [&](const auto& entry) {
     if (std::ranges::find(pools, entry.first, &ModelPool::uid) != pools.end()) return false;
     entry.second.gauge->Set(0);

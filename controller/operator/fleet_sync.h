@@ -13,25 +13,25 @@
 
 namespace rekindle {
 
-// What every replica does, leading or not: it tells the fleet of pools and agents, and keeps
-// rekindle_desired_agents. It makes no call to the API server.
+// Tells the fleet which pools and agents exist, and updates rekindle_desired_agents. Every
+// controller replica does this, whether it leads or not. It makes no call to the API server.
 class FleetSync {
  public:
   FleetSync(FleetControl& fleet, const Metrics& metrics) : fleet_(fleet), metrics_(metrics) {}
 
-  // For one thread, after each change and about once a second.
+  // One thread must call this, after each change and about once a second.
   void Update(const std::vector<ModelPool>& pools, const std::vector<AgentPod>& pods,
               absl::Time now);
 
-  // Nothing until Update has seen the pool with these replicas: an older figure could undo another
-  // controller's waking of it. Thread-safe.
+  // Returns nothing until Update() has seen the pool with its present `replicas`, because an older
+  // figure could scale back to zero a pool that another controller has just scaled up. Thread-safe.
   std::optional<int> DesiredAgents(const ModelPool& pool) const;
 
  private:
   struct Scaling {
     Autoscaler autoscaler;
     int desired = 0;
-    int replicas = 0;  // Those for which it was worked out.
+    int replicas = 0;  // The pool's `replicas` when `desired` was computed.
     prometheus::Gauge* gauge = nullptr;
   };
 
@@ -43,10 +43,10 @@ class FleetSync {
   std::vector<PoolTarget> pools_;
   std::vector<AgentTarget> agents_;
   mutable std::mutex mutex_;
-  std::map<std::string, Scaling> scaling_;  // By the pool's uid.
+  std::map<std::string, Scaling> scaling_;  // The keys are the pools' uids.
 };
 
-// The fleet's view of one pool; empty if it has none.
+// Returns the pool's entry in `states`, or an empty state if it has none.
 PoolState StateOf(const ModelPool& pool, const std::vector<PoolState>& states);
 
 }  // namespace rekindle

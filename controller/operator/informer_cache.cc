@@ -10,8 +10,8 @@ namespace {
 
 using kube::TextAt;
 
-// We need warnings, and the node autoscalers' normal events. A selector has no "or", so this one
-// leaves out the events that every pod has.
+// The operator needs warnings, and the normal events of node autoscalers. A field selector has no
+// "or", so this one instead leaves out the events that every pod has.
 constexpr char kPodEvents[] =
     "involvedObject.kind=Pod,reason!=Scheduled,reason!=Pulling,reason!=Pulled,reason!=Created,"
     "reason!=Started,reason!=Killing";
@@ -33,12 +33,12 @@ InformerCache::InformerCache(const kube::Client& client, const Release& release,
     : release_(release) {
   const std::string agents = AgentSelector(release);
   for (const std::string& ns : release.namespaces) {
-    spaces_.emplace_back(
-        new Space{{client, {kModelPools.Path(ns)}, on_change},
-                  {client, {kube::kPods.Path(ns), agents}, on_change},
-                  {client, {kube::kDeployments.Path(ns), agents}, on_change},
-                  {client, {kube::kAutoscalers.Path(ns)}, on_change},
-                  {client, {.path = kube::kEvents.Path(ns), .fields = kPodEvents}, on_change}});
+    informers_.emplace_back(new NamespaceInformers{
+        {client, {kModelPools.Path(ns)}, on_change},
+        {client, {kube::kPods.Path(ns), agents}, on_change},
+        {client, {kube::kDeployments.Path(ns), agents}, on_change},
+        {client, {kube::kAutoscalers.Path(ns)}, on_change},
+        {client, {.path = kube::kEvents.Path(ns), .fields = kPodEvents}, on_change}});
   }
   if (release.checks_crd) {
     crd_.emplace(client,
@@ -50,15 +50,15 @@ InformerCache::InformerCache(const kube::Client& client, const Release& release,
 
 std::vector<std::string> InformerCache::Unread() const {
   std::vector<std::string> unread;
-  for (size_t i = 0; i < spaces_.size(); ++i) {
-    if (!spaces_[i]->listed()) unread.push_back(release_.namespaces[i]);
+  for (size_t i = 0; i < informers_.size(); ++i) {
+    if (!informers_[i]->listed()) unread.push_back(release_.namespaces[i]);
   }
   return unread;
 }
 
 std::vector<AgentPod> InformerCache::Pods() const {
   std::vector<AgentPod> pods;
-  for (const std::unique_ptr<Space>& ns : spaces_) {
+  for (const std::unique_ptr<NamespaceInformers>& ns : informers_) {
     const std::vector<kube::Object> events = ns->events.Objects();
     for (const kube::Object& pod : ns->pods.Objects()) {
       pods.push_back(ObservePod(pod, release_, events));
@@ -71,7 +71,7 @@ std::vector<ModelPool> InformerCache::Pools() const {
   std::map<std::string, std::vector<AgentPod>> pods;
   for (AgentPod& pod : Pods()) pods[pod.pool_key].push_back(std::move(pod));
   std::vector<ModelPool> pools;
-  for (const std::unique_ptr<Space>& ns : spaces_) {
+  for (const std::unique_ptr<NamespaceInformers>& ns : informers_) {
     if (!ns->listed()) continue;
     const std::vector<kube::Object> autoscalers = ns->autoscalers.Objects();
     for (const kube::Object& object : ns->pools.Objects()) {

@@ -11,23 +11,24 @@
 
 namespace rekindle {
 
-// Watches the release's pools and all that belongs to them. Thread-safe, and never blocks.
+// Keeps a local copy of the release's ModelPools and of the objects that belong to them.
+// Thread-safe, and never blocks.
 class InformerCache {
  public:
-  // `release` must outlive it. `on_change` runs on any thread.
+  // `release` must outlive the cache. `on_change` runs on any thread.
   InformerCache(const kube::Client& client, const Release& release,
                 const std::function<void()>& on_change);
 
-  // The namespaces that have not been read yet. Their pools are left out.
+  // Returns the namespaces that have not been listed yet. Pools() leaves their pools out.
   std::vector<std::string> Unread() const;
 
   std::vector<ModelPool> Pools() const;
-  // Including those whose pool has been deleted, and resolvers.
+  // Includes resolver pods, and the pods of pools that have been deleted.
   std::vector<AgentPod> Pods() const;
   std::optional<int> CrdRevision() const;
 
  private:
-  struct Space {
+  struct NamespaceInformers {
     kube::Informer pools;
     kube::Informer pods;
     kube::Informer deployments;
@@ -40,7 +41,7 @@ class InformerCache {
   };
 
   const Release& release_;
-  std::vector<std::unique_ptr<Space>> spaces_;
+  std::vector<std::unique_ptr<NamespaceInformers>> informers_;
   std::optional<kube::Informer> crd_;
 };
 

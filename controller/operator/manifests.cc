@@ -55,7 +55,8 @@ Json Strategy(const ModelPool& pool, bool surge) {
       {"rollingUpdate", {{"maxSurge", surge ? 1 : 0}, {"maxUnavailable", surge ? 0 : 1}}}};
   const Json& given = At(*pool.object, {"spec", "strategy"});
   if (TextAt(given, {"type"}) == "Recreate") return given;
-  // With only one of the two given, the other must leave a way forward.
+  // If only one of maxSurge and maxUnavailable is given, the other's default must let the update
+  // proceed, so they are not both 0.
   if (kube::Has(given, {"rollingUpdate"})) {
     const bool no_surge = TextAt(given, {"rollingUpdate", "maxSurge"}).starts_with('0');
     const bool none_missing = TextAt(given, {"rollingUpdate", "maxUnavailable"}).starts_with('0');
@@ -141,7 +142,8 @@ Status AgentDeployment(const Release& release, const ModelPool& pool, const Pool
   spec["replicas"] = plan.replicas;
   spec["selector"]["matchLabels"] = PoolLabels(release, pool);
   spec["strategy"] = Strategy(pool, plan.surge);
-  spec["minReadySeconds"] = 2;  // For every controller to connect before the next agent stops.
+  // This gives every controller time to connect to a new agent before the next old one stops.
+  spec["minReadySeconds"] = 2;
   spec["progressDeadlineSeconds"] = 2 * kStartSeconds;
   spec["revisionHistoryLimit"] = 2;
   return AgentTemplate(release, pool, PoolLabels(release, pool), spec["template"]);
@@ -168,7 +170,7 @@ Status ResolverPod(const Release& release, const ModelPool& pool, Json& pod) {
     if (!revision.empty())
       container["args"].push_back(EscapeVariableReferences("--revision=" + revision));
   });
-  // A claim of its own would be as empty as an emptyDir, and slow to provision.
+  // An ephemeral volume's claim would be as empty as an emptyDir, and slow to provision.
   ChangeEach(spec, "volumes", [](Json& volume) {
     if (volume.erase("ephemeral") > 0) volume["emptyDir"] = Json::object();
   });
@@ -259,8 +261,9 @@ Json NodeSharePatch(const std::string& share) {
   return patch;
 }
 
-// A gated pod's preferences may change. Putting them in the template would restart every agent
-// whenever the list does.
+// Removes the pod's scheduling gate, and makes it prefer the warm nodes. Kubernetes lets a gated
+// pod's node preferences change. Putting them in the template would restart every agent whenever
+// the list changes.
 Json UngatePatch(const AgentPod& pod, const std::vector<std::string>& warm_nodes) {
   constexpr char kPreferred[] = "preferredDuringSchedulingIgnoredDuringExecution";
   Json patch = IfUnchanged(*pod.object);

@@ -1,4 +1,5 @@
-// The objects and patches that the operator writes. Pure. Callers include nlohmann/json.
+// Builds the objects and patches that the operator writes. These functions do no I/O. Callers must
+// include nlohmann/json.hpp.
 #pragma once
 
 #include <string>
@@ -10,25 +11,27 @@
 
 namespace rekindle {
 
-// Label selectors: of all the release's agents, and of one pool's.
+// Return the label selectors of all the release's agents, and of one pool's agents.
 std::string AgentSelector(const Release& release);
 std::string AgentSelector(const Release& release, const ModelPool& pool);
 
-// An owner reference.
+// Returns an owner reference to `owner`.
 kube::Object ReferenceTo(const kube::Json& owner);
 
 // Fails if the spec holds what the CRD's rules should have refused.
 Status AgentDeployment(const Release& release, const ModelPool& pool, const PoolPlan& plan,
                        kube::Json& deployment);
-// The pod that looks up the pool's revision (see resolution.h). Its name follows from its content.
+// Builds the pod that looks up the pool's revision; see resolved_revision.h. Its name is derived
+// from its content.
 Status ResolverPod(const Release& release, const ModelPool& pool, kube::Json& pod);
 kube::Json DisruptionBudget(const Release& release, const ModelPool& pool);
-// The tokens, for a pool outside the release's namespace.
+// Returns the Secret that gives the tokens to a pool outside the release's namespace.
 kube::Json TokenCopy(const Release& release, const ModelPool& pool, const AgentTokens& tokens);
 kube::Json PoolEvent(const ModelPool& pool, bool warning, const std::string& reason,
                      const std::string& message, absl::Time now);
 
-// Merge patches. All but the mark and the share fail if the object has changed since it was seen.
+// These return merge patches. All but DeletionCostPatch() and NodeSharePatch() are refused if the
+// object has changed since it was read.
 kube::Json ScalePatch(const ModelPool& pool, int replicas);
 kube::Json StatusPatch(const Release& release, const ModelPool& pool, const PoolStatus& status);
 kube::Json DeletionCostPatch(bool marked);

@@ -1,4 +1,5 @@
-// A ModelPool and what runs it, as the operator's decisions see them.
+// Plain structs for a ModelPool and the objects that run it. The operator decides from these, and
+// observe.h reads them from Kubernetes objects.
 #pragma once
 
 #include <cstdint>
@@ -20,11 +21,13 @@ inline constexpr char kCrdName[] = "modelpools.rekindle.dev";
 inline constexpr int kSchemaRevision = 2;
 
 inline constexpr char kPoolLabel[] = "rekindle.dev/pool";
-// A resolver (see resolution.h) names its pool in this label instead, so that it is no agent.
+// A resolver pod (see resolved_revision.h) names its pool in this label instead, so that selectors
+// do not take it for an agent.
 inline constexpr char kResolverLabel[] = "rekindle.dev/resolver";
 inline constexpr char kAgentContainer[] = "agent";
 inline constexpr int kClusterPort = 8001;
-// Keeps a new agent from being scheduled until the operator has said which nodes are warm.
+// This scheduling gate holds a new agent back until the operator has told it which nodes have its
+// pool's NVMe cache.
 inline constexpr char kPlacementGate[] = "rekindle.dev/placement";
 inline constexpr char kDeletionCost[] = "controller.kubernetes.io/pod-deletion-cost";
 // The annotation, and the volume, by which an agent learns its share of the node's price.
@@ -40,33 +43,36 @@ struct SecretEntry {
   bool generated = false;  // A controller makes the Secret if it is missing.
 };
 
-// The texts of the Secrets that agents need.
+// The contents of the Secrets that agents need.
 struct AgentTokens {
   std::string cluster;
   std::string metrics;
 };
 
-// What the whole installation gives its pools.
+// The settings of one Helm release, which apply to all of its pools.
 struct Release {
   std::string name = "rekindle";
-  std::string prefix = "rekindle";      // Begins the names of its objects.
-  std::string ns;                       // Its own namespace.
-  std::vector<std::string> namespaces;  // Those that it watches, its own included.
-  // These Secrets are in its own namespace.
+  std::string prefix = "rekindle";      // The names of the release's objects begin with this.
+  std::string ns;                       // The release's own namespace.
+  std::vector<std::string> namespaces;  // The namespaces that it watches, including its own.
+  // These Secrets are in the release's own namespace.
   SecretEntry cluster_token;
   SecretEntry metrics_token;
-  std::optional<SecretEntry> api_key;  // Empty if the API is open, or has keys from a file.
+  // It is empty if the API needs no key, or takes its keys from a file.
+  std::optional<SecretEntry> api_key;
   bool checks_crd = false;
   std::string image;
-  std::string pull_policy;  // Empty: Kubernetes's default.
+  std::string pull_policy;  // If this is empty, Kubernetes's default applies.
   std::vector<std::string> pull_secrets;
-  std::map<std::string, std::string> labels;  // For the pools' objects and the generated Secrets.
+  // These labels go on the pools' objects and the generated Secrets.
+  std::map<std::string, std::string> labels;
   // OpenShift gives each namespace its own user and group ids, and refuses pods that name others.
   bool on_openshift = false;
 
   // The name of the controllers' Deployment, and of their Lease.
   std::string controller_name() const { return prefix + "-controller"; }
-  // Where pods in `pool_ns` find each token. Other namespaces have one Secret with both.
+  // These say where pods in the namespace `pool_ns` find each token. Outside the release's
+  // namespace, one Secret holds copies of both.
   SecretEntry ClusterTokenIn(const std::string& pool_ns) const {
     return pool_ns == ns ? cluster_token : SecretEntry{prefix + "-cluster-token-copy"};
   }
@@ -74,7 +80,7 @@ struct Release {
     return pool_ns == ns ? metrics_token
                          : SecretEntry{ClusterTokenIn(pool_ns).secret, "metrics-token"};
   }
-  // What the fleet and the metrics call a pool.
+  // Returns the name by which the fleet and the metrics know a pool.
   std::string PoolKey(const std::string& pool_ns, const std::string& pool) const {
     return pool_ns == ns ? pool : pool_ns + "/" + pool;
   }
@@ -94,7 +100,7 @@ struct Condition {
 struct ResolvedRevision {
   std::string source;  // What was looked up; see Pool::hub_source.
   std::string commit;
-  int64_t size_bytes = 0;  // Of the files to download.
+  int64_t size_bytes = 0;  // The total size of the files to download.
 
   friend bool operator==(const ResolvedRevision&, const ResolvedRevision&) = default;
 };
@@ -105,7 +111,7 @@ struct PoolStatus {
   int ready_replicas = 0;
   int updated_replicas = 0;
   std::vector<std::string> warm_nodes;
-  std::optional<ResolvedRevision> resolution;  // It may be of an earlier spec.
+  std::optional<ResolvedRevision> resolution;  // It may belong to an earlier spec.
   std::vector<Condition> conditions;
 
   friend bool operator==(const PoolStatus&, const PoolStatus&) = default;
@@ -116,35 +122,35 @@ struct ReplicaBounds {
   int max = 1;
 };
 
-// Why something cannot start.
+// Says why a pod or a Deployment cannot start.
 struct StartProblem {
-  std::string reason;  // One word.
+  std::string reason;  // One word in CamelCase, as in a Kubernetes condition.
   std::string message;
 };
 
 struct AgentPod {
   std::string name;
   std::string pool_key;
-  std::string revision;  // Of the pod template.
+  std::string revision;  // The revision of the pod template.
   absl::Time created;
-  std::string node;  // Empty until it is scheduled.
+  std::string node;  // It is empty until the pod is scheduled.
   std::string address;
   bool gated = false;
   bool listening = false;
   bool ready = false;
-  bool ended = false;                  // For good, as after an eviction by the kubelet.
-  std::optional<absl::Time> stops_by;  // Set while it is terminating.
-  bool marked = false;                 // As the first to go in a scale-down.
-  // No node fits it, or its volume is attached to another node.
+  bool ended = false;  // The pod has ended for good, as after an eviction by the kubelet.
+  std::optional<absl::Time> stops_by;  // It is set while the pod is terminating.
+  bool marked = false;                 // The pod is marked as the first to go in a scale-down.
+  // This is set while no node fits the pod, or its volume is attached to another node.
   std::optional<absl::Time> no_room_since;
   // A node autoscaler has announced a node for it, or the scheduler is emptying one.
   bool node_announced = false;
   std::string node_constraints;  // Its node selector, required node affinity and tolerations.
-  std::map<std::string, double> requests;  // By resource, over all its containers.
-  bool running = false;                    // Its agent's container is.
-  // Its weight in the division of its node's price. 0 if its pool gives the node no price.
+  std::map<std::string, double> requests;  // The sum of its containers' requests for each resource.
+  bool running = false;                    // The agent's container is running.
+  // The pod's weight when its node's price is divided. It is 0 if the pool sets no node price.
   double node_weight = 0;
-  std::string node_share = "1";  // As it has been told.
+  std::string node_share = "1";  // The share in the pod's annotation now.
   bool is_resolver = false;
   std::optional<ResolvedRevision> resolution;  // What it has found, if it is a resolver.
   absl::Time changed;                          // When it last became ready or unready.
@@ -154,10 +160,10 @@ struct AgentPod {
   bool active() const { return !stops_by && !ended; }
 };
 
-// The agents' Deployment.
+// The state of the agents' Deployment.
 struct Rollout {
   int wanted = 0;
-  bool observed = false;  // The figures below describe its present spec.
+  bool observed = false;  // This is true if the figures below describe the present spec.
   int updated = 0;
   int total = 0;
   std::optional<StartProblem> problem;
@@ -172,29 +178,32 @@ struct ModelPool {
   int64_t generation = 0;
   bool deleting = false;
 
-  std::string model;  // Its id or path.
-  // For a model on the hub, ID@REVISION, followed by #REFRESH if model.refresh is set.
+  std::string model;  // The model's id or path.
+  // For a model on the hub, this is ID@REVISION, followed by #REFRESH if model.refresh is set.
   std::string hub_source;
-  std::optional<ResolvedRevision> resolution;  // Of `hub_source`, once it is known.
+  // The commit that `hub_source` names, once that is known.
+  std::optional<ResolvedRevision> resolution;
   std::vector<std::string> model_names;
   int replicas = 1;
   std::optional<ReplicaBounds> autoscaling;
   absl::Duration target_itl = absl::Milliseconds(50);
   absl::Duration scale_down_delay = absl::Minutes(5);
   absl::Duration max_wait = absl::Minutes(5);
-  bool nodes_stay_warm = false;  // Its NVMe volume outlives a pod, on that pod's node.
+  // This is true if the NVMe volume stays on its node when a pod ends.
+  bool nodes_stay_warm = false;
   double shared_dollars_per_s = 0;
   PoolStatus status;
 
   std::vector<AgentPod> pods;
   std::vector<AgentPod> resolvers;
-  std::string other_scaler;  // The name of an HPA that targets it.
+  std::string other_scaler;  // The name of an HPA that targets the pool, if there is one.
   kube::Object object;
-  kube::Object deployment;  // Null if there is none.
+  kube::Object deployment;  // It is null if the pool has no Deployment yet.
 
   bool awaits_resolution() const { return !hub_source.empty() && !resolution; }
   bool scales_itself() const { return autoscaling && other_scaler.empty(); }
-  const std::string& model_label() const { return model_names[0]; }  // As its agents have it.
+  // Returns the `model` label that the agents' metrics have.
+  const std::string& model_label() const { return model_names[0]; }
   std::string deployment_name() const { return name + "-agent"; }
 };
 

@@ -124,7 +124,8 @@ std::optional<StartProblem> PodProblem(const Json& pod, std::span<const kube::Ob
   return problem;
 }
 
-// The first reason is the Cluster Autoscaler's, and the second Karpenter's.
+// Returns whether a node is on its way for the pod. The first event reason below is the Cluster
+// Autoscaler's, and the second is Karpenter's.
 bool NodeIsAnnounced(const Json& pod, std::span<const kube::Object> events) {
   return !TextAt(pod, {"status", "nominatedNodeName"}).empty() ||
          std::ranges::any_of(events, [&](const kube::Object& event) {
@@ -222,8 +223,9 @@ AgentPod ObservePod(const kube::Object& object, const Release& release,
   pod.ended = phase == "Succeeded" || phase == "Failed";
   pod.address = TextAt(*object, {"status", "podIP"});
   pod.ready = TextAt(ConditionOf(*object, "Ready"), {"status"}) == "True";
-  // Not readiness: a draining agent still has streams, and so has one whose node has only lost the
-  // API server. The fleet finds out for itself which agents answer.
+  // `listening` does not depend on readiness. A draining agent is unready but still has streams,
+  // and so is an agent whose node has only lost the API server. The fleet finds out for itself
+  // which agents answer.
   const Json& agent = FindBy(At(*object, {"status", "containerStatuses"}), "name", kAgentContainer);
   pod.running = !pod.is_resolver && !pod.ended && Has(agent, {"state", "running"});
   pod.listening =
@@ -238,7 +240,8 @@ AgentPod ObservePod(const kube::Object& object, const Release& release,
     pod.no_room_since = TimeAt(ConditionOf(*object, "PodScheduled"), {"lastTransitionTime"});
     pod.node_announced = NodeIsAnnounced(*object, events);
   }
-  // The message begins with "Multi-Attach error" or "Waiting for detach", by Kubernetes's version.
+  // Only the middle of the message is matched. It begins with "Multi-Attach error" or "Waiting for
+  // detach", depending on the version of Kubernetes.
   if (pod.problem && pod.problem->reason == "FailedAttachVolume" &&
       absl::StrContains(pod.problem->message, "Volume is already")) {
     pod.no_room_since = pod.created;

@@ -1,5 +1,5 @@
-// From Kubernetes objects to the structs of pool.h. Whatever is missing takes its default, so an
-// object from an older CRD reads too.
+// Reads Kubernetes objects into the structs of model_pool.h. A missing field takes its default, so
+// an object from an older CRD can be read too.
 #pragma once
 
 #include <span>
@@ -8,10 +8,11 @@
 
 namespace rekindle {
 
-// Leaves out its pods, Deployment, resolution and other scaler.
+// Does not fill in the pool's pods, Deployment, resolved revision or other scaler.
 ModelPool ObservePool(const kube::Object& object, const Release& release);
 
-// `events` are the namespace's events about pods. A pod's status says nothing of its volumes.
+// `events` are the namespace's events about pods. They are needed because a pod's status says
+// nothing of problems with its volumes.
 AgentPod ObservePod(const kube::Object& object, const Release& release,
                     std::span<const kube::Object> events);
 

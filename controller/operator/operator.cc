@@ -14,10 +14,11 @@
 namespace rekindle {
 namespace {
 
-// A watched namespace that was deleted, or has lost our Role, must not keep the rest from serving.
+// Start-up waits only this long for the other watched namespaces. One that was deleted, or has lost
+// our Role, must not keep the rest from being served.
 constexpr absl::Duration kOthersPatience = absl::Seconds(10);
 
-// The same after a container's restart, which can then go on leading at once.
+// The identity stays the same when the container restarts, so a leader can go on leading at once.
 std::string Identity() {
   char host[HOST_NAME_MAX + 1] = {};
   gethostname(host, HOST_NAME_MAX);
@@ -32,9 +33,9 @@ Operator::Operator(kube::Credentials credentials, Release release)
       writer_(client_.Until(stopping_.get_token())),
       cluster_token_(client_, release_, release_.cluster_token),
       metrics_token_(client_, release_, release_.metrics_token),
-      view_(client_, release_, [this] {
-        router_.Trigger();
-        reconciler_.Trigger();
+      cache_(client_, release_, [this] {
+        sync_loop_.Trigger();
+        reconcile_loop_.Trigger();
       }) {
   if (release_.api_key) api_key_.emplace(client_, release_, *release_.api_key);
 }
@@ -53,7 +54,8 @@ StatusOr<std::unique_ptr<Operator>> Operator::Connect(kube::Credentials credenti
     }
     if (status.ok()) status = self->DetectOpenShift();
     if (status.ok()) status = self->EnsureSecrets(self->client_);
-    if (status.ok()) status = self->CheckView(/*patient=*/MonotonicNow() - start < kOthersPatience);
+    if (status.ok())
+      status = self->CheckCache(/*patient=*/MonotonicNow() - start < kOthersPatience);
     if (status.ok()) return self;
     if (tries > 3 && std::exchange(logged, status) != status) {
       LogWarning("waiting to start: {}", Message(status));
@@ -62,8 +64,8 @@ StatusOr<std::unique_ptr<Operator>> Operator::Connect(kube::Credentials credenti
   }
 }
 
-Status Operator::CheckView(bool patient) const {
-  const std::vector<std::string> unread = view_.Unread();
+Status Operator::CheckCache(bool patient) const {
+  const std::vector<std::string> unread = cache_.Unread();
   if (unread.empty()) return OkStatus();
   const std::string names = absl::StrJoin(unread, ", ");
   if (patient || std::ranges::count(unread, release_.ns) > 0) {
@@ -74,8 +76,8 @@ Status Operator::CheckView(bool patient) const {
   return OkStatus();
 }
 
-// The Lease and the generated Secrets belong to the controllers' Deployment, and so go when it
-// does.
+// The controllers' Deployment owns the Lease and the generated Secrets, so that they are deleted
+// with it.
 Status Operator::FindOwner() {
   const StatusOr<kube::Object> deployment =
       client_.Get(kube::kDeployments.Path(release_.ns, release_.controller_name()));
@@ -83,7 +85,7 @@ Status Operator::FindOwner() {
   return absl::IsNotFound(deployment.status()) ? OkStatus() : deployment.status();
 }
 
-// Every account may ask whether an API group exists.
+// This needs no RBAC rule, since every account may ask whether an API group exists.
 Status Operator::DetectOpenShift() {
   const Status status = client_.Get("/apis/security.openshift.io").status();
   release_.on_openshift = status.ok();
@@ -99,13 +101,13 @@ Status Operator::EnsureSecrets(const kube::Client& client) {
 
 void Operator::Start(FleetControl& fleet, const Metrics& metrics) {
   fleet_ = &fleet;
-  routing_.emplace(fleet, metrics);
+  fleet_sync_.emplace(fleet, metrics);
   volume_cost_.emplace(metrics);
-  Route();
+  SyncFleet();
   election_.emplace(client_, kube::LeaderElectionOptions{release_.ns, release_.controller_name(),
                                                          Identity(), owner_});
-  router_.Start([this] { Route(); });
-  reconciler_.Start([this] { Reconcile(); });
+  sync_loop_.Start([this] { SyncFleet(); });
+  reconcile_loop_.Start([this] { Reconcile(); });
 }
 
 void Operator::Resign() {
@@ -114,14 +116,14 @@ void Operator::Resign() {
 
 void Operator::Stop() {
   stopping_.request_stop();
-  reconciler_.Stop();
-  router_.Stop();
+  reconcile_loop_.Stop();
+  sync_loop_.Stop();
   Resign();
 }
 
-void Operator::Route() {
-  const std::vector<ModelPool> pools = view_.Pools();
-  routing_->Update(pools, view_.Pods(), MonotonicNow());
+void Operator::SyncFleet() {
+  const std::vector<ModelPool> pools = cache_.Pools();
+  fleet_sync_->Update(pools, cache_.Pods(), MonotonicNow());
   volume_cost_->Advance(pools, election_ && election_->leading(), MonotonicNow());
 }
 
@@ -132,19 +134,19 @@ void Operator::Reconcile() {
       LogWarning("{}", Message(status));
     }
   }
-  const std::vector<ModelPool> pools = view_.Pools();
+  const std::vector<ModelPool> pools = cache_.Pools();
   const std::vector<PoolState> states = fleet_->Pools();
-  const NodeWeights node_weights = WeighNodes(view_.Pods());
-  std::erase_if(keepers_, [&](const auto& entry) {
+  const NodeWeights node_weights = WeighNodes(cache_.Pods());
+  std::erase_if(reconcilers_, [&](const auto& entry) {
     return std::ranges::find(pools, entry.first, &ModelPool::uid) == pools.end();
   });
   for (const ModelPool& pool : pools) {
     if (stopping_.stop_requested()) return;
-    keepers_.try_emplace(pool.uid, writer_, release_)
+    reconcilers_.try_emplace(pool.uid, writer_, release_)
         .first->second.Reconcile(pool, {.leading = election_->leading(),
                                         .state = StateOf(pool, states),
-                                        .desired_agents = routing_->DesiredAgents(pool),
-                                        .crd_revision = view_.CrdRevision(),
+                                        .desired_agents = fleet_sync_->DesiredAgents(pool),
+                                        .crd_revision = cache_.CrdRevision(),
                                         .tokens = {cluster_token_.All(), metrics_token_.All()},
                                         .node_weights = node_weights});
   }

@@ -16,24 +16,27 @@
 
 namespace rekindle {
 
-// One controller replica's dealings with Kubernetes. Routing and writing have a thread each, so a
-// slow API server delays no change that has been seen.
+// Does all of one controller replica's work with Kubernetes. One thread tells the fleet of pools
+// and agents, and another reconciles the pools. So slow writes to the API server do not delay the
+// routing of requests to an agent that has been seen.
 class Operator {
  public:
-  // Blocks until it has read the Secrets and the pools, logging what keeps it. Fails only if
-  // the API server refuses our credentials.
+  // Blocks until it has read the Secrets and the pools, and logs what it is waiting for. Fails only
+  // if the API server refuses our credentials.
   static StatusOr<std::unique_ptr<Operator>> Connect(kube::Credentials credentials,
                                                      Release release);
   ~Operator() { Stop(); }
 
-  // Thread-safe. The last two have one a line, and the keys are empty if the release has none.
+  // These are thread-safe. The last two return one token or key on each line. api_keys() is empty
+  // if the release has no key.
   std::string token() { return cluster_token_.First(); }
   std::string metrics_tokens() { return metrics_token_.All(); }
   std::string api_keys() { return api_key_ ? api_key_->All() : ""; }
 
-  // The fleet knows the present pools and agents when this returns. It must live until Stop.
+  // Starts the threads. When this returns, `fleet` has been told of the present pools and agents.
+  // It must live until Stop().
   void Start(FleetControl& fleet, const Metrics& metrics);
-  // Leaves the pools to another replica, but goes on routing.
+  // Gives up the leadership, but goes on telling the fleet of changes.
   void Resign();
   void Stop();
 
@@ -43,26 +46,26 @@ class Operator {
   Status FindOwner();
   Status DetectOpenShift();
   Status EnsureSecrets(const kube::Client& client);
-  Status CheckView(bool patient) const;
-  void Route();
+  Status CheckCache(bool patient) const;
+  void SyncFleet();
   void Reconcile();
 
-  Release release_;  // It changes only in Connect.
+  Release release_;  // Only Connect() changes it.
   std::stop_source stopping_;
   const kube::Client client_;
-  const kube::Client writer_;  // Its calls end when we stop.
-  kube::Object owner_;         // A reference to our own Deployment; null if there is none.
-  TriggeredLoop router_;
-  TriggeredLoop reconciler_;
+  const kube::Client writer_;  // Stop() interrupts this client's calls.
+  kube::Object owner_;         // An owner reference to the controllers' Deployment, or null.
+  TriggeredLoop sync_loop_;
+  TriggeredLoop reconcile_loop_;
   TokenSecret cluster_token_;
   TokenSecret metrics_token_;
   std::optional<TokenSecret> api_key_;
-  InformerCache view_;
-  std::optional<FleetSync> routing_;
+  InformerCache cache_;
+  std::optional<FleetSync> fleet_sync_;
   std::optional<VolumeCost> volume_cost_;
   std::optional<kube::LeaderElection> election_;
   FleetControl* fleet_ = nullptr;
-  std::map<std::string, PoolReconciler> keepers_;  // By the pool's uid.
+  std::map<std::string, PoolReconciler> reconcilers_;  // The keys are the pools' uids.
   Status secret_problem_;
 };
 

@@ -11,7 +11,8 @@ namespace {
 
 constexpr size_t kMaxVacantNodes = 32;
 
-// Roughly, the tokens that would have to be restored or computed elsewhere.
+// Returns roughly how many tokens would have to be restored or computed elsewhere if the pod were
+// removed.
 int64_t CostToLose(const AgentPod& pod, std::span<const AgentState> agents) {
   const auto agent = std::ranges::find(agents, pod.name, &AgentState::name);
   if (agent == agents.end()) return -1;
@@ -20,8 +21,9 @@ int64_t CostToLose(const AgentPod& pod, std::span<const AgentState> agents) {
   return agent->recent_hit_tokens + blocks * kBlockTokens;
 }
 
-// A ReplicaSet removes unready pods first, and then those of the lowest deletion cost. So the
-// Deployment shrinks only once the marks are visible, and they stay until their pods are going.
+// Chooses the pods that a scale-down removes, and marks them with a low deletion cost. A ReplicaSet
+// removes unready pods first, and then those of the lowest deletion cost. So the Deployment shrinks
+// only once the marks are visible, and the marks stay until their pods are terminating.
 void PlanScaleDown(const ModelPool& pool, int present, std::span<const AgentState> agents,
                    PoolPlan& plan) {
   std::vector<const AgentPod*> ready;
@@ -45,8 +47,9 @@ void PlanScaleDown(const ModelPool& pool, int present, std::span<const AgentStat
   if (!plan.mark.empty()) plan.replicas = present;
 }
 
-// In an update, a new agent waits for the warm node that an old one is about to leave; otherwise
-// it would take any free node at once. It does not wait where no agent would be left to serve.
+// Decides which gated pods may be scheduled. In an update, a new agent waits for the warm node that
+// an old one is about to leave, since it would otherwise take any free node at once. It does not
+// wait if no agent would be left to serve.
 void PlanGates(const ModelPool& pool, absl::Time now, PoolPlan& plan) {
   const bool may_wait =
       pool.nodes_stay_warm &&

@@ -15,7 +15,7 @@ namespace rekindle {
 namespace {
 
 constexpr char kManager[] = "rekindle-operator";
-// What is not watched is applied again this often, in case someone has changed it.
+// Objects that no informer watches are applied again this often, in case someone has changed them.
 constexpr absl::Duration kReapplyPeriod = absl::Minutes(5);
 // The time that a watch may take to show what we have written.
 constexpr absl::Duration kWatchLag = absl::Seconds(2);
@@ -26,7 +26,8 @@ constexpr absl::Duration kContactMemory = absl::Seconds(20);
 // A resolver that was evicted, or found nothing, is replaced at this age.
 constexpr absl::Duration kResolverRetry = absl::Minutes(1);
 
-// The object has changed or gone since we saw it, which the watch will soon show.
+// Returns whether a write failed because the object has changed or gone since we read it. The
+// informer will soon show that.
 bool IsStale(const Status& status) { return absl::IsAborted(status) || absl::IsNotFound(status); }
 
 int64_t GenerationOf(const kube::Object& object) {
@@ -60,7 +61,8 @@ void PoolReconciler::Reconcile(const ModelPool& pool, const ReconcileContext& co
 }
 
 Status PoolReconciler::Act(const ModelPool& pool, const ReconcileContext& context) {
-  // Only the replica that holds a request knows of it, so each may wake a pool.
+  // Only the replica that holds a request knows of it, so any replica may scale a pool up from
+  // zero.
   if (pool.scales_itself() && pool.replicas == 0 && context.state.held_requests > 0) {
     return Scale(pool, std::max(1, pool.autoscaling->min), "a request is waiting");
   }
@@ -91,7 +93,9 @@ Status PoolReconciler::Act(const ModelPool& pool, const ReconcileContext& contex
     const bool of_resolver = pool.awaits_resolution() && absl::IsPermissionDenied(done);
     input.refusal = {of_resolver ? "PodRefused" : "SpecRefused", std::string(Message(done))};
   }
-  // The last spec that was applied goes on scaling, but is not woken only to be replaced.
+  // If the present spec cannot be applied yet, the Deployment with the previous one is still
+  // scaled. But while a revision is being resolved it is not scaled up from zero, since its agents
+  // would soon be replaced.
   const bool spec_is_old =
       pool.awaits_resolution() ? input.rollout && input.rollout->wanted > 0 : !done.ok();
   if (spec_is_old && input.rollout && input.rollout->wanted != plan.replicas) {
@@ -128,7 +132,7 @@ Status PoolReconciler::PatchPods(const ModelPool& pool, const PoolPlan& plan,
 }
 
 Status PoolReconciler::KeepResolver(const ModelPool& pool, absl::Time now) {
-  // A resolver's answer must not go with its pod.
+  // A resolver pod is kept until its answer has been recorded elsewhere.
   if (pool.resolution && !RecordedResolution(pool)) return OkStatus();
   kube::Json wanted;
   if (pool.awaits_resolution() && pool.replicas > 0) {
@@ -150,7 +154,8 @@ Status PoolReconciler::KeepResolver(const ModelPool& pool, absl::Time now) {
 Status PoolReconciler::ApplyObjects(const ModelPool& pool, const PoolPlan& plan,
                                     const AgentTokens& tokens) {
   if (pool.ns != release_.ns) {
-    // A manager for each pool, so that each adds itself to the owners.
+    // Each pool applies the Secret as a field manager of its own, so that each adds itself to the
+    // owners.
     RETURN_IF_ERROR(Apply(kube::kSecrets.Path(pool.ns, release_.ClusterTokenIn(pool.ns).secret),
                           TokenCopy(release_, pool, tokens),
                           fmt::format("{}-{}", kManager, pool.name)));

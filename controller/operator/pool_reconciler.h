@@ -14,7 +14,7 @@
 
 namespace rekindle {
 
-// All that is known beside the pool itself.
+// What a reconciliation needs to know beside the pool itself.
 struct ReconcileContext {
   bool leading = false;
   PoolState state;
@@ -24,15 +24,17 @@ struct ReconcileContext {
   const NodeWeights& node_weights;
 };
 
-// Carries out the decisions for one pool. It remembers only enough to avoid repeating a write, so
-// a new one can take over at any time. Not thread-safe.
+// Brings one pool's Kubernetes objects in line with its spec and with the plan of plan.h. It
+// remembers only enough to avoid repeating a write, so a new reconciler can take over at any time.
+// Not thread-safe.
 class PoolReconciler {
  public:
-  // `client` and `release` must outlive it.
+  // `client` and `release` must outlive the reconciler.
   PoolReconciler(const kube::Client& client, const Release& release)
       : client_(client), release_(release) {}
 
-  // Makes no call if nothing has changed, or while it is backing off after a failure.
+  // Makes no call to the API server if nothing has changed, or while it is backing off after a
+  // failure.
   void Reconcile(const ModelPool& pool, const ReconcileContext& context);
 
  private:
@@ -49,7 +51,8 @@ class PoolReconciler {
   Status KeepResolver(const ModelPool& pool, absl::Time now);
   Status ApplyObjects(const ModelPool& pool, const PoolPlan& plan, const AgentTokens& tokens);
   Status Apply(const std::string& path, const kube::Json& object, const std::string& manager);
-  // The Deployment as the watch has it, or as our last write returned it if that is newer.
+  // Returns the Deployment as the informer has it, or as our last write returned it if that is
+  // newer.
   kube::Object NewestDeployment(const ModelPool& pool);
   Status WriteStatus(const ModelPool& pool, const PoolStatus& status);
   void Announce(const ModelPool& pool, bool warning, const std::string& reason,
@@ -57,7 +60,7 @@ class PoolReconciler {
 
   const kube::Client& client_;
   const Release& release_;
-  std::map<std::string, Applied> applied_;  // By path.
+  std::map<std::string, Applied> applied_;  // The keys are API paths.
   Backoff backoff_;
   absl::Time retry_at_ = absl::InfinitePast();
   absl::Time last_stopping_ = absl::InfinitePast();  // When an agent was last seen stopping.

@@ -13,10 +13,11 @@ constexpr char kUpdating[] = "Updating";
 constexpr char kScalingDown[] = "ScalingDown";
 constexpr char kScaledToZero[] = "ScaledToZero";
 constexpr char kNoReadyAgent[] = "NoReadyAgent";
-// An evicted pod stays for days. It explains a missing agent only for this long.
+// An evicted pod stays listed for days. The status blames it for a missing agent only for this
+// long.
 constexpr absl::Duration kEvictionMemory = absl::Minutes(30);
 
-// The newest pod's, since it runs the present spec.
+// Returns the problem of the newest pod that has one, since that pod runs the latest spec.
 std::optional<StartProblem> PodsProblem(const ModelPool& pool, const StatusInput& input,
                                         bool short_of_agents, absl::Time now) {
   const auto counts = [&](const AgentPod& pod) {

@@ -13,8 +13,8 @@
 
 namespace rekindle {
 
-// Annotations: the Resolution's source, on a resolver and a Deployment, and its text, on the
-// latter.
+// The first annotation holds ResolvedRevision::source, on a resolver pod and on a Deployment. The
+// second holds ResolutionText(), on a Deployment.
 inline constexpr char kSourceAnnotation[] = "rekindle.dev/resolved-from";
 inline constexpr char kResolutionAnnotation[] = "rekindle.dev/resolution";
 
@@ -22,9 +22,9 @@ inline constexpr char kResolutionAnnotation[] = "rekindle.dev/resolution";
 std::optional<ResolvedRevision> ParseResolution(const std::string& source, const std::string& text);
 std::string ResolutionText(const ResolvedRevision& resolution);
 
-// The resolution of the pool's present spec that its status or its Deployment records.
+// Returns the revision that the pool's status or Deployment records for its present spec.
 std::optional<ResolvedRevision> RecordedResolution(const ModelPool& pool);
-// That one, or else the one that a resolver has just found.
+// Returns the recorded revision, or else the one that a resolver has just found.
 std::optional<ResolvedRevision> KnownResolution(const ModelPool& pool);
 
 }  // namespace rekindle

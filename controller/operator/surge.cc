@@ -16,13 +16,14 @@ constexpr absl::Duration kAnnouncementTime = absl::Seconds(30);
 constexpr absl::Duration kGpuAnnouncementTime = absl::Seconds(60);
 // The Cluster Autoscaler gives up on a node after this time.
 constexpr absl::Duration kNodeArrivalTime = absl::Minutes(15);
-// The scheduler's words for what a pod frees when it stops.
+// The scheduler's messages use these words for shortages that stopping a pod can end.
 constexpr std::array kShortages = {"Insufficient", "Too many pods", "free ports",
                                    "ReadWriteOncePod"};
 
 // `verdict` is the scheduler's message, which gives the first obstacle on each node.
 bool WouldFitInPlaceOf(const AgentPod& pod, const AgentPod& old, const std::string& verdict) {
-  // The rule of one agent a node is checked after the node's labels, taints and resources.
+  // The scheduler checks the anti-affinity that allows one agent on a node after the node's labels,
+  // taints and resources. So if that is the obstacle, the others are not.
   if (absl::StrContains(verdict, "anti-affinity")) return true;
   if (pod.node_constraints != old.node_constraints) return false;
   for (const auto& [resource, amount] : pod.requests) {

@@ -11,7 +11,8 @@ namespace {
 using kube::At;
 using kube::Json;
 
-// The field by which the items of a list merge, or null if the list is replaced.
+// Returns the field by which the items of `list` are matched in a merge, or null if the list is
+// replaced whole.
 const char* MergeKey(const std::string& list) {
   for (const char* named : {"containers", "initContainers", "volumes", "env", "imagePullSecrets",
                             "ports", "schedulingGates"}) {
@@ -30,7 +31,7 @@ void MergeList(const Json& patch, const std::string& name, const char* key, Json
     if (same == target.end()) {
       target.push_back(item);
     } else if (name == "volumes" || name == "env") {
-      *same = item;  // Each has one source, so two cannot be merged.
+      *same = item;  // A volume or a variable has one source, so two cannot be merged.
     } else {
       Merge(item, "", *same);
     }
@@ -49,7 +50,8 @@ void Merge(const Json& patch, const std::string& name, Json& target) {
   } else if (const char* key = MergeKey(name); key && patch.is_array() && target.is_array()) {
     MergeList(patch, name, key, target);
   } else if (name == kRequiredTerms && patch.is_array() && target.is_array()) {
-    target.insert(target.end(), patch.begin(), patch.end());  // One agent a node still holds.
+    // Appending keeps our rule of one agent on a node.
+    target.insert(target.end(), patch.begin(), patch.end());
   } else {
     target = patch;
   }

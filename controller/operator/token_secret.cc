@@ -51,7 +51,8 @@ Status TokenSecret::Ensure(const kube::Client& client, const kube::Object& owner
   }
   if (!entry_.generated) return NotFound("there is no Secret {} in {}", name, release_.ns);
 
-  // A Secret that was deleted comes back as it was, since agents or clients still hold that token.
+  // A Secret that was deleted is recreated with its old content, since agents or clients still hold
+  // that token.
   const std::string known = All();
   kube::Json secret = {
       {"apiVersion", "v1"},
@@ -59,7 +60,8 @@ Status TokenSecret::Ensure(const kube::Client& client, const kube::Object& owner
       {"metadata", {{"name", name}, {"labels", release_.labels}}},
       {"data", {{entry_.key, absl::Base64Escape(known.empty() ? RandomHex(32) : known)}}}};
   if (owner) secret["metadata"]["ownerReferences"] = kube::Json::array({*owner});
-  // Under a manager's name of its own, a second token conflicts with the first, and so loses.
+  // Each try uses a field manager name of its own. If two replicas race, the second one's token
+  // then conflicts with the first's, and is refused.
   Status made = client
                     .Apply(kube::kSecrets.Path(release_.ns, name), secret,
                            "rekindle-" + RandomHex(4), kube::OnConflict::kFail)

@@ -11,16 +11,17 @@ namespace rekindle {
 // Follows the Secret that holds a token or a key. Thread-safe.
 class TokenSecret {
  public:
-  // `release` must outlive it.
+  // `release` must outlive this object.
   TokenSecret(const kube::Client& client, const Release& release, SecretEntry entry);
 
-  // One token a line, as last seen; empty until then.
+  // Returns the tokens as last seen, one on each line. The result is empty until they have been
+  // seen.
   std::string All();
-  // The one to send.
+  // Returns the first token, which is the one to send.
   std::string First();
 
-  // Makes the Secret if it is missing and ours to make. `owner` is an owner reference, or null.
-  // Fails, saying why, while there is no token.
+  // Creates the Secret if it is missing and the release generates it. `owner` is an owner
+  // reference, or null. Fails, saying why, while there is no token.
   Status Ensure(const kube::Client& client, const kube::Object& owner);
 
  private:

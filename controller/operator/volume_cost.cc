@@ -11,11 +11,12 @@ void VolumeCost::Advance(const std::vector<ModelPool>& pools, bool leading, absl
       absl::ToDoubleSeconds(now - std::exchange(counted_until_, now).value_or(now));
   for (const ModelPool& pool : pools) {
     Metrics metrics = metrics_.ForPool(pool.key, pool.model_label());
-    // A follower has the series too, at zero, so that its first increase counts.
+    // A follower exports the series too, at zero, so that Prometheus sees its first increase.
     CostDollarsCounter(metrics, CostComponent::kShared)
         .Increment(leading ? pool.shared_dollars_per_s * seconds : 0);
-    // Agents do not know this price. A 0 for every pool would misreport one that has only their
-    // prices, while it has no agents.
+    // Agents do not know this price, so the gauge is set here too. It is set only for pools that
+    // have had a volume price. A 0 would be wrong for a pool that has only agents' prices, while it
+    // has no agents.
     const bool priced = pool.shared_dollars_per_s > 0;
     if (priced) ever_priced_.insert(pool.key);
     if (ever_priced_.contains(pool.key)) PricedGauge(metrics).Set(priced ? 1 : 0);

@@ -10,7 +10,7 @@
 
 namespace rekindle {
 
-// Counts the dollars of the pools' shared volumes, while this replica leads. Not thread-safe.
+// Counts the cost of the pools' shared volumes while this replica leads. Not thread-safe.
 class VolumeCost {
  public:
   explicit VolumeCost(const Metrics& metrics) : metrics_(metrics) {}

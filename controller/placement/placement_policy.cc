@@ -6,7 +6,7 @@
 namespace rekindle {
 namespace {
 
-// Well within the error of the estimates.
+// Costs within this factor count as equal. It is well within the error of the estimates.
 constexpr double kNearlyAsCheap = 1.02;
 
 }  // namespace

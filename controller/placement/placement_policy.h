@@ -12,27 +12,31 @@ namespace rekindle {
 // An engine that could take a request.
 struct Candidate {
   EngineAddress address;
-  const EngineLoad* load = nullptr;      // With the placements that no report shows yet.
-  const EngineLoad* reported = nullptr;  // Without them.
+  const EngineLoad* load = nullptr;      // This includes the placer's reservations.
+  const EngineLoad* reported = nullptr;  // This is the load as the engine reported it.
   RequestDemand demand;
   RequestCost cost;
 };
 
+// Picks one of the engines whose costs the placer has estimated. A policy is called by one placer,
+// and need not be thread-safe.
 class PlacementPolicy {
  public:
   virtual ~PlacementPolicy() = default;
 
-  // Whether candidates count what their node could get from the shared volume or from a peer.
+  // Returns whether a candidate's cached prefix should include what its node could get from the
+  // shared volume or from a peer.
   virtual bool CountsRemoteTiers() const { return true; }
 
-  // An index into `candidates`, which is not empty, for the prompt that has `keys`. `chance` is as
-  // good as random, and differs between controllers.
+  // Returns an index into `candidates`, which is not empty, for the prompt that has `keys`.
+  // `chance` is a pseudo-random number, which differs between controllers.
   virtual size_t Choose(std::span<const BlockKey> keys, std::span<const Candidate> candidates,
                         uint64_t chance) = 0;
 };
 
-// The cheapest engine that has room in its queue. Controllers see the same reports, and would all
-// agree on it; so any that is as warm and nearly as cheap is as likely to be taken.
+// Picks the cheapest engine, preferring those that have room in their queues. All controllers see
+// the same reports and would pick the same engine. So the policy draws at random among the engines
+// that hold the same part of the prefix as the cheapest, and cost nearly as little.
 class LeastCostPolicy final : public PlacementPolicy {
  public:
   size_t Choose(std::span<const BlockKey> keys, std::span<const Candidate> candidates,

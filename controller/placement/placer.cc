@@ -13,13 +13,14 @@ namespace {
 constexpr double kPlacementsRemembered = 50;
 constexpr double kMaxControllers = 8;
 constexpr double kFadeEverySeconds = 1;
-// An engine's rates are doubted once it has missed this many even shares of the requests, so trials
-// of engines that really are slow take at most one request in so many.
+// An engine is due a trial once it has missed this many even shares of the requests. So trials of
+// engines that really are slow take at most one request in this many.
 constexpr uint64_t kTurnsUntilATrial = 100;
 
-double Seconds(absl::Time time) { return absl::ToDoubleSeconds(time - absl::UnixEpoch()); }
+double EpochSeconds(absl::Time time) { return absl::ToDoubleSeconds(time - absl::UnixEpoch()); }
 
-// No two controllers place one prompt at one instant, so they need no seeds of their own.
+// Returns a pseudo-random number. No two controllers place the same prompt at the same instant, so
+// they get different numbers without seeds of their own.
 uint64_t Chance(std::span<const BlockKey> keys, absl::Time now, uint64_t id) {
   uint64_t bits = absl::ToUnixNanos(now) + id + (keys.empty() ? 0 : keys.back().Short());
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
@@ -27,8 +28,9 @@ uint64_t Chance(std::span<const BlockKey> keys, absl::Time now, uint64_t id) {
   return bits ^ (bits >> 31);
 }
 
-// Every prompt that an engine computes moves its fit a little.
-bool Differ(const StepTimeModel& a, const StepTimeModel& b) {
+// Every prompt that an engine computes changes its step times a little, so a change shows that the
+// engine has been measured.
+bool StepTimesDiffer(const StepTimeModel& a, const StepTimeModel& b) {
   const StepWork work = StepWork().Add(0, kBlockTokens);
   return a.Seconds(work) != b.Seconds(work);
 }
@@ -42,7 +44,7 @@ std::vector<ScoredEngine> BestScoredEngines(std::span<const Candidate> candidate
   std::vector<ScoredEngine> scored_engines;
   scored_engines.reserve(kMaxScoredEngines + 1);
   scored_engines.push_back({chosen.address, chosen.cost, chosen.demand.held_blocks});
-  const auto total_s = [](const ScoredEngine& offer) { return offer.cost.total_s(); };
+  const auto total_s = [](const ScoredEngine& engine) { return engine.cost.total_s(); };
   for (const Candidate& other : candidates) {
     const double cost_s = other.cost.total_s();
     if (scored_engines.size() == kMaxScoredEngines && cost_s >= total_s(scored_engines.back()))
@@ -76,27 +78,28 @@ void Placer::Apply(int agent, const AgentReport& report, absl::Time now) {
           std::min(all_requests_ + static_cast<double>(load.accepted - engine.reported.accepted),
                    kMaxControllers * own_requests_);
     }
-    if (Differ(load.step_time, engine.reported.step_time)) engine.measured_at = last_id_;
+    if (StepTimesDiffer(load.step_time, engine.reported.step_time)) engine.measured_at = last_id_;
     ready_engines_ += (load.ready ? 1 : 0) - (engine.reported.ready ? 1 : 0);
     engine.reported = load;
-    engine.reported_s = Seconds(now);
+    engine.reported_s = EpochSeconds(now);
   }
   Refresh({agent, index});
 }
 
-// The other controllers see what this one sees, so they are likely to have chosen the same engine.
-double Placer::Controllers() const { return std::max(1.0, all_requests_ / own_requests_); }
+// The other controllers see what this one sees, and are likely to have chosen the same engine. So
+// each reservation is multiplied by this number.
+double Placer::EstimatedControllers() const { return std::max(1.0, all_requests_ / own_requests_); }
 
-// Starts from the report every time, so that nothing can drift. An engine of -1 means none.
+// This starts from the report every time, so that rounding errors cannot add up.
 void Placer::Refresh(EngineAddress address) {
   AgentView& agent = agents_[address.agent];
-  const double weight = Controllers();
+  const double weight = EstimatedControllers();
   const auto weighted = [weight](int64_t count) {
     return std::llround(weight * static_cast<double>(count));
   };
   PerTier<Link>& links = links_[address.agent] = agent.reported_links;
   for (const EngineView& engine : agent.engines) {
-    for (const auto& [id, placed] : engine.unreported) {
+    for (const auto& [id, placed] : engine.reservations) {
       for (const Tier tier : kTiers) links[tier].queued_bytes += weighted(placed.load_bytes[tier]);
     }
   }
@@ -105,8 +108,8 @@ void Placer::Refresh(EngineAddress address) {
   EngineView& engine = agent.engines[address.engine];
   EngineLoad& load = engine.load = engine.reported;
   engine.faded_s = engine.reported_s;
-  load.waiting += static_cast<int>(weighted(std::ssize(engine.unreported)));
-  for (const auto& [id, placed] : engine.unreported) {
+  load.waiting += static_cast<int>(weighted(std::ssize(engine.reservations)));
+  for (const auto& [id, placed] : engine.reservations) {
     load.backlog_s += weight * placed.compute_s;
     load.longest_prefill_s = std::max(load.longest_prefill_s, placed.compute_s);
     load.promised_blocks += weighted(placed.blocks);
@@ -116,9 +119,9 @@ void Placer::Refresh(EngineAddress address) {
   }
 }
 
-void Placer::Enlist(const RequestDemand& demand, absl::Time now,
-                    std::span<const EngineAddress> avoid) {
-  const double now_s = Seconds(now);
+void Placer::CollectCandidates(const RequestDemand& demand, absl::Time now,
+                               std::span<const EngineAddress> avoid) {
+  const double now_s = EpochSeconds(now);
   bool any_fits = false;
   candidates_.clear();
   for (int agent = 0; agent < std::ssize(agents_); ++agent) {
@@ -126,11 +129,12 @@ void Placer::Enlist(const RequestDemand& demand, absl::Time now,
       EngineView& view = agents_[agent].engines[index];
       const EngineAddress address{agent, index};
       if (!view.load.ready || std::ranges::count(avoid, address) > 0) continue;
-      // If it fits nowhere, any engine will say why.
+      // If the request fits no engine, all remain candidates, and the chosen one refuses it with
+      // the reason.
       const bool fits = demand.tokens < int64_t{view.load.blocks} * view.load.block_tokens;
       if (any_fits && !fits) continue;
       if (fits && !std::exchange(any_fits, true)) candidates_.clear();
-      // An idle engine has nothing to report, while its utilisation fades.
+      // An idle engine sends no reports, so its utilisation is decayed here.
       if (view.load.running == 0 && now_s - view.faded_s > kFadeEverySeconds) {
         view.load.utilisation *= std::exp((view.faded_s - now_s) / kUtilisationMemorySeconds);
         view.faded_s = now_s;
@@ -146,7 +150,7 @@ void Placer::Enlist(const RequestDemand& demand, absl::Time now,
 
 std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDemand demand,
                                        absl::Time now, std::span<const EngineAddress> avoid) {
-  Enlist(demand, now, avoid);
+  CollectCandidates(demand, now, avoid);
   if (candidates_.empty()) return std::nullopt;
 
   const uint64_t chance = Chance(keys, now, ++last_id_);
@@ -154,11 +158,12 @@ std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDe
   const RemotePrefix remote(
       match, std::span(links_).first(policy_.CountsRemoteTiers() ? links_.size() : 0),
       candidates_.front().load->block_bytes, chance);
-  // In a loop of its own, since reading a struct just after its parts were written is slow.
+  // This has a loop of its own, because reading a struct just after its fields were written is
+  // slow.
   for (Candidate& candidate : candidates_) {
     candidate.demand.held_blocks = match.HeldBlocks(candidate.address);
   }
-  // The engines of a node mostly lack the same blocks.
+  // The engines of a node mostly lack the same blocks, so the last result is reused.
   std::pair supplied(-1, 0);
   RemotePrefix::Supply supply;
   for (Candidate& candidate : candidates_) {
@@ -171,7 +176,8 @@ std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDe
     held[Tier::kPeer] = supply.peer_blocks;
     candidate.cost = EstimateCost(candidate.demand, *candidate.load, supply.links);
   }
-  // Looking at one engine keeps this quick. The policy draws by the low bits.
+  // Only one engine is considered for a trial, which keeps this quick. It is drawn by the high bits
+  // of `chance`, since the policy uses the low ones.
   if (Candidate& drawn = candidates_[(chance >> 32) % candidates_.size()]; IsDueATrial(drawn)) {
     const int agent = drawn.address.agent;
     const int blocks = BlocksOnTheNode(drawn.demand.held_blocks);
@@ -189,11 +195,10 @@ std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDe
   if (chosen.demand.held_blocks[Tier::kPeer] > 0) {
     placement.peer = {remote.peer(), remote.peer_blocks()};
   }
-  Count(chosen, now);
+  Reserve(chosen, now);
   return placement;
 }
 
-// Only work corrects an engine's rates, and one that looks slow is given none.
 bool Placer::IsDueATrial(const Candidate& candidate) const {
   const EngineView& view = agents_[candidate.address.agent].engines[candidate.address.engine];
   return view.load.running + view.load.waiting == 0 &&
@@ -218,15 +223,16 @@ void Placer::PutOnTrial(Candidate& candidate, const PerTier<Link>& links) {
 
 double Placer::BacklogAge(EngineAddress address, absl::Time now) const {
   const EngineView& view = agents_[address.agent].engines[address.engine];
-  // An idle engine's last report may be much older than its work.
-  const bool was_idle = view.reported.running == 0 && !view.unreported.empty();
-  return Seconds(now) - (was_idle ? view.unreported.begin()->second.placed_s : view.reported_s);
+  // An idle engine's last report may be much older than the work that has been placed on it since.
+  const bool was_idle = view.reported.running == 0 && !view.reservations.empty();
+  return EpochSeconds(now) -
+         (was_idle ? view.reservations.begin()->second.placed_s : view.reported_s);
 }
 
-void Placer::Count(const Candidate& chosen, absl::Time now) {
-  Unreported& placed =
-      agents_[chosen.address.agent].engines[chosen.address.engine].unreported[last_id_];
-  placed.placed_s = Seconds(now);
+void Placer::Reserve(const Candidate& chosen, absl::Time now) {
+  Reservation& placed =
+      agents_[chosen.address.agent].engines[chosen.address.engine].reservations[last_id_];
+  placed.placed_s = EpochSeconds(now);
   placed.compute_s = chosen.cost.compute_s;
   placed.blocks = ExpectedBlocks(chosen.demand, *chosen.load);
   for (const Tier tier : kTiers) {
@@ -243,7 +249,8 @@ void Placer::Count(const Candidate& chosen, absl::Time now) {
 void Placer::Unreserve(const Placement& placement) {
   const auto [agent, engine] = placement.address;
   if (agent >= std::ssize(agents_) || engine >= std::ssize(agents_[agent].engines)) return;
-  if (agents_[agent].engines[engine].unreported.erase(placement.id) > 0) Refresh(placement.address);
+  if (agents_[agent].engines[engine].reservations.erase(placement.id) > 0)
+    Refresh(placement.address);
 }
 
 void Placer::Forget(int agent) {

@@ -4,17 +4,10 @@
 #include <vector>
 
 namespace rekindle {
-namespace {
-
-double Seconds(const Link& link, double bytes) {
-  return bytes == 0 ? 0 : (static_cast<double>(link.queued_bytes) + bytes) / link.bytes_per_s;
-}
-
-}  // namespace
 
 RemotePrefix::RemotePrefix(const BlockDirectory::Match& match, std::span<const PerTier<Link>> links,
                            int64_t block_bytes, uint64_t chance)
-    : block_bytes_(static_cast<double>(block_bytes)) {
+    : block_bytes_(block_bytes) {
   std::vector<int> sharers;
   double least_s = 0;
   for (size_t turn = 0; turn < links.size(); ++turn) {
@@ -23,7 +16,7 @@ RemotePrefix::RemotePrefix(const BlockDirectory::Match& match, std::span<const P
     const PerTier<int> stored = match.StoredBlocks(agent);
     const int blocks = stored[Tier::kHost] + stored[Tier::kNvme];
     if (blocks < peer_blocks_) continue;
-    const double disk_s = Seconds(links[agent][Tier::kNvme], stored[Tier::kNvme] * block_bytes_);
+    const double disk_s = links[agent][Tier::kNvme].SecondsFor(stored[Tier::kNvme] * block_bytes_);
     if (blocks == peer_blocks_ && disk_s >= least_s) continue;
     least_s = disk_s;
     peer_ = agent;
@@ -39,11 +32,12 @@ RemotePrefix::Supply RemotePrefix::Beyond(int blocks, int agent, const PerTier<L
   const int shared_end = links[Tier::kShared].usable ? shared_blocks_ : 0;
   if (links[Tier::kPeer].usable && peer_blocks_ > blocks && peer_ != agent) {
     const int missing = peer_blocks_ - blocks;
-    const double bytes = missing * block_bytes_;
-    const double disk_s = Seconds(peer_nvme_, std::min(missing, peer_nvme_blocks_) * block_bytes_);
-    const double network_s = Seconds(links[Tier::kPeer], bytes);
+    const int64_t bytes = missing * block_bytes_;
+    const double disk_s =
+        peer_nvme_.SecondsFor(std::min(missing, peer_nvme_blocks_) * block_bytes_);
+    const double network_s = links[Tier::kPeer].SecondsFor(bytes);
     if (shared_end < peer_blocks_ ||
-        std::max(disk_s, network_s) <= Seconds(links[Tier::kShared], bytes)) {
+        std::max(disk_s, network_s) <= links[Tier::kShared].SecondsFor(bytes)) {
       if (disk_s > network_s) supply.links[Tier::kPeer].bytes_per_s *= network_s / disk_s;
       supply.peer_blocks = missing;
     }

@@ -6,17 +6,18 @@
 namespace rekindle {
 namespace {
 
-// What an engine's queue takes off a request's cost for each second that it has waited.
+// An engine's queue takes this much off a request's cost for each second that it has waited.
 constexpr double kCreditPerSecondWaited = 0.15;
 
-// The part of `backlog_s` that a request of this cost does not overtake.
+// Returns the part of `backlog_s` that a request which costs `own_s` does not overtake.
 double SecondsAhead(double own_s, double backlog_s, double longest_s) {
   if (longest_s <= own_s) return backlog_s;
   const double others_s = std::max(0.0, backlog_s - longest_s);
   return others_s <= own_s ? others_s : 0;
 }
 
-// Running requests give up their places evenly over the steps that one answer takes.
+// Returns the steps until the batch has a free place. It assumes that running requests give up
+// their places evenly over the steps that one answer takes.
 double StepsUntilAPlace(const EngineLoad& engine) {
   const int short_places = std::max(0, engine.running + engine.waiting + 1 - engine.max_running);
   return engine.expected_output_tokens * short_places / engine.max_running;
@@ -31,14 +32,15 @@ double PredictTtftSeconds(const RequestCost& cost, const EngineLoad& engine, dou
   if (slice_s <= 0) return engine.backlog_s + own_s + decode_s;
   const double prefill_share = slice_s / (slice_s + decode_s);
 
-  // The backlog has shrunk since the steps that were then queued ended. Part of what is left is in
-  // the steps that are queued now, which nothing overtakes.
+  // The reported backlog began to shrink when the steps that were queued at the time ended. Part of
+  // what is left is in the steps that are queued now, which no request can overtake.
   const double done_s = std::max(0.0, age_s - engine.queued_steps * decode_s) * prefill_share;
   const double backlog_s = std::max(0.0, engine.backlog_s - done_s);
   const double queued_s = std::min(backlog_s, std::max(0.0, engine.queued_steps - 0.5) * slice_s);
   const double left_s = backlog_s - queued_s;
 
-  // Those in a queue have waited about as long as it takes to clear.
+  // The requests in the queue have waited about as long as the queue takes to clear, and have
+  // earned credit for that.
   const double credit_s = kCreditPerSecondWaited * left_s / prefill_share;
   const double ahead_s =
       SecondsAhead(own_s + credit_s, left_s, std::min(engine.longest_prefill_s, left_s));

@@ -4,9 +4,10 @@
 
 namespace rekindle {
 
-// The time from a request's arrival at `engine` to its first token. It is not the sum of `cost`:
-// a short prompt overtakes a long one, and every step with a slice of it also carries the decodes.
-// The engine has had `age_s` to work on its backlog since that was known.
+// Predicts the time to first token (TTFT), from a request's arrival at `engine`. It is not the sum
+// of the terms of `cost`, because a short prompt overtakes a long one, and because each step that
+// prefills part of the prompt also decodes for the running requests. `age_s` is how long the engine
+// has had to work on its backlog since that was reported.
 double PredictTtftSeconds(const RequestCost& cost, const EngineLoad& engine, double age_s);
 
 }  // namespace rekindle

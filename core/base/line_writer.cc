@@ -49,7 +49,8 @@ struct LineWriter::State {
     }
   }
 
-  // Makes one call for each line, so that several processes can share a file. Returns errno or 0.
+  // Writes a line with one system call where it can, so that several processes can share a file.
+  // Returns errno, or 0.
   int WriteWhole(std::string line) {
     if (is_torn) line.insert(line.begin(), '\n');
     for (std::string_view rest = line; !rest.empty();) {
@@ -74,14 +75,15 @@ struct LineWriter::State {
 
   int descriptor = -1;
   Options options;
-  bool is_torn = false;  // The last line is only partly there. For the writer's thread only.
+  // This is true if the last line was only partly written. Only the writer's thread uses it.
+  bool is_torn = false;
 
-  std::mutex mutex;  // Guards the rest.
+  std::mutex mutex;  // It guards the members below.
   std::condition_variable changed;
-  std::deque<std::string> lines;  // The first stays here while it is being written.
+  std::deque<std::string> lines;  // The first line stays here while it is being written.
   int64_t lost = 0;
   int64_t lost_in_this_run = 0;
-  std::optional<Metrics> metrics;  // Keeps `counter` alive.
+  std::optional<Metrics> metrics;  // This keeps `counter` alive.
   prometheus::Counter* counter = nullptr;
   bool closing = false;
 };

@@ -17,12 +17,13 @@ namespace rekindle {
 namespace {
 
 constexpr size_t kMaxWaitingLines = 4096;
-// A line is then normally out before the crash or the answer that follows it.
+// A caller waits this long for its line, so that the line is normally out before the crash or the
+// response that follows it.
 constexpr absl::Duration kWritePatience = absl::Milliseconds(10);
 constexpr absl::Duration kBacklogPatience = absl::Seconds(1);
 constexpr absl::Duration kLastWordsPatience = absl::Seconds(2);
 
-// Never destroyed: a thread stuck on a hung mount may outlive main().
+// The writer is never destroyed, because a thread that is stuck on a hung mount may outlive main().
 std::atomic<LineWriter*> background_writer = nullptr;
 
 std::string LevelName(LogLevel level) {

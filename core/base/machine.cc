@@ -26,7 +26,8 @@ bool ListHas(const std::string& comma_separated, const std::string& item) {
   return ("," + comma_separated + ",").find("," + item + ",") != std::string::npos;
 }
 
-// Nothing for a missing file, and for "max" and -1, by which v2 and v1 say "no limit".
+// Returns nothing if the file is missing or says that there is no limit, which is "max" in cgroups
+// v2 and -1 in v1.
 std::optional<int64_t> ReadLimit(const fs::path& file, size_t word = 0) {
   const Words words = absl::StrSplit(ReadFile(file).value_or(""), ' ');
   int64_t value = 0;
@@ -44,7 +45,7 @@ void Tighten(std::optional<T>& limit, const std::optional<T>& other) {
   if (other && (!limit || *other < *limit)) limit = other;
 }
 
-// The folders of this process's cgroup and of its visible ancestors, in the v1 hierarchy of
+// Returns the folders of this process's cgroup and of its visible ancestors, in the v1 hierarchy of
 // `controller`, or in the v2 hierarchy if `controller` is empty.
 std::vector<fs::path> CgroupFolders(const fs::path& root, const std::string& controller) {
   fs::path group;
@@ -98,7 +99,8 @@ int UsableCores() {
   const size_t mask_bytes = mask.size() * sizeof(cpu_set_t);
   REKINDLE_CHECK(sched_getaffinity(0, mask_bytes, mask.data()) == 0);
   const auto allowed = static_cast<double>(CPU_COUNT_S(mask_bytes, mask.data()));
-  // Rounded down: threads that wait for each other all stall when the quota throttles one.
+  // The quota is rounded down, because threads that wait for each other all stall when it throttles
+  // one of them.
   const double quota = ReadCgroupLimits("/").cores.value_or(allowed);
   return std::max(1, static_cast<int>(std::min(allowed, quota)));
 }

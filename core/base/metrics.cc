@@ -17,7 +17,7 @@
 namespace rekindle {
 namespace {
 
-// Such as `model="m",pool="p"`.
+// Returns text such as `model="m",pool="p"`.
 std::string FormatLabels(const Metrics::Labels& labels) {
   std::string text;
   for (const auto& [name, value] : labels) {
@@ -107,7 +107,7 @@ class Family {
 
   const std::string name_;
   const std::string heading_;
-  std::map<std::string, Series> series_;  // By their labels.
+  std::map<std::string, Series> series_;  // The keys are the formatted labels.
   std::set<std::string> sum_labels_;
   std::atomic<const Series*> first_ = nullptr;
   std::atomic<const Series*>* end_ = &first_;  // The link that the next series is put in.

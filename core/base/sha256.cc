@@ -12,7 +12,8 @@ namespace rekindle {
 static_assert(std::endian::native == std::endian::little, "keys and files are little-endian");
 
 Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  // Fetched once: OpenSSL 3 otherwise looks the algorithm up, under a lock, for every block key.
+  // The algorithm is fetched once. OpenSSL 3 would otherwise look it up, under a lock, for every
+  // block key.
   static const EVP_MD* const algorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
   REKINDLE_CHECK(EVP_DigestInit_ex(context_.get(), algorithm, nullptr) == 1);
 }

@@ -17,7 +17,8 @@ constexpr absl::Duration kTick = absl::Milliseconds(250);
 struct LatestProgress {
   std::mutex mutex;
   std::string activity = "starting";
-  absl::Duration age;  // Counted in ticks, so that time spent suspended does not count.
+  // The age is counted in ticks, so that time for which the process is suspended does not count.
+  absl::Duration age;
 };
 
 LatestProgress& Latest() {

@@ -16,7 +16,7 @@ std::optional<uint64_t> BytesPerUnit(std::string_view unit) {
   if (unit.ends_with('B')) unit.remove_suffix(1);
   if (unit.empty()) return 1;
   const bool binary = unit.size() == 2 && unit.back() == 'i';
-  // Other small letters are refused: to Kubernetes, "512m" is half a byte.
+  // The only lower-case prefix allowed is k, because to Kubernetes "512m" is half a byte.
   const size_t index = kPrefixes.find(unit.front() == 'k' ? 'K' : unit.front());
   if (index == std::string_view::npos || (unit.size() > 1 && !binary)) return std::nullopt;
   uint64_t bytes = 1;

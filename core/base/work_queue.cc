@@ -10,7 +10,8 @@
 namespace rekindle {
 namespace {
 
-// Such a task may have freed hundreds of megabytes in small pieces, which glibc would keep.
+// After a task this long, free memory is returned to the system. The task may have freed hundreds
+// of megabytes in small pieces, which glibc would keep.
 constexpr absl::Duration kLongTask = absl::Milliseconds(50);
 
 }  // namespace

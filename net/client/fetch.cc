@@ -21,7 +21,8 @@ namespace {
 namespace http = web::http;
 namespace streams = Concurrency::streams;
 
-// Threads that start meanwhile inherit the mask, and so never take a signal meant for the program.
+// Blocks signals on this thread while it lives. Threads that start meanwhile inherit the mask, and
+// so never take a signal that is meant for the program.
 class SignalsBlocked {
  public:
   SignalsBlocked() {
@@ -38,7 +39,8 @@ class SignalsBlocked {
 };
 
 // Hands the body to its reader piece by piece. cpprestsdk's own buffer grows without bound when the
-// network is faster than the disk; here it reads on only when the last piece has been used.
+// network is faster than the disk. With this one, it reads on only when the last piece has been
+// used.
 class BodyPipe : public streams::details::basic_producer_consumer_buffer<uint8_t> {
  public:
   BodyPipe() : basic_producer_consumer_buffer(/*alloc_size=*/1) {}
@@ -97,7 +99,7 @@ class BodyPipe : public streams::details::basic_producer_consumer_buffer<uint8_t
   std::optional<Piece> taken_;  // Only the reader touches it.
 };
 
-// Where a request went, for its errors.
+// Describes where a request went, for its error messages.
 struct Route {
   std::string name;
   bool own_trust = false;
@@ -176,7 +178,7 @@ int Port(const web::uri& url) {
   return url.scheme() == "https" ? 443 : 80;
 }
 
-std::string Origin(const web::uri& url) {
+std::string OriginOfUrl(const web::uri& url) {
   return fmt::format("{}://{}:{}", url.scheme(), url.host(), Port(url));
 }
 
@@ -192,7 +194,7 @@ StatusOr<web::web_proxy> ParseProxy(const ProxySetting& setting) {
   if (!url || url->scheme() != "http") {
     return InvalidArgument("{} must look like http://[USER:PASSWORD@]HOST:PORT", setting.variable);
   }
-  web::web_proxy proxy{web::uri(Origin(*url))};
+  web::web_proxy proxy{web::uri(OriginOfUrl(*url))};
   if (const std::string& user = url->user_info(); !user.empty()) {
     const size_t colon = user.find(':');
     const std::string password = colon == std::string::npos ? "" : user.substr(colon + 1);
@@ -209,7 +211,7 @@ void StartThreads() {
   crossplat::threadpool::initialize_with_threads(2);  // The default is 40.
 }
 
-// One request, following no redirect.
+// Sends one request, and follows no redirect.
 StatusOr<std::unique_ptr<FetchResponse>> Send(const FetchRequest& request, const web::uri& url) {
   Route route = {fmt::format("{}:{}", url.host(), Port(url)), request.tls != nullptr};
   try {
@@ -245,7 +247,7 @@ StatusOr<std::unique_ptr<FetchResponse>> Send(const FetchRequest& request, const
   }
 }
 
-// Nothing if `response` is no redirect.
+// Returns nothing if `response` is not a redirect.
 StatusOr<std::optional<web::uri>> RedirectTarget(const web::uri& from,
                                                  const FetchResponse& response) {
   const std::string location = response.Header("location");
@@ -287,7 +289,7 @@ StatusOr<std::unique_ptr<FetchResponse>> Fetch(FetchRequest request) {
     ASSIGN_OR_RETURN(std::unique_ptr<FetchResponse> response, Send(request, *url));
     ASSIGN_OR_RETURN(std::optional<web::uri> target, RedirectTarget(*url, *response));
     if (!target) return response;
-    if (Origin(*target) != Origin(*url)) {
+    if (OriginOfUrl(*target) != OriginOfUrl(*url)) {
       if (!request.may_leave_origin) return response;
       request.headers.erase("authorization");
       request.tls = nullptr;

@@ -1,5 +1,6 @@
-// A blocking HTTP and HTTPS client, for what is not on a request's path. Thread-safe. It honours
-// the proxy variables (see proxy.h), and OpenSSL's SSL_CERT_FILE and SSL_CERT_DIR.
+// A blocking HTTP and HTTPS client, for downloads and the Kubernetes API. Work on the path of an
+// inference request uses http_client.h instead. Thread-safe. It honours the proxy variables (see
+// proxy.h), and OpenSSL's SSL_CERT_FILE and SSL_CERT_DIR.
 #pragma once
 
 #include <cstddef>
@@ -21,11 +22,11 @@ struct FetchRequest {
   // Names are in lower case. "authorization" is not sent on after a redirect to another origin.
   std::map<std::string, std::string> headers;
   std::string body;
-  // Null: the system's authorities, and no client certificate.
+  // If this is null, the system's authorities are trusted and there is no client certificate.
   std::shared_ptr<const TlsClientConfig> tls;
-  // Fails the request, or a read of its body, at once.
+  // A stop makes the request, or a read of its body, fail at once.
   std::stop_token stop;
-  // If false, a redirect to another origin is the response.
+  // If this is false, a redirect to another origin is returned instead of followed.
   bool may_leave_origin = true;
   // How long the connection may stay silent.
   absl::Duration stall_timeout = absl::Seconds(30);
@@ -38,19 +39,20 @@ class FetchResponse {
   virtual ~FetchResponse() = default;
 
   virtual int status() const = 0;
-  // Empty if it is absent.
+  // Returns an empty string if the header is absent.
   virtual std::string Header(const std::string& name) const = 0;
 
-  // The next piece of the body, valid until the next call; empty at the end.
+  // Returns the next piece of the body, which is valid until the next call. An empty piece marks
+  // the end.
   virtual StatusOr<std::string_view> Read() = 0;
   StatusOr<std::string> ReadAll(size_t max_size_bytes);
 };
 
-// Any HTTP status is a response. The network's failures are Unavailable. No message holds a
-// header, a query or a password.
+// Sends the request, and returns once the response's head has arrived, whatever its HTTP status. A
+// network failure is Unavailable. No error message holds a header, a query or a password.
 StatusOr<std::unique_ptr<FetchResponse>> Fetch(FetchRequest request);
 
-// `text` as one segment of a URL's path.
+// Encodes `text` as one segment of a URL's path.
 std::string PercentEncode(const std::string& text);
 
 }  // namespace rekindle

@@ -35,7 +35,7 @@ using Error = boost::system::error_code;
 constexpr size_t kMinReadBytes = 4 * kKiB;
 constexpr size_t kMaxReadBytes = 256 * kKiB;
 constexpr uint32_t kMaxHeadBytes = 64 * kKiB;
-// How long a name's addresses are used, and how often idle connections are looked over.
+// Resolved addresses are forgotten, and idle connections are checked, at this interval.
 constexpr absl::Duration kUpkeepInterval = absl::Seconds(10);
 
 struct Connection {
@@ -102,7 +102,7 @@ std::string Serialize(const ClientRequest& request) {
   return std::move(text) + "\r\n" + request.body;
 }
 
-// Kept alive by its pending operations.
+// One request and its response. Its pending operations keep it alive.
 struct Exchange {
   explicit Exchange(asio::io_context& io) : timer(io) {
     parser.eager(true);
@@ -116,7 +116,7 @@ struct Exchange {
   asio::steady_timer timer;
   beast::flat_buffer unparsed;
   beast::http::response_parser<beast::http::basic_dynamic_body<beast::flat_buffer>> parser;
-  size_t read_bytes = kMinReadBytes;  // Grows while reads come back full.
+  size_t read_bytes = kMinReadBytes;  // It grows while reads fill the buffer.
   uint64_t body_bytes = 0;
   bool has_ended = false;
 };
@@ -226,7 +226,8 @@ class Client final : public HttpClient {
     return nullptr;
   }
 
-  // Names are looked up one at a time, so an address must not wait behind them.
+  // Asio looks names up one at a time, so an IP address bypasses the resolver instead of waiting
+  // behind them.
   void Resolve(const ExchangePtr& exchange) {
     const HttpUrl& server = exchange->request.server;
     Error is_name;
@@ -253,7 +254,8 @@ class Client final : public HttpClient {
                         Step(exchange, std::bind_front(&Client::OnConnected, this)));
   }
 
-  // Reading the trusted certificates takes a while, and most clients never need them.
+  // This is done at first use, because reading the trusted certificates takes a while and most
+  // clients never need them.
   Error SetUpTls() {
     Error error;
     if (tls_context_) return error;
@@ -284,7 +286,7 @@ class Client final : public HttpClient {
   void StartClusterTls(const ExchangePtr& exchange) {
     const std::string& token = *exchange->request.cluster_token;
     Connection& connection = *exchange->connection;
-    // Anyone can derive the key of the empty token.
+    // Anyone can derive the key of the empty token, so it is used only on loopback.
     if (Error ignored;
         token.empty() && !connection.socket.remote_endpoint(ignored).address().is_loopback()) {
       return End(exchange, Unavailable("it is not on loopback, and there is no cluster token"));

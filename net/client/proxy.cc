@@ -21,7 +21,8 @@ std::optional<ProxySetting> InEitherCase(const std::string& name) {
   return std::nullopt;
 }
 
-// An IP address as a string of 32 or 128 binary digits; empty if `text` is none.
+// Returns an IP address as a string of 32 or 128 binary digits, or an empty string if `text` is not
+// an address.
 std::string AddressBits(std::string text) {
   if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
   const bool v6 = text.find(':') != std::string::npos;

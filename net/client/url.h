@@ -9,13 +9,14 @@ namespace rekindle {
 
 struct HttpUrl {
   bool is_tls = false;
-  std::string authority;  // As written, for the Host header.
-  std::string host;       // Without an IPv6 address's brackets.
+  std::string authority;  // The host and port as they were written, for the Host header.
+  std::string host;       // An IPv6 address has no brackets here.
   int port = 0;
-  std::string path;  // Empty, or with a slash at its start and none at its end.
+  std::string path;  // It is empty, or else starts with a slash and does not end with one.
 };
 
-// "[http[s]://]host[:port][/path]". An error does not repeat the text, which may hold a password.
+// Parses "[http[s]://]host[:port][/path]". An error does not repeat the text, which may hold a
+// password.
 StatusOr<HttpUrl> ParseHttpUrl(std::string_view text);
 
 }  // namespace rekindle

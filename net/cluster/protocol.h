@@ -1,5 +1,5 @@
-// The messages of cluster.proto, as the rest of the program sees them. Whatever Decode() accepts is
-// safe to use: a rate is positive, an index is small, and so on.
+// The messages of cluster.proto, as the rest of the program sees them. Decode() checks and clamps
+// what it reads, so its result is safe to use: a rate is positive, an index is small, and so on.
 #pragma once
 
 #include <cstdint>
@@ -23,34 +23,37 @@ inline constexpr int kVersion = 1;
 inline constexpr std::string_view kContentType = "application/x-protobuf";
 inline constexpr std::string_view kDescriptionPath = "/cluster";
 inline constexpr std::string_view kBlocksPath = "/cluster/v1/blocks";
-// An id follows each of these.
+// An id is appended to each of these paths.
 inline constexpr std::string_view kModelPath = "/cluster/v1/models/";
 inline constexpr std::string_view kNewSessionPath = "/cluster/v1/sessions/new/";
 inline constexpr std::string_view kSessionPath = "/cluster/v1/sessions/";
 inline constexpr std::string_view kPlacementsPath = "/cluster/v1/placements/";
 
 inline constexpr size_t kMaxMessageBytes = size_t{256} << 20;
-// Each side speaks at least this often, if only to show that it is there.
+// Each side of a session sends a message at least this often, to show that it is alive.
 inline constexpr absl::Duration kHeartbeatInterval = absl::Seconds(1);
 
 using StreamId = uint64_t;
 
+// An agent's answer to the question of who it is and what it runs.
 struct Description {
   std::vector<int> versions = {kVersion};
   std::string boot_id;
   std::string pool;
-  std::vector<std::string> model_names;  // At least one.
+  std::vector<std::string> model_names;  // There is at least one name.
   std::string model_id;
 };
 
-// What losing the agent would cost; see AgentState.
+// Says how much an agent is used, so that a scale-down can remove the least useful. AgentState in
+// controller/fleet/fleet_control.h describes the fields.
 struct Activity {
   absl::Duration idle;
   int64_t cached_blocks = 0;
   int64_t recent_hit_tokens = 0;
 };
 
-// Only the first half of each block's key travels; the rest arrives as zeros.
+// What an agent sends a controller in a session. Only the first half of each block's key is sent,
+// and the second half is decoded as zeros.
 struct Update {
   uint64_t sequence = 0;
   std::string session_id;
@@ -59,29 +62,30 @@ struct Update {
   std::optional<Activity> activity;
 };
 
-// Tokens for an agent's metrics; see TokenCounter. The id is random, and tells a batch that is sent
-// again from a new one.
+// A batch of token counts for an agent's metrics; see TokenCounter. The id is random, and lets the
+// agent recognise a batch that is sent twice.
 struct Counts {
   bool empty() const { return prompts.empty() && outputs.empty(); }
 
   uint64_t id = 0;
-  std::vector<std::pair<std::string, Usage>> prompts;  // Each with its tenant.
-  std::map<std::string, int64_t> outputs;              // By tenant.
+  std::vector<std::pair<std::string, Usage>> prompts;  // Each usage is paired with its tenant.
+  std::map<std::string, int64_t> outputs;              // The keys are tenants.
 };
 
-// A request's `engine` is set, and its `constraint` travels in `grammars`.
+// What a controller sends an agent in a session. Each request must have its `engine` set. Its
+// `constraint` is not sent, and goes in `grammars` instead.
 struct Commands {
   std::vector<std::pair<StreamId, GenerateRequest>> generate;
   std::vector<StreamId> cancel;
   std::vector<PlacementRecord> placements;
   std::vector<std::string> tenants;
-  // An empty one stands for the last that the session carried, as the choices of a request share
-  // it.
+  // An empty grammar means the last one that the session carried, so that the choices of one
+  // request send theirs only once.
   std::map<StreamId, std::string> grammars;
   std::vector<Counts> counts{};
 };
 
-// Two encoded Updates, or Commands, one after the other are the encoding of both merged.
+// Concatenating two encoded Updates, or two encoded Commands, gives the encoding of both merged.
 std::string Encode(const Description& description);
 std::string Encode(const ModelCard& card);
 std::string Encode(const Update& update);
@@ -94,12 +98,13 @@ Status Decode(std::string_view bytes, Update& update);
 Status Decode(std::string_view bytes, Commands& commands);
 Status Decode(std::string_view bytes, std::vector<PlacementRecord>& placements);
 
-// The key that has `half` as its Short(), and zeros for the rest.
+// Returns the key whose Short() is `half`, and whose other bytes are zero.
 BlockKey KeyFromHalf(uint64_t half);
 
-// `message` after its length.
+// Returns `message` with its length before it, as four little-endian bytes.
 std::string Frame(std::string_view message);
-// Takes the first message off `bytes`. Nothing if it has not wholly arrived.
+// Removes the first framed message from `bytes` and returns it. Returns nothing if that message has
+// not wholly arrived.
 StatusOr<std::optional<std::string_view>> TakeFrame(std::string_view& bytes);
 
 }  // namespace rekindle::cluster

@@ -182,7 +182,8 @@ void Session::PostIfDue() {
   if (!unsent_.empty() || endpoint_.counts->is_due()) PostCommands();
 }
 
-// One at a time keeps them in order, and whatever gathers meanwhile shares the next.
+// Only one POST is in flight at a time, which keeps the commands in order. Those that are queued
+// meanwhile share the next POST.
 void Session::PostCommands() {
   if (!ended_.ok() || id_.empty() || post_) return;
   since_spoken_ = absl::ZeroDuration();

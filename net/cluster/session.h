@@ -15,10 +15,11 @@
 
 namespace rekindle::cluster {
 
-// How a controller reaches one agent's cluster port. For the client's thread only.
+// Says how a controller reaches one agent's cluster port. Only the client's thread may call its
+// methods.
 struct AgentEndpoint {
   ClientRequest RequestFor(std::string path) const;
-  // Any HTTP status but 200 is an error, in the agent's words.
+  // GETs `path`. Any HTTP status but 200 is an error, which quotes the agent's response.
   void Fetch(std::string path, absl::Duration timeout,
              std::function<void(StatusOr<std::string>)> done) const;
 
@@ -28,15 +29,18 @@ struct AgentEndpoint {
   std::shared_ptr<TokenCountOutbox> counts = std::make_shared<TokenCountOutbox>();
 };
 
-// A controller's side of its session with an agent: every stream, and the agent's reports, in one
-// order. Any fault ends the session for good and fails its streams as Unavailable. Generate(), its
-// result and Send() are thread-safe; the rest is for the client's thread, where callbacks run.
+// A controller's side of its session with an agent. One connection brings the agent's reports and
+// the events of all streams, in one order. Any fault ends the session for good, and fails its
+// streams as Unavailable.
+//
+// Generate(), the handle that it returns and Send() are thread-safe. Only the client's thread may
+// call the other methods, and callbacks run there.
 class Session final : public Generator, public std::enable_shared_from_this<Session> {
  public:
   struct Listener {
     // The update's events are delivered once this has returned.
     std::function<void(Update&)> on_update;
-    std::function<void(const Status&)> on_end;  // Before the streams fail.
+    std::function<void(const Status&)> on_end;  // Is called before the session's streams fail.
   };
 
   Session(AgentEndpoint endpoint, Listener listener)
@@ -50,13 +54,14 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
 
   std::unique_ptr<Generation> Generate(GenerateRequest request, EventSink sink) override;
   std::shared_ptr<TokenCounter> token_counter() override { return endpoint_.counts; }
-  // For placements and tenants.
+  // Sends placement records or tenants. Streams go through Generate() instead.
   void Send(const Commands& commands);
 
  private:
   class Stream;
 
-  // Requests beyond this get a 429. It leaves room in a message for many tenants' shares.
+  // Once this much is waiting to be sent, further requests get a 429. FairShare lets the total
+  // exceed its limit, so this is well below the size of the largest message.
   static constexpr int64_t kMaxUnsentBytes = kMaxMessageBytes / 8;
 
   void Start(StreamId id, GenerateRequest request, EventSink sink);
@@ -71,7 +76,7 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
   std::atomic<StreamId> last_stream_ = 0;
 
   Status ended_;
-  std::string id_;  // Empty until the first update.
+  std::string id_;  // It is empty until the first update arrives.
   std::string last_grammar_;
   uint64_t sequence_ = 0;
   std::string received_;

@@ -8,17 +8,17 @@ namespace rekindle::cluster {
 
 void TokenCountOutbox::CountPrompt(const std::string& tenant, const Usage& usage) {
   const std::lock_guard lock(mutex_);
-  gathering_.prompts.emplace_back(tenant, usage);
+  pending_.prompts.emplace_back(tenant, usage);
 }
 
 void TokenCountOutbox::CountOutput(const std::string& tenant, int64_t tokens) {
   const std::lock_guard lock(mutex_);
-  gathering_.outputs[tenant] += tokens;
+  pending_.outputs[tenant] += tokens;
 }
 
 void TokenCountOutbox::Flush() {
   std::unique_lock lock(mutex_);
-  if (gathering_.empty() || std::exchange(gathering_is_due_, true) || !on_due_) return;
+  if (pending_.empty() || std::exchange(pending_is_due_, true) || !on_due_) return;
   const std::function<void()> on_due = on_due_;
   lock.unlock();
   on_due();
@@ -31,21 +31,21 @@ void TokenCountOutbox::SetOnDue(std::function<void()> on_due) {
 
 bool TokenCountOutbox::is_due() const {
   const std::lock_guard lock(mutex_);
-  return gathering_is_due_;
+  return pending_is_due_;
 }
 
 bool TokenCountOutbox::empty() const {
   const std::lock_guard lock(mutex_);
-  return gathering_.empty() && !unconfirmed_;
+  return pending_.empty() && !unconfirmed_;
 }
 
 std::optional<Counts> TokenCountOutbox::Batch() {
   const std::lock_guard lock(mutex_);
-  if (!unconfirmed_ && !gathering_.empty()) {
+  if (!unconfirmed_ && !pending_.empty()) {
     thread_local absl::BitGen random;
-    gathering_.id = absl::Uniform<uint64_t>(random);
-    unconfirmed_ = std::exchange(gathering_, {});
-    gathering_is_due_ = false;
+    pending_.id = absl::Uniform<uint64_t>(random);
+    unconfirmed_ = std::exchange(pending_, {});
+    pending_is_due_ = false;
   }
   return unconfirmed_;
 }

@@ -29,8 +29,8 @@ class TokenCountOutbox final : public TokenCounter {
 
  private:
   mutable std::mutex mutex_;
-  Counts gathering_;
-  bool gathering_is_due_ = false;
+  Counts pending_;
+  bool pending_is_due_ = false;
   std::optional<Counts> unconfirmed_;
   std::function<void()> on_due_;
 };

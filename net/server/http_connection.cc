@@ -27,9 +27,10 @@ using boost::system::error_code;
 constexpr size_t kReadBytes = size_t{16} << 10;
 constexpr double kMinUploadBytesPerS = 16 << 10;
 constexpr absl::Duration kSurplusTimeout = absl::Seconds(2);
-// The time from the first probe to the second. It doubles with each one.
+// The time from the first probe (see Connection::Probe) to the second. It doubles with each probe.
 constexpr auto kFirstProbeGap = std::chrono::milliseconds(100);
-// glibc keeps what is freed. After a fall of this much, and a pause, it is told to give it back.
+// glibc keeps the memory that is freed. When the buffers have shrunk by this much, it is told to
+// return that memory after a pause.
 constexpr size_t kTrimBytes = size_t{32} << 20;
 constexpr auto kTrimPause = std::chrono::seconds(1);
 // At most this many warnings about clients are logged in each period.
@@ -97,8 +98,8 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   }
 
  private:
-  // Lingering discards input until the client closes: closing on unread bytes would reset the
-  // connection, and a client that is still uploading would never see its 413.
+  // In kLingering, input is discarded until the client closes. Closing a socket that has unread
+  // bytes would reset the connection, and a client that is still uploading would never see its 413.
   enum class State { kIdle, kReading, kAnswering, kLingering, kClosed };
 
   void Read() {
@@ -120,7 +121,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     const TlsSession::Input result = tls_->Receive(bytes, input_, unsent_);
     if (result == kPlainHttp) return RefusePlainHttp();
     if (result == kHandshakeFailed && loop_->tls_identity()->is_for_cluster()) {
-      WarnOfStranger("it does not have this agent's cluster token");
+      WarnOfRefusedClient("it does not have this agent's cluster token");
     }
     if (!blocked_) WriteUnsent();
     if (result == kHandshakeFailed || result == kBroken) return Close();
@@ -133,13 +134,13 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     if (!loop_->tls_identity()->is_for_cluster()) {
       return Refuse(400, "this port speaks HTTPS; start the URL with https://");
     }
-    WarnOfStranger("it speaks plain HTTP; if it is a controller or an agent, upgrade it");
+    WarnOfRefusedClient("it speaks plain HTTP; if it is a controller or an agent, upgrade it");
     Refuse(400,
            "this is an agent's cluster port, which speaks only TLS; upgrade the controller or "
            "agent that calls it");
   }
 
-  void WarnOfStranger(std::string_view reason) {
+  void WarnOfRefusedClient(std::string_view reason) {
     error_code ignored;
     loop_->WarnOnce(fmt::format("the cluster port refused {}: {}",
                                 socket_.remote_endpoint(ignored).address().to_string(), reason));
@@ -162,7 +163,9 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     Refuse(400, "the client closed the connection before the whole request had arrived");
   }
 
-  // It is repeated because a proxy passes a reset on late, and a waiting client may yet leave.
+  // Sends a probe: a harmless byte of the response, to which a client that has left answers with a
+  // reset. Probes are repeated because a proxy passes a reset on late, and because a client that is
+  // waiting now may leave later.
   void Probe(std::chrono::milliseconds gap) {
     std::string probe = framer_.NextProbe();
     if (probe.empty()) return;
@@ -196,7 +199,9 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
       request_start_ = MonotonicNow();
     }
     if (state_ == State::kReading) return Parse();
-    // Reading must go on, so requests that are pipelined too far ahead are left to be sent again.
+    // Reading cannot pause, or a disconnect would go unnoticed. So if the client pipelines too
+    // much, the excess is dropped and the connection closes after this response. The client must
+    // send those requests again.
     if (input_.size() > loop_->limits.max_header_bytes) framer_.CloseAfterwards();
     if (!framer_.keeps_alive()) input_.clear();
   }
@@ -228,14 +233,14 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
 
   void CountUpload(size_t size_bytes) {
     loop_->upload_bytes += size_bytes - std::exchange(upload_bytes_, size_bytes);
-    loop_->TrimAfterAFall();
+    loop_->TrimIfBuffersShrank();
   }
 
   size_t WaitingBytes() const { return unsent_.size() + (exchange_ ? exchange_->PeekBytes() : 0); }
 
   void CountUnread(size_t size_bytes) {
     loop_->unread_bytes += size_bytes - std::exchange(unread_bytes_, size_bytes);
-    loop_->TrimAfterAFall();
+    loop_->TrimIfBuffersShrank();
     while (size_bytes > 0 && loop_->unread_bytes > loop_->limits.max_unread_bytes) {
       (*std::ranges::max_element(loop_->connections, {}, &HttpConnection::unread_bytes))->Close();
     }
@@ -266,7 +271,8 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
       CountUnread(0);
     } else if (error == asio::error::would_block) {
       blocked_ = true;
-      unsent_.shrink_to_fit();  // Its size is what counts, and framing may have doubled its room.
+      // The limits count the string's size, and framing may have doubled its capacity.
+      unsent_.shrink_to_fit();
       SetTimeout(loop_->limits.client_timeout);
       socket_.async_wait(tcp::socket::wait_write, [self = shared_from_this()](error_code failed) {
         if (failed || self->state_ == State::kClosed) return self->Close();
@@ -327,21 +333,22 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   State state_ = State::kIdle;
   const absl::Time accepted_ = MonotonicNow();
   absl::Time idle_since_ = accepted_;
-  bool surplus_ = false;  // It came when all others were busy.
+  bool surplus_ = false;  // This is true if the connection arrived while the server was full.
 
-  std::array<char, kReadBytes> read_buffer_;  // Not zeroed, which would make all of it resident.
-  std::string input_;                         // Read and not yet parsed.
-  std::optional<RequestParser> parser_;       // Set while reading.
-  size_t upload_bytes_ = 0;                   // What has arrived of that request.
+  // The buffer is not zeroed, since that would make all of it resident.
+  std::array<char, kReadBytes> read_buffer_;
+  std::string input_;                    // The bytes that have been read and not yet parsed.
+  std::optional<RequestParser> parser_;  // It is set while a request is being read.
+  size_t upload_bytes_ = 0;              // How much of that request has arrived.
   absl::Time request_start_;
   bool input_ended_ = false;
 
-  std::shared_ptr<HttpExchange> exchange_;  // Set while answering.
+  std::shared_ptr<HttpExchange> exchange_;  // It is set while a request is being answered.
   ResponseFramer framer_;
   std::string unsent_;
-  size_t sent_bytes_ = 0;    // Of `unsent_`.
-  size_t unread_bytes_ = 0;  // WaitingBytes(), while the socket takes no more.
-  bool blocked_ = false;     // Waiting for the socket to take more.
+  size_t sent_bytes_ = 0;    // How much of `unsent_` has been written.
+  size_t unread_bytes_ = 0;  // This is WaitingBytes() while the connection is blocked.
+  bool blocked_ = false;     // This is true while the socket takes no more.
 };
 
 }  // namespace
@@ -351,7 +358,7 @@ void ServerLoop::Post(Task task) {
   if (!stopped) asio::post(io, std::move(task));
 }
 
-void ServerLoop::TrimAfterAFall() {
+void ServerLoop::TrimIfBuffersShrank() {
   const size_t held_bytes = upload_bytes + unread_bytes;
   peak_bytes = std::max(peak_bytes, held_bytes);
   if (peak_bytes - held_bytes < kTrimBytes || draining) return;

@@ -1,4 +1,4 @@
-// The parts of HttpServer that its two source files share. Nothing else includes this.
+// The internals that http_server.cc and http_connection.cc share. Nothing else includes this.
 #pragma once
 
 #include <boost/asio/io_context.hpp>
@@ -16,18 +16,18 @@
 
 namespace rekindle {
 
-// For the server's thread only.
+// One client's connection. Only the server's thread may use it.
 class HttpConnection {
  public:
   virtual ~HttpConnection() = default;
 
-  // Whether a request is being read or answered.
+  // Returns whether a request is being read or answered.
   virtual bool busy() const = 0;
-  // The infinite future if it must not be closed to make way for another.
+  // Returns the infinite future if the connection must not be closed to make room for another.
   virtual absl::Time idle_since() const = 0;
-  // What has arrived of the request that is being read.
+  // Returns how much has arrived of the request that is being read.
   virtual size_t upload_bytes() const = 0;
-  // What waits to be written, while the socket takes no more.
+  // Returns how much response waits to be written because the socket takes no more.
   virtual size_t unread_bytes() const = 0;
 
   // Answers with an error in place of the request that is being read.
@@ -35,29 +35,30 @@ class HttpConnection {
   virtual void Close() = 0;
 };
 
-// What a server shares with its connections, and with responders that outlive it.
+// The state that a server shares with its connections, and with responders that outlive it.
 struct ServerLoop final : Executor {
   void Post(Task task) override;
 
   bool crowded() const { return connections.size() - surplus >= limits.max_connections; }
-  // Gives memory back to the system once the buffers have shrunk by much.
-  void TrimAfterAFall();
-  // A refused client tries again and again, so a warning is not repeated for some minutes.
+  // Returns free memory to the system once the connections' buffers have shrunk by much.
+  void TrimIfBuffersShrank();
+  // Logs `warning`, unless it has been logged in the last minutes. A refused client tries again and
+  // again, and would fill the log.
   void WarnOnce(const std::string& warning);
 
   ServerLimits limits;
   boost::asio::io_context io{1};
   std::mutex mutex;
-  bool stopped = false;  // Guarded by `mutex`.
+  bool stopped = false;  // `mutex` guards this.
 
-  // For the server's thread only.
+  // Only the server's thread uses the rest.
   HttpHandler* handler = nullptr;
   std::function<std::shared_ptr<const TlsIdentity>()> tls_identity;
   std::set<std::shared_ptr<HttpConnection>> connections;
   size_t surplus = 0;       // The connections beyond the limit, kept only to be answered.
-  size_t upload_bytes = 0;  // The sum of the connections'.
-  size_t unread_bytes = 0;  // Likewise.
-  size_t peak_bytes = 0;    // Of those two together, since the last fall.
+  size_t upload_bytes = 0;  // These two are sums over all connections.
+  size_t unread_bytes = 0;
+  size_t peak_bytes = 0;  // The peak of the two together, since memory was last returned.
   bool draining = false;
   boost::asio::steady_timer grace{io};
   boost::asio::steady_timer trim{io};

@@ -51,7 +51,7 @@ ResponsePart HttpExchange::Take() {
 size_t HttpExchange::PeekBytes() {
   const std::lock_guard lock(mutex_);
   flush_due_ = false;
-  return output_.body.capacity();  // Growing may have reserved twice its size.
+  return output_.body.capacity();  // The capacity may be twice the size.
 }
 
 void HttpExchange::Release(bool disconnected) {

@@ -13,11 +13,12 @@
 
 namespace rekindle {
 
-// Carries one response from any thread to its connection.
+// Carries one response from any thread to its connection, which runs on the server's thread.
 class HttpExchange final : public Responder, public std::enable_shared_from_this<HttpExchange> {
  public:
-  // `flush` is posted to `server_thread` when there is something to Take(), once for any number of
-  // writes, and when the backlog has passed its limit, which sets disconnected().
+  // `flush` is posted to `server_thread` when there is something to Take(); one call covers any
+  // number of writes. It is also posted when more than `max_backlog_bytes` are waiting, which sets
+  // disconnected().
   HttpExchange(std::shared_ptr<Executor> server_thread, std::function<void()> flush,
                size_t max_backlog_bytes);
 
@@ -29,13 +30,13 @@ class HttpExchange final : public Responder, public std::enable_shared_from_this
   void OnDisconnect(Task task) override;
   bool disconnected() const override { return disconnected_; }
 
-  // What has been written since the last call.
+  // Returns what has been written since the last call.
   ResponsePart Take();
-  // The memory that it takes, for a connection that cannot take it yet. The next write flushes
-  // again.
+  // Returns the memory that the waiting output takes. A connection calls this instead of Take()
+  // while its socket is full. The next write posts `flush` again.
   size_t PeekBytes();
 
-  // The connection is done with this response. For the server's thread only.
+  // Says that the connection is done with this response. Only the server's thread may call this.
   void Release(bool disconnected);
 
  private:
@@ -47,11 +48,11 @@ class HttpExchange final : public Responder, public std::enable_shared_from_this
   const size_t max_backlog_bytes_;
   std::atomic<bool> disconnected_ = false;
 
-  std::mutex mutex_;  // Guards the next two.
+  std::mutex mutex_;  // It guards the next two members.
   ResponsePart output_;
   bool flush_due_ = false;
 
-  // For the server's thread only.
+  // Only the server's thread uses these.
   Task on_disconnect_;
   bool released_ = false;
 };

@@ -22,11 +22,14 @@ using asio::ip::tcp;
 using boost::system::error_code;
 
 constexpr auto kAcceptRetry = std::chrono::milliseconds(50);
-// A connection that has been idle for less probably has a request on its way.
+// A connection that has been idle for less than this probably has a request on its way, and is not
+// closed to make room.
 constexpr absl::Duration kMinIdleToEvict = absl::Seconds(1);
-// Connections beyond the limit are kept only to be answered. More wait in the kernel's queue.
+// At most this many connections beyond the limit are accepted, each for one response. Further ones
+// wait in the kernel's queue.
 constexpr size_t kMaxSurplus = 256;
-// A quarter of the open-file limit, and at least this much, is left for the cache's files.
+// A quarter of the open-file limit, and at least this many descriptors, are left for the cache's
+// files.
 constexpr size_t kMinOtherFiles = 40;
 
 std::string HostAndPort(const std::string& host, int port) {

@@ -20,11 +20,12 @@ using HeaderFields = std::vector<std::pair<std::string, std::string>>;
 class TlsIdentity;
 
 struct ServerRequest {
-  // What follows "Bearer" in the Authorization header; empty if there is none.
+  // Returns what follows "Bearer" in the Authorization header, or nothing if there is no such
+  // token.
   std::string_view BearerToken() const;
 
   std::string method;    // HEAD arrives as GET; the server leaves the body out.
-  std::string path;      // Percent-decoded, without the query.
+  std::string path;      // It is percent-decoded, and has no query.
   HeaderFields headers;  // Names are in lower case.
   std::string body;
 };
@@ -36,9 +37,10 @@ struct ServerResponse {
   std::string body;
 };
 
-// Answers one request: either Send(), or Begin(), any number of Write() and End(). Thread-safe and
-// never blocks. It may outlive the connection and the server; what is written then is dropped.
-// Post() runs a task on the server's thread, or destroys it if the server has stopped.
+// Answers one request. Call either Send(), or else Begin(), any number of Write() and End().
+// Thread-safe, and never blocks. It may outlive the connection and the server, and what is written
+// then is dropped. Post() runs a task on the server's thread, or destroys the task if the server
+// has stopped.
 class Responder : public Executor {
  public:
   virtual void Send(ServerResponse response) = 0;
@@ -54,37 +56,42 @@ class Responder : public Executor {
   virtual bool disconnected() const = 0;
 };
 
-// Called on the server's thread, so it must not block.
+// The application behind a server. Its methods run on the server's thread, so they must not block.
 class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
-  // Must answer, now or later, unless the client disconnects.
+  // The handler must answer, now or later, unless the client disconnects.
   virtual void Handle(ServerRequest request, std::shared_ptr<Responder> responder) = 0;
 
-  // The response to what never became a request: malformed, too large, too slow or crowded out.
+  // Returns the error response for a request that the server itself refuses, because it is
+  // malformed, too large or too slow, or because the server is full.
   virtual ServerResponse Refuse(int status, std::string_view message) = 0;
 };
 
-// Beast throws on a longer field.
+// Beast throws an exception on a header field that is longer than this.
 inline constexpr size_t kLargestHeaderBytes = size_t{64} << 10;
 
 struct ServerLimits {
-  // At this many, idle connections are closed. If none is idle, a new client gets one answer: a 429
-  // unless its request has no body, as a probe's has not. Never more than three quarters of the
-  // open-file limit, which Bind() raises.
+  // With this many connections open, idle ones are closed to make room. If none is idle, a new
+  // client gets one response, which is a 429. Requests without a body, such as health probes, are
+  // still answered. Bind() raises the open-file limit, and then caps this at three quarters of it.
   size_t max_connections = 16384;
-  size_t max_header_bytes = size_t{32} << 10;  // At most kLargestHeaderBytes.
+  size_t max_header_bytes = size_t{32} << 10;  // It may not exceed kLargestHeaderBytes.
   size_t max_body_bytes = size_t{16} << 20;
-  // Of all requests that have partly arrived. Beyond it, the largest gets a 429.
+  // This limits the total size of the requests that have partly arrived. Beyond it, the largest of
+  // them gets a 429.
   size_t max_upload_bytes = size_t{64} << 20;
   // A stream whose reader is further behind than this, beyond the kernel's buffers, is dropped.
   size_t max_backlog_bytes = size_t{8} << 20;
-  // Of all responses that wait for their readers. Beyond it, the largest is dropped.
+  // This limits the total size of the responses that wait for their readers. Beyond it, the largest
+  // of them is dropped.
   size_t max_unread_bytes = size_t{256} << 20;
-  // Between requests. Longer than the minute for which proxies commonly keep a connection.
+  // How long a connection may be idle between requests. It is longer than the minute for which
+  // proxies commonly keep a connection.
   absl::Duration idle_timeout = absl::Seconds(75);
-  // To send a request, plus a second for each 16 KiB of it; and to make room for more response.
+  // A client has this long to send a request, plus a second for each 16 KiB of it. It also has this
+  // long to read more of a response that has filled the socket's buffers.
   absl::Duration client_timeout = absl::Seconds(30);
 };
 
@@ -95,21 +102,22 @@ class HttpServer {
   static StatusOr<std::unique_ptr<HttpServer>> Bind(const std::string& host, int port,
                                                     const ServerLimits& limits = {});
 
-  // Stops with no grace.
+  // Stops the server without a grace period.
   virtual ~HttpServer() = default;
 
   virtual int port() const = 0;
-  // Such as "http://[::1]:8000".
+  // Returns a URL such as "http://[::1]:8000".
   virtual std::string url() const = 0;
 
-  // Speaks only HTTPS. `identity` is asked at each new connection. Call before Serve().
+  // Makes the server speak only TLS. `identity` is called for each new connection, so certificates
+  // can change. Call this before Serve().
   virtual void UseTls(std::function<std::shared_ptr<const TlsIdentity>()> identity) = 0;
 
   // Starts the server's thread and returns. Call once. `handler` must last until the server stops.
   virtual void Serve(HttpHandler& handler) = 0;
 
   // Stops listening, waits up to `grace` for the requests in progress, disconnects the rest and
-  // joins the thread. Not for the server's own thread.
+  // joins the thread. The server's own thread must not call this.
   virtual void Stop(absl::Duration grace) = 0;
 };
 

@@ -17,7 +17,8 @@ namespace http = boost::beast::http;
 // Every response starts with these bytes, so they can be sent before its status is known.
 constexpr std::string_view kStatusLineStart = "HTTP/1.1 ";
 
-// Takes memory as the bytes arrive. Beast's own reserves all that a header announces.
+// A body that takes memory only as its bytes arrive. Beast's own reserves all that the
+// Content-Length header announces.
 struct GrowingBody : http::string_body {
   struct reader : http::string_body::reader {
     using http::string_body::reader::reader;
@@ -97,7 +98,7 @@ std::optional<RequestParser::Refused> RequestParser::Step(std::string_view& inpu
     return Refused{413, fmt::format("the body exceeds {} bytes", max_body_bytes_)};
   }
   if (error && !needs_more) return Refused{400, "malformed HTTP request: " + error.message()};
-  // Beast would take such a body for the next request.
+  // With any other transfer encoding, Beast would parse the body as the next request.
   if (in_header && beast_->is_header_done() && !beast_->chunked() &&
       beast_->get().count(http::field::transfer_encoding) > 0) {
     return Refused{400, "the only Transfer-Encoding supported is chunked"};
@@ -121,7 +122,8 @@ RequestParser::Complete RequestParser::Release() {
                                  std::string(field.value()));
   }
   request.body = std::move(message.body());
-  request.body.shrink_to_fit();  // Limits count its size, and growing may have reserved twice that.
+  // The limits count the body's size, and its capacity may be twice that.
+  request.body.shrink_to_fit();
   return complete;
 }
 
@@ -143,7 +145,7 @@ std::string ResponseFramer::NextProbe() {
   if (!has_head_) return std::string(kStatusLineStart.substr(probes_++, 1));
   ++probes_;
   if (framing_.head_only) return "";
-  if (chunked_) return "0";             // A leading zero of the next chunk's size.
+  if (chunked_) return "0";             // This becomes a leading zero of the next chunk's size.
   return is_event_stream_ ? "\n" : "";  // An empty line between events means nothing.
 }
 

@@ -1,4 +1,5 @@
-// HTTP/1.1 as bytes: requests in, responses out. No sockets, threads or clocks.
+// Parses HTTP/1.1 requests from bytes, and writes responses as bytes. It uses no sockets, threads
+// or clocks. Not thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +16,7 @@ namespace rekindle {
 // What a request says about the form of its response.
 struct Framing {
   bool keep_alive = false;
-  bool reads_chunks = true;  // False for HTTP/1.0.
+  bool reads_chunks = true;  // It is false for an HTTP/1.0 client.
   bool head_only = false;
 };
 
@@ -23,7 +24,8 @@ struct Framing {
 class RequestParser {
  public:
   struct NeedsMore {
-    bool awaits_continue = false;  // Set once, if the client waits for "100 Continue".
+    // This is set in one result only, if the client waits for "100 Continue".
+    bool awaits_continue = false;
   };
   struct Complete {
     ServerRequest request;
@@ -70,8 +72,10 @@ class ResponseFramer {
   explicit ResponseFramer(Framing framing = {}) : framing_(framing) {}
 
   void Append(const ResponsePart& part, std::string& out);
-  // A byte that can be sent now, whatever the handler goes on to write, and that changes nothing of
-  // what the client reads. Empty if there is none, or the response's few have been used.
+  // Returns a probe, with which a connection tests whether its client is still there. That is a
+  // byte that can be sent now, whatever the handler goes on to write, and that changes nothing of
+  // what the client reads. The result is empty if there is no such byte, or if the response has
+  // used the few probes that it may have.
   std::string NextProbe();
 
   void CloseAfterwards() { framing_.keep_alive = false; }

@@ -29,7 +29,7 @@ std::string Derive(std::string_view label, const std::string& token) {
   return digest;
 }
 
-// The slot in which a context owns its keys.
+// Returns the index of the application data slot in which an OpenSSL context owns its keys.
 int KeysSlot() {
   static const int slot = SSL_CTX_get_ex_new_index(
       0, nullptr, nullptr, nullptr,
@@ -55,7 +55,8 @@ unsigned OfferKey(SSL* session, const char* /*hint*/, char* identity, unsigned i
   return CopySecret(key, secret, secret_room);
 }
 
-// Without a key the handshake fails, since the server has no certificate to go on with.
+// If the client names no known key, the handshake fails, since the server has no certificate to
+// fall back on.
 unsigned FindKey(SSL* session, const char* identity, unsigned char* secret, unsigned secret_room) {
   const Keys& keys = KeysOf(session);
   const auto key = std::ranges::find(keys, identity, &PreSharedKey::identity);
@@ -73,7 +74,8 @@ void SetUp(SSL_CTX* context, const std::vector<std::string>& tokens) {
   REKINDLE_CHECK(SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1);
   // OpenSSL ties the keys that the callbacks give to SHA-256.
   REKINDLE_CHECK(SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") == 1);
-  // Nodes then agree on a group, and a quick one, whatever their OpenSSL configurations say.
+  // With one fixed group, nodes agree on a quick key exchange whatever their OpenSSL configurations
+  // say.
   REKINDLE_CHECK(SSL_CTX_set1_groups_list(context, "P-256") == 1);
   SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX);
 }
@@ -90,7 +92,7 @@ void SetUpClusterClient(SSL_CTX* context, const std::string& token) {
 void SetUpClusterServer(SSL_CTX* context, const std::vector<std::string>& tokens) {
   SetUp(context, tokens);
   SSL_CTX_set_psk_server_callback(context, FindKey);
-  // A session ticket would be a second way in, which outlasts the token.
+  // A session ticket would let a client in after its token has been withdrawn.
   SSL_CTX_set_num_tickets(context, 0);
 }
 

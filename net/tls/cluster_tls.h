@@ -10,7 +10,8 @@ struct ssl_ctx_st;
 
 namespace rekindle {
 
-// Each makes a new `context` speak only that. A cluster without a token uses the empty one.
+// Each function sets up a new `context` to speak only this kind of TLS. A cluster that has no token
+// uses the empty string as its token.
 void SetUpClusterClient(ssl_ctx_st* context, const std::string& token);
 // The server accepts a client that has any of `tokens`.
 void SetUpClusterServer(ssl_ctx_st* context, const std::vector<std::string>& tokens);

@@ -15,7 +15,7 @@ std::shared_ptr<BIO> Reader(const std::string& text) {
   return {BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free};
 }
 
-// OpenSSL's default would ask on the terminal.
+// Refuses an encrypted key. OpenSSL's default callback would ask for the password on the terminal.
 int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return -1; }
 
 std::vector<Certificate> ParseCertificates(const std::string& pem) {
@@ -34,7 +34,8 @@ struct ParsedTrust final : TlsClientConfig {
   void Configure(SSL_CTX* context) const override {
     if (!authorities.empty()) {
       X509_STORE* store = X509_STORE_new();
-      X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);  // An intermediate may be the anchor.
+      // This lets an intermediate certificate be the trust anchor.
+      X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
       for (const Certificate& authority : authorities) X509_STORE_add_cert(store, authority.get());
       SSL_CTX_set_cert_store(context, store);
     }

@@ -10,13 +10,13 @@ struct ssl_ctx_st;
 namespace rekindle {
 
 struct TlsClientOptions {
-  std::string authorities_pem;  // They replace the system's. Empty: the system's.
-  std::string certificate_pem;  // The client's own, and then its chain. May be empty.
+  std::string authorities_pem;  // If any authorities are given, they replace the system's.
+  std::string certificate_pem;  // The client's certificate and then its chain. It may be empty.
   std::string key_pem;
   bool verify = true;
 };
 
-// Whom a client trusts, and who it says it is. Thread-safe.
+// Says which servers a client trusts, and which certificate it presents. Thread-safe.
 class TlsClientConfig {
  public:
   static StatusOr<std::shared_ptr<const TlsClientConfig>> Parse(const TlsClientOptions& options);

@@ -17,7 +17,8 @@ std::string TakeReason() {
   return reason == nullptr ? "unknown error" : reason;
 }
 
-// OpenSSL would otherwise ask at the terminal.
+// Refuses an encrypted key. OpenSSL's default callback would ask for the passphrase on the
+// terminal.
 int NoPassphrase(char* /*buffer*/, int /*size*/, int /*writing*/, void* was_asked) {
   *static_cast<bool*>(was_asked) = true;
   return -1;
@@ -27,7 +28,7 @@ int NoPassphrase(char* /*buffer*/, int /*size*/, int /*writing*/, void* was_aske
 
 StatusOr<TlsIdentity> TlsIdentity::Load(const std::filesystem::path& chain,
                                         const std::filesystem::path& key) {
-  // For the sake of their messages: OpenSSL has no words for the system's errors.
+  // The files are read here only to get good error messages, which OpenSSL lacks for system errors.
   RETURN_IF_ERROR(ReadFile(chain).status());
   RETURN_IF_ERROR(ReadFile(key).status());
   ERR_clear_error();
@@ -95,8 +96,9 @@ TlsSession::Input TlsSession::Receive(std::string_view bytes, std::string& text,
 void TlsSession::Send(std::string_view text, bool last, std::string& wire) {
   const size_t records = text.size() / SSL3_RT_MAX_PLAIN_LENGTH + 1;
   wire.reserve(wire.size() + text.size() + records * SSL3_RT_SEND_MAX_ENCRYPTED_OVERHEAD);
-  // Memory takes any amount, so this fails only on a session that is about to be closed.
-  // A record at a time, because the BIO keeps room for the most that it has ever held.
+  // The BIO is in memory and takes any amount, so a write fails only on a session that is about to
+  // be closed. The text goes in one record at a time, because the BIO keeps room for the most that
+  // it has ever held.
   for (size_t start = 0; start < text.size(); start += SSL3_RT_MAX_PLAIN_LENGTH) {
     const std::string_view record = text.substr(start, SSL3_RT_MAX_PLAIN_LENGTH);
     size_t written = 0;

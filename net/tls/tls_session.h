@@ -1,4 +1,5 @@
-// The server's side of TLS 1.2 and later, as bytes in and bytes out. No sockets.
+// Implements the server's side of TLS 1.2 and later. It turns bytes into bytes, and the caller owns
+// the socket.
 #pragma once
 
 #include <filesystem>
@@ -14,14 +15,14 @@ struct ssl_st;
 
 namespace rekindle {
 
-// How a server proves who it is: by a certificate chain and its key, or by a cluster's tokens.
-// Immutable.
+// Holds what a server proves its identity with: a certificate chain and its key, or a cluster's
+// tokens. It is immutable, and so thread-safe.
 class TlsIdentity {
  public:
   // Both files are PEM, and may be the same one. An error names the file.
   static StatusOr<TlsIdentity> Load(const std::filesystem::path& chain,
                                     const std::filesystem::path& key);
-  // Only a client that has one of `tokens` can connect; see net/tls/cluster_tls.h.
+  // Only a client that has one of `tokens` can connect; see cluster_tls.h.
   static TlsIdentity ForCluster(const std::vector<std::string>& tokens);
 
   bool is_for_cluster() const { return is_for_cluster_; }
@@ -32,7 +33,8 @@ class TlsIdentity {
   bool is_for_cluster_ = false;
 };
 
-// One connection. It may outlive its identity. Bytes for the client are appended to `wire`.
+// The TLS state of one connection. It may outlive its identity. Both methods append to `wire` the
+// bytes that must be sent to the client. Not thread-safe.
 class TlsSession {
  public:
   enum class Input {
@@ -45,9 +47,10 @@ class TlsSession {
 
   explicit TlsSession(const TlsIdentity& identity);
 
-  // Appends what `bytes` decrypt to, if anything yet, to `text`.
+  // Takes `bytes` from the client, and appends to `text` whatever can now be decrypted.
   Input Receive(std::string_view bytes, std::string& text, std::string& wire);
-  // Only after Receive() has given text. If `last`, tells the client that nothing follows.
+  // Encrypts `text`, and if `last` is set, tells the client that nothing follows. Call it only
+  // after Receive() has given some text.
   void Send(std::string_view text, bool last, std::string& wire);
 
  private:

@@ -17,7 +17,8 @@ std::vector<BlockKey> Keys(std::string_view tenant, std::string_view salt, int c
   return keys;
 }
 
-// Keys name files on disk, so they may never change. These come from Python's hashlib.
+// Keys name files on disk, so they may never change. The expected values come from Python's
+// hashlib.
 TEST(BlockKey, IsTheDocumentedChain) {
   const std::vector<BlockKey> keys = Keys("acme", "pepper", 3 * kBlockTokens - 1);
   ASSERT_EQ(keys.size(), 2);

@@ -110,8 +110,8 @@ TEST(CostModel, InterferenceGrowsWithCompanyAndUtilisation) {
   engine.running = 2;
   engine.utilisation = 0.9;
   engine.waiting = 1;
-  // 60 ms of prefill before 1 first token there and 9 to come. With 50 ms of decode, it counts a
-  // fiftieth for each of 2 answers.
+  // The 60 ms of prefill delay 1 waiting request and 9 that are still to come. The prefill and 50
+  // ms of decode also count a fiftieth for each of the 2 running answers.
   EXPECT_NEAR(EstimateCost(TenBlocksIn(Tier::kDevice), engine, {}).interference_s, 0.6044, 1e-9);
 }
 
@@ -122,7 +122,8 @@ TEST(CostModel, MemoryCostsTheWaitForRoomAndWhatIsEvicted) {
   EXPECT_DOUBLE_EQ(EstimateCost(TenBlocksIn(Tier::kHost), engine, {}).memory_s, 0.0006);
   engine.pinned_blocks = 90;
   engine.promised_blocks = 48;
-  // Half a pool short, of 2 s answers; and 12% of a pool that is 90% full, for 1 s.
+  // The engine is half a pool short and an answer takes 2 s, so the wait is 1 s. The request then
+  // holds 12% of a pool that is 90% full, for 1 s.
   EXPECT_DOUBLE_EQ(EstimateCost(TenBlocksIn(Tier::kHost), engine, {}).memory_s, 1.0006 + 0.108);
 }
 

@@ -85,7 +85,7 @@ class TrivialDirectory {
   std::array<std::array<std::set<uint64_t>, kEngines + kTiers.size()>, kAgents> agents_;
 };
 
-// Spells of gains and of losses take keys from no holder to dozens, and back.
+// Phases of mostly gains and mostly losses take each key from no holder to dozens, and back.
 TEST(BlockDirectory, AgreesWithATrivialOneUnderRandomReports) {
   const std::array chains = {Chain(0, 128), Chain(1000, 150), Chain(2000, 5)};
   std::mt19937 random(1);

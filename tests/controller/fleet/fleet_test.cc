@@ -1,4 +1,5 @@
-// A fleet and an agent's cluster service over loopback, with reports that the test makes up.
+// Tests a fleet against an agent's cluster service over loopback, with reports that the test makes
+// up.
 #include "controller/fleet/fleet.h"
 
 #include <gtest/gtest.h>
@@ -16,7 +17,7 @@
 namespace rekindle {
 namespace {
 
-// Says nothing but that it is done, and shows what it was asked.
+// Answers every request with one fixed token, and records the request.
 class Echo final : public Generator {
  public:
   std::unique_ptr<Generation> Generate(GenerateRequest request, EventSink sink) override {
@@ -40,8 +41,8 @@ class Echo final : public Generator {
   const std::shared_ptr<Counter> counter = std::make_shared<Counter>();
 };
 
-// Passes a session's updates on, but for the next one after `armed` is set. If it
-// `spoils`, it turns an answer into an error.
+// Passes responses on, but drops the next large update after `armed` is set. If `spoils` is true,
+// it turns a response's status into 500.
 class LossyResponder final : public Responder {
  public:
   LossyResponder(std::shared_ptr<Responder> real, std::atomic<bool>& armed, bool spoils)
@@ -112,8 +113,9 @@ class FleetTest : public testing::Test, private HttpHandler {
     }
   }
 
-  // The blocks of `prompt` that the controller counts on. Nothing while it has no session.
-  std::optional<PerTier<int>> Credit(const std::vector<Token>& prompt) {
+  // Returns the blocks of `prompt` that the controller believes to be cached, or nothing while it
+  // has no session.
+  std::optional<PerTier<int>> BlocksInDirectory(const std::vector<Token>& prompt) {
     GenerateRequest request;
     request.id = fmt::format("req-{}", ++requests_);
     request.prompt = prompt;
@@ -124,9 +126,9 @@ class FleetTest : public testing::Test, private HttpHandler {
     return found.Take().back().candidates.at(0).held_blocks;
   }
 
-  void WaitForCredit(const std::vector<Token>& prompt, Tier tier, int blocks) {
+  void WaitForDirectory(const std::vector<Token>& prompt, Tier tier, int blocks) {
     for (int tries = 0; tries < 3000; ++tries) {
-      if (const auto credit = Credit(prompt); credit && (*credit)[tier] == blocks) return;
+      if (const auto held = BlocksInDirectory(prompt); held && (*held)[tier] == blocks) return;
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
     FAIL() << "the directory never showed " << blocks << " blocks";
@@ -231,11 +233,11 @@ TEST_F(FleetTest, AMissedUpdateIsMadeGoodByOneSnapshot) {
   const std::vector<Token> gone = RandomTokens(100 * kBlockTokens, 2, 1000);
   Hold(large, Tier::kNvme);
   Hold(gone, Tier::kDevice);
-  WaitForCredit(gone, Tier::kDevice, 100);
+  WaitForDirectory(gone, Tier::kDevice, 100);
   lose_update_ = true;
   Hold(gone, Tier::kDevice, /*held=*/false);
-  WaitForCredit(gone, Tier::kDevice, 0);
-  EXPECT_EQ(Credit(large).value()[Tier::kNvme], 20'000);
+  WaitForDirectory(gone, Tier::kDevice, 0);
+  EXPECT_EQ(BlocksInDirectory(large).value()[Tier::kNvme], 20'000);
   EXPECT_EQ(sessions_, 2);
 }
 

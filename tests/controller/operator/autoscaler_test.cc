@@ -26,7 +26,7 @@ PoolState Agents(int count, const EngineLoad& engine, int engines_each = 1) {
   return state;
 }
 
-// `count` agents that share the work of `need`.
+// Returns `count` agents, whose load together needs `need` agents.
 PoolState Loaded(int count, double need) {
   EngineLoad engine = Engine();
   engine.backlog_s = need / count;
@@ -103,7 +103,7 @@ TEST_F(AutoscalerTest, WithoutReadyAgentsItHoldsOrWakes) {
   EXPECT_EQ(Run(1, none, 0), 0);
   none.held_requests = 500;
   EXPECT_EQ(Run(1, none, 0), 1);
-  // Another replica woke it, or the agents are out of reach.
+  // Another controller has scaled the pool up, or its agents are unreachable.
   EXPECT_EQ(Run(10 * kDelaySeconds, PoolState(), 3), 3);
 }
 

@@ -36,14 +36,14 @@ kube::Object Parse(const std::string& text) {
   return std::make_shared<const Json>(Json::parse(text));
 }
 
-ModelPool PoolOf(const std::string& spec) {
+ModelPool PoolWithSpec(const std::string& spec) {
   return ObservePool(
       Parse(R"({"metadata": {"name": "chat", "namespace": "llm"}, "spec": )" + spec + "}"),
       TheRelease());
 }
 
 Status Build(const std::string& spec, Json& deployment) {
-  return AgentDeployment(TheRelease(), PoolOf(spec), {}, deployment);
+  return AgentDeployment(TheRelease(), PoolWithSpec(spec), {}, deployment);
 }
 
 Json DeploymentOf(const ModelPool& pool, const Release& release = TheRelease()) {
@@ -52,7 +52,7 @@ Json DeploymentOf(const ModelPool& pool, const Release& release = TheRelease()) 
   return deployment;
 }
 
-Json SpecOf(const std::string& spec) { return DeploymentOf(PoolOf(spec))["spec"]; }
+Json SpecOf(const std::string& spec) { return DeploymentOf(PoolWithSpec(spec))["spec"]; }
 
 Json ResolverOf(const ModelPool& pool) {
   Json pod;
@@ -108,7 +108,7 @@ TEST(ManifestsTest, ATemplateOfTheWrongShapeIsLeftToTheApiServer) {
                           R"({"affinity": 3, "tolerations": 3, "schedulingGates": 3})"}) {
     const std::string spec = fmt::format(R"({{"podTemplate": {{"spec": {}}}}})", pod);
     EXPECT_TRUE(SpecOf(spec).is_object());
-    EXPECT_TRUE(ResolverOf(PoolOf(spec)).is_object());
+    EXPECT_TRUE(ResolverOf(PoolWithSpec(spec)).is_object());
   }
 }
 
@@ -167,7 +167,7 @@ TEST(ObserveTest, RequestsAddUpOverContainers) {
 
 TEST(ManifestsTest, TheNodesDiskIsRequestedForWhatLiesOnIt) {
   const auto requested = [](const std::string& spec) {
-    ModelPool pool = PoolOf(spec);
+    ModelPool pool = PoolWithSpec(spec);
     pool.resolution = {"m@main", kCommit, int64_t{10'000} << 20};
     return TextAt(AgentOf(DeploymentOf(pool)["spec"]),
                   {"resources", "requests", "ephemeral-storage"});
@@ -214,7 +214,7 @@ TEST(ManifestsTest, TheChatTemplateAndItsVariablesBecomeFlags) {
 TEST(ManifestsTest, OnlyOpenShiftGoesWithoutAnFsGroup) {
   Release release = TheRelease();
   const auto security = [&] {
-    return At(PodOf(DeploymentOf(PoolOf("{}"), release)["spec"]), {"securityContext"});
+    return At(PodOf(DeploymentOf(PoolWithSpec("{}"), release)["spec"]), {"securityContext"});
   };
   EXPECT_EQ(kube::IntegerAt(security(), {"fsGroup"}), 65532);
   release.on_openshift = true;
@@ -223,7 +223,8 @@ TEST(ManifestsTest, OnlyOpenShiftGoesWithoutAnFsGroup) {
 }
 
 TEST(ResolverTest, HasTheAgentsEnvironmentAndNeedsAGpuOnlyWhileThereIsNoAgent) {
-  ModelPool pool = PoolOf(R"({"model": {"id": "m", "revision": "v2", "tokenSecret": {"name": "hf"}},
+  ModelPool pool =
+      PoolWithSpec(R"({"model": {"id": "m", "revision": "v2", "tokenSecret": {"name": "hf"}},
     "gpusPerAgent": 8, "podTemplate": {"spec": {"nodeSelector": {"gpu": "new"},
       "containers": [{"name": "agent", "env": [{"name": "HF_ENDPOINT", "value": "mirror"}]}]}}})");
   const Json alone = ResolverOf(pool);
@@ -243,7 +244,7 @@ TEST(ResolverTest, HasTheAgentsEnvironmentAndNeedsAGpuOnlyWhileThereIsNoAgent) {
 }
 
 TEST(ResolverTest, TheDeploymentKeepsTheCommitUntilTheSourceChanges) {
-  ModelPool pool = PoolOf(R"({"model": {"id": "m"}})");
+  ModelPool pool = PoolWithSpec(R"({"model": {"id": "m"}})");
   pool.resolution = ParseResolution(pool.hub_source, kCommit + " 12\n");
   ASSERT_TRUE(pool.resolution);
   const auto deployment = std::make_shared<const Json>(DeploymentOf(pool));
@@ -251,7 +252,7 @@ TEST(ResolverTest, TheDeploymentKeepsTheCommitUntilTheSourceChanges) {
               Contains("--revision=" + kCommit));
 
   const auto known = [&](const char* model) {
-    ModelPool without_status = PoolOf(fmt::format(R"({{"model": {}}})", model));
+    ModelPool without_status = PoolWithSpec(fmt::format(R"({{"model": {}}})", model));
     without_status.deployment = deployment;
     return KnownResolution(without_status);
   };

@@ -14,7 +14,7 @@ using testing::IsEmpty;
 
 const absl::Time kNow = absl::FromUnixSeconds(1'000'000);
 
-// On the node of the same name.
+// Returns a running pod whose node has the same name as the pod.
 AgentPod Running(const std::string& name) {
   AgentPod pod;
   pod.name = pod.node = name;
@@ -67,7 +67,8 @@ TEST(PlanTest, MarksTheCheapestAgentAndOnlyThenScalesDown) {
   EXPECT_EQ(plan.replicas, 3);
 
   pool.pods[1].marked = true;
-  agents[2].cached_blocks = 0;  // The choice stands.
+  // The marked pod stays chosen, although another is now cheaper to lose.
+  agents[2].cached_blocks = 0;
   plan = PlanPool(pool, Settled(3), agents, kNow);
   EXPECT_THAT(plan.mark, IsEmpty());
   EXPECT_EQ(plan.replicas, 2);
@@ -87,7 +88,7 @@ TEST(PlanTest, MarksNothingWhereThereIsNoChoice) {
   }
 }
 
-// A pool of one agent whose successor the scheduler has turned down with `verdict`.
+// Returns a pool of one agent, whose successor the scheduler has refused with `verdict`.
 ModelPool Surging(const std::string& verdict) {
   ModelPool pool = PoolOf(1, {Running("a"), Gated("b")});
   pool.pods[0].requests = pool.pods[1].requests = {{"memory", 100}, {kGpuResource, 8}};
@@ -96,7 +97,7 @@ ModelPool Surging(const std::string& verdict) {
   return pool;
 }
 
-// How long the old agent is kept, in whole seconds.
+// Returns how long the old agent is kept, in whole seconds.
 absl::Duration KeptFor(const ModelPool& pool, bool serving = true) {
   for (int seconds = 0; seconds < 3600; ++seconds) {
     if (!PlanPool(pool, Settled(1), {}, kNow + absl::Seconds(seconds), serving).surge) {

@@ -23,7 +23,7 @@ AgentReport Of(int engine, const EngineLoad& load, std::vector<BlockChange> chan
   return {EngineReport{engine, load}, std::move(changes), {}};
 }
 
-// Two agents of two engines each, and a prompt of ten blocks and a bit.
+// The fixture has two agents with two engines each, and a prompt of a little over ten blocks.
 class Placing : public testing::Test {
  protected:
   Placing() {
@@ -37,18 +37,18 @@ class Placing : public testing::Test {
     return changes;
   }
   Placement Hold() { return placer_.Place(keys_, {650, max_output_tokens_, {}}, now_).value(); }
-  Placement Settled() {
+  Placement PlaceAndUnreserve() {
     Placement placement = Hold();
     placer_.Unreserve(placement);
     return placement;
   }
-  // As 10 * agent + engine.
+  // Returns the chosen engine as 10 * agent + engine.
   int Place() {
-    const Placement placement = Settled();
+    const Placement placement = PlaceAndUnreserve();
     return 10 * placement.address.agent + placement.address.engine;
   }
 
-  // A link without a rate is absent. A block is a megabyte.
+  // A rate of 0 means that the agent lacks the link. A block is a megabyte.
   void Connect(int agent, double shared_rate, double peer_rate, double nvme_rate = 1e9) {
     PerTier<Link> links;
     links[Tier::kNvme].bytes_per_s = nvme_rate;
@@ -78,7 +78,7 @@ TEST_F(Placing, GoesToTheNearestCopyAndForgetsOneThatIsEvicted) {
 
 TEST_F(Placing, APrefixMaySpanTiers) {
   placer_.Apply(1, Of(1, Idle(), Changes(Tier::kDevice, 3, 10)), now_);
-  EXPECT_DOUBLE_EQ(Settled().cost.compute_s, 0.65);
+  EXPECT_DOUBLE_EQ(PlaceAndUnreserve().cost.compute_s, 0.65);
   placer_.Apply(1, {{}, Changes(Tier::kNvme, 0, 3), {}}, now_);
   EXPECT_DOUBLE_EQ(Hold().cost.compute_s, 0.01);
 }
@@ -129,10 +129,10 @@ TEST_F(Placing, CountsTheSharedVolumeIfHolderAndReaderBothHaveIt) {
   for (const int only : {0, 1}) {
     Connect(only, 1e8, 0);
     Connect(1 - only, 0, 0);
-    EXPECT_EQ(Settled().scored_engines[0].held_blocks[Tier::kShared], 0);
+    EXPECT_EQ(PlaceAndUnreserve().scored_engines[0].held_blocks[Tier::kShared], 0);
   }
   Connect(0, 1e8, 0);
-  const Placement placement = Settled();
+  const Placement placement = PlaceAndUnreserve();
   EXPECT_EQ(placement.scored_engines[0].held_blocks.values, (std::array{0, 3, 0, 7, 0}));
   EXPECT_DOUBLE_EQ(placement.cost.transfer_s, 0.07);
   EXPECT_FALSE(placement.peer);
@@ -142,9 +142,9 @@ TEST_F(Placing, PullsWhatADrainingPeerHasBelowItsDevices) {
   placer_.Apply(0, Of(0, Idle(), Changes(Tier::kDevice, 0, 10)), now_);
   placer_.Apply(0, {{}, Changes(Tier::kHost, 0, 8), {}}, now_);
   Drain(0);
-  EXPECT_FALSE(Settled().peer);
+  EXPECT_FALSE(PlaceAndUnreserve().peer);
   Connect(1, 0, 1e8);
-  const Placement placement = Settled();
+  const Placement placement = PlaceAndUnreserve();
   EXPECT_EQ(placement.peer.value().agent, 0);
   EXPECT_EQ(placement.peer.value().blocks, 8);
   EXPECT_DOUBLE_EQ(placement.cost.transfer_s, 0.08);
@@ -156,14 +156,14 @@ TEST_F(Placing, TakesTheSoonerOfPeerAndVolumeAndKnowsThePeersDisk) {
   Drain(0);
   Connect(0, 1e8, 0);
   Connect(1, 1e8, 2e8);
-  EXPECT_TRUE(Settled().peer);
+  EXPECT_TRUE(PlaceAndUnreserve().peer);
   Connect(0, 1e8, 0, /*nvme_rate=*/5e7);
-  EXPECT_FALSE(Settled().peer);
+  EXPECT_FALSE(PlaceAndUnreserve().peer);
   Connect(1, 0, 2e8);
-  EXPECT_DOUBLE_EQ(Settled().cost.transfer_s, 0.2);
+  EXPECT_DOUBLE_EQ(PlaceAndUnreserve().cost.transfer_s, 0.2);
 
   placer_.Apply(2, {{}, Changes(Tier::kHost, 0, 10), {}}, now_);
-  EXPECT_EQ(Settled().peer.value().agent, 2);
+  EXPECT_EQ(PlaceAndUnreserve().peer.value().agent, 2);
 }
 
 TEST_F(Placing, ASessionStaysWarmButAHotPrefixIsCopied) {
@@ -187,8 +187,8 @@ TEST_F(Placing, AForgottenAgentGetsNoCreditAndItsPlacementsMayBeSettled) {
   EXPECT_EQ(placer_.ready_engines(), 2);
   placer_.Apply(0, Of(0, Idle()), now_);
   Connect(0, 1e9, 1e9);
-  for (const ScoredEngine& offer : Hold().scored_engines)
-    EXPECT_DOUBLE_EQ(offer.cost.total_s(), 0.65);
+  for (const ScoredEngine& scored : Hold().scored_engines)
+    EXPECT_DOUBLE_EQ(scored.cost.total_s(), 0.65);
 }
 
 TEST_F(Placing, ThousandsOfCancelledRequestsLeaveNoLoad) {
@@ -196,8 +196,8 @@ TEST_F(Placing, ThousandsOfCancelledRequestsLeaveNoLoad) {
   Connect(1, 0, 1e8);
   const auto costs = [this] {
     std::map<EngineAddress, double> by_engine;
-    for (const ScoredEngine& offer : Settled().scored_engines)
-      by_engine[offer.address] = offer.cost.total_s();
+    for (const ScoredEngine& scored : PlaceAndUnreserve().scored_engines)
+      by_engine[scored.address] = scored.cost.total_s();
     return by_engine;
   };
   const auto idle = costs();
@@ -217,7 +217,7 @@ TEST_F(Placing, OffersAreTheChosenEngineAndThenTheCheapest) {
   }
   const Placement placement = Hold();
   std::vector<double> waits;
-  for (const ScoredEngine& offer : placement.scored_engines) waits.push_back(offer.cost.wait_s);
+  for (const ScoredEngine& scored : placement.scored_engines) waits.push_back(scored.cost.wait_s);
   EXPECT_EQ(waits, (std::vector<double>{1, 0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}));
   EXPECT_EQ(placement.scored_engines[0].address, placement.address);
 }
@@ -232,7 +232,7 @@ TEST_F(Placing, PredictsTheFirstTokenFromTheStepsThatItTakes) {
   const auto predicted = [&](double backlog_s, absl::Duration age = {}) {
     load.backlog_s = load.longest_prefill_s = backlog_s;
     placer_.Apply(0, Of(0, load), now_ - age);
-    return Settled().predicted_ttft_s;
+    return PlaceAndUnreserve().predicted_ttft_s;
   };
   EXPECT_DOUBLE_EQ(predicted(0), 0.65 + 7 * 0.02);
   EXPECT_DOUBLE_EQ(predicted(0.3), 0.95 + 10 * 0.02);
@@ -252,11 +252,12 @@ class OneLooksSlow : public Placing {
     loads_[i].step_time.token_s *= factor;
     Report(i);
   }
-  // How many of them the suspect gets. Those that run steps move their engine's fit a little.
+  // Places `requests` requests, and returns how many go to the engine that looks slow. With
+  // `run_steps`, each changes its engine's step times a little.
   int Serve(int requests, bool run_steps = true) {
     int count = 0;
     for (int request = 0; request < requests; ++request) {
-      const EngineAddress address = Settled().address;
+      const EngineAddress address = PlaceAndUnreserve().address;
       const int i = 2 * address.agent + address.engine;
       count += i == kSuspect ? 1 : 0;
       ++loads_[i].accepted;
@@ -317,7 +318,7 @@ TEST_F(OneLooksSlow, AQuickOneThatWasIdleKeepsItsOwnRates) {
   Serve(1000);
   EXPECT_EQ(loads_[0].accepted, 1000);  // No trial takes a session from its cache.
   keys_.clear();
-  for (int i = 0; i < 20; ++i) EXPECT_DOUBLE_EQ(Settled().cost.compute_s, 0.325);
+  for (int i = 0; i < 20; ++i) EXPECT_DOUBLE_EQ(PlaceAndUnreserve().cost.compute_s, 0.325);
 }
 
 TEST_F(OneLooksSlow, ARequestThatRunsNoStepIsNoTrial) {
@@ -371,7 +372,8 @@ TEST_F(ManyControllers, ShareTheRoomOnTheOneIdleEngine) {
     load.accepted += 8;
     Report(0, load);
   }
-  // Each request adds 0.11 s, so it has room for seven. Each controller alone would send as many.
+  // Each request adds 0.11 s, so engine 0 stays the cheapest for seven. Each controller on its own
+  // would send it that many.
   load.backlog_s = 0.7;
   for (int engine = 1; engine < 16; ++engine) Report(engine, load);
   EXPECT_EQ(MostOnOneEngine(8), 8);

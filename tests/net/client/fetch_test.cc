@@ -10,7 +10,8 @@ namespace {
 
 bool UseOpenSsl() { return OPENSSL_init_crypto(OPENSSL_INIT_ADD_ALL_CIPHERS, nullptr) == 1; }
 
-// Exit handlers run in reverse, so this one sees what the threads see just before they are joined.
+// Exit handlers run in reverse order. So the one registered here sees OpenSSL as the client's
+// threads see it just before they are joined.
 [[noreturn]] void FetchAndExit() {
   FetchRequest request;
   request.url = "not a URL";
@@ -21,7 +22,8 @@ bool UseOpenSsl() { return OPENSSL_init_crypto(OPENSSL_INIT_ADD_ALL_CIPHERS, nul
 }
 
 TEST(FetchDeathTest, OpenSslOutlivesTheThreadsThatCloseConnections) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, which has not used OpenSSL.
+  // This style starts a new process, which has not used OpenSSL.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(FetchAndExit(), testing::ExitedWithCode(0), "");
 }
 

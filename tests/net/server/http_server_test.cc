@@ -63,7 +63,8 @@ TEST_F(HttpServerTest, PassesOnTheRequestHoweverItIsSplit) {
       "3\r\nabc\r\n2\r\nde\r\n0\r\n\r\n";
   for (size_t split = 0; split < request.size(); ++split) {
     client.Send(request.substr(0, split));
-    Fetch(server_->port(), "GET", "/");  // Gives the server a turn to read the first part alone.
+    // This gives the server a turn to read the first part alone.
+    Fetch(server_->port(), "GET", "/");
     client.Send(request.substr(split));
     RawResponse response = client.ReadResponse();
     EXPECT_EQ(response.body, "POST abcde") << split;
@@ -163,7 +164,7 @@ TEST_F(HttpServerTest, AClientThatUploadsBeforeItReadsSeesItsRefusal) {
 TEST_F(HttpServerTest, TheLargestOfTooManyUploadsIsRefused) {
   const int port = Start({.max_upload_bytes = 1000});
   const auto begin_upload = [&](const SocketClient& client, size_t size_bytes) {
-    Fetch(port, "GET", "/");  // Gives the server a turn to see what came before.
+    Fetch(port, "GET", "/");  // This gives the server a turn to see what came before.
     client.Send("POST / HTTP/1.1\r\nContent-Length: 900\r\n\r\n" + std::string(size_bytes, 'x'));
     Fetch(port, "GET", "/");
   };
@@ -191,7 +192,7 @@ TEST_F(HttpServerTest, AClientBeyondTheLimitIsRefusedAndAProbeIsNot) {
   const auto last_in = Hold(*second);
 
   const std::string post = "POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\nx";
-  // More than may be turned away at once, so each must give its place back.
+  // These are more connections than may exceed the limit at once, so each must give its place back.
   for (int i = 0; i < 300; ++i) {
     const RawResponse refused = Answer(post);
     ASSERT_EQ(refused.status, 429);
@@ -297,7 +298,7 @@ TEST_F(HttpServerTest, AStreamGoesOnAfterAHalfClose) {
   client.ReadHead();
   EXPECT_EQ(client.ReadChunk(), "one");
   client.CloseSending();
-  EXPECT_EQ(client.Read(1), "0");  // A probe, which is the first digit of the next chunk's size.
+  EXPECT_EQ(client.Read(1), "0");  // This is a probe: the first digit of the next chunk's size.
   responder->Write("two");
   responder->End();
   EXPECT_EQ(client.ReadChunk(), "two");
@@ -334,7 +335,7 @@ TEST_F(HttpServerTest, DropsTheLargestOfTooManyUnreadResponses) {
   const auto dropped = Hold(large);
   dropped->Send({200, {}, std::string(size_t{32} << 20, 'x')});
   SocketClient smaller(port);
-  // Those that were read or dropped no longer count.
+  // Responses that were read or dropped no longer count against the limit.
   for (int turn = 0; turn < 3; ++turn) {
     Hold(smaller)->Send({200, {}, std::string(size_t{24} << 20, 'x')});
     if (turn == 0) {

@@ -1,4 +1,5 @@
-// tests/e2e/test_cluster_tls.py has what needs another implementation: eavesdroppers and impostors.
+// The tests with eavesdroppers and impostors need another TLS implementation, and are in
+// tests/e2e/test_cluster_tls.py.
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -56,7 +57,7 @@ class ClusterTlsTest : public testing::Test, private HttpHandler {
 
   std::mutex mutex_;
   std::shared_ptr<const TlsIdentity> identity_;
-  std::atomic<int> identity_calls_ = 0;  // The server makes one for each new connection.
+  std::atomic<int> identity_calls_ = 0;  // The server makes one call for each new connection.
   HttpUrl url_;
   Mailbox<Status> ends_;
   const std::unique_ptr<HttpServer> server_ = Must(HttpServer::Bind("127.0.0.1", 0));
