@@ -6,6 +6,7 @@
 
 #include "cli/commands/command_line.h"
 #include "cli/commands/commands.h"
+#include "cli/setup/serve.h"
 #include "cli/setup/signals.h"
 #include "core/base/background_log.h"
 

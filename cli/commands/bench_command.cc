@@ -5,6 +5,7 @@
 #include <random>
 
 #include "cli/commands/commands.h"
+#include "cli/flags/report_flags.h"
 #include "cli/flags/workload_flags.h"
 #include "cli/setup/signals.h"
 #include "core/base/log.h"
@@ -63,7 +64,7 @@ class ProgressLine {
   absl::Duration next_log_ = kLogInterval;
 };
 
-Status Verdict(const std::vector<RunReport>& reports) {
+Status OverallStatus(const std::vector<RunReport>& reports) {
   if (StopSignalHasArrived()) return absl::CancelledError("interrupted");
   for (const RunReport& report : reports) {
     if (report.failed == report.requests) {
@@ -96,7 +97,7 @@ Status Bench(BenchSettings settings) {
     if (StopSignalHasArrived()) break;
   }
   RETURN_IF_ERROR(PublishReport(settings.report, reports));
-  return Verdict(reports);
+  return OverallStatus(reports);
 }
 
 std::vector<Flag> ServerFlags(BenchSettings& settings) {
@@ -125,9 +126,8 @@ std::vector<Flag> ServerFlags(BenchSettings& settings) {
 Command BenchCommand() {
   const auto settings = std::make_shared<BenchSettings>();
   std::vector<Flag> flags = ServerFlags(*settings);
-  for (const auto& more : {WorkloadFlags(settings->workload), ReportFlags(settings->report)}) {
-    flags.insert(flags.end(), more.begin(), more.end());
-  }
+  AppendFlags(flags, WorkloadFlags(settings->workload));
+  AppendFlags(flags, ReportFlags(settings->report));
   const FlagType<HttpUrl> url = {"URL", ParseHttpUrl, [](const HttpUrl&) { return std::string(); }};
   return {
       .name = "bench",

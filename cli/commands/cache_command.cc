@@ -4,7 +4,6 @@
 #include <cstdio>
 #include <memory>
 
-#include "agent/cache/cache_options.h"
 #include "agent/cache/files/folder_maintenance.h"
 #include "cli/commands/commands.h"
 #include "core/base/log.h"
@@ -94,25 +93,7 @@ Status RunOnFolder(Action action, const CacheSettings& settings) {
   return status;
 }
 
-FlagType<absl::Duration> MaxAgeValue() {
-  FlagType<absl::Duration> type = TimeValue(absl::Seconds(1));
-  type.placeholder += "|none";
-  type.parse = [parse_time = type.parse](const std::string& text) -> StatusOr<absl::Duration> {
-    if (text == "none") return absl::InfiniteDuration();
-    if (ParseTime(text).ok()) return parse_time(text);
-    return InvalidArgument("\"{}\" is not a time such as 90m or 720h, or \"none\" for no limit",
-                           text);
-  };
-  return type;
-}
-
 }  // namespace
-
-Flag CacheMaxAgeFlag(std::optional<absl::Duration>& max_age) {
-  return {"cache-max-age", max_age, MaxAgeValue(),
-          fmt::format("Removes cached blocks that nobody has used for this long [{}]",
-                      FormatTime(kDefaultCacheMaxAge))};
-}
 
 Command CacheCommand() {
   const auto settings = std::make_shared<CacheSettings>();

@@ -64,22 +64,22 @@ void Declare(CLI::App& program, const Command& command, bool greedy_lists) {
 }
 
 // The innermost command that the words name.
-struct Choice {
+struct ChosenCommand {
   const Command* command = nullptr;
   const CLI::App* parser = nullptr;
   std::string help;  // The command line that describes it.
 };
 
-Choice Choose(const std::vector<Command>& commands, const CLI::App& program) {
-  Choice choice = {.parser = &program, .help = "rekindle"};
-  for (const auto* offered = &commands; !choice.parser->get_subcommands().empty();) {
-    choice.parser = choice.parser->get_subcommands().front();
-    choice.command = &*std::ranges::find(*offered, choice.parser->get_name(), &Command::name);
-    choice.help += " " + choice.command->name;
-    offered = &choice.command->subcommands;
+ChosenCommand Choose(const std::vector<Command>& commands, const CLI::App& program) {
+  ChosenCommand chosen = {.parser = &program, .help = "rekindle"};
+  for (const auto* offered = &commands; !chosen.parser->get_subcommands().empty();) {
+    chosen.parser = chosen.parser->get_subcommands().front();
+    chosen.command = &*std::ranges::find(*offered, chosen.parser->get_name(), &Command::name);
+    chosen.help += " " + chosen.command->name;
+    offered = &chosen.command->subcommands;
   }
-  choice.help += " --help";
-  return choice;
+  chosen.help += " --help";
+  return chosen;
 }
 
 Status SetFlags(const Command& command, const CLI::App& parser, const std::string& help) {

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "cli/commands/command_line.h"
-#include "cli/setup/serve.h"
+#include "cli/setup/serve_settings.h"
 
 namespace rekindle {
 
@@ -19,16 +19,5 @@ Command SimulateCommand();
 using ServeFunction = std::function<Status(const ServeSettings&)>;
 Command ServeCommand(ServeFunction serve);
 Command AgentCommand(ServeFunction serve);
-
-std::vector<Flag> ApiFlags(ApiSettings& to);
-Flag ClusterTokenFlag(ApiSettings& to);
-
-// The flags that name a model, for every command that takes one.
-Flag ModelArgument(std::string& model);
-Flag RevisionFlag(std::string& revision);
-
-Flag CacheMaxAgeFlag(std::optional<absl::Duration>& max_age);
-Flag DeviceFlag(DeviceChoice& device);
-FlagType<KvType> KvTypeValue();
 
 }  // namespace rekindle

@@ -25,8 +25,8 @@ std::vector<Flag> ControllerFlags(ControllerSettings& to) {
        "How long a request waits while its model has no engine ready"},
       ClusterTokenFlag(to),
   };
-  for (Flag& flag : ApiFlags(to)) flags.push_back(std::move(flag));
-  for (Flag& flag : KubernetesFlags(to.kubernetes)) flags.push_back(std::move(flag));
+  AppendFlags(flags, ApiFlags(to));
+  AppendFlags(flags, KubernetesFlags(to.kubernetes));
   return flags;
 }
 

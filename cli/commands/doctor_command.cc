@@ -3,6 +3,7 @@
 
 #include "agent/hub/hub.h"
 #include "cli/commands/commands.h"
+#include "cli/flags/model_flags.h"
 #include "cli/setup/devices.h"
 #include "core/base/machine.h"
 #include "engine/cuda/loader.h"

@@ -5,6 +5,7 @@
 
 #include "agent/hub/hub.h"
 #include "cli/commands/commands.h"
+#include "cli/flags/model_flags.h"
 #include "core/base/file.h"
 #include "core/base/stall_watchdog.h"
 
@@ -36,19 +37,6 @@ Status Download(const DownloadSettings& settings) {
 }
 
 }  // namespace
-
-Flag ModelArgument(std::string& model) {
-  FlagType<std::string> type = TextValue("MODEL");
-  type.parse = [](const std::string& text) -> StatusOr<std::string> {
-    ASSIGN_OR_RETURN(const std::filesystem::path path, PathValue("").parse(text));
-    return path.string();
-  };
-  return {"model", model, type, "A model's folder, or its id on the Hugging Face hub"};
-}
-
-Flag RevisionFlag(std::string& revision) {
-  return {"revision", revision, TextValue("NAME"), "A branch, tag or commit on the hub"};
-}
 
 Command DownloadCommand() {
   const auto settings = std::make_shared<DownloadSettings>();

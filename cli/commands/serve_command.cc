@@ -1,7 +1,8 @@
 #include <memory>
 
+#include "agent/cache/cache_options.h"
 #include "cli/commands/commands.h"
-#include "cli/flags/limit_flags.h"
+#include "cli/flags/model_flags.h"
 #include "cli/flags/price_flags.h"
 #include "core/base/machine.h"
 
@@ -9,8 +10,6 @@ namespace rekindle {
 namespace {
 
 constexpr int kDefaultClusterPort = 8001;
-
-FlagType<int> PortValue() { return IntegerValue(0, 65535); }
 
 std::vector<Flag> ServeFlags(ServeSettings& to) {
   const FlagType<int> count = IntegerValue(1);
@@ -46,12 +45,14 @@ std::vector<Flag> ServeFlags(ServeSettings& to) {
       {"shared-dir", to.shared_dir, PathValue("DIR"), "A volume that all agents see, for KV cache"},
       {"shared-cache", to.shared_cache_bytes, SizeValue(),
        "The quota there, of all agents together; 0 turns it off [32Gi]"},
-      CacheMaxAgeFlag(to.cache_max_age),
+      {"cache-max-age", to.cache_max_age, MaxAgeValue(),
+       fmt::format("Removes cached blocks that nobody has used for this long [{}]",
+                   FormatTime(kDefaultCacheMaxAge))},
   };
-  for (Flag& flag : ReuseFlags(to.reuse)) flags.push_back(std::move(flag));
-  for (Flag& flag : TemplateFlags(to.templates)) flags.push_back(std::move(flag));
-  for (Flag& flag : ApiFlags(to)) flags.push_back(std::move(flag));
-  for (Flag& flag : PriceFlags(to.prices, to.power)) flags.push_back(std::move(flag));
+  AppendFlags(flags, ReuseFlags(to.reuse));
+  AppendFlags(flags, TemplateFlags(to.templates));
+  AppendFlags(flags, ApiFlags(to));
+  AppendFlags(flags, PriceFlags(to.prices, to.power));
   flags.emplace_back("node-share-file", to.node_share_file, PathValue("FILE"),
                      "Holds the part of the node's price that this agent bears, such as 0.5");
   return flags;
@@ -84,40 +85,6 @@ Command ServingCommand(std::string name, std::string summary,
 }
 
 }  // namespace
-
-Flag DeviceFlag(DeviceChoice& device) {
-  const auto choices = ChoiceValue<DeviceChoice>(
-      {{"auto", DeviceChoice::kAuto}, {"cpu", DeviceChoice::kCpu}, {"cuda", DeviceChoice::kCuda}});
-  return {"device", device, choices, "What computes; auto takes the GPUs if there are any"};
-}
-
-FlagType<KvType> KvTypeValue() {
-  return ChoiceValue<KvType>({{"16bit", KvType::k16Bit}, {"8bit", KvType::k8Bit}});
-}
-
-std::vector<Flag> ApiFlags(ApiSettings& to) {
-  std::vector<Flag> flags = {
-      {"host", to.host, TextValue("ADDRESS"), "The address to listen on"},
-      {"port", to.port, PortValue(), "The API's port; 0 picks a free one"},
-      {"metrics-port", to.metrics_port, PortValue(), "Moves /metrics off the API's port"},
-      {"drain-timeout", to.drain_timeout, TimeValue(), "How long requests may run on at shutdown"},
-      {"api-keys", to.api_keys, PathValue("FILE"), "A YAML map of tenants to their keys"},
-      SwitchFlag("open-api", to.open_api, "Allows a --host other than loopback without --api-keys"),
-      {"metrics-token-file", to.metrics_token_file, PathValue("FILE"),
-       "The bearer token with which a scrape sees each tenant's series"},
-      {"request-log", to.request_log, PathValue("FILE"),
-       "A JSON line for each request; - is standard output"},
-      {"tls-cert", to.tls_cert, PathValue("FILE"), "Serves the API over HTTPS with this PEM chain"},
-      {"tls-key", to.tls_key, PathValue("FILE"), "Its private key [in the same file]"},
-  };
-  for (Flag& flag : LimitFlags(to)) flags.push_back(std::move(flag));
-  return flags;
-}
-
-Flag ClusterTokenFlag(ApiSettings& to) {
-  return {"cluster-token-file", to.cluster_token_file, PathValue("FILE"),
-          "The secret between controllers and agents; required off loopback"};
-}
 
 Command ServeCommand(ServeFunction serve) {
   const auto settings = std::make_shared<ServeSettings>();

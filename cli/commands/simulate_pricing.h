@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "cli/flags/report_flags.h"
 #include "cli/flags/workload_flags.h"
 #include "tools/pricing/price_model.h"
 

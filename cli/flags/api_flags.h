@@ -3,8 +3,10 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
+#include "cli/flags/flag.h"
 #include "frontend/json/request_limits.h"
 #include "net/server/http_server.h"
 
@@ -29,5 +31,9 @@ struct ApiSettings {
   // The command sets this. An agent that has no `api_keys` takes the cluster token as its API key.
   bool is_agent = false;
 };
+
+// Returns the flags for all of the settings except the cluster token, which `serve` does not take.
+std::vector<Flag> ApiFlags(ApiSettings& to);
+Flag ClusterTokenFlag(ApiSettings& to);
 
 }  // namespace rekindle

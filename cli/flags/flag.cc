@@ -55,12 +55,30 @@ FlagType<absl::Duration> TimeValue(absl::Duration min) {
   return Between<absl::Duration>(min, absl::InfiniteDuration(), {"TIME", ParseTime, FormatTime});
 }
 
+FlagType<int> PortValue() { return IntegerValue(0, 65535); }
+
+FlagType<absl::Duration> MaxAgeValue() {
+  FlagType<absl::Duration> type = TimeValue(absl::Seconds(1));
+  type.placeholder += "|none";
+  type.parse = [parse_time = type.parse](const std::string& text) -> StatusOr<absl::Duration> {
+    if (text == "none") return absl::InfiniteDuration();
+    if (ParseTime(text).ok()) return parse_time(text);
+    return InvalidArgument("\"{}\" is not a time such as 90m or 720h, or \"none\" for no limit",
+                           text);
+  };
+  return type;
+}
+
 Flag SwitchFlag(std::string name, bool& target, std::string description) {
   Flag flag(std::move(name), target, ChoiceValue<bool>({{"true", true}, {"false", false}}),
             std::move(description));
   flag.default_text.clear();
   flag.is_switch = true;
   return flag;
+}
+
+void AppendFlags(std::vector<Flag>& flags, std::vector<Flag> more) {
+  for (Flag& flag : more) flags.push_back(std::move(flag));
 }
 
 }  // namespace rekindle

@@ -30,6 +30,9 @@ FlagType<int> IntegerValue(int min, int max = std::numeric_limits<int>::max());
 FlagType<int64_t> SizeValue(int64_t min_bytes = 0,
                             int64_t max_bytes = std::numeric_limits<int64_t>::max());
 FlagType<absl::Duration> TimeValue(absl::Duration min = absl::ZeroDuration());
+FlagType<int> PortValue();
+// Accepts a time of at least a second, or "none" for an infinite one.
+FlagType<absl::Duration> MaxAgeValue();
 
 template <typename T>
 FlagType<T> ChoiceValue(std::vector<std::pair<std::string, T>> choices) {
@@ -103,5 +106,7 @@ struct Flag {
 
 // `--name` with no value, or `name: true` in a config file.
 Flag SwitchFlag(std::string name, bool& target, std::string description);
+
+void AppendFlags(std::vector<Flag>& flags, std::vector<Flag> more);
 
 }  // namespace rekindle

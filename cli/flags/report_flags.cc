@@ -1,7 +1,8 @@
+#include "cli/flags/report_flags.h"
+
 #include <cerrno>
 #include <iostream>
 
-#include "cli/flags/workload_flags.h"
 #include "core/base/file.h"
 #include "tools/report/render.h"
 

@@ -2,8 +2,6 @@
 
 #include <string>
 
-#include "cli/flags/flag.h"
-
 namespace rekindle {
 
 PredictionSources ReuseSettings::predictions() const {

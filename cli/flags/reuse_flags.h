@@ -4,12 +4,11 @@
 #include <optional>
 #include <vector>
 
+#include "cli/flags/flag.h"
 #include "engine/prefetch_source.h"
 #include "engine/prefix_use.h"
 
 namespace rekindle {
-
-struct Flag;
 
 struct ReuseSettings {
   EvictionMode eviction = EvictionMode::kAdaptive;

@@ -3,12 +3,9 @@
 
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "cli/flags/flag.h"
-#include "tools/report/run_report.h"
-#include "tools/report/sizing_advice.h"
 #include "tools/workload/workload_spec.h"
 
 namespace rekindle {
@@ -43,21 +40,5 @@ std::vector<Flag> WorkloadFlags(WorkloadSettings& settings);
 // --requests or --duration, a trace runs to its end and a scenario for a length that suits its
 // load.
 StatusOr<std::vector<WorkloadSpec>> PlanRuns(const WorkloadSettings& settings);
-
-struct ReportSettings {
-  ReportOptions options;
-  std::optional<std::filesystem::path> json;
-  std::optional<std::filesystem::path> html;
-};
-
-// --json, --html, --definitions, --slo-ttft and --slo-itl.
-std::vector<Flag> ReportFlags(ReportSettings& settings);
-
-// Call before the runs, so that none is lost to a mistyped path. Changes no file.
-Status CheckReportFiles(const ReportSettings& settings);
-
-// Prints the table and writes the files.
-Status PublishReport(const ReportSettings& settings, std::span<const RunReport> runs,
-                     const SizingAdvice* advice = nullptr);
 
 }  // namespace rekindle

@@ -14,7 +14,7 @@ namespace rekindle {
 namespace {
 
 // yaml-cpp 0.7 reads a stray comma as empty documents without end, until memory runs out.
-class StandstillGuard : public YAML::EventHandler {
+class ProgressGuard : public YAML::EventHandler {
  public:
   void OnDocumentStart(const YAML::Mark& mark) override {
     if (mark.pos == last_start_) throw YAML::ParserException(mark, "unexpected character");
@@ -40,7 +40,7 @@ class StandstillGuard : public YAML::EventHandler {
 std::vector<YAML::Node> LoadDocuments(const std::string& text) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  StandstillGuard guard;
+  ProgressGuard guard;
   while (parser.HandleNextDocument(guard)) {
   }
   return YAML::LoadAll(text);

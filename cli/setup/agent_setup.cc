@@ -8,6 +8,7 @@
 #include "core/base/units.h"
 #include "engine/models/model_digest.h"
 #include "engine/models/transformer.h"
+#include "frontend/conversation/tool_call_format.h"
 
 namespace rekindle {
 namespace {
@@ -75,9 +76,9 @@ Status SetReuse(const ReuseSettings& settings, const StoredWeights& weights,
   ReuseOptions& reuse = options.scheduling.reuse;
   reuse.eviction = options.cache.eviction = settings.eviction;
   options.cache.predictions = settings.predictions();
-  // Of Qwen and Hermes, Llama 3, and Mistral.
-  for (const char* opening : {"<tool_call>", "<|python_tag|>", "[TOOL_CALLS]"}) {
-    if (const std::optional<Token> token = tokenizer.Find(opening)) {
+  for (const ToolCallFormat& format : kToolCallFormats) {
+    const std::optional<Token> token = tokenizer.Find(format.marker);
+    if (token && std::ranges::count(reuse.tool_call_tokens, *token) == 0) {
       reuse.tool_call_tokens.push_back(*token);
     }
   }

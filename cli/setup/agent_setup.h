@@ -3,7 +3,7 @@
 
 #include "agent/agent.h"
 #include "cli/setup/devices.h"
-#include "cli/setup/serve.h"
+#include "cli/setup/serve_settings.h"
 #include "core/base/status.h"
 #include "engine/models/model_config.h"
 #include "frontend/tokenizer/tokenizer.h"

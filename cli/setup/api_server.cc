@@ -13,7 +13,7 @@
 namespace rekindle {
 namespace {
 
-constexpr absl::Duration kUpkeepInterval = absl::Milliseconds(500);
+constexpr absl::Duration kRefreshInterval = absl::Milliseconds(500);
 // The totals over all requests have room for this many of the largest, at least.
 constexpr size_t kBodiesArriving = 4;
 constexpr size_t kBodiesPending = 8;
@@ -33,12 +33,12 @@ ServerLimits MetricsPortLimits(const ServerLimits& api) {
 }
 
 StatusOr<ApiKeys> ParseApiKey(const std::string& text) {
-  ASSIGN_OR_RETURN(Tokens tokens, ParseTokens(kApiKeyName, text));
+  ASSIGN_OR_RETURN(BearerTokens tokens, ParseBearerTokens(kApiKeyName, text));
   return std::move(tokens.as_keys);
 }
 
-StatusOr<WatchedSecret<Tokens>::Ptr> WatchTokens(const std::filesystem::path& file) {
-  return WatchedSecret<Tokens>::FromFiles({file}, [file] { return ReadTokens(file); });
+StatusOr<WatchedSecret<BearerTokens>::Ptr> WatchTokens(const std::filesystem::path& file) {
+  return WatchedSecret<BearerTokens>::FromFiles({file}, [file] { return ReadBearerTokens(file); });
 }
 
 }  // namespace
@@ -52,26 +52,26 @@ bool IsLoopback(const std::string& host) {
 
 StatusOr<std::unique_ptr<ApiServer>> ApiServer::Bind(const ApiSettings& settings,
                                                      const SecretSources& sources) {
-  auto door = std::make_unique<ApiServer>();
-  door->settings_ = settings;
-  RETURN_IF_ERROR(door->ReadSecrets(sources));
-  RETURN_IF_ERROR(door->CheckExposure());
-  ASSIGN_OR_RETURN(door->log_,
+  auto server = std::make_unique<ApiServer>();
+  server->settings_ = settings;
+  RETURN_IF_ERROR(server->ReadSecrets(sources));
+  RETURN_IF_ERROR(server->CheckExposure());
+  ASSIGN_OR_RETURN(server->log_,
                    RequestLog::Open(settings.request_log == "-" ? "" : settings.request_log));
-  OnReopenSignal([weak = std::weak_ptr(door->log_)] {
+  OnReopenSignal([weak = std::weak_ptr(server->log_)] {
     if (const auto log = weak.lock()) log->Reopen();
   });
-  ASSIGN_OR_RETURN(door->api_server_, HttpServer::Bind(settings.host, settings.port,
+  ASSIGN_OR_RETURN(server->api_port_, HttpServer::Bind(settings.host, settings.port,
                                                        ApiPortLimits(settings.server_limits)));
-  if (const auto identity = door->identity_) {
-    door->api_server_->UseTls([identity] { return identity->Current(); });
+  if (const auto identity = server->identity_) {
+    server->api_port_->UseTls([identity] { return identity->Current(); });
   }
   if (settings.metrics_port) {
-    ASSIGN_OR_RETURN(door->metrics_server_,
+    ASSIGN_OR_RETURN(server->metrics_port_,
                      HttpServer::Bind(settings.host, *settings.metrics_port,
                                       MetricsPortLimits(settings.server_limits)));
   }
-  return door;
+  return server;
 }
 
 Status ApiServer::ReadSecrets(const SecretSources& sources) {
@@ -87,8 +87,9 @@ Status ApiServer::ReadSecrets(const SecretSources& sources) {
   if (const auto file = settings_.metrics_token_file) {
     ASSIGN_OR_RETURN(metrics_token_, WatchTokens(*file));
   } else if (sources.metrics_token) {
-    metrics_token_ = WatchedSecret<Tokens>::FromText(
-        kMetricsTokenName, sources.metrics_token, std::bind_front(ParseTokens, kMetricsTokenName));
+    metrics_token_ = WatchedSecret<BearerTokens>::FromText(
+        kMetricsTokenName, sources.metrics_token,
+        std::bind_front(ParseBearerTokens, kMetricsTokenName));
   }
   if (settings_.tls_key && !settings_.tls_cert)
     return InvalidArgument("--tls-key needs --tls-cert");
@@ -152,7 +153,7 @@ MetricsAccess ApiServer::AccessToMetrics() const {
 }
 
 void ApiServer::OpenMetrics(const Metrics& metrics) {
-  if (!metrics_server_ || monitoring_) return;
+  if (!metrics_port_ || monitoring_) return;
   const auto once_open = [this](const ReadinessCheck& check) {
     return [this, &check] {
       if (!is_open_) return Unavailable("still starting");
@@ -161,8 +162,8 @@ void ApiServer::OpenMetrics(const Metrics& metrics) {
   };
   monitoring_ = std::make_unique<MonitoringHandler>(&metrics, once_open(ready_), once_open(alive_),
                                                     AccessToMetrics());
-  metrics_server_->Serve(*monitoring_);
-  LogInfo("metrics at {}/metrics", metrics_server_->url());
+  metrics_port_->Serve(*monitoring_);
+  LogInfo("metrics at {}/metrics", metrics_port_->url());
 }
 
 void ApiServer::Open(ModelCatalog& catalog, const Metrics& metrics, ApiOptions options,
@@ -188,14 +189,14 @@ void ApiServer::Open(ModelCatalog& catalog, const Metrics& metrics, ApiOptions o
   options.limits = settings_.request_limits;
   options.max_pending_bytes =
       std::max(options.max_pending_bytes, kBodiesPending * settings_.server_limits.max_body_bytes);
-  options.serve_metrics = metrics_server_ == nullptr;
+  options.serve_metrics = metrics_port_ == nullptr;
   options.metrics_access = AccessToMetrics();
   ready_ = options.ready;
   alive_ = options.alive;
   api_ = OpenAiApi::Create(catalog, metrics, std::move(options));
   tenants_ = std::move(tenants);
-  Upkeep();
-  api_server_->Serve(*api_);
+  Refresh();
+  api_port_->Serve(*api_);
   is_open_ = true;
   OpenMetrics(metrics);
 }
@@ -207,20 +208,20 @@ void ApiServer::PollSecrets() {
   if (identity_) identity_->Poll();
 }
 
-void ApiServer::Upkeep() {
+void ApiServer::Refresh() {
   PollSecrets();
   api_->DeclareSeries();
   if (keys_ && announced_keys_ != keys_->Current()) {
     announced_keys_ = keys_->Current();
     tenants_(announced_keys_->tenants());
   }
-  upkeep_.PostAfter(kUpkeepInterval, [this] { Upkeep(); });
+  refresh_loop_.PostAfter(kRefreshInterval, [this] { Refresh(); });
 }
 
 void ApiServer::Close() {
-  upkeep_.Stop();
+  refresh_loop_.Stop();
   StopApi(absl::ZeroDuration());
-  metrics_server_.reset();
+  metrics_port_.reset();
   monitoring_.reset();
   api_.reset();
 }

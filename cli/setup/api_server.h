@@ -19,6 +19,10 @@
 
 namespace rekindle {
 
+// At shutdown, unfinished requests are failed this long before their connections close, so that
+// clients get an error that says why.
+inline constexpr absl::Duration kErrorDeliveryTime = absl::Seconds(2);
+
 bool IsLoopback(const std::string& host);
 
 // Secrets that do not come from files. Either function may be null, and the corresponding flag
@@ -53,10 +57,10 @@ class ApiServer {
   // Both references must last until Close(). `tenants` is called now and whenever the keys change,
   // on any thread.
   void Open(ModelCatalog& catalog, const Metrics& metrics, ApiOptions options, TenantSink tenants);
-  std::string api_url() const { return api_server_->url(); }
+  std::string api_url() const { return api_port_->url(); }
 
   // Stops listening for the API, and waits up to `grace` for its requests. Metrics go on.
-  void StopApi(absl::Duration grace) { api_server_->Stop(grace); }
+  void StopApi(absl::Duration grace) { api_port_->Stop(grace); }
   void Close();
 
  private:
@@ -66,13 +70,13 @@ class ApiServer {
   std::shared_ptr<const ApiKeys> CurrentKeys() const;
   MetricsAccess AccessToMetrics() const;
   void PollSecrets();
-  void Upkeep();
+  void Refresh();
 
   ApiSettings settings_;
   // Each of these is null if that secret is not configured.
   WatchedSecret<ApiKeys>::Ptr keys_;
-  WatchedSecret<Tokens>::Ptr cluster_token_;
-  WatchedSecret<Tokens>::Ptr metrics_token_;
+  WatchedSecret<BearerTokens>::Ptr cluster_token_;
+  WatchedSecret<BearerTokens>::Ptr metrics_token_;
   WatchedSecret<TlsIdentity>::Ptr identity_;
   std::mutex cluster_identity_mutex_;  // Guards the next two.
   std::vector<std::string> cluster_identity_tokens_;
@@ -85,9 +89,9 @@ class ApiServer {
   std::shared_ptr<const ApiKeys> announced_keys_;  // Those whose tenants `tenants_` has been given.
   std::unique_ptr<OpenAiApi> api_;
   std::unique_ptr<MonitoringHandler> monitoring_;
-  std::unique_ptr<HttpServer> api_server_;
-  std::unique_ptr<HttpServer> metrics_server_;  // Null if /metrics is on the API's port.
-  EventLoop upkeep_{"upkeep"};
+  std::unique_ptr<HttpServer> api_port_;
+  std::unique_ptr<HttpServer> metrics_port_;  // Null if /metrics is on the API's port.
+  EventLoop refresh_loop_{"upkeep"};
 };
 
 }  // namespace rekindle

@@ -5,6 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "cli/setup/api_server.h"
+#include "cli/setup/kubernetes.h"
 #include "cli/setup/signals.h"
 #include "controller/fleet/fleet.h"
 #include "controller/operator/operator.h"
@@ -66,9 +67,11 @@ Status RunController(const ControllerSettings& settings) {
     if (needs_api_key) secrets.api_key = [&] { return kubernetes->api_keys(); };
     secrets.metrics_token = [&] { return kubernetes->metrics_tokens(); };
   }
-  ASSIGN_OR_RETURN(const std::unique_ptr<ApiServer> door, ApiServer::Bind(settings, secrets));
+  ASSIGN_OR_RETURN(const std::unique_ptr<ApiServer> api_server, ApiServer::Bind(settings, secrets));
   ASSIGN_OR_RETURN(kubernetes, ConnectToKubernetes(settings.kubernetes, needs_api_key));
-  const auto token = [&] { return kubernetes ? kubernetes->token() : door->ClusterTokenToSend(); };
+  const auto token = [&] {
+    return kubernetes ? kubernetes->token() : api_server->ClusterTokenToSend();
+  };
   const Metrics metrics("", "");
   Fleet fleet({Prepare, token, settings.agent_timeout, settings.engine_wait}, metrics);
   CatchStopSignals();
@@ -80,10 +83,10 @@ Status RunController(const ControllerSettings& settings) {
   ApiOptions options;
   options.ready = [&] { return stopping ? Unavailable("shutting down") : OkStatus(); };
   options.rebinds = kRebinds;
-  door->Open(fleet, metrics, options, [&](const std::set<std::string>& tenants) {
+  api_server->Open(fleet, metrics, options, [&](const std::set<std::string>& tenants) {
     fleet.SetTenants({tenants.begin(), tenants.end()});
   });
-  LogInfo("routing at {}/v1", door->api_url());
+  LogInfo("routing at {}/v1", api_server->api_url());
 
   WaitForStopSignal();
   stopping = true;
@@ -92,8 +95,8 @@ Status RunController(const ControllerSettings& settings) {
   EventLoop timer("drain");
   timer.PostAfter(settings.drain_timeout, [&] { fleet.Shut(); });
   if (kubernetes) kubernetes->Resign();
-  door->StopApi(settings.drain_timeout + absl::Seconds(2));
-  door->Close();
+  api_server->StopApi(settings.drain_timeout + kErrorDeliveryTime);
+  api_server->Close();
   if (kubernetes) kubernetes->Stop();
   return OkStatus();
 }

@@ -5,7 +5,7 @@
 
 #include "absl/time/time.h"
 #include "cli/flags/api_flags.h"
-#include "cli/setup/kubernetes.h"
+#include "cli/flags/kubernetes_flags.h"
 #include "core/base/status.h"
 
 namespace rekindle {

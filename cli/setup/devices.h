@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "agent/agent.h"
-#include "cli/setup/serve.h"
+#include "cli/setup/serve_settings.h"
 #include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/cuda/gpu.h"

@@ -19,7 +19,7 @@ constexpr absl::Duration kMinSavingTime = absl::Seconds(5);
 
 }  // namespace
 
-void Drain(const ServeSettings& settings, ApiServer& door, Agent& agent) {
+void Drain(const ServeSettings& settings, ApiServer& api_server, Agent& agent) {
   const absl::Time deadline = MonotonicNow() + settings.drain_timeout;
   const absl::Duration for_streams =
       settings.drain_timeout * (settings.shared_dir ? 1 - kSavingShare : 1);
@@ -32,7 +32,7 @@ void Drain(const ServeSettings& settings, ApiServer& door, Agent& agent) {
   }
   timer.PostAfter(for_streams, [&] { agent.Shut(); });
   const absl::Time give_up = MonotonicNow() + for_streams + kErrorDeliveryTime;
-  door.StopApi(give_up - MonotonicNow());
+  api_server.StopApi(give_up - MonotonicNow());
   agent.WaitUntilIdle(give_up - MonotonicNow());
   timer.Stop();
   agent.Save(std::max(deadline - MonotonicNow(), kMinSavingTime));

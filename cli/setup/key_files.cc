@@ -40,7 +40,7 @@ StatusOr<ApiKeys> ReadApiKeys(const std::filesystem::path& file) {
   return keys;
 }
 
-StatusOr<Tokens> ParseTokens(std::string_view source, const std::string& text) {
+StatusOr<BearerTokens> ParseBearerTokens(std::string_view source, const std::string& text) {
   const std::string plain = WithPlainLineEnds(text);
   const std::vector<absl::string_view> lines =
       absl::StrSplit(absl::StripPrefix(plain, "\uFEFF"), '\n', absl::SkipWhitespace());
@@ -48,7 +48,7 @@ StatusOr<Tokens> ParseTokens(std::string_view source, const std::string& text) {
     return InvalidArgument("{} has {} lines; it takes a token, or two while one replaces the other",
                            source, lines.size());
   }
-  Tokens tokens;
+  BearerTokens tokens;
   const std::string tenant(kDefaultTenant);
   RETURN_IF_ERROR(tokens.as_keys.AddTenant(tenant));
   for (const absl::string_view line : lines) {
@@ -61,9 +61,9 @@ StatusOr<Tokens> ParseTokens(std::string_view source, const std::string& text) {
   return tokens;
 }
 
-StatusOr<Tokens> ReadTokens(const std::filesystem::path& file) {
+StatusOr<BearerTokens> ReadBearerTokens(const std::filesystem::path& file) {
   ASSIGN_OR_RETURN(const std::string text, ReadTextFile(file));
-  return ParseTokens(file.native(), text);
+  return ParseBearerTokens(file.native(), text);
 }
 
 }  // namespace rekindle

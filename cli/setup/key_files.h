@@ -16,13 +16,13 @@ namespace rekindle {
 StatusOr<ApiKeys> ReadApiKeys(const std::filesystem::path& file);
 
 // A token, or two while one replaces the other.
-struct Tokens {
+struct BearerTokens {
   std::vector<std::string> all;
   ApiKeys as_keys;  // The same tokens, as the default tenant's keys.
 };
 
 // The text has one token on each line. `source` names it in an error.
-StatusOr<Tokens> ParseTokens(std::string_view source, const std::string& text);
-StatusOr<Tokens> ReadTokens(const std::filesystem::path& file);
+StatusOr<BearerTokens> ParseBearerTokens(std::string_view source, const std::string& text);
+StatusOr<BearerTokens> ReadBearerTokens(const std::filesystem::path& file);
 
 }  // namespace rekindle

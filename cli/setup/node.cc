@@ -19,13 +19,16 @@ namespace {
 // One agent, with a router of its own for those who call its API, and a service for controllers.
 class Node {
  public:
-  Node(const ServeSettings& settings, ApiServer& door, HttpServer* cluster_port,
+  Node(const ServeSettings& settings, ApiServer& api_server, HttpServer* cluster_port,
        const Metrics& metrics)
-      : settings_(settings), door_(door), cluster_port_(cluster_port), metrics_(metrics) {}
+      : settings_(settings),
+        api_server_(api_server),
+        cluster_port_(cluster_port),
+        metrics_(metrics) {}
 
   Status Start(AgentOptions options, const ModelCard& card, const TextProcessor& text) {
     if (cluster_port_ != nullptr) {
-      options.cache.cluster_token = [this] { return door_.ClusterTokenToSend(); };
+      options.cache.cluster_token = [this] { return api_server_.ClusterTokenToSend(); };
       service_ = std::make_unique<ClusterService>(card, ServiceOptions(text));
     }
     ASSIGN_OR_RETURN(agent_, Agent::Start(std::move(options), metrics_, [this](AgentReport report) {
@@ -49,23 +52,23 @@ class Node {
     CatchStopSignals();
     if (service_) {
       service_->Attach(*agent_);
-      cluster_port_->UseTls([this] { return door_.ClusterIdentity(); });
+      cluster_port_->UseTls([this] { return api_server_.ClusterIdentity(); });
       cluster_port_->Serve(*service_);
       LogInfo("cluster port at {}", cluster_port_->url());
     }
-    door_.Open(catalog, metrics_, options, [this](const std::set<std::string>& tenants) {
+    api_server_.Open(catalog, metrics_, options, [this](const std::set<std::string>& tenants) {
       for (const std::string& tenant : tenants) agent_->DeclareTenant(tenant);
     });
-    LogInfo("serving {} at {}/v1", names_[0], door_.api_url());
+    LogInfo("serving {} at {}/v1", names_[0], api_server_.api_url());
 
     WaitForStopSignal();
     stopping_ = true;
-    Drain(settings_, door_, *agent_);
+    Drain(settings_, api_server_, *agent_);
     if (service_) {
       service_->Stop();
       cluster_port_->Stop(kErrorDeliveryTime);
     }
-    door_.Close();
+    api_server_.Close();
     router_->Stop();
     if (!agent_->HasStuckEngine()) return;
     LogError("an engine is still stuck in a step; exiting without it");
@@ -78,7 +81,8 @@ class Node {
     return {
         .pool = settings_.pool,
         .model_names = names_,
-        .accepts = [this](std::string_view token) { return door_.AcceptsClusterToken(token); },
+        .accepts =
+            [this](std::string_view token) { return api_server_.AcceptsClusterToken(token); },
         .serve_blocks =
             [this](ServerRequest request, std::shared_ptr<Responder> responder) {
               agent_->ServeBlocks(std::move(request), std::move(responder));
@@ -95,7 +99,7 @@ class Node {
   }
 
   const ServeSettings& settings_;
-  ApiServer& door_;
+  ApiServer& api_server_;
   HttpServer* const cluster_port_;
   const std::vector<std::string> names_ = settings_.served_model_names.empty()
                                               ? std::vector{settings_.model}
@@ -119,10 +123,10 @@ StatusOr<std::unique_ptr<HttpServer>> BindClusterPort(const ServeSettings& setti
   return HttpServer::Bind(settings.host, *settings.cluster_port, ClusterService::Limits());
 }
 
-Status RunNode(const ServeSettings& settings, ApiServer& door, HttpServer* cluster_port,
+Status RunNode(const ServeSettings& settings, ApiServer& api_server, HttpServer* cluster_port,
                const AgentOptions& options, const ModelCard& card, TextProcessor text,
                const Metrics& metrics, const std::function<void()>& on_started) {
-  Node node(settings, door, cluster_port, metrics);
+  Node node(settings, api_server, cluster_port, metrics);
   RETURN_IF_ERROR(node.Start(options, card, text));
   on_started();
   node.ServeUntilStopped(ServedModel::From(card, std::move(text)));

@@ -86,8 +86,8 @@ Status Serve(const ServeSettings& settings) {
   std::optional<StallWatchdog> watch(std::in_place, settings.stall_timeout);
   const std::vector<std::string>& names = settings.served_model_names;
   const Metrics metrics(settings.pool, names.empty() ? settings.model : names[0]);
-  ASSIGN_OR_RETURN(const std::unique_ptr<ApiServer> door, ApiServer::Bind(settings));
-  door->OpenMetrics(metrics);
+  ASSIGN_OR_RETURN(const std::unique_ptr<ApiServer> api_server, ApiServer::Bind(settings));
+  api_server->OpenMetrics(metrics);
   ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> cluster_port, BindClusterPort(settings));
   ASSIGN_OR_RETURN(const Hardware hardware, ChooseHardware(settings));
   StartupMeter meter(settings.prices, hardware.power, settings.node_share_file.value_or(""),
@@ -100,8 +100,8 @@ Status Serve(const ServeSettings& settings) {
   const ModelCard card{options.model_digest,     options.scheduling.context_tokens,
                        config.shape.vocab,       config.end_tokens,
                        config.sampling_defaults, std::move(model.files)};
-  return RunNode(settings, *door, cluster_port.get(), options, card, std::move(model.text), metrics,
-                 [&meter] { meter.Stop(); });
+  return RunNode(settings, *api_server, cluster_port.get(), options, card, std::move(model.text),
+                 metrics, [&meter] { meter.Stop(); });
 }
 
 }  // namespace rekindle

@@ -1,65 +1,12 @@
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "absl/time/time.h"
-#include "cli/flags/api_flags.h"
-#include "cli/flags/reuse_flags.h"
-#include "cli/flags/template_flags.h"
-#include "core/base/stall_watchdog.h"
+#include "cli/setup/serve_settings.h"
 #include "core/base/status.h"
-#include "core/prices.h"
-#include "engine/kv_type.h"
 
 namespace rekindle {
 
-enum class DeviceChoice { kAuto, kCpu, kCuda };
-
-// What flags and the config file say; docs/configuration.md describes each. Every value is in its
-// own range, but they are not checked against each other, the model or the machine. An empty
-// optional has a default that depends on those.
-struct ServeSettings : ApiSettings {
-  std::string model;  // A folder or a hub id.
-  std::string revision = "main";
-  std::vector<std::string> served_model_names;  // Empty: `model`.
-  std::string pool = "default";
-  std::optional<int> cluster_port;  // Set for an agent of a cluster. 0: any free port.
-
-  DeviceChoice device = DeviceChoice::kAuto;
-  std::optional<int> engines;
-  std::optional<int> threads;
-  KvType kv_type = KvType::k16Bit;
-
-  std::optional<int> max_model_len;
-  int max_num_seqs = 256;
-  int max_queue = 1024;
-  int max_batch_tokens = 2048;
-  std::optional<absl::Duration> slo_itl;
-  absl::Duration slo_ttft = absl::Seconds(2);
-  absl::Duration step_timeout = absl::Seconds(10);
-  absl::Duration stall_timeout = StallWatchdog::kDefaultTimeout;
-
-  std::optional<int64_t> device_cache_bytes;
-  std::optional<int64_t> host_cache_bytes;  // 0: off.
-  std::optional<int64_t> nvme_cache_bytes;  // 0: off.
-  // The command fills in the default, so this is empty only when `nvme_cache_bytes` is 0.
-  std::vector<std::filesystem::path> nvme_dirs;
-  std::optional<std::filesystem::path> shared_dir;
-  std::optional<int64_t> shared_cache_bytes;    // 0: off.
-  std::optional<absl::Duration> cache_max_age;  // Empty: kDefaultCacheMaxAge. Infinite: no limit.
-  ReuseSettings reuse;
-  TemplateSettings templates;
-
-  Prices prices;
-  PowerModel power;
-  std::optional<std::filesystem::path> node_share_file;
-};
-
-// Runs an agent and its API until it is told to stop.
+// Runs `rekindle serve` or `rekindle agent`: binds the ports, loads the model, and serves it until
+// a stop signal arrives.
 Status Serve(const ServeSettings& settings);
 
 }  // namespace rekindle

@@ -50,7 +50,7 @@ bool IsIndexable(const Value& value) {
 }
 
 // The items or characters from `start` up to `stop`, without a copy.
-Value Run(const Value& sequence, size_t start, size_t stop) {
+Value Subrange(const Value& sequence, size_t start, size_t stop) {
   if (const auto* list = sequence.as<List>()) {
     return List{list->data + start, stop - start, list->buffer, list->type};
   }
@@ -104,7 +104,7 @@ StatusOr<Value> GetItem(Heap& heap, const Value& object, const Value& key) {
   ASSIGN_OR_RETURN(const int64_t size, Length(heap, object));
   const int64_t index = *given < 0 ? *given + size : *given;
   if (index < 0 || index >= size) return missing;
-  return object.is<List>() ? object.as<List>()->data[index] : Run(object, index, index + 1);
+  return object.is<List>() ? object.as<List>()->data[index] : Subrange(object, index, index + 1);
 }
 
 StatusOr<Value> GetSlice(Heap& heap, const Value& object, const Value& start, const Value& stop,
@@ -117,7 +117,7 @@ StatusOr<Value> GetSlice(Heap& heap, const Value& object, const Value& start, co
   const bool backwards = stride < 0;
   ASSIGN_OR_RETURN(const int64_t first, SliceEnd(start, backwards ? size - 1 : 0, size, backwards));
   ASSIGN_OR_RETURN(const int64_t end, SliceEnd(stop, backwards ? -1 : size, size, backwards));
-  if (stride == 1) return Run(object, first, std::max(first, end));
+  if (stride == 1) return Subrange(object, first, std::max(first, end));
 
   ASSIGN_OR_RETURN(const auto items, Iterate(heap, object));
   std::vector<Value> taken;

@@ -27,7 +27,7 @@ StatusOr<Value> Compares(const Call& call) {
 
 // Even, or divisible by the argument; or else odd.
 template <int64_t kRemainder>
-StatusOr<Value> Leaves(const Call& call) {
+StatusOr<Value> HasRemainder(const Call& call) {
   ASSIGN_OR_RETURN(const Value remainder,
                    Calculate(call.heap, Operator::kModulo, call.self, call.Get(0, int64_t{2})));
   return remainder.number() == kRemainder;
@@ -56,10 +56,10 @@ constexpr Builtin kTests[] = {
     {"boolean", IsAnyOf<bool>},
     {"callable", IsAnyOf<const Macro*, const Builtin*, Method, Loop*, Undefined>},
     {"defined", IsDefined},
-    {"divisibleby", Leaves<0>, {"num"}, 1},
+    {"divisibleby", HasRemainder<0>, {"num"}, 1},
     {"eq", Compares<Operator::kEqual>, {"other"}, 1},
     {"equalto", Compares<Operator::kEqual>, {"other"}, 1},
-    {"even", Leaves<0>},
+    {"even", HasRemainder<0>},
     {"false", IsBool<false>},
     {"float", IsAnyOf<double>},
     {"ge", Compares<Operator::kGreaterOrEqual>, {"other"}, 1},
@@ -75,7 +75,7 @@ constexpr Builtin kTests[] = {
     {"ne", Compares<Operator::kNotEqual>, {"other"}, 1},
     {"none", IsAnyOf<None>},
     {"number", IsAnyOf<bool, int64_t, uint64_t, double>},
-    {"odd", Leaves<1>},
+    {"odd", HasRemainder<1>},
     {"sameas", IsSameAs, {"other"}, 1},
     {"sequence", IsSequence},
     {"string", IsAnyOf<Text>},

@@ -8,6 +8,7 @@
 #include "frontend/chat_template/evaluator.h"
 #include "frontend/chat_template/parser.h"
 #include "frontend/chat_template/text.h"
+#include "frontend/tokenizer/unicode.h"
 
 namespace rekindle {
 namespace {
@@ -135,7 +136,7 @@ class Importer {
 
   Status Set(jinja::Dict& dict, std::string_view name, const jinja::Value& value,
              Author author_of_name = Author::kClient) {
-    if (!jinja::IsUtf8(name)) return InvalidArgument("a key is not valid UTF-8");
+    if (!tokenizing::IsUtf8(name)) return InvalidArgument("a key is not valid UTF-8");
     return heap_.Set(dict, jinja::Text{name, nullptr, author_of_name}, value);
   }
 
@@ -143,7 +144,7 @@ class Importer {
     const jinja::Heap::Level level(heap_);
     RETURN_IF_ERROR(heap_.Step());
     if (const auto* text = json.get_ptr<const std::string*>()) {
-      if (!jinja::IsUtf8(*text)) return InvalidArgument("a string is not valid UTF-8");
+      if (!tokenizing::IsUtf8(*text)) return InvalidArgument("a string is not valid UTF-8");
       return jinja::Text{*text, nullptr, author};
     }
     if (json.is_array()) return Items(json, [&](const Json& item) { return Any(item, author); });

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "frontend/chat_template/text.h"
+#include "frontend/tokenizer/unicode.h"
 
 namespace rekindle::jinja {
 namespace {
@@ -205,7 +206,7 @@ class Lexer {
     uint32_t code_point = 0;
     const char* end = std::from_chars(digits.begin(), digits.end(), code_point, base).ptr;
     std::string character = Encode(code_point);
-    if (end != digits.end() || character.empty() || !IsUtf8(character)) {
+    if (end != digits.end() || character.empty() || !tokenizing::IsUtf8(character)) {
       return InvalidArgument("an escape in a string is not that of a character");
     }
     return character;
@@ -220,7 +221,7 @@ class Lexer {
 }  // namespace
 
 StatusOr<std::vector<Token>> Tokenize(std::string_view source) {
-  if (!IsUtf8(source)) return InvalidArgument("the template is not valid UTF-8");
+  if (!tokenizing::IsUtf8(source)) return InvalidArgument("the template is not valid UTF-8");
   // As in Jinja, every kind of line end becomes \n, and the last one is dropped.
   std::string normal =
       absl::StrReplaceAll({source.data(), source.size()}, {{"\r\n", "\n"}, {"\r", "\n"}});

@@ -8,8 +8,6 @@
 namespace rekindle::jinja {
 namespace {
 
-constexpr size_t kNotFound = std::string_view::npos;
-
 // A method that reads the whole of its string.
 template <StatusOr<Value> (*kMethod)(const Call&, const Text&)>
 StatusOr<Value> OfText(const Call& call) {
@@ -33,7 +31,8 @@ StatusOr<Value> Strip(const Call& call) {
     while ((leading ? kLeading : kTrailing) && !rest.empty()) {
       RETURN_IF_ERROR(call.heap.Scan(characters.view.size()));
       const std::string_view end = leading ? FirstCharacter(rest) : LastCharacter(rest);
-      if (given.is<None>() ? !IsSpace(end) : Find(characters.view, end) == kNotFound) break;
+      if (given.is<None>() ? !IsSpace(end) : Find(characters.view, end) == std::string_view::npos)
+        break;
       rest = rest.substr(leading ? end.size() : 0, rest.size() - end.size());
     }
   }
@@ -68,7 +67,7 @@ std::pair<size_t, size_t> FindSeparator(std::string_view text, std::string_view 
     if (IsSpace(character)) return {start, start + character.size()};
     rest = rest.substr(last ? 0 : character.size(), rest.size() - character.size());
   }
-  return {kNotFound, kNotFound};
+  return {std::string_view::npos, std::string_view::npos};
 }
 
 template <bool kFromEnd>
@@ -86,7 +85,7 @@ StatusOr<Value> Split(const Call& call, const Text& text) {
     if (on_space) rest = kFromEnd ? StripTrailingSpace(rest) : StripLeadingSpace(rest);
     if (std::ssize(parts) == limit) break;
     const auto [start, end] = FindSeparator(rest, separator.view, kFromEnd);
-    if (start == kNotFound) break;
+    if (start == std::string_view::npos) break;
     RETURN_IF_ERROR(
         call.heap.Push(parts, text.Part(kFromEnd ? rest.substr(end) : rest.substr(0, start))));
     rest = kFromEnd ? rest.substr(0, start) : rest.substr(end);
@@ -123,10 +122,10 @@ StatusOr<Value> Replace(const Call& call, const Text& text) {
     size_t start = Find(rest, old_text.view);
     // An empty string is found once before each character, and once at the end.
     if (old_text.view.empty() && count > 0) {
-      start = rest.empty() ? kNotFound : FirstCharacter(rest).size();
+      start = rest.empty() ? std::string_view::npos : FirstCharacter(rest).size();
     }
-    if (start == kNotFound && count == 0) return text;
-    if (start == kNotFound) break;
+    if (start == std::string_view::npos && count == 0) return text;
+    if (start == std::string_view::npos) break;
     RETURN_IF_ERROR(call.heap.Append(replaced, text.Part(rest.substr(0, start))));
     RETURN_IF_ERROR(call.heap.Append(replaced, new_text));
     rest.remove_prefix(start + old_text.view.size());
@@ -138,7 +137,7 @@ StatusOr<Value> Replace(const Call& call, const Text& text) {
 StatusOr<Value> FindPart(const Call& call, const Text& text) {
   ASSIGN_OR_RETURN(const Text part, ExpectText(call.Get(0)));
   const size_t start = Find(text.view, part.view);
-  if (start == kNotFound) return int64_t{-1};
+  if (start == std::string_view::npos) return int64_t{-1};
   return static_cast<int64_t>(CountCharacters(text.view.substr(0, start)));
 }
 

@@ -10,8 +10,6 @@
 namespace rekindle::jinja {
 namespace {
 
-using Kind = Statement::Kind;
-
 class Parser {
  public:
   explicit Parser(Program& program) : program_(program), in_(program) {}
@@ -33,7 +31,7 @@ class Parser {
  private:
   using Result = StatusOr<const Statement*>;
 
-  Statement* New(Kind kind, const Expression* value = nullptr) {
+  Statement* New(Statement::Kind kind, const Expression* value = nullptr) {
     Statement& statement = program_.statements.emplace_back();
     statement.kind = kind;
     statement.line = in_.line();
@@ -49,10 +47,10 @@ class Parser {
     RETURN_IF_ERROR(level.status());
     while (in_.Peek().kind != Token::Kind::kEnd) {
       if (in_.Peek().kind == Token::Kind::kText) {
-        block.push_back(New(Kind::kOutput, in_.NewLiteral(Text{in_.Take().text})));
+        block.push_back(New(Statement::Kind::kOutput, in_.NewLiteral(Text{in_.Take().text})));
       } else if (in_.Accept("{{")) {
         ASSIGN_OR_RETURN(const Expression* value, in_.ParseTuple());
-        block.push_back(New(Kind::kOutput, value));
+        block.push_back(New(Statement::Kind::kOutput, value));
         RETURN_IF_ERROR(in_.Expect("}}"));
       } else {
         RETURN_IF_ERROR(in_.Expect("{%"));
@@ -89,11 +87,11 @@ class Parser {
     if (name == "macro") return ParseMacro();
     if (name == "filter" || name == "generation") {
       ASSIGN_OR_RETURN(const Expression* text, ParseCapture(name));
-      return New(Kind::kOutput, text);
+      return New(Statement::Kind::kOutput, text);
     }
     if (name == "break" || name == "continue") {
       if (!in_loop_) return InvalidArgument("'{}' is not directly within a loop", name);
-      return New(name == "break" ? Kind::kBreak : Kind::kContinue);
+      return New(name == "break" ? Statement::Kind::kBreak : Statement::Kind::kContinue);
     }
     if (name.starts_with("end") || name == "else" || name == "elif") {
       return InvalidArgument("unexpected '{}'", name);
@@ -102,20 +100,20 @@ class Parser {
   }
 
   Result ParseIf() {
-    Statement* const first = New(Kind::kIf);
+    Statement* const first = New(Statement::Kind::kIf);
     for (Statement* branch = first;;) {
       ASSIGN_OR_RETURN(branch->condition, in_.ParseTuple(/*conditional=*/false));
       ASSIGN_OR_RETURN(const auto ender, ParseBody(branch->body, {"endif", "elif", "else"}));
       if (ender == "else") RETURN_IF_ERROR(ParseBody(branch->otherwise, {"endif"}).status());
       if (ender != "elif") return first;
-      Statement* next = New(Kind::kIf);
+      Statement* next = New(Statement::Kind::kIf);
       branch->otherwise = {next};
       branch = next;
     }
   }
 
   Result ParseFor() {
-    Statement* loop = New(Kind::kFor);
+    Statement* loop = New(Statement::Kind::kFor);
     ASSIGN_OR_RETURN(loop->target, ParseTarget());
     RETURN_IF_ERROR(in_.Expect("in"));
     ASSIGN_OR_RETURN(loop->value, in_.ParseTuple(/*conditional=*/false));
@@ -131,14 +129,14 @@ class Parser {
   }
 
   Result ParseSet() {
-    Statement* set = New(Kind::kSet);
+    Statement* set = New(Statement::Kind::kSet);
     ASSIGN_OR_RETURN(set->target, ParseTarget());
     ASSIGN_OR_RETURN(set->value, in_.Accept("=") ? in_.ParseTuple() : ParseCapture("set"));
     return set;
   }
 
   Result ParseMacro() {
-    Statement* macro = New(Kind::kMacro);
+    Statement* macro = New(Statement::Kind::kMacro);
     ASSIGN_OR_RETURN(const std::string_view name, in_.ExpectName());
     macro->target = in_.NewNamed(Expression::Kind::kVariable, name);
     macros_.insert(name);

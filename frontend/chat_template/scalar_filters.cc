@@ -20,7 +20,7 @@ StatusOr<Value> Safe(const Call& call) {
 }
 
 template <LetterCase kCase>
-StatusOr<Value> WithCase(const Call& call) {
+StatusOr<Value> CaseFilter(const Call& call) {
   ASSIGN_OR_RETURN(const Text text, ToText(call.heap, call.self));
   return call.heap.NewText(ChangeCase(text, kCase));
 }
@@ -30,7 +30,7 @@ StatusOr<Value> Trim(const Call& call) {
   return Invoke(call.heap, *FindMethod("strip"), text, call.arguments);
 }
 
-StatusOr<Value> Replace(const Call& call) {
+StatusOr<Value> ReplaceFilter(const Call& call) {
   ASSIGN_OR_RETURN(const Text text, ToText(call.heap, call.self));
   ASSIGN_OR_RETURN(const Text old_text, ToText(call.heap, call.Get(0)));
   ASSIGN_OR_RETURN(const Text new_text, ToText(call.heap, call.Get(1)));
@@ -63,7 +63,7 @@ StatusOr<Value> Indent(const Call& call) {
   return heap.NewText(std::move(indented));
 }
 
-StatusOr<Value> Json(const Call& call) {
+StatusOr<Value> ToJsonFilter(const Call& call) {
   JsonStyle style;
   style.ensure_ascii = call.Get(0).truthy();
   style.sort_keys = call.Get(3).truthy();
@@ -122,26 +122,26 @@ StatusOr<Value> Integer(const Call& call) {
   return static_cast<int64_t>(*number);
 }
 
-constexpr Builtin kFilters[] = {
+constexpr Builtin kScalarFilters[] = {
     {"abs", Absolute},
-    {"capitalize", WithCase<LetterCase::kCapitalized>},
+    {"capitalize", CaseFilter<LetterCase::kCapitalized>},
     {"d", Default, {"default_value", "boolean"}},
     {"default", Default, {"default_value", "boolean"}},
     {"float", Float, {"default"}},
     {"indent", Indent, {"width", "first", "blank"}},
     {"int", Integer, {"default"}},
-    {"lower", WithCase<LetterCase::kLower>},
-    {"replace", Replace, {"old", "new", "count"}, 2},
+    {"lower", CaseFilter<LetterCase::kLower>},
+    {"replace", ReplaceFilter, {"old", "new", "count"}, 2},
     {"safe", Safe},
     {"string", String},
-    {"title", WithCase<LetterCase::kTitleFilter>},
-    {"tojson", Json, {"ensure_ascii", "indent", "separators", "sort_keys"}},
+    {"title", CaseFilter<LetterCase::kTitleFilter>},
+    {"tojson", ToJsonFilter, {"ensure_ascii", "indent", "separators", "sort_keys"}},
     {"trim", Trim, {"chars"}},
-    {"upper", WithCase<LetterCase::kUpper>},
+    {"upper", CaseFilter<LetterCase::kUpper>},
 };
 
 }  // namespace
 
-std::span<const Builtin> ScalarFilters() { return kFilters; }
+std::span<const Builtin> ScalarFilters() { return kScalarFilters; }
 
 }  // namespace rekindle::jinja

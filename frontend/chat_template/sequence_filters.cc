@@ -107,7 +107,7 @@ StatusOr<Value> Sum(const Call& call) {
   return sum;
 }
 
-StatusOr<Value> Join(const Call& call) {
+StatusOr<Value> JoinFilter(const Call& call) {
   ASSIGN_OR_RETURN(const Text separator, ToText(call.heap, call.Get(0, Text{""})));
   ASSIGN_OR_RETURN(const KeyedItems keyed, WithKeys(call.heap, call.self, true, call.Get(1)));
   AuthoredText joined;
@@ -201,12 +201,12 @@ StatusOr<Value> Reverse(const Call& call) {
   return call.heap.NewGenerator(std::move(reversed));
 }
 
-constexpr Builtin kFilters[] = {
+constexpr Builtin kSequenceFilters[] = {
     {"count", Count},
     {"dictsort", DictSort, {"case_sensitive", "by", "reverse"}},
     {"first", First},
     {"items", Items},
-    {"join", Join, {"d", "attribute"}},
+    {"join", JoinFilter, {"d", "attribute"}},
     {"last", Last},
     {"length", Count},
     {"list", ToList},
@@ -225,6 +225,6 @@ constexpr Builtin kFilters[] = {
 
 }  // namespace
 
-std::span<const Builtin> SequenceFilters() { return kFilters; }
+std::span<const Builtin> SequenceFilters() { return kSequenceFilters; }
 
 }  // namespace rekindle::jinja

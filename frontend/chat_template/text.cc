@@ -11,12 +11,6 @@ namespace {
 
 bool StartsCharacter(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) != 0x80; }
 
-// The size of the first character, or a negative number if it is malformed.
-utf8proc_ssize_t Decode(std::string_view text, utf8proc_int32_t& code_point) {
-  return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                          static_cast<utf8proc_ssize_t>(text.size()), &code_point);
-}
-
 utf8proc_category_t Category(std::string_view character) {
   return utf8proc_category(static_cast<utf8proc_int32_t>(CodePoint(character)));
 }
@@ -36,17 +30,6 @@ bool WantsUpperAfter(std::string_view character, LetterCase letter_case) {
 
 }  // namespace
 
-bool IsUtf8(std::string_view text) {
-  while (!text.empty()) {
-    utf8proc_int32_t code_point = 0;
-    const utf8proc_ssize_t size =
-        static_cast<unsigned char>(text[0]) < 0x80 ? 1 : Decode(text, code_point);
-    if (size < 0) return false;
-    text.remove_prefix(size);
-  }
-  return true;
-}
-
 std::string_view FirstCharacter(std::string_view text) {
   size_t end = 1;
   while (end < text.size() && !StartsCharacter(text[end])) ++end;
@@ -61,7 +44,8 @@ std::string_view LastCharacter(std::string_view text) {
 
 char32_t CodePoint(std::string_view character) {
   utf8proc_int32_t code_point = 0;
-  Decode(character, code_point);
+  utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(character.data()),
+                   std::ssize(character), &code_point);
   return code_point;
 }
 

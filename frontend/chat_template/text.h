@@ -9,8 +9,6 @@
 
 namespace rekindle::jinja {
 
-bool IsUtf8(std::string_view text);
-
 // Both need a text that is not empty.
 std::string_view FirstCharacter(std::string_view text);
 std::string_view LastCharacter(std::string_view text);

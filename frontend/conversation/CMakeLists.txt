@@ -1,3 +1,3 @@
 rekindle_library(frontend_conversation core frontend_chat_template frontend_grammar frontend_json
-  frontend_openai frontend_tokenizer)
+  frontend_tokenizer absl::random_random)
 target_link_libraries(frontend_conversation PRIVATE nlohmann_json::nlohmann_json)

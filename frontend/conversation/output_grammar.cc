@@ -10,9 +10,8 @@
 #include "frontend/grammar/json_rules.h"
 #include "frontend/grammar/json_schema_compiler.h"
 #include "frontend/grammar/token_automaton.h"
-#include "frontend/openai/response_format.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 using NodeId = Grammar::NodeId;
@@ -22,8 +21,6 @@ constexpr NodeId kEnd = Grammar::kReturn;
 constexpr uint32_t kSpaceTokens = 2;
 // OutputParser looks past only so much white space for a marker or a call at an answer's start.
 constexpr int kMaxBytesBeforeMarker = 4;
-// The length of the id that Mistral's models write after a call's arguments.
-constexpr int kCallIdLength = 9;
 
 // Whether the first bytes of a value already take much of what a whole mask may. Such a schema
 // would fail on an engine, after the request had waited there.
@@ -37,10 +34,10 @@ bool IsCostlyFromTheStart(const Grammar& grammar) {
   return false;
 }
 
-class AnswerGrammar {
+class OutputGrammarBuilder {
  public:
-  AnswerGrammar(const OutputSyntax& syntax, const Tokenizer& tokenizer,
-                JsonSchemaCompiler::MentionTest prompt_mentions)
+  OutputGrammarBuilder(const OutputSyntax& syntax, const Tokenizer& tokenizer,
+                       JsonSchemaCompiler::MentionTest prompt_mentions)
       : syntax_(syntax),
         tokenizer_(tokenizer),
         schemas_(rules_, grammar_, std::move(prompt_mentions)) {}
@@ -51,20 +48,20 @@ class AnswerGrammar {
     return Space(grammar_.Call(rule, Space(kEnd)));
   }
 
-  NodeId Calls(const ToolChoice& offer) {
+  NodeId Calls(const ToolChoice& tool_choice) {
     const ToolCallFormat& format = *syntax_.tools;
-    const NodeId calls = AfterMarker(offer, kEnd);
+    const NodeId calls = AfterMarker(tool_choice, kEnd);
     const NodeId marked = Marker(format.marker, Space(calls));
     return FewSpaceBytes(format.needs_marker ? marked : grammar_.Either(calls, marked));
   }
 
   // Free text, in which whatever starts as a call is a valid one.
-  NodeId TextOrCalls(const ToolChoice& offer) {
+  NodeId TextOrCalls(const ToolChoice& tool_choice) {
     const ToolCallFormat& format = *syntax_.tools;
     const NodeId text = grammar_.Declare();
     // Text that began with one of these bytes would be read as a part of the call before it.
     const NodeId more_text = ByteOtherThan("\t\n\r {,;<[]", text);
-    const NodeId calls = AfterMarker(offer, grammar_.Either(kEnd, more_text));
+    const NodeId calls = AfterMarker(tool_choice, grammar_.Either(kEnd, more_text));
     grammar_.Define(text, TextUntil(format.marker, Space(calls), /*may_end=*/true));
     if (format.needs_marker) return text;
     return FewSpaceBytes(grammar_.AnyOf(
@@ -111,24 +108,25 @@ class AnswerGrammar {
     return grammar_.Either(FewSpaceBytes(Marker(kThinkingStart, thinking)), answer);
   }
 
-  NodeId AfterMarker(const ToolChoice& offer, NodeId next) {
+  NodeId AfterMarker(const ToolChoice& tool_choice, NodeId next) {
     const ToolCallFormat& format = *syntax_.tools;
     const NodeId call = grammar_.Declare();
     NodeId rest = Words(format.closing, Space(next));
-    if (offer.parallel && format.needs_marker) {
+    if (tool_choice.parallel && format.needs_marker) {
       rest = grammar_.Either(rest, Words(format.separator, Space(call)));
-    } else if (offer.parallel) {
+    } else if (tool_choice.parallel) {
       // The marker is optional before every call, and so is the separator.
       const NodeId another = Space(grammar_.Either(call, Marker(format.marker, Space(call))));
       rest = grammar_.AnyOf(std::vector{rest, another, Words(format.separator, another)});
     }
     std::vector<NodeId> tools;
-    for (const Tool& tool : offer.tools) {
+    for (const Tool& tool : tool_choice.tools) {
       std::vector<JsonRules::Property> properties = {
           {"name", rules_.StringOf({tool.name}), /*required=*/true},
-          {format.arguments_key, Arguments(tool, offer.required), /*required=*/true}};
+          {format.arguments_key, Arguments(tool, tool_choice.required), /*required=*/true}};
+      // Mistral's models may write the call's id after its arguments.
       if (format.short_ids) {
-        properties.push_back({"id", rules_.String({kCallIdLength, kCallIdLength})});
+        properties.push_back({"id", rules_.String({kShortCallIdLength, kShortCallIdLength})});
       }
       tools.push_back(rules_.Object(std::move(properties), std::nullopt));
     }
@@ -191,31 +189,33 @@ class AnswerGrammar {
 
 }  // namespace
 
-std::shared_ptr<const Grammar> ReadOutputGrammar(const RequestField& body, const ToolChoice& offer,
-                                                 const OutputSyntax& syntax,
-                                                 const Tokenizer& tokenizer,
-                                                 JsonSchemaCompiler::MentionTest prompt_mentions) {
-  const std::optional<ResponseFormat> format = ReadResponseFormat(body);
-  const bool limits_calls = offer.required || (offer.is_subset && !offer.tools.empty()) ||
-                            std::ranges::any_of(offer.tools, &Tool::strict);
-  if (!body.status().ok() || (!format && !limits_calls)) return nullptr;
+std::shared_ptr<const Grammar> BuildOutputGrammar(const std::optional<ResponseFormat>& format,
+                                                  const ToolChoice& tool_choice,
+                                                  const RequestField& tools_field,
+                                                  const OutputSyntax& syntax,
+                                                  const Tokenizer& tokenizer,
+                                                  JsonSchemaCompiler::MentionTest prompt_mentions) {
+  const bool limits_calls = tool_choice.required ||
+                            (tool_choice.is_subset && !tool_choice.tools.empty()) ||
+                            std::ranges::any_of(tool_choice.tools, &Tool::strict);
+  if (!tools_field.status().ok() || (!format && !limits_calls)) return nullptr;
 
-  AnswerGrammar builder(syntax, tokenizer, std::move(prompt_mentions));
+  OutputGrammarBuilder builder(syntax, tokenizer, std::move(prompt_mentions));
   NodeId answer = kEnd;
-  if (offer.required) {
-    answer = builder.Calls(offer);
+  if (tool_choice.required) {
+    answer = builder.Calls(tool_choice);
   } else if (!format) {
-    answer = builder.TextOrCalls(offer);
+    answer = builder.TextOrCalls(tool_choice);
   } else {
     answer = builder.Value(format->schema);
-    if (!offer.tools.empty()) answer = builder.Either(builder.Calls(offer), answer);
+    if (!tool_choice.tools.empty()) answer = builder.Either(builder.Calls(tool_choice), answer);
   }
-  if (!body.status().ok()) return nullptr;
+  if (!tools_field.status().ok()) return nullptr;
   StatusOr<Grammar> grammar = std::move(builder).Finish(answer);
   if (grammar.ok()) return std::make_shared<const Grammar>(*std::move(grammar));
-  (offer.required || !format || !format->schema ? body["tools"] : format->source)
+  (tool_choice.required || !format || !format->schema ? tools_field : format->source)
       .Invalid(fmt::format("has a schema that {}", Message(grammar.status())));
   return nullptr;
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -15,8 +15,6 @@
 namespace rekindle {
 namespace {
 
-using openai::Json;
-
 constexpr std::string_view kSampleMessages = R"({
   "system": {"role": "system", "content": "probe-system"},
   "user": {"role": "user", "content": "Go."},
@@ -31,8 +29,8 @@ constexpr std::string_view kSampleMessages = R"({
 // The prompt for those of kSampleMessages, or nothing if the template refuses them.
 std::optional<std::string> RenderSample(const ChatTemplate& chat_template,
                                         std::initializer_list<const char*> names) {
-  const Json samples = Json::parse(kSampleMessages);
-  Json variables;
+  const OrderedJson samples = OrderedJson::parse(kSampleMessages);
+  OrderedJson variables;
   variables["add_generation_prompt"] = true;
   for (const char* name : names) variables["messages"].push_back(samples.at(name));
   const StatusOr<AuthoredText> prompt = chat_template.Render(variables);
@@ -44,7 +42,7 @@ bool Holds(const std::optional<std::string>& prompt, std::string_view part) {
 }
 
 // Whether our answers can hold this token's spelling, as they do after a malformed call.
-bool IsAnswerMarker(std::string_view spelling) {
+bool IsOutputMarker(std::string_view spelling) {
   return spelling == kThinkingStart || spelling == kThinkingEnd || spelling == "</tool_call>" ||
          std::ranges::count(kToolCallFormats, spelling, &ToolCallFormat::marker) > 0;
 }
@@ -84,7 +82,7 @@ ControlTokens FindControlTokens(const ChatTemplate& chat_template, const Tokeniz
   };
   ControlTokens controls;
   for (const auto& [id, spelling, special] : tokenizer.AddedTokens()) {
-    if (IsAnswerMarker(spelling)) {
+    if (IsOutputMarker(spelling)) {
       controls.Add(id, Author::kAssistant);
     } else if (special || HasBars(spelling) ||
                (MixesLettersAndSymbols(spelling) && template_writes(spelling))) {
@@ -94,28 +92,29 @@ ControlTokens FindControlTokens(const ChatTemplate& chat_template, const Tokeniz
   return controls;
 }
 
-bool HasRole(const Json& message, std::string_view role) {
+bool HasRole(const OrderedJson& message, std::string_view role) {
   return message["role"].get_ref<const std::string&>() == role;
 }
 
 // Puts it where the template had it while the user's message was the last, so the prompt still
 // starts with that earlier prompt.
-void MoveSystemIntoLastUserMessage(Json::array_t& messages) {
+void MoveSystemIntoLastUserMessage(OrderedJson::array_t& messages) {
   if (!HasRole(messages.front(), "system")) return;
-  const auto user = std::find_if(messages.rbegin(), messages.rend(),
-                                 [](const Json& message) { return HasRole(message, "user"); });
+  const auto user =
+      std::find_if(messages.rbegin(), messages.rend(),
+                   [](const OrderedJson& message) { return HasRole(message, "user"); });
   if (user == messages.rend()) return;
-  Json& content = (*user)["content"];
+  OrderedJson& content = (*user)["content"];
   content = messages.front()["content"].get<std::string>() + "\n\n" + content.get<std::string>();
   messages.erase(messages.begin());
 }
 
 // Gives each call a message of its own. Its result comes right after it, because such templates
 // write no ids, and the order alone tells the model which result belongs to which call.
-Json::array_t SplitCalls(Json::array_t messages) {
-  Json::array_t split;
+OrderedJson::array_t SplitCalls(OrderedJson::array_t messages) {
+  OrderedJson::array_t split;
   for (size_t next = 0; next < messages.size();) {
-    Json message = std::move(messages[next++]);
+    OrderedJson message = std::move(messages[next++]);
     if (!message.contains("tool_calls") || message["tool_calls"].size() < 2) {
       split.push_back(std::move(message));
       continue;
@@ -125,12 +124,12 @@ Json::array_t SplitCalls(Json::array_t messages) {
     for (; next < messages.size() && HasRole(messages[next], "tool"); ++next) {
       results.emplace(messages[next]["tool_call_id"].get<std::string>(), next);
     }
-    Json calls = std::exchange(message["tool_calls"], Json::array());
-    for (Json& call : calls) {
+    OrderedJson calls = std::exchange(message["tool_calls"], OrderedJson::array());
+    for (OrderedJson& call : calls) {
       const auto id = call["id"].get<std::string>();
       message["tool_calls"].push_back(std::move(call));
       // Any text and thinking stay with the first call.
-      split.push_back(std::exchange(message, Json{{"role", "assistant"}, {"content", ""}}));
+      split.push_back(std::exchange(message, OrderedJson{{"role", "assistant"}, {"content", ""}}));
       const auto result = results.lower_bound(id);
       if (result == results.end() || result->first != id) continue;
       split.push_back(std::exchange(messages[result->second], nullptr));
@@ -162,8 +161,8 @@ PromptFormat DetectPromptFormat(const ChatTemplate& chat_template, const Tokeniz
   };
 }
 
-void FitToTemplate(const PromptFormat& format, Json& messages) {
-  auto& list = messages.get_ref<Json::array_t&>();
+void FitToTemplate(const PromptFormat& format, OrderedJson& messages) {
+  auto& list = messages.get_ref<OrderedJson::array_t&>();
   if (list.empty()) return;
   if (format.one_call_per_message) list = SplitCalls(std::move(list));
   if ((format.drops_system_after_assistant && HasRole(list.back(), "assistant")) ||

@@ -24,6 +24,6 @@ PromptFormat DetectPromptFormat(const ChatTemplate& chat_template, const Tokeniz
 
 // Rearranges `messages` where the template would refuse them or lose a part. They must have been
 // checked: each has a role and a string as content, and each call and result has its id.
-void FitToTemplate(const PromptFormat& format, openai::Json& messages);
+void FitToTemplate(const PromptFormat& format, OrderedJson& messages);
 
 }  // namespace rekindle

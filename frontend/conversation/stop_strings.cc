@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace rekindle::openai {
+namespace rekindle {
 
 std::string StopStrings::Push(std::string_view piece, bool may_stop) {
   const size_t old_size = held_.size();
@@ -37,4 +37,4 @@ bool StopStrings::StartsAStop(std::string_view text) const {
   });
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

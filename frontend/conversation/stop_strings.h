@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // Passes text on up to its first stop string, holding back whatever could still become one. The
 // first is the one that ends first, then the longer, so how the text is split does not matter.
@@ -34,4 +34,4 @@ class StopStrings {
   bool stopped_ = false;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 constexpr size_t kMemoryBytesPerValue = 1024;
@@ -12,17 +12,17 @@ constexpr size_t kMemoryBytesPerValue = 1024;
 TemplateValueBudget::TemplateValueBudget(const RenderLimits& limits)
     : max_values_(limits.memory_bytes / kMemoryBytesPerValue) {}
 
-Json TemplateValueBudget::Copy(const RequestField& source, const Json& value) {
+OrderedJson TemplateValueBudget::Copy(const RequestField& source, const OrderedJson& value) {
   Count(value);
   if (values_ <= max_values_) return value;
   source.Invalid(fmt::format("takes the chat template's data past {} JSON values", max_values_));
   return {};
 }
 
-void TemplateValueBudget::Count(const Json& value) {
+void TemplateValueBudget::Count(const OrderedJson& value) {
   ++values_;
   if (!value.is_structured()) return;
-  for (const Json& item : value) Count(item);
+  for (const OrderedJson& item : value) Count(item);
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -4,7 +4,7 @@
 
 #include "frontend/json/request_field.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // Copies the JSON that a request hands to the chat template whole: tools, calls' arguments and
 // chat_template_kwargs. Each value is then held three times, so their number has a limit of its
@@ -14,13 +14,13 @@ class TemplateValueBudget {
   explicit TemplateValueBudget(const RenderLimits& limits);
 
   // `value` comes from `source`, where an error is recorded if there is no room. It is then null.
-  Json Copy(const RequestField& source, const Json& value);
+  OrderedJson Copy(const RequestField& source, const OrderedJson& value);
 
  private:
-  void Count(const Json& value);
+  void Count(const OrderedJson& value);
 
   const size_t max_values_;
   size_t values_ = 0;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -1,2 +1,2 @@
 rekindle_library(frontend_grammar core frontend_json frontend_tokenizer)
-target_link_libraries(frontend_grammar PRIVATE PkgConfig::utf8proc nlohmann_json::nlohmann_json)
+target_link_libraries(frontend_grammar PRIVATE nlohmann_json::nlohmann_json)

@@ -5,11 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 using NodeId = Grammar::NodeId;
-constexpr NodeId kReturn = Grammar::kReturn;
 constexpr int kMaxFractionDigits = 64;
 // The most tokens of nothing but white space where a pretty-printer starts a line: after a comma or
 // an opening bracket, and before a closing one.
@@ -27,11 +26,11 @@ NodeId DecimalRange(Grammar& grammar, Int128 low, Int128 high, int digits) {
   const auto spell = [&](int /*place*/, int first, int last, NodeId next) {
     return grammar.Bytes('0' + first, '0' + last, next);
   };
-  return AddDigitRange(grammar, low, high, digits, 10, spell, kReturn);
+  return AddDigitRange(grammar, low, high, digits, 10, spell, Grammar::kReturn);
 }
 
 // Adds the spellings of a number, a boolean or null. 1.0 may also be 1, and 0.5 may be 0.50.
-void AddSpellings(const Json& value, std::vector<std::string>& texts) {
+void AddSpellings(const OrderedJson& value, std::vector<std::string>& texts) {
   const std::string text = value.dump();
   texts.push_back(text);
   if (!value.is_number_float() || text.find('e') != text.npos) return;
@@ -45,12 +44,12 @@ JsonRules::JsonRules(Grammar& grammar)
     : grammar_(grammar),
       strings_(grammar),
       number_(Number()),
-      boolean_(grammar.AnyText({"true", "false"}, kReturn)),
+      boolean_(grammar.AnyText({"true", "false"}, Grammar::kReturn)),
       any_value_(grammar.Declare()),
       any_object_(Object({}, any_value_)) {
   grammar.Define(any_value_,
                  grammar.AnyOf(std::vector{any_object_, Array(any_value_, {}), String({}), number_,
-                                           boolean_, grammar.Text("null", kReturn)}));
+                                           boolean_, grammar.Text("null", Grammar::kReturn)}));
 }
 
 NodeId JsonRules::String(LengthRange length) {
@@ -58,7 +57,7 @@ NodeId JsonRules::String(LengthRange length) {
 }
 
 NodeId JsonRules::StringOf(std::vector<std::string_view> texts) {
-  return grammar_.Text("\"", strings_.OneOf(std::move(texts), kReturn));
+  return grammar_.Text("\"", strings_.OneOf(std::move(texts), Grammar::kReturn));
 }
 
 NodeId JsonRules::Integer(Int128 min, Int128 max) {
@@ -139,11 +138,11 @@ NodeId JsonRules::OrderedObject(const std::vector<Property>& properties,
   return g.Text("{", rest(/*needs_comma=*/false));
 }
 
-NodeId JsonRules::Constants(std::span<const Json* const> values) {
+NodeId JsonRules::Constants(std::span<const OrderedJson* const> values) {
   std::vector<NodeId> rules;
   std::vector<std::string_view> strings;
   std::vector<std::string> others;
-  for (const Json* value : values) {
+  for (const OrderedJson* value : values) {
     if (value->is_structured()) {
       rules.push_back(Constant(*value));
     } else if (value->is_string()) {
@@ -153,16 +152,16 @@ NodeId JsonRules::Constants(std::span<const Json* const> values) {
     }
   }
   if (!strings.empty()) rules.push_back(StringOf(std::move(strings)));
-  if (!others.empty()) rules.push_back(grammar_.AnyText(std::move(others), kReturn));
+  if (!others.empty()) rules.push_back(grammar_.AnyText(std::move(others), Grammar::kReturn));
   return grammar_.AnyOf(rules);
 }
 
-NodeId JsonRules::Constant(const Json& value) {
-  if (grammar_.full()) return kReturn;
+NodeId JsonRules::Constant(const OrderedJson& value) {
+  if (grammar_.full()) return Grammar::kReturn;
   if (!value.is_structured()) return Constants(std::vector{&value});
   if (value.is_object()) {
     std::vector<Property> properties;
-    for (const auto& [name, member] : value.get_ref<const Json::object_t&>()) {
+    for (const auto& [name, member] : value.get_ref<const OrderedJson::object_t&>()) {
       if (!grammar_.full()) properties.push_back({name, Constant(member), /*required=*/true});
     }
     return Object(std::move(properties), std::nullopt);
@@ -192,17 +191,17 @@ NodeId JsonRules::ColonAndValue(NodeId value, NodeId next) {
 }
 
 NodeId JsonRules::Closing(std::string_view bracket) {
-  return grammar_.Space(kLineSpaceTokens, grammar_.Text(bracket, kReturn));
+  return grammar_.Space(kLineSpaceTokens, grammar_.Text(bracket, Grammar::kReturn));
 }
 
 // The exponent is small enough for the number to be a finite double.
 NodeId JsonRules::Number() {
   Grammar& g = grammar_;
   const auto fraction_and_exponent = [&](int max_power) {
-    const NodeId power = g.Either(Digits(1, 2, kReturn), DecimalRange(g, 0, max_power, 3));
-    const NodeId signed_power =
-        g.AnyOf(std::vector{power, g.Text("+", power), g.Text("-", Digits(1, 3, kReturn))});
-    const NodeId exponent = g.Either(kReturn, g.AnyText({"e", "E"}, signed_power));
+    const NodeId power = g.Either(Digits(1, 2, Grammar::kReturn), DecimalRange(g, 0, max_power, 3));
+    const NodeId signed_power = g.AnyOf(
+        std::vector{power, g.Text("+", power), g.Text("-", Digits(1, 3, Grammar::kReturn))});
+    const NodeId exponent = g.Either(Grammar::kReturn, g.AnyText({"e", "E"}, signed_power));
     return g.Either(exponent, g.Text(".", Digits(1, kMaxFractionDigits, exponent)));
   };
   const NodeId whole = g.Either(
@@ -227,9 +226,9 @@ NodeId JsonRules::Natural(Int128 min, Int128 max) {
   std::vector parts = {DecimalRange(grammar_, min, PowerOfTen(fewest) - 1, fewest),
                        DecimalRange(grammar_, PowerOfTen(most - 1), max, most)};
   if (fewest + 1 < most) {
-    parts.push_back(grammar_.Bytes('1', '9', Digits(fewest, most - 2, kReturn)));
+    parts.push_back(grammar_.Bytes('1', '9', Digits(fewest, most - 2, Grammar::kReturn)));
   }
   return grammar_.AnyOf(parts);
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -13,7 +13,7 @@
 #include "frontend/grammar/json_string_rules.h"
 #include "frontend/json/json.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // Adds JSON's own syntax to a grammar. Its methods take and return rules, each for one value
 // without the white space around it.
@@ -57,7 +57,7 @@ class JsonRules {
   // The same, but `properties` come in their order, and any others after them.
   NodeId OrderedObject(const std::vector<Property>& properties, std::optional<NodeId> others);
   // Any one of `values`, of which there is at least one.
-  NodeId Constants(std::span<const Json* const> values);
+  NodeId Constants(std::span<const OrderedJson* const> values);
 
  private:
   // Each of these returns a part, which goes on at `next`.
@@ -69,7 +69,7 @@ class JsonRules {
   NodeId Natural(Int128 min, Int128 max);
 
   NodeId Number();
-  NodeId Constant(const Json& value);
+  NodeId Constant(const OrderedJson& value);
 
   Grammar& grammar_;
   JsonStringRules strings_;
@@ -81,4 +81,4 @@ class JsonRules {
   std::map<std::pair<Int128, Int128>, NodeId> integers_;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -17,13 +17,12 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 using NodeId = Grammar::NodeId;
 using Names = std::initializer_list<std::string_view>;
 
-constexpr NodeId kReturn = Grammar::kReturn;
 constexpr size_t kMaxKeywords = 64;
 constexpr size_t kMaxProperties = 512;
 constexpr size_t kMaxAlternatives = 128;
@@ -78,20 +77,20 @@ bool Has(const Range& range, std::string_view name) {
   return std::ranges::find(range, name) != range.end();
 }
 
-bool IsOfType(const Json& value, std::string_view type) {
+bool IsOfType(const OrderedJson& value, std::string_view type) {
   if (type != "integer") return type == value.type_name();
   return value.is_number() && std::trunc(value.get<double>()) == value.get<double>();
 }
 
 // Parsing has rounded such a number.
-bool HasHugeNumber(const Json& value) {
+bool HasHugeNumber(const OrderedJson& value) {
   if (value.is_structured()) return std::any_of(value.begin(), value.end(), HasHugeNumber);
   return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
 }
 
 // Returns the greatest integer that is certainly at most `sign` times `number`, and says whether it
 // equals that. The result may lie a little beyond JsonRules::kMaxInteger.
-std::pair<Int128, bool> Floor(const Json& number, int sign) {
+std::pair<Int128, bool> Floor(const OrderedJson& number, int sign) {
   if (number.is_number_unsigned()) return {sign * Int128{number.get<uint64_t>()}, true};
   if (number.is_number_integer()) return {sign * Int128{number.get<int64_t>()}, true};
   double value = std::clamp(sign * number.get<double>(), -1.5e38, 1.5e38);
@@ -128,15 +127,15 @@ std::vector<std::string_view> ReadTypes(const RequestField& field) {
   return types;
 }
 
-LengthRange ReadCount(const RequestField& min, const RequestField& max) {
+LengthRange ReadLengthRange(const RequestField& min, const RequestField& max) {
   const int least = min.Integer(0, kMaxCount).value_or(0);
   return {least, max.Integer(least, kMaxCount)};
 }
 
-class SchemaCompiler {
+class SingleSchemaCompiler {
  public:
-  SchemaCompiler(RequestField root, JsonRules& rules, Grammar& grammar,
-                 const JsonSchemaCompiler::MentionTest& prompt_mentions, size_t& parts_read)
+  SingleSchemaCompiler(RequestField root, JsonRules& rules, Grammar& grammar,
+                       const JsonSchemaCompiler::MentionTest& prompt_mentions, size_t& parts_read)
       : root_(std::move(root)),
         rules_(rules),
         grammar_(grammar),
@@ -174,7 +173,7 @@ class SchemaCompiler {
   // result means nothing.
   NodeId Rule(const RequestField& schema, bool is_object = false) {
     CountParts(1);
-    if (failed()) return kReturn;
+    if (failed()) return Grammar::kReturn;
     if (!schema.present() || schema.json() == true) {
       return is_object ? rules_.any_object() : rules_.any_value();
     }
@@ -182,7 +181,7 @@ class SchemaCompiler {
     const std::pair key(&schema.json(), is_object);
     if (const auto known = compiled_.find(key); known != compiled_.end()) return known->second;
     CheckKeywords(schema);
-    const NodeId rule = failed() ? kReturn : Compile(schema, is_object);
+    const NodeId rule = failed() ? Grammar::kReturn : Compile(schema, is_object);
     return compiled_[key] = rule;
   }
 
@@ -192,7 +191,7 @@ class SchemaCompiler {
       schema.Members(kMaxKeywords);  // Records which of the two is wrong.
       return;
     }
-    for (const auto& [name, value] : schema.json().get_ref<const Json::object_t&>()) {
+    for (const auto& [name, value] : schema.json().get_ref<const OrderedJson::object_t&>()) {
       const bool asks_nothing = name == "uniqueItems" && value == false;
       // An $id below the root would change what a $ref means.
       const bool rebases = name == "$id" && &schema.json() != &root_.json();
@@ -203,19 +202,20 @@ class SchemaCompiler {
   }
 
   NodeId Compile(const RequestField& schema, bool is_object) {
-    if (Leads(schema, "$ref")) return Reference(schema["$ref"], is_object);
-    if (Leads(schema, "anyOf")) return Alternatives(schema["anyOf"], is_object);
-    if (Leads(schema, "allOf")) {
+    if (HasSoleKeyword(schema, "$ref")) return Reference(schema["$ref"], is_object);
+    if (HasSoleKeyword(schema, "anyOf")) return Alternatives(schema["anyOf"], is_object);
+    if (HasSoleKeyword(schema, "allOf")) {
       if (schema["allOf"].Item(1).present()) {
         schema["allOf"].Unsupported("cannot be enforced with more than one schema");
       }
       return Alternatives(schema["allOf"], is_object);
     }
-    if (Leads(schema, "const", {"type", "enum"}) || Leads(schema, "enum", {"type"})) {
+    if (HasSoleKeyword(schema, "const", {"type", "enum"}) ||
+        HasSoleKeyword(schema, "enum", {"type"})) {
       return Constants(schema, is_object);
     }
     std::vector<std::string_view> types = ReadTypes(schema["type"]);
-    if (types.empty()) types = LikelyTypes(schema, is_object);
+    if (types.empty()) types = InferTypes(schema, is_object);
     if (types.empty()) return rules_.any_value();
     if (is_object) {
       if (!Has(types, "object")) schema["type"].Invalid("must be object");
@@ -225,13 +225,14 @@ class SchemaCompiler {
     for (const std::string_view type : kTypes) {
       if (Has(types, type)) rules.push_back(OfType(schema, type));
     }
-    return rules.empty() ? kReturn : grammar_.AnyOf(rules);
+    return rules.empty() ? Grammar::kReturn : grammar_.AnyOf(rules);
   }
 
   // Whether `schema` has `keyword`, beside which only `companions` can be enforced.
-  static bool Leads(const RequestField& schema, std::string_view keyword, Names companions = {}) {
+  static bool HasSoleKeyword(const RequestField& schema, std::string_view keyword,
+                             Names companions = {}) {
     if (!schema.json().contains(std::string(keyword))) return false;
-    for (const auto& [name, value] : schema.json().get_ref<const Json::object_t&>()) {
+    for (const auto& [name, value] : schema.json().get_ref<const OrderedJson::object_t&>()) {
       if (name != keyword && Has(kEnforced, name) && !Has(companions, name)) {
         schema[name].Unsupported(fmt::format("cannot be enforced beside {}", keyword));
       }
@@ -240,7 +241,7 @@ class SchemaCompiler {
   }
 
   // For a schema without `type`: those that its keywords speak of.
-  static std::vector<std::string_view> LikelyTypes(const RequestField& schema, bool is_object) {
+  static std::vector<std::string_view> InferTypes(const RequestField& schema, bool is_object) {
     const auto has_any = [&](const auto& names) {
       return std::ranges::any_of(names, [&](auto name) { return schema[name].present(); });
     };
@@ -258,9 +259,9 @@ class SchemaCompiler {
     if (type == "integer") return Integer(schema);
     if (type == "string") return String(schema);
     if (type == "boolean") return rules_.boolean();
-    if (type == "null") return grammar_.Text("null", kReturn);
+    if (type == "null") return grammar_.Text("null", Grammar::kReturn);
     if (type == "array") {
-      const LengthRange count = ReadCount(schema["minItems"], schema["maxItems"]);
+      const LengthRange count = ReadLengthRange(schema["minItems"], schema["maxItems"]);
       return rules_.Array(Rule(schema["items"]), count);
     }
     for (const std::string_view bound : kBounds) {
@@ -270,7 +271,7 @@ class SchemaCompiler {
   }
 
   NodeId String(const RequestField& schema) {
-    const NodeId rule = rules_.String(ReadCount(schema["minLength"], schema["maxLength"]));
+    const NodeId rule = rules_.String(ReadLengthRange(schema["minLength"], schema["maxLength"]));
     // One of those that are counted is the string without bounds.
     if (rules_.string_length_count() > kMaxStringLengths + 1) {
       schema.Invalid(fmt::format(
@@ -286,7 +287,7 @@ class SchemaCompiler {
     if (min <= max) return rules_.Integer(min, max);
     schema.Invalid(
         fmt::format("has bounds that leave no integer of up to {} digits", JsonRules::kMaxDigits));
-    return kReturn;
+    return Grammar::kReturn;
   }
 
   NodeId Object(const RequestField& schema, bool is_object) {
@@ -314,7 +315,7 @@ class SchemaCompiler {
     const bool names_some = !properties.empty() || (is_object && schema["properties"].present());
     const bool open = others.present() ? !closed : !names_some;
     const std::optional<NodeId> other_values = open ? std::optional(Rule(others)) : std::nullopt;
-    if (failed()) return kReturn;
+    if (failed()) return Grammar::kReturn;
     if (!ModelChoosesOrder(properties)) return rules_.OrderedObject(properties, other_values);
     return rules_.Object(std::move(properties), other_values);
   }
@@ -338,33 +339,33 @@ class SchemaCompiler {
       rules.push_back(Rule(item, is_object));
     if (!rules.empty()) return grammar_.AnyOf(rules);
     list.Invalid("must hold at least one schema");
-    return kReturn;
+    return Grammar::kReturn;
   }
 
   // Reads the JSON itself, since to a Field null is no value.
   NodeId Constants(const RequestField& schema, bool is_object) {
-    const Json& json = schema.json();
-    const Json* const only = json.contains("const") ? &json["const"] : nullptr;
+    const OrderedJson& json = schema.json();
+    const OrderedJson* const only = json.contains("const") ? &json["const"] : nullptr;
     const RequestField field = schema[only != nullptr ? "const" : "enum"];
-    std::vector<const Json*> values;
+    std::vector<const OrderedJson*> values;
     if (!json.contains("enum")) {
       values = {only};
     } else if (json["enum"].is_array() && json["enum"].size() <= kMaxEnumValues) {
-      for (const Json& value : json["enum"]) {
+      for (const OrderedJson& value : json["enum"]) {
         if (only == nullptr || value == *only) values.push_back(&value);
       }
     } else {
       schema["enum"].Invalid(fmt::format("must be an array of up to {} values", kMaxEnumValues));
     }
     const std::vector<std::string_view> types = ReadTypes(schema["type"]);
-    std::erase_if(values, [&](const Json* value) {
+    std::erase_if(values, [&](const OrderedJson* value) {
       if (is_object && !value->is_object()) return true;
       if (HasHugeNumber(*value)) field.Unsupported("has a number beyond 64 bits");
       const auto fits = [&](std::string_view type) { return IsOfType(*value, type); };
       return !types.empty() && std::ranges::none_of(types, fits);
     });
     if (values.empty()) field.Invalid("has no value that the schema allows");
-    return failed() ? kReturn : rules_.Constants(values);
+    return failed() ? Grammar::kReturn : rules_.Constants(values);
   }
 
   NodeId Reference(const RequestField& field, bool is_object) {
@@ -381,11 +382,11 @@ class SchemaCompiler {
     if (references_.size() == kMaxReferences) {
       field.Invalid(fmt::format("is one too many; the limit is {} targets", kMaxReferences));
     }
-    if (!field.status().ok()) return kReturn;
+    if (!field.status().ok()) return Grammar::kReturn;
     const RequestField target = Resolve(pointer);
     if (!target.present()) {
       field.Invalid(fmt::format("is \"{}\", which the schema lacks", Excerpt(pointer)));
-      return kReturn;
+      return Grammar::kReturn;
     }
     // One target has many spellings.
     const auto [rule, is_new] = targets_.try_emplace({&target.json(), is_object});
@@ -424,16 +425,17 @@ class SchemaCompiler {
   Grammar& grammar_;
   const JsonSchemaCompiler::MentionTest& prompt_mentions_;
   size_t& parts_read_;
-  std::map<std::pair<const Json*, bool>, NodeId> compiled_;
+  std::map<std::pair<const OrderedJson*, bool>, NodeId> compiled_;
   std::map<std::pair<std::string, bool>, NodeId> references_;
-  std::map<std::pair<const Json*, bool>, NodeId> targets_;
+  std::map<std::pair<const OrderedJson*, bool>, NodeId> targets_;
   std::vector<Pending> pending_;
 };
 
 }  // namespace
 
 NodeId JsonSchemaCompiler::Add(const RequestField& schema, bool is_object) {
-  return SchemaCompiler(schema, rules_, grammar_, prompt_mentions_, parts_read_).Run(is_object);
+  return SingleSchemaCompiler(schema, rules_, grammar_, prompt_mentions_, parts_read_)
+      .Run(is_object);
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -9,7 +9,7 @@
 #include "frontend/grammar/json_rules.h"
 #include "frontend/json/request_field.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // Adds the JSON Schemas of one request to a grammar. Its limits hold for all of them together.
 class JsonSchemaCompiler {
@@ -32,4 +32,4 @@ class JsonSchemaCompiler {
   size_t parts_read_ = 0;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

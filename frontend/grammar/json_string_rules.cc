@@ -1,18 +1,16 @@
 #include "frontend/grammar/json_string_rules.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <array>
 
 #include "absl/strings/ascii.h"
 #include "frontend/grammar/digit_range.h"
+#include "frontend/tokenizer/unicode.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 using NodeId = Grammar::NodeId;
-constexpr NodeId kReturn = Grammar::kReturn;
 constexpr char32_t kLastCode = 0x10FFFF;
 
 // The characters that a string may hold unescaped, by the length of their UTF-8.
@@ -34,14 +32,12 @@ constexpr std::u32string_view kEscaped = U"\"\\/\b\f\n\r\t";
 constexpr std::string_view kEscapeLetters = "\"\\/bfnrt";
 
 std::u32string CodePoints(std::string_view text) {
+  REKINDLE_CHECK(tokenizing::IsUtf8(text));
   std::u32string codes;
   while (!text.empty()) {
-    int32_t code = 0;
-    const auto length =
-        utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
-    REKINDLE_CHECK(length > 0);
-    codes += static_cast<char32_t>(code);
-    text.remove_prefix(length);
+    const tokenizing::Char next = tokenizing::FirstChar(text);
+    codes += next.code;
+    text.remove_prefix(next.size);
   }
   return codes;
 }
@@ -56,10 +52,10 @@ NodeId JsonStringRules::OfLength(LengthRange length) {
   Grammar& g = grammar_;
   const NodeId loop = g.Declare();
   const NodeId more =
-      g.Call(Characters(0, kLastCode, kReturn), g.Count(length.counter_limit(), loop));
+      g.Call(Characters(0, kLastCode, Grammar::kReturn), g.Count(length.counter_limit(), loop));
   const uint32_t room = length.max ? *length.max : UINT32_MAX;
-  g.Define(loop,
-           g.Either(g.IfAtLeast(length.min, g.Text("\"", kReturn)), g.IfRoomForText(room, more)));
+  g.Define(loop, g.Either(g.IfAtLeast(length.min, g.Text("\"", Grammar::kReturn)),
+                          g.IfRoomForText(room, more)));
   return rule->second = loop;
 }
 
@@ -79,8 +75,8 @@ NodeId JsonStringRules::Trie(std::vector<std::string_view> texts, Finish finish)
   };
   for (const std::string_view text : texts) {
     if (text.size() > Grammar::kMaxNodes)
-      grammar_.Text(text.substr(0, Grammar::kMaxNodes), kReturn);
-    if (grammar_.full()) return kReturn;
+      grammar_.Text(text.substr(0, Grammar::kMaxNodes), Grammar::kReturn);
+    if (grammar_.full()) return Grammar::kReturn;
     std::u32string codes = CodePoints(text);
     close_down_to(std::ranges::mismatch(codes, before).in1 - codes.begin());
     open.resize(codes.size() + 1);
@@ -108,12 +104,12 @@ NodeId JsonStringRules::NoneOf(std::vector<std::string_view> texts) {
 }
 
 NodeId JsonStringRules::Leaving(const Branch& branch) {
-  if (grammar_.full()) return kReturn;
+  if (grammar_.full()) return Grammar::kReturn;
   const auto [rule, is_new] = leaving_.try_emplace({branch.has_end, branch.following});
   if (!is_new) return rule->second;
   const NodeId rest = OfLength({});
   std::vector<NodeId> parts;
-  if (!branch.has_end) parts.push_back(grammar_.Text("\"", kReturn));
+  if (!branch.has_end) parts.push_back(grammar_.Text("\"", Grammar::kReturn));
   // The gaps are cut at the end of ASCII, so that most branches share the large part above it.
   const auto add_gap = [&](char32_t first, char32_t end) {
     const char32_t cut = std::clamp<char32_t>(0x80, first, end);
@@ -136,11 +132,11 @@ NodeId JsonStringRules::Character(char32_t code, NodeId next) {
   const bool is_never_escaped =
       code < 0x80 && (absl::ascii_isalnum(code) || code == '_' || code == ' ');
   if (is_never_escaped) return grammar_.Bytes(code, code, next);
-  return grammar_.Call(Characters(code, code, kReturn), next);
+  return grammar_.Call(Characters(code, code, Grammar::kReturn), next);
 }
 
 NodeId JsonStringRules::Characters(char32_t first, char32_t last, NodeId next) {
-  if (grammar_.full()) return kReturn;
+  if (grammar_.full()) return Grammar::kReturn;
   const auto [part, is_new] = characters_.try_emplace({first, last, next});
   if (!is_new) return part->second;
   std::vector<NodeId> spellings;
@@ -195,4 +191,4 @@ NodeId JsonStringRules::SurrogatePair(char32_t first, char32_t last, NodeId next
   return AddDigitRange(grammar_, first - 0x10000, last - 0x10000, 2, 1024, spell, next);
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -11,7 +11,7 @@
 
 #include "frontend/grammar/grammar.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // How many characters or items a value may have.
 struct LengthRange {
@@ -70,4 +70,4 @@ class JsonStringRules {
   std::map<std::pair<bool, std::u32string>, NodeId> leaving_;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -4,7 +4,7 @@
 
 #include "absl/strings/ascii.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 bool ContinuesCharacter(char byte) { return (byte & 0xC0) == 0x80; }
@@ -33,4 +33,4 @@ bool PromptWords::Mentions(std::string_view name) {
                              [this](const std::string& word) { return words_->contains(word); });
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

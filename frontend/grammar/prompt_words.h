@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_set.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // Says which property names a prompt has told the model. Not thread-safe.
 class PromptWords {
@@ -25,4 +25,4 @@ class PromptWords {
   std::optional<absl::flat_hash_set<std::string>> words_;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -21,11 +21,11 @@ StatusOr<TokenAutomaton::Next> TokenAutomaton::Advance(
     const std::optional<GrammarMatcher::Position>& position, std::span<const Token> tokens) {
   matcher_.set_steps_left(kMaxStepsPerMask);
   GrammarMatcher::State state = position ? matcher_.Load(*position) : matcher_.Start();
-  if (!matcher_.exhausted()) state = Trim(state);
+  if (!matcher_.exhausted()) state = DropStatesIfLarge(state);
   int64_t replay_steps = 0;
   for (size_t i = 0; i < tokens.size() && !matcher_.exhausted(); ++i) {
     if (i > 0) {
-      state = Trim(state);
+      state = DropStatesIfLarge(state);
       replay_steps += kMaxStepsPerMask - matcher_.steps_left();
       if (replay_steps > kMaxStepsPerReplay) {
         return TooCostly("resuming the answer on another engine", kMaxStepsPerReplay);
@@ -48,7 +48,7 @@ StatusOr<TokenAutomaton::Next> TokenAutomaton::Advance(
   return next;
 }
 
-GrammarMatcher::State TokenAutomaton::Trim(GrammarMatcher::State state) {
+GrammarMatcher::State TokenAutomaton::DropStatesIfLarge(GrammarMatcher::State state) {
   if (matcher_.size_bytes() <= kMaxStateBytes) return state;
   const GrammarMatcher::Position position = matcher_.Save(state);
   matcher_ = GrammarMatcher(grammar_, matcher_.steps_left());

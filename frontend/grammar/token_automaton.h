@@ -48,7 +48,7 @@ class TokenAutomaton {
   size_t mask_bytes() const { return masks_.size() * index_.mask_words() * sizeof(uint32_t); }
 
   // Forgets all states but `state` if there are too many. Returns the number that it has then.
-  GrammarMatcher::State Trim(GrammarMatcher::State state);
+  GrammarMatcher::State DropStatesIfLarge(GrammarMatcher::State state);
   GrammarMatcher::State AfterToken(GrammarMatcher::State state, Token token);
   std::span<const uint32_t> MaskOf(GrammarMatcher::State state);
   void AllowMatches(GrammarMatcher::State state, std::span<const VocabularyIndex::TrieNode> trie,

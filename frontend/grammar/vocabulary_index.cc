@@ -1,13 +1,12 @@
 #include "frontend/grammar/vocabulary_index.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <array>
 #include <string_view>
 #include <utility>
 
 #include "frontend/grammar/grammar.h"
+#include "frontend/tokenizer/unicode.h"
 
 namespace rekindle {
 namespace {
@@ -19,13 +18,12 @@ using SpelledToken = std::pair<std::string_view, Token>;
 
 // Returns kNotPlain unless `bytes` are plain text.
 uint64_t CountPlainCharacters(std::string_view bytes) {
+  if (!tokenizing::IsUtf8(bytes)) return kNotPlain;
   uint64_t count = 0;
   for (; !bytes.empty(); ++count) {
-    int32_t code = 0;
-    const auto length =
-        utf8proc_iterate(reinterpret_cast<const uint8_t*>(bytes.data()), std::ssize(bytes), &code);
-    if (length <= 0 || code < ' ' || code == '"' || code == '\\') return kNotPlain;
-    bytes.remove_prefix(length);
+    const auto [code, size] = tokenizing::FirstChar(bytes);
+    if (code < ' ' || code == '"' || code == '\\') return kNotPlain;
+    bytes.remove_prefix(size);
   }
   return count;
 }

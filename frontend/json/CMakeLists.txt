@@ -1,2 +1,2 @@
-rekindle_library(frontend_json core frontend_chat_template frontend_server)
+rekindle_library(frontend_json core frontend_chat_template absl::cord)
 target_link_libraries(frontend_json PRIVATE nlohmann_json::nlohmann_json)

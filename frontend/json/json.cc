@@ -6,15 +6,15 @@
 
 #include "absl/container/flat_hash_map.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 // The library's own builder has no limits, and takes time quadratic in an ordered object's keys.
-class BoundedBuilder final : public nlohmann::json_sax<Json> {
+class BoundedBuilder final : public nlohmann::json_sax<OrderedJson> {
  public:
   explicit BoundedBuilder(const RequestLimits& limits) : limits_(limits) {}
 
-  StatusOr<Json> Take() {
+  StatusOr<OrderedJson> Take() {
     RETURN_IF_ERROR(error_);
     return std::move(root_);
   }
@@ -37,11 +37,11 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
   }
   bool end_object() override {
     Container container = Close();
-    Json::object_t object;
+    OrderedJson::object_t object;
     object.reserve(container.keys.size());  // Also keeps the pointers below valid.
-    absl::flat_hash_map<std::string_view, Json*> members;
+    absl::flat_hash_map<std::string_view, OrderedJson*> members;
     for (size_t i = 0; i < container.keys.size(); ++i) {
-      Json*& member = members[container.keys[i]];
+      OrderedJson*& member = members[container.keys[i]];
       if (member == nullptr) member = &object.emplace_back(container.keys[i], nullptr).second;
       *member = std::move(container.values[i]);  // Of equal keys, the last wins.
     }
@@ -49,7 +49,7 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
   }
 
   bool parse_error(size_t /*position*/, const std::string& /*token*/,
-                   const Json::exception& error) override {
+                   const OrderedJson::exception& error) override {
     std::string_view what = error.what();
     what.remove_prefix(what.find(' ') + 1);  // "[json.exception.parse_error.101] "
     return Fail(InvalidArgument("the body is not valid JSON: {}", Excerpt(what, 240)));
@@ -58,7 +58,7 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
  private:
   struct Container {
     std::vector<std::string> keys;  // Empty for an array.
-    Json::array_t values;
+    OrderedJson::array_t values;
   };
 
   bool Open() {
@@ -76,7 +76,7 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
     return container;
   }
 
-  bool Add(Json value) {
+  bool Add(OrderedJson value) {
     if (++values_ > limits_.json_values) {
       return Fail(InvalidArgument("the body holds more than {} JSON values", limits_.json_values));
     }
@@ -92,32 +92,33 @@ class BoundedBuilder final : public nlohmann::json_sax<Json> {
   const RequestLimits& limits_;
   std::vector<Container> open_;
   size_t values_ = 0;
-  Json root_;
+  OrderedJson root_;
   Status error_;
 };
 
 }  // namespace
 
-StatusOr<std::shared_ptr<const Json>> ParseBody(std::string_view body,
-                                                const RequestLimits& limits) {
+StatusOr<std::shared_ptr<const OrderedJson>> ParseJsonBody(std::string_view body,
+                                                           const RequestLimits& limits) {
   if (body.empty()) return InvalidArgument("the body is empty; send a JSON object");
   // The parser would take one for the end.
   if (body.find('\0') != std::string_view::npos) {
     return InvalidArgument("the body has NUL bytes, as UTF-16 does; send JSON in UTF-8");
   }
   BoundedBuilder builder(limits);
-  Json::sax_parse(body, &builder);
-  ASSIGN_OR_RETURN(Json root, builder.Take());
+  OrderedJson::sax_parse(body, &builder);
+  ASSIGN_OR_RETURN(OrderedJson root, builder.Take());
   if (!root.is_object()) return InvalidArgument("the body must be a JSON object");
-  return std::make_shared<const Json>(std::move(root));
+  return std::make_shared<const OrderedJson>(std::move(root));
 }
 
-std::string Quote(std::string_view text) {
-  return Json(text).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+std::string QuoteJson(std::string_view text) {
+  return OrderedJson(text).dump(-1, ' ', /*ensure_ascii=*/false,
+                                OrderedJson::error_handler_t::replace);
 }
 
 std::string Excerpt(std::string_view text, size_t max_bytes) {
   return fmt::format("{}{}", text.substr(0, max_bytes), text.size() > max_bytes ? "..." : "");
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

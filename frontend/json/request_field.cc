@@ -3,27 +3,38 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "frontend/server/responses.h"
+#include "absl/strings/cord.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
-std::string Describe(const Json& value) {
+constexpr const char* kParamPayload = "rekindle.dev/param";
+
+std::string Describe(const OrderedJson& value) {
   return value.is_structured() ? fmt::format("an {}", value.type_name()) : Excerpt(value.dump());
 }
 
-bool IsWithin(const Json& value, double min, double max) {
+bool IsWithin(const OrderedJson& value, double min, double max) {
   return value.is_number() && value.get<double>() >= min && value.get<double>() <= max;
 }
 
 // As in JSON Schema, 5.0 is an integer.
-bool IsIntegerWithin(const Json& value, int min, int max) {
+bool IsIntegerWithin(const OrderedJson& value, int min, int max) {
   return IsWithin(value, min, max) && std::trunc(value.get<double>()) == value.get<double>();
 }
 
 }  // namespace
 
-RequestField::RequestField(const Json* value, std::string path, Status* error,
+Status WithParam(Status error, std::string_view param) {
+  error.SetPayload(kParamPayload, absl::Cord(std::string(param)));
+  return error;
+}
+
+std::string ParamOf(const Status& error) {
+  return std::string(error.GetPayload(kParamPayload).value_or(absl::Cord()));
+}
+
+RequestField::RequestField(const OrderedJson* value, std::string path, Status* error,
                            const RequestLimits* limits)
     : value_(value != nullptr && !value->is_null() ? value : nullptr),
       path_(std::move(path)),
@@ -35,7 +46,7 @@ bool RequestField::is_string() const { return present() && value_->is_string(); 
 bool RequestField::is_array() const { return present() && value_->is_array(); }
 
 bool RequestField::Is(std::string_view json) const {
-  return present() && *value_ == Json::parse(json, nullptr, /*allow_exceptions=*/false);
+  return present() && *value_ == OrderedJson::parse(json, nullptr, /*allow_exceptions=*/false);
 }
 
 RequestField RequestField::operator[](std::string_view key) const {
@@ -80,7 +91,7 @@ std::optional<float> RequestField::Number(double min, double max) const {
   return value_->get<float>();
 }
 
-std::optional<uint64_t> RequestField::Bits() const {
+std::optional<uint64_t> RequestField::Integer64() const {
   if (!Expect(present() && value_->is_number_integer(), "a 64-bit integer")) return std::nullopt;
   return value_->get<uint64_t>();
 }
@@ -88,7 +99,7 @@ std::optional<uint64_t> RequestField::Bits() const {
 std::vector<Token> RequestField::Tokens(int vocab_size) const {
   std::vector<Token> tokens;
   if (!Expect(is_array(), "an array of token ids")) return tokens;
-  for (const Json& item : *value_) {
+  for (const OrderedJson& item : *value_) {
     if (!IsIntegerWithin(item, 0, vocab_size - 1)) {
       Invalid(fmt::format("holds {} at index {}, but token ids run from 0 to {}", Describe(item),
                           tokens.size(), vocab_size - 1));
@@ -112,25 +123,25 @@ std::vector<std::pair<std::string_view, RequestField>> RequestField::Members(
   if (!Expect(present() && value_->is_object(), "an object") || !HasAtMost(max_count)) {
     return members;
   }
-  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
+  for (const auto& [key, value] : value_->get_ref<const OrderedJson::object_t&>()) {
     members.emplace_back(key, Member(key, &value));
   }
   return members;
 }
 
-void RequestField::Blame(const Status& error) const {
+void RequestField::RecordError(const Status& error) const {
   if (error_->ok()) *error_ = WithParam(error, path_);
 }
 
 void RequestField::Invalid(std::string_view complaint) const {
-  Blame(InvalidArgument("{} {}", path_, complaint));
+  RecordError(InvalidArgument("{} {}", path_, complaint));
 }
 
 void RequestField::Unsupported(std::string_view complaint) const {
-  Blame(Unimplemented("{} {}", path_, complaint));
+  RecordError(Unimplemented("{} {}", path_, complaint));
 }
 
-RequestField RequestField::Member(std::string_view key, const Json* value) const {
+RequestField RequestField::Member(std::string_view key, const OrderedJson* value) const {
   return {value, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", Excerpt(key)), error_,
           limits_};
 }
@@ -148,4 +159,4 @@ bool RequestField::HasAtMost(size_t max_count) const {
   return false;
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "core/generator.h"
+#include "frontend/conversation/output_parser.h"
 #include "frontend/conversation/stop_strings.h"
-#include "frontend/conversation/tool_call_parser.h"
 #include "frontend/openai/completion_request.h"
 #include "frontend/tokenizer/detokenizer.h"
 #include "frontend/tokenizer/tokenizer.h"

@@ -37,13 +37,13 @@ std::vector<int> PromptSizes(const CompletionRequest& request) {
 
 class Completion : public std::enable_shared_from_this<Completion> {
  public:
-  Completion(Call call, CompletionRequest request, ModelBinding binding, RequestMetrics& metrics,
-             std::shared_ptr<UsageLogger> bill, std::function<void()> start_over)
+  Completion(ApiCall call, CompletionRequest request, ModelBinding binding, RequestMetrics& metrics,
+             std::shared_ptr<UsageLogger> usage, std::function<void()> start_over)
       : call_(std::move(call)),
         request_(std::move(request)),
         binding_(std::move(binding)),
         metrics_(metrics),
-        bill_(std::move(bill)),
+        usage_(std::move(usage)),
         start_over_(std::move(start_over)),
         writer_(request_, call_.id, tokenizer()),
         launcher_(PromptSizes(request_), request_.n),
@@ -51,29 +51,29 @@ class Completion : public std::enable_shared_from_this<Completion> {
     streams_.reserve(request_.choice_count());
     for (size_t i = 0; i < request_.choice_count(); ++i) {
       // Making a choice reads its whole prompt; copying one does not.
-      streams_.push_back({.choice = i % request_.n == 0 ? ChoiceDecoder(request_, i, tokenizer())
-                                                        : streams_.back().choice});
+      streams_.push_back({.decoder = i % request_.n == 0 ? ChoiceDecoder(request_, i, tokenizer())
+                                                         : streams_.back().decoder});
     }
   }
 
   void Start() {
-    if (call_.responder->disconnected()) return static_cast<void>(Settle(kClientClosedRequest));
+    if (call_.responder->disconnected()) return static_cast<void>(Finish(kClientClosedRequest));
     call_.responder->OnDisconnect([self = shared_from_this()] {
-      if (!self->settled_) self->Settle(kClientClosedRequest);
+      if (!self->finished_) self->Finish(kClientClosedRequest);
     });
     LaunchChoices();
   }
 
  private:
   struct Stream {
-    ChoiceDecoder choice;
+    ChoiceDecoder decoder;
     std::unique_ptr<Generation> generation = nullptr;
     absl::Time last_token = absl::InfinitePast();
     bool accepted = false;
   };
 
   void LaunchChoices() {
-    while (!settled_) {
+    while (!finished_) {
       const std::optional<ChoiceLauncher::Launch> launch = launcher_.Next();
       if (!launch) return;
       GenerateRequest request = RequestFor(launch->choice);
@@ -107,9 +107,9 @@ class Completion : public std::enable_shared_from_this<Completion> {
 
   EventSink SinkFor(size_t index) {
     return [self = shared_from_this(), index](GenerateEvent event) {
-      self->bill_->Observe(index, event);
+      self->usage_->Observe(index, event);
       self->call_.responder->Post([self, index, event = std::move(event)]() mutable {
-        if (self->settled_) return;
+        if (self->finished_) return;
         std::visit([&](auto& what) { self->On(index, std::move(what)); }, event);
         self->LaunchChoices();
       });
@@ -137,36 +137,36 @@ class Completion : public std::enable_shared_from_this<Completion> {
 
   void On(size_t index, SampledToken token) {
     Stream& stream = streams_[index];
-    if (stream.choice.ended() || request_.prompt_of(index).max_tokens == 0) return;
+    if (stream.decoder.ended() || request_.prompt_of(index).max_tokens == 0) return;
     const absl::Time now = MonotonicNow();
-    if (stream.choice.token_count() > 0) {
+    if (stream.decoder.token_count() > 0) {
       metrics_.ObserveNextToken(now - stream.last_token);
     } else {
       if (!std::exchange(had_token_, true)) metrics_.ObserveFirstToken(now - call_.arrival);
       launcher_.OnPromptComputed(index);
     }
     stream.last_token = now;
-    bill_->CountOutput(index);
-    Emit(index, stream.choice.Push(std::move(token)));
+    usage_->CountOutput(index);
+    Emit(index, stream.decoder.Push(std::move(token)));
     // A stop string is news to the engine. Its last event still comes, and brings the usage.
-    if (stream.choice.hit_stop_string()) stream.generation.reset();
+    if (stream.decoder.hit_stop_string()) stream.generation.reset();
   }
 
   void On(size_t index, const Finished& finished) {
     Stream& stream = streams_[index];
-    if (!stream.choice.ended()) {
+    if (!stream.decoder.ended()) {
       if (finished.reason == FinishReason::kCancelled) {
         return Fail(Unavailable("the engine stopped before the answer was complete"));
       }
       launcher_.OnPromptComputed(index);
       const bool wants_tokens = request_.prompt_of(index).max_tokens > 0;
-      Emit(index, stream.choice.Finish(wants_tokens ? finished.reason : FinishReason::kLength));
+      Emit(index, stream.decoder.Finish(wants_tokens ? finished.reason : FinishReason::kLength));
     }
-    CountFinished();
+    OnChoiceEnded();
   }
 
   void On(size_t index, const Failed& failed) {
-    if (streams_[index].choice.ended()) return CountFinished();
+    if (streams_[index].decoder.ended()) return OnChoiceEnded();
     if (streams_[index].accepted || !absl::IsResourceExhausted(failed.status) ||
         !launcher_.OnRefused(index)) {
       return Fail(failed.status);
@@ -189,10 +189,10 @@ class Completion : public std::enable_shared_from_this<Completion> {
     }
   }
 
-  void CountFinished() {
+  void OnChoiceEnded() {
     launcher_.OnEnded();
-    if (--unfinished_ > 0 || settled_) return;
-    const TokenCounts counts = Settle(200);
+    if (--unfinished_ > 0 || finished_) return;
+    const TokenCounts counts = Finish(200);
     if (!streaming_) return call_.Send(WithEngines(JsonResponse(writer_.Body(counts))));
     call_.responder->Write(writer_.LastEvents(counts));
     call_.responder->End();
@@ -205,7 +205,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
     }
     ServerResponse response = ErrorResponse(error);
     if (response.status == 500) LogError("request {} failed: {}", call_.id, Message(error));
-    Settle(response.status);
+    Finish(response.status);
     if (!streaming_) return call_.Send(WithEngines(std::move(response)));
     call_.responder->Write(fmt::format("event: error\ndata: {}\n\n", response.body));
     call_.responder->End();
@@ -213,18 +213,18 @@ class Completion : public std::enable_shared_from_this<Completion> {
 
   // Later events are dropped.
   void Cancel() {
-    settled_ = true;
+    finished_ = true;
     for (Stream& stream : streams_) stream.generation.reset();
   }
 
-  TokenCounts Settle(int status) {
+  TokenCounts Finish(int status) {
     Cancel();
     metrics_.CountRequest(call_.tenant, status);
-    const RequestLogEntry record = bill_->Settle(status);
+    const RequestLogEntry entry = usage_->Finish(status);
     TokenCounts counts;
-    counts.prompt = record.prompt_tokens;
-    counts.cached = record.cached_tokens;
-    counts.completion = record.output_tokens;
+    counts.prompt = entry.prompt_tokens;
+    counts.cached = entry.cached_tokens;
+    counts.completion = entry.output_tokens;
     return counts;
   }
 
@@ -237,11 +237,11 @@ class Completion : public std::enable_shared_from_this<Completion> {
 
   const Tokenizer& tokenizer() const { return *binding_.model->text.tokenizer; }
 
-  const Call call_;
+  const ApiCall call_;
   const CompletionRequest request_;
   const ModelBinding binding_;
   RequestMetrics& metrics_;
-  const std::shared_ptr<UsageLogger> bill_;
+  const std::shared_ptr<UsageLogger> usage_;
   std::function<void()> start_over_;
   CompletionWriter writer_;
   ChoiceLauncher launcher_;
@@ -251,24 +251,19 @@ class Completion : public std::enable_shared_from_this<Completion> {
   size_t unfinished_;
   bool had_token_ = false;
   bool streaming_ = false;  // The headers of a stream have been sent.
-  bool settled_ = false;
+  bool finished_ = false;
 };
 
 }  // namespace
 
-void Call::Send(ServerResponse response) const {
-  response.headers.emplace_back("x-request-id", id);
-  responder->Send(std::move(response));
-}
-
-void RunCompletion(Call call, CompletionRequest request, ModelBinding binding,
+void RunCompletion(ApiCall call, CompletionRequest request, ModelBinding binding,
                    RequestMetrics& metrics, const std::shared_ptr<RequestLog>& log,
                    std::function<void()> start_over) {
-  const auto bill =
+  const auto usage =
       std::make_shared<UsageLogger>(RequestLogEntry{call.id, call.tenant, binding.labels},
                                     call.arrival, PromptSizes(request), request.n, log);
   std::make_shared<Completion>(std::move(call), std::move(request), std::move(binding), metrics,
-                               bill, std::move(start_over))
+                               usage, std::move(start_over))
       ->Start();
 }
 

@@ -12,6 +12,7 @@
 #include "frontend/conversation/output_grammar.h"
 #include "frontend/grammar/prompt_words.h"
 #include "frontend/openai/prompt_fields.h"
+#include "frontend/openai/response_format.h"
 #include "frontend/openai/tool_fields.h"
 
 namespace rekindle::openai {
@@ -130,7 +131,7 @@ SamplingParams ReadSampling(const RequestField& body, CompletionKind kind,
       body["repetition_penalty"].Number(0.01, 100).value_or(defaults.repetition_penalty);
   sampling.logit_bias = ReadLogitBias(body["logit_bias"], model.vocab_size);
   thread_local absl::BitGen random;
-  sampling.seed = body["seed"].Bits().value_or(absl::Uniform<uint64_t>(random));
+  sampling.seed = body["seed"].Integer64().value_or(absl::Uniform<uint64_t>(random));
   sampling.min_tokens = body["min_tokens"].Integer(0, kMaxInt).value_or(0);
   sampling.stop_tokens = ReadStopTokens(body, model);
   sampling.top_logprobs = ReadLogprobs(body, kind);
@@ -147,11 +148,11 @@ int ReadMaxTokens(const RequestField& body, CompletionKind kind, const RequestFi
   const int room = context - static_cast<int>(prompt_tokens);
   if (prompt_tokens == 0) source.Invalid("is empty; it needs at least one token");
   if (room < 1) {
-    source.Blame(OutOfRange(
+    source.RecordError(OutOfRange(
         "the prompt has {} tokens but this model's context is {}, answer included; shorten it",
         prompt_tokens, context));
   } else if (asked > room) {
-    limit.Blame(OutOfRange(
+    limit.RecordError(OutOfRange(
         "the prompt has {} tokens and {} more are asked for, but this model's context is {}; "
         "shorten the prompt or ask for at most {}",
         prompt_tokens, *asked, context, room));
@@ -199,13 +200,13 @@ void CheckCombinations(const RequestField& body, const CompletionRequest& reques
   }
 }
 
-void ReadAnswerShape(const RequestField& body, const ServedModel& model,
-                     CompletionRequest& request) {
+void ReadOutputConstraints(const RequestField& body, const ServedModel& model,
+                           CompletionRequest& request) {
   const bool chat = request.kind == CompletionKind::kChat;
   if (!chat && body["tools"].Item(0).present()) body["tools"].Unsupported("is for chat only");
-  const ToolChoice offer = ReadToolChoice(body, model.text.output_format);
+  const ToolChoice tool_choice = ReadToolChoice(body, model.text.output_format);
   if (!body.status().ok()) return;
-  if (chat) request.syntax = OutputSyntaxFor(model.text, offer, request.prompts[0].tokens);
+  if (chat) request.syntax = OutputSyntaxFor(model.text, tool_choice, request.prompts[0].tokens);
   const Tokenizer& tokenizer = *model.text.tokenizer;
   PromptWords words([&] {
     std::string text;
@@ -214,8 +215,9 @@ void ReadAnswerShape(const RequestField& body, const ServedModel& model,
     }
     return text;
   });
-  request.grammar = ReadOutputGrammar(body, offer, request.syntax, tokenizer,
-                                      [&](std::string_view name) { return words.Mentions(name); });
+  request.grammar =
+      BuildOutputGrammar(ReadResponseFormat(body), tool_choice, body["tools"], request.syntax,
+                         tokenizer, [&](std::string_view name) { return words.Mentions(name); });
   if (request.grammar && request.sampling.stop_tokens.empty()) {
     body["ignore_eos"].Invalid("leaves no token that could end a constrained answer");
   }
@@ -256,7 +258,7 @@ CompletionRequest ReadCompletionRequest(const RequestField& body, CompletionKind
                                              request.sampling.min_tokens, prompt.max_tokens));
     }
   }
-  ReadAnswerShape(body, model, request);
+  ReadOutputConstraints(body, model, request);
   return request;
 }
 

@@ -8,8 +8,8 @@
 
 #include "core/generator.h"
 #include "core/token.h"
+#include "frontend/conversation/output_syntax.h"
 #include "frontend/conversation/served_model.h"
-#include "frontend/conversation/tool_call_parser.h"
 #include "frontend/grammar/grammar.h"
 #include "frontend/json/request_field.h"
 

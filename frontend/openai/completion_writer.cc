@@ -1,7 +1,6 @@
 #include "frontend/openai/completion_writer.h"
 
 #include <fmt/format.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -9,6 +8,7 @@
 
 #include "absl/time/clock.h"
 #include "frontend/json/json.h"
+#include "frontend/tokenizer/unicode.h"
 
 namespace rekindle::openai {
 namespace {
@@ -26,9 +26,9 @@ std::span<const uint8_t> BytesOf(const Tokenizer& tokenizer, Token token) {
 // A token that is part of a character is spelled out as OpenAI does, so that it stays distinct.
 std::string TokenJson(const Tokenizer& tokenizer, Token token) {
   const std::span<const uint8_t> bytes = BytesOf(tokenizer, token);
-  const bool is_text = utf8proc_decompose(bytes.data(), std::ssize(bytes), nullptr, 0, {}) >= 0;
-  return is_text ? Quote(tokenizer.Bytes(token))
-                 : Quote(fmt::format("bytes:\\x{:02x}", fmt::join(bytes, "\\x")));
+  const bool is_text = tokenizing::IsUtf8(tokenizer.Bytes(token));
+  return is_text ? QuoteJson(tokenizer.Bytes(token))
+                 : QuoteJson(fmt::format("bytes:\\x{:02x}", fmt::join(bytes, "\\x")));
 }
 
 // JSON has no infinity; -9999 is OpenAI's stand-in.
@@ -73,8 +73,8 @@ std::string_view FinishJson(std::optional<FinishReason> finish, bool has_called)
 
 std::string CallJson(const ToolCall& call, bool streamed) {
   return fmt::format(R"({{{}"id":{},"type":"function","function":{{"name":{},"arguments":{}}}}})",
-                     streamed ? fmt::format(R"("index":{},)", call.index) : "", Quote(call.id),
-                     Quote(call.name), Quote(call.arguments));
+                     streamed ? fmt::format(R"("index":{},)", call.index) : "", QuoteJson(call.id),
+                     QuoteJson(call.name), QuoteJson(call.arguments));
 }
 
 std::string UsageJson(const TokenCounts& counts) {
@@ -101,9 +101,9 @@ CompletionWriter::CompletionWriter(const CompletionRequest& request, std::string
                                    const Tokenizer& tokenizer)
     : request_(&request),
       tokenizer_(&tokenizer),
-      head_(fmt::format(R"("id":{},"object":"{}","created":{},"model":{})", Quote(id),
+      head_(fmt::format(R"("id":{},"object":"{}","created":{},"model":{})", QuoteJson(id),
                         ObjectName(request), absl::ToUnixSeconds(absl::Now()),
-                        Quote(request.model_name))),
+                        QuoteJson(request.model_name))),
       collected_(request.stream ? 0 : request.choice_count()) {}
 
 std::string CompletionWriter::Event(size_t choice, const ChoiceDelta& delta) const {
@@ -167,11 +167,12 @@ std::string CompletionWriter::LogprobsJson(const Content& content) const {
 
 std::string CompletionWriter::ChoiceJson(size_t index, const Content& content,
                                          bool with_role) const {
-  const std::string text = Quote(content.text);
+  const std::string text = QuoteJson(content.text);
   std::string extras;
   if (!content.reasoning.empty()) {
     // Some clients read one name, and some the other.
-    extras = fmt::format(R"(,"reasoning":{0},"reasoning_content":{0})", Quote(content.reasoning));
+    extras =
+        fmt::format(R"(,"reasoning":{0},"reasoning_content":{0})", QuoteJson(content.reasoning));
   }
   if (!content.calls.empty()) extras += fmt::format(R"(,"tool_calls":[{}])", content.calls);
   std::string member;

@@ -41,7 +41,7 @@ std::string ModelJson(const std::vector<ModelListing>& models, const std::string
   }
   return fmt::format(
       R"({{"id":{},"object":"model","created":{},"owned_by":"rekindle","max_model_len":{}}})",
-      Quote(name), absl::ToUnixSeconds(created), context ? std::to_string(*context) : "null");
+      QuoteJson(name), absl::ToUnixSeconds(created), context ? std::to_string(*context) : "null");
 }
 
 std::string StartOf(const RequestField& text) {
@@ -78,7 +78,7 @@ std::string ConversationOf(const RequestField& body) {
   if (!prompt.is_array() || prompt.Item(0).is_string()) return StartOf(prompt);
   std::string tokens;
   for (size_t i = 0; i < kBlockTokens; ++i) {
-    tokens += fmt::format("{} ", prompt.Item(i).Bits().value_or(0));
+    tokens += fmt::format("{} ", prompt.Item(i).Integer64().value_or(0));
   }
   return tokens;
 }

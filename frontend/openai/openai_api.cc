@@ -38,7 +38,7 @@ struct PostRoute {
   std::string_view path;
   std::string_view id_prefix;
   std::optional<CompletionKind> generates;
-  std::string (*answer)(const RequestField& body, const ServedModel& model);
+  std::string (*respond)(const RequestField& body, const ServedModel& model);
 };
 
 constexpr auto kPostRoutes = std::to_array<PostRoute>({
@@ -52,7 +52,7 @@ constexpr auto kPostRoutes = std::to_array<PostRoute>({
 // A request to such a route, until an engine has taken it. One thread has it at a time.
 struct Job {
   const PostRoute& route;
-  Call call;
+  ApiCall call;
   std::string body;
   RequestMetrics* metrics;  // Its pool's, once that is known.
   int rebinds_left = 0;
@@ -84,8 +84,8 @@ class Api final : public OpenAiApi {
       return monitoring_.Handle(std::move(request), std::move(responder));
     const auto* route = std::ranges::find(kPostRoutes, path, &PostRoute::path);
     const bool takes_body = route != kPostRoutes.end();
-    const Call call{NewId(takes_body ? route->id_prefix : "req"), TenantOf(request), MonotonicNow(),
-                    std::move(responder)};
+    const ApiCall call{NewId(takes_body ? route->id_prefix : "req"), TenantOf(request),
+                       MonotonicNow(), std::move(responder)};
     if (call.tenant.empty()) {
       if (takes_body && route->generates) no_pool_.CountRequest(call.tenant, 401);
       return call.Send(ErrorResponse(
@@ -156,7 +156,8 @@ class Api final : public OpenAiApi {
 
   // On a text thread. Answers the job's call, or sees to it, unless there is an error.
   Status Process(const JobPtr& job) {
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Json> json, ParseBody(job->body, options_.limits));
+    ASSIGN_OR_RETURN(const std::shared_ptr<const OrderedJson> json,
+                     ParseJsonBody(job->body, options_.limits));
     Status error;
     const RequestField body(*json, error, options_.limits);
     const std::optional<std::string_view> name = body["model"].String();
@@ -174,9 +175,9 @@ class Api final : public OpenAiApi {
     job->metrics = &MetricsOf(job->labels);
     if (!binding) return Await(job, model.name);
 
-    if (job->route.answer != nullptr) {
-      std::string answer = job->route.answer(body, *binding->model);
-      if (error.ok()) job->call.Send(JsonResponse(std::move(answer)));
+    if (job->route.respond != nullptr) {
+      std::string response = job->route.respond(body, *binding->model);
+      if (error.ok()) job->call.Send(JsonResponse(std::move(response)));
       return error;
     }
     const CompletionKind kind = job->route.generates.value_or(
@@ -222,7 +223,7 @@ class Api final : public OpenAiApi {
     if (!job.route.generates) return;
     job.metrics->CountRequest(job.call.tenant, status);
     UsageLogger({job.call.id, job.call.tenant, job.labels}, job.call.arrival, {}, 1, options_.log)
-        .Settle(status);
+        .Finish(status);
   }
 
   ModelCatalog& catalog_;

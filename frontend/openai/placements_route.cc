@@ -33,7 +33,7 @@ std::string CandidateJson(const PlacementRecord::Candidate& candidate) {
   return fmt::format(
       R"({{"engine":{},"total_s":{},"wait_s":{},"transfer_s":{},"compute_s":{},"memory_s":{},)"
       R"("interference_s":{},"cached_tokens":{{{}}}}})",
-      Quote(candidate.engine), Seconds(cost.total_s()), Seconds(cost.wait_s),
+      QuoteJson(candidate.engine), Seconds(cost.total_s()), Seconds(cost.wait_s),
       Seconds(cost.transfer_s), Seconds(cost.compute_s), Seconds(cost.memory_s),
       Seconds(cost.interference_s), fmt::join(held, ","));
 }
@@ -50,7 +50,7 @@ std::string PlacementJson(const PlacementRecord& record, const std::string& id) 
       R"({{"choice":{},"attempt":{},"resumed_tokens":{},"engine":{},"predicted_ttft_s":{},)"
       R"("actual_ttft_s":{},"candidates":[{}]}})",
       ChoiceOf(record, id), record.attempt, record.resumed_tokens,
-      Quote(record.candidates.empty() ? "" : record.candidates[0].engine),
+      QuoteJson(record.candidates.empty() ? "" : record.candidates[0].engine),
       Seconds(record.predicted_ttft_s), Seconds(record.actual_ttft_s), fmt::join(candidates, ","));
 }
 
@@ -70,12 +70,13 @@ ServerResponse Describe(std::vector<PlacementRecord> records, const std::string&
   std::vector<std::string> placements;
   for (const PlacementRecord& record : records) placements.push_back(PlacementJson(record, id));
   return JsonResponse(
-      fmt::format(R"({{"id":{},"placements":[{}]}})", Quote(id), fmt::join(placements, ",")));
+      fmt::format(R"({{"id":{},"placements":[{}]}})", QuoteJson(id), fmt::join(placements, ",")));
 }
 
 }  // namespace
 
-void HandlePlacementsRoute(ModelCatalog& catalog, const ServerRequest& request, const Call& call) {
+void HandlePlacementsRoute(ModelCatalog& catalog, const ServerRequest& request,
+                           const ApiCall& call) {
   if (request.method != "GET") return call.Send(WrongMethod(request, "GET"));
   const std::string id = request.path.substr(kPlacementsPath.size());
   if (!IsRequestId(id)) return call.Send(Describe({}, id, call.tenant));

@@ -15,7 +15,7 @@ namespace {
 
 class Prefetch : public std::enable_shared_from_this<Prefetch> {
  public:
-  Prefetch(Call call, CompletionRequest request, ModelBinding binding)
+  Prefetch(ApiCall call, CompletionRequest request, ModelBinding binding)
       : call_(std::move(call)), request_(std::move(request)), binding_(std::move(binding)) {}
 
   void Start() {
@@ -53,7 +53,7 @@ class Prefetch : public std::enable_shared_from_this<Prefetch> {
     Cancel();
     call_.Send(JsonResponse(fmt::format(
         R"({{"id":{},"object":"cache.prefetch","model":{},"prompt_tokens":{},"cached_tokens":{}}})",
-        Quote(call_.id), Quote(request_.model_name), prompt_tokens_, cached_tokens_)));
+        QuoteJson(call_.id), QuoteJson(request_.model_name), prompt_tokens_, cached_tokens_)));
   }
 
   // Later events are dropped.
@@ -62,7 +62,7 @@ class Prefetch : public std::enable_shared_from_this<Prefetch> {
     generations_.clear();
   }
 
-  const Call call_;
+  const ApiCall call_;
   const CompletionRequest request_;
   const ModelBinding binding_;
   std::vector<std::unique_ptr<Generation>> generations_;
@@ -73,7 +73,7 @@ class Prefetch : public std::enable_shared_from_this<Prefetch> {
 
 }  // namespace
 
-void RunPrefetch(Call call, CompletionRequest request, ModelBinding binding) {
+void RunPrefetch(ApiCall call, CompletionRequest request, ModelBinding binding) {
   std::make_shared<Prefetch>(std::move(call), std::move(request), std::move(binding))->Start();
 }
 

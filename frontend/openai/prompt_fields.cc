@@ -64,11 +64,11 @@ std::optional<std::string_view> ReadReasoning(const RequestField& message) {
   return reasoning;
 }
 
-Json ReadMessage(const RequestField& field, const ModelOutputFormat& format,
-                 TemplateValueBudget& data) {
+OrderedJson ReadMessage(const RequestField& field, const ModelOutputFormat& format,
+                        TemplateValueBudget& budget) {
   const std::string_view role = ReadRole(field["role"]);
   for (const char* name : {"function_call", "audio"}) RefuseUnlessEmpty(field[name]);
-  Json message;
+  OrderedJson message;
   message["role"] = role;
   message["content"] =
       ReadContent(role == "assistant" ? field["content"] : field["content"].Required());
@@ -78,29 +78,30 @@ Json ReadMessage(const RequestField& field, const ModelOutputFormat& format,
     message["reasoning_content"] = *reasoning;
     message["reasoning"] = *reasoning;
   }
-  AddToolFields(field, format, data, message);
+  AddToolFields(field, format, budget, message);
   return message;
 }
 
-Json ReadTemplateVariables(const RequestField& body, const TextProcessor& text) {
+OrderedJson ReadTemplateVariables(const RequestField& body, const TextProcessor& text) {
   const ModelOutputFormat& format = text.output_format;
   for (const char* name : {"functions", "documents", "chat_template", "continue_final_message"}) {
     RefuseUnlessEmpty(body[name]);
   }
-  TemplateValueBudget data(body.limits().rendering);
-  Json variables;
+  TemplateValueBudget budget(body.limits().rendering);
+  OrderedJson variables;
   variables["add_generation_prompt"] = body["add_generation_prompt"].Bool().value_or(true);
   for (const auto& [name, value] : body["chat_template_kwargs"].Members(kMaxTemplateArguments)) {
     if (name == "messages") value.Invalid("cannot be set; use the request's own messages");
     // To transformers these are options, not variables.
     if (name == "chat_template" || name == "continue_final_message") RefuseUnlessEmpty(value);
-    variables[std::string(name)] = value.present() ? data.Copy(value, value.json()) : Json();
+    variables[std::string(name)] =
+        value.present() ? budget.Copy(value, value.json()) : OrderedJson();
   }
   if (!ReadTools(body, format).empty())
-    variables["tools"] = data.Copy(body["tools"], body["tools"].json());
-  Json messages = Json::array();
+    variables["tools"] = budget.Copy(body["tools"], body["tools"].json());
+  OrderedJson messages = OrderedJson::array();
   for (const RequestField& message : body["messages"].Required().Items(body.limits().messages)) {
-    messages.push_back(ReadMessage(message, format, data));
+    messages.push_back(ReadMessage(message, format, budget));
     if (!body.status().ok()) return {};
   }
   if (messages.empty()) body["messages"].Invalid("must hold at least one message");
@@ -114,7 +115,7 @@ std::vector<Token> Encode(const RequestField& source, const AuthoredText& prompt
                           const ServedModel& model) {
   const std::string& text = prompt.text();
   if (text.size() > MaxTextBytes(model)) {
-    source.Blame(
+    source.RecordError(
         OutOfRange("the prompt has {} bytes; with this model's context of {} tokens the limit is "
                    "{}; shorten it",
                    text.size(), model.max_model_len, MaxTextBytes(model)));
@@ -123,21 +124,21 @@ std::vector<Token> Encode(const RequestField& source, const AuthoredText& prompt
   StatusOr<std::vector<Token>> tokens =
       model.text.tokenizer->Encode(prompt, controls, add_special_tokens);
   if (tokens.ok()) return *std::move(tokens);
-  source.Blame(tokens.status());
+  source.RecordError(tokens.status());
   return {};
 }
 
 }  // namespace
 
 std::vector<Token> ReadChatPrompt(const RequestField& body, const ServedModel& model) {
-  const Json variables = ReadTemplateVariables(body, model.text);
+  const OrderedJson variables = ReadTemplateVariables(body, model.text);
   // The template writes any BOS token itself.
   const bool add_special_tokens = body["add_special_tokens"].Bool().value_or(false);
   if (!body.status().ok()) return {};
   const StatusOr<AuthoredText> text =
       model.text.chat_template.Render(variables, body.limits().rendering);
   if (!text.ok()) {
-    body["messages"].Blame(text.status());
+    body["messages"].RecordError(text.status());
     return {};
   }
   if (text->text().empty()) {
@@ -176,7 +177,7 @@ std::string Detokenize(const RequestField& body, const ServedModel& model) {
     return "";
   }
   return fmt::format(R"({{"prompt":{}}})",
-                     Quote(model.text.tokenizer->Decode(tokens, /*skip_special=*/false)));
+                     QuoteJson(model.text.tokenizer->Decode(tokens, /*skip_special=*/false)));
 }
 
 }  // namespace rekindle::openai

@@ -36,12 +36,13 @@ bool IsSet(const RequestField& field) {
 }
 
 // Whether `field` has the form of OpenAI's `json_schema`, which holds a schema and is not one.
-bool IsWrapper(const RequestField& field) {
+bool IsSchemaWrapper(const RequestField& field) {
   if (!IsObject(field) || !field["schema"].present()) return false;
-  return std::ranges::all_of(field.json().get_ref<const Json::object_t&>(), [](const auto& member) {
-    const std::string& key = member.first;
-    return key == "schema" || key == "name" || key == "description" || key == "strict";
-  });
+  return std::ranges::all_of(
+      field.json().get_ref<const OrderedJson::object_t&>(), [](const auto& member) {
+        const std::string& key = member.first;
+        return key == "schema" || key == "name" || key == "description" || key == "strict";
+      });
 }
 
 void Refuse(const RequestField& field) {
@@ -68,7 +69,7 @@ class FormatReader {
 
  private:
   void ReadFields(const RequestField& object) {
-    ReadResponseFormat(object["response_format"]);
+    ReadOpenAiFormat(object["response_format"]);
     for (const std::string_view name : kRefusedFields) Refuse(object[name]);
     for (const std::string_view name : kSchemaFields) {
       const RequestField field = object[name];
@@ -97,7 +98,7 @@ class FormatReader {
     }
   }
 
-  void ReadResponseFormat(const RequestField& format) {
+  void ReadOpenAiFormat(const RequestField& format) {
     if (!format.present()) return;
     const std::string_view type = format["type"].Required().String().value_or("text");
     if (type != "text" && type != "json_object" && type != "json_schema") {
@@ -128,9 +129,9 @@ class FormatReader {
 
   void AskForSchema(const RequestField& source, RequestField schema) {
     if (!schema.status().ok()) return;
-    std::shared_ptr<const Json> parsed;
+    std::shared_ptr<const OrderedJson> parsed;
     if (schema.is_string()) {
-      auto json = ParseBody(*schema.String(), schema.limits());
+      auto json = ParseJsonBody(*schema.String(), schema.limits());
       if (!json.ok()) {
         return schema.Invalid(fmt::format("must be a JSON schema, or a string that holds one: {}",
                                           Message(json.status())));
@@ -138,7 +139,7 @@ class FormatReader {
       parsed = *std::move(json);
       schema = schema.WithValue(*parsed);
     }
-    if (IsWrapper(schema)) schema = schema["schema"];
+    if (IsSchemaWrapper(schema)) schema = schema["schema"];
     if (!format_ || !format_->schema) {
       format_ = {source, std::move(schema), std::move(parsed)};
     } else if (format_->schema->json() != schema.json()) {

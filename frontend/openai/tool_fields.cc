@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "absl/random/random.h"
 #include "absl/strings/ascii.h"
 #include "core/base/sha256.h"
 
@@ -13,9 +12,6 @@ namespace {
 constexpr size_t kMaxTools = 128;
 constexpr size_t kMaxCalls = 1024;
 constexpr size_t kMaxNameBytes = 64;
-constexpr size_t kShortIdBytes = 9;
-// Enough for a marker that is spelled a byte at a time, and the white space after it.
-constexpr size_t kPromptTailTokens = 16;
 
 void RequireToolFormat(const RequestField& field, const ModelOutputFormat& format) {
   if (format.tools != nullptr) return;
@@ -66,17 +62,19 @@ std::vector<Tool> Chosen(const std::vector<Tool>& tools, const std::vector<Reque
 // A conversation may come from another model, whose ids this one's template would refuse.
 std::string ReadCallId(const RequestField& field, const ModelOutputFormat& format) {
   std::string id(field.Required().String().value_or(""));
-  const bool is_short = id.size() == kShortIdBytes && std::ranges::all_of(id, absl::ascii_isalnum);
+  const bool is_short =
+      id.size() == kShortCallIdLength && std::ranges::all_of(id, absl::ascii_isalnum);
   if (is_short || format.tools == nullptr || !format.tools->short_ids) return id;
-  return Sha256().AddField(id).FinishHex().substr(0, kShortIdBytes);
+  return Sha256().AddField(id).FinishHex().substr(0, kShortCallIdLength);
 }
 
 // Templates print the arguments as JSON themselves, and would quote a string.
-Json ReadArguments(const RequestField& field, TemplateValueBudget& data) {
+OrderedJson ReadArguments(const RequestField& field, TemplateValueBudget& budget) {
   const std::string_view text = field.Required().String().value_or("");
-  if (text.empty() || !field.status().ok()) return Json::object();
-  const StatusOr<std::shared_ptr<const Json>> arguments = ParseBody(text, field.limits());
-  if (arguments.ok()) return data.Copy(field, **arguments);
+  if (text.empty() || !field.status().ok()) return OrderedJson::object();
+  const StatusOr<std::shared_ptr<const OrderedJson>> arguments =
+      ParseJsonBody(text, field.limits());
+  if (arguments.ok()) return budget.Copy(field, **arguments);
   field.Invalid(fmt::format("must hold a JSON object, not \"{}\": {}", Excerpt(text),
                             Message(arguments.status())));
   return {};
@@ -103,30 +101,31 @@ std::vector<Tool> ReadTools(const RequestField& body, const ModelOutputFormat& f
 }
 
 ToolChoice ReadToolChoice(const RequestField& body, const ModelOutputFormat& format) {
-  ToolChoice offer{ReadTools(body, format)};
-  offer.parallel = body["parallel_tool_calls"].Bool().value_or(true);
+  ToolChoice result{ReadTools(body, format)};
+  result.parallel = body["parallel_tool_calls"].Bool().value_or(true);
   const RequestField choice = body["tool_choice"];
   if (choice.present() && !choice.is_string() && !choice["type"].Is(R"("allowed_tools")")) {
-    return {Chosen(offer.tools, {choice}), /*required=*/true, /*parallel=*/false};
+    return {Chosen(result.tools, {choice}), /*required=*/true, /*parallel=*/false};
   }
   const bool is_list = choice.present() && !choice.is_string();
   if (is_list) {
-    offer.is_subset = true;
-    offer.tools = Chosen(offer.tools, choice["allowed_tools"]["tools"].Required().Items(kMaxTools));
+    result.is_subset = true;
+    result.tools =
+        Chosen(result.tools, choice["allowed_tools"]["tools"].Required().Items(kMaxTools));
   }
   const RequestField field = is_list ? choice["allowed_tools"]["mode"] : choice;
   const std::string_view mode = field.String().value_or("auto");
   if (mode == "none") return {};
-  offer.required = mode == "required";
-  if (!offer.required && mode != "auto") {
+  result.required = mode == "required";
+  if (!result.required && mode != "auto") {
     field.Invalid(fmt::format("must be none, auto or required, not \"{}\"", Excerpt(mode)));
   }
-  if (offer.required && offer.tools.empty()) field.Invalid("is required, but there are no tools");
-  return offer;
+  if (result.required && result.tools.empty()) field.Invalid("is required, but there are no tools");
+  return result;
 }
 
 void AddToolFields(const RequestField& message, const ModelOutputFormat& format,
-                   TemplateValueBudget& data, Json& out) {
+                   TemplateValueBudget& budget, OrderedJson& out) {
   if (out["role"] == "tool") {
     RequireToolFormat(message["role"], format);
     out["tool_call_id"] = ReadCallId(message["tool_call_id"], format);
@@ -135,37 +134,13 @@ void AddToolFields(const RequestField& message, const ModelOutputFormat& format,
     RequireToolFormat(message["tool_calls"], format);
     if (out["role"] != "assistant") message["tool_calls"].Invalid("is for the role assistant only");
     const RequestField function = FunctionOf(call);
-    Json entry;
+    OrderedJson entry;
     entry["id"] = ReadCallId(call["id"], format);
     entry["type"] = "function";
     entry["function"]["name"] = function["name"].Required().String().value_or("");
-    entry["function"]["arguments"] = ReadArguments(function["arguments"], data);
+    entry["function"]["arguments"] = ReadArguments(function["arguments"], budget);
     out["tool_calls"].push_back(std::move(entry));
   }
-}
-
-OutputSyntax OutputSyntaxFor(const TextProcessor& text, const ToolChoice& offer,
-                             std::span<const Token> prompt) {
-  OutputSyntax syntax;
-  if (!offer.tools.empty()) syntax.tools = text.output_format.tools;
-  for (const Tool& tool : offer.tools) syntax.tool_names.emplace_back(tool.name);
-  syntax.parallel_calls = offer.parallel;
-  if (!text.output_format.thinks) return syntax;
-  std::string tail = text.tokenizer->Decode(prompt.last(std::min(prompt.size(), kPromptTailTokens)),
-                                            /*skip_special=*/false);
-  absl::StripTrailingAsciiWhitespace(&tail);
-  if (tail.ends_with(kThinkingStart)) {
-    syntax.thinking = OutputSyntax::Thinking::kStarted;
-  } else if (!tail.ends_with(kThinkingEnd)) {
-    syntax.thinking = OutputSyntax::Thinking::kMayStart;
-  }
-  return syntax;
-}
-
-std::string NewCallId(const ToolCallFormat& format) {
-  thread_local absl::BitGen random;
-  const std::string digits = fmt::format("{:016x}", absl::Uniform<uint64_t>(random));
-  return format.short_ids ? digits.substr(0, kShortIdBytes) : "call_" + digits;
 }
 
 }  // namespace rekindle::openai

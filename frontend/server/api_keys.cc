@@ -20,8 +20,7 @@ Status ApiKeys::AddTenant(const std::string& tenant) {
     return InvalidArgument("a tenant's name must have 1 to {} bytes", kMaxTenantBytes);
   }
   // It becomes a label, and Prometheus drops a whole page for one that is not UTF-8.
-  if (tokenizing::ValidUtf8Size(tenant) < tenant.size() ||
-      std::ranges::any_of(tenant, absl::ascii_iscntrl)) {
+  if (!tokenizing::IsUtf8(tenant) || std::ranges::any_of(tenant, absl::ascii_iscntrl)) {
     return InvalidArgument("a tenant's name has a control character, or the file is not UTF-8");
   }
   if (!tenants_.insert(tenant).second) {

@@ -5,7 +5,7 @@
 
 #include "core/token.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 // Each choice's prompt is copied, hashed and sent. This much of that at a time neither holds up the
@@ -20,7 +20,7 @@ constexpr int kMaxTokensInProgress = 1 << 21;
 ChoiceLauncher::ChoiceLauncher(std::vector<int> prompt_tokens, int n)
     : prompt_tokens_(std::move(prompt_tokens)),
       n_(n),
-      has_released_(prompt_tokens_.size()),
+      siblings_ready_(prompt_tokens_.size()),
       size_limit_(kMaxTokensInProgress / std::max(std::ranges::max(prompt_tokens_), 1)),
       room_(size_limit_) {
   for (size_t prompt = 0; prompt < prompt_tokens_.size(); ++prompt) {
@@ -47,8 +47,8 @@ void ChoiceLauncher::OnAccepted(size_t choice) {
 }
 
 void ChoiceLauncher::OnPromptComputed(size_t choice) {
-  if (choice % n_ != 0 || has_released_[choice / n_]) return;
-  has_released_[choice / n_] = true;
+  if (choice % n_ != 0 || siblings_ready_[choice / n_]) return;
+  siblings_ready_[choice / n_] = true;
   for (size_t i = 1; i < n_; ++i) ready_.insert(choice + i);
 }
 
@@ -66,4 +66,4 @@ bool ChoiceLauncher::OnRefused(size_t choice) {
   return in_progress_ > 0 || (accepted_ > 0 && !last_took_over_);
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

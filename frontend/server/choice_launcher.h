@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // Decides when each choice of a request goes to an engine. A request is refused only if no engine
 // takes any of its choices. After that, a choice that finds a queue full waits here until another
@@ -43,14 +43,14 @@ class ChoiceLauncher {
   const std::vector<int> prompt_tokens_;
   const size_t n_;
   std::set<size_t> ready_;
-  std::vector<bool> has_released_;  // For each prompt, whether its other choices may go.
-  int64_t unanswered_tokens_ = 0;   // Of the choices that are neither accepted nor refused yet.
-  size_t in_progress_ = 0;          // Launched, and neither refused nor ended.
-  const size_t size_limit_;         // The most that may be in progress, by the size of the prompts.
-  size_t room_;                     // The most that the engines are thought to have room for.
+  std::vector<bool> siblings_ready_;  // For each prompt, whether its other choices may go.
+  int64_t unanswered_tokens_ = 0;     // Of the choices that are neither accepted nor refused yet.
+  size_t in_progress_ = 0;            // Launched, and neither refused nor ended.
+  const size_t size_limit_;  // The most that may be in progress, by the size of the prompts.
+  size_t room_;              // The most that the engines are thought to have room for.
   size_t accepted_ = 0;
   bool has_been_refused_ = false;
   bool last_took_over_ = false;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -7,11 +7,6 @@
 
 namespace rekindle {
 
-using openai::ErrorResponse;
-using openai::JsonResponse;
-using openai::NoSuchRoute;
-using openai::WrongMethod;
-
 MonitoringHandler::MonitoringHandler(const Metrics* metrics, ReadinessCheck ready,
                                      ReadinessCheck alive, MetricsAccess access)
     : ready_(std::move(ready)),

@@ -14,15 +14,13 @@
 namespace rekindle {
 namespace {
 
-using openai::Quote;
-
 constexpr size_t kMaxWaitingLines = 65536;
-constexpr absl::Duration kLastChance = absl::Seconds(5);
+constexpr absl::Duration kFlushTimeout = absl::Seconds(5);
 
-std::string Line(const RequestLogEntry& record) {
-  std::vector<std::string> engines(record.engines.size());
-  std::ranges::transform(record.engines, engines.begin(), Quote);
-  const Usage& work = record.work;
+std::string Line(const RequestLogEntry& entry) {
+  std::vector<std::string> engines(entry.engines.size());
+  std::ranges::transform(entry.engines, engines.begin(), QuoteJson);
+  const Usage& work = entry.work;
   std::string sources = fmt::format(R"("computed":{})", work.computed_tokens);
   for (const Tier tier : kTiers) {
     sources += fmt::format(R"(,"{}":{})", TierName(tier), work.cached_tokens[tier]);
@@ -36,11 +34,12 @@ std::string Line(const RequestLogEntry& record) {
       R"("ttft_s":{},"duration_s":{},"device_s":{{"prefill":{:.6f},"restore":{:.6f},)"
       R"("decode":{:.6f}}},"cost_dollars":{:.6g}}})"
       "\n",
-      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone()), Quote(record.id),
-      Quote(record.tenant), Quote(record.labels.pool), Quote(record.labels.model), record.status,
-      fmt::join(engines, ","), record.prompt_tokens, record.cached_tokens, record.output_tokens,
-      sources, record.ttft ? seconds(*record.ttft) : "null", seconds(record.duration),
-      work.device.prefill_s, work.device.restore_s, work.device.decode_s, work.dollars);
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone()),
+      QuoteJson(entry.id), QuoteJson(entry.tenant), QuoteJson(entry.labels.pool),
+      QuoteJson(entry.labels.model), entry.status, fmt::join(engines, ","), entry.prompt_tokens,
+      entry.cached_tokens, entry.output_tokens, sources, entry.ttft ? seconds(*entry.ttft) : "null",
+      seconds(entry.duration), work.device.prefill_s, work.device.restore_s, work.device.decode_s,
+      work.dollars);
 }
 
 StatusOr<int> OpenForAppending(const std::string& file, int flags) {
@@ -72,7 +71,7 @@ RequestLog::RequestLog(const std::string& file, int descriptor)
                            }}) {}
 
 RequestLog::~RequestLog() {
-  if (const size_t unwritten = writer_.Flush(kLastChance); unwritten > 0) {
+  if (const size_t unwritten = writer_.Flush(kFlushTimeout); unwritten > 0) {
     LogError("{} did not take the request log's last {} lines", NameOf(file_), unwritten);
   }
 }
@@ -82,7 +81,7 @@ void RequestLog::CountLossesIn(const Metrics& metrics) {
                         "Lines of the request log that could not be written.");
 }
 
-void RequestLog::Write(const RequestLogEntry& record) { writer_.Write(Line(record)); }
+void RequestLog::Write(const RequestLogEntry& entry) { writer_.Write(Line(entry)); }
 
 void RequestLog::Reopen() {
   if (file_.empty()) return LogInfo("the request log is standard output, so it is not reopened");

@@ -41,7 +41,7 @@ class RequestLog {
   ~RequestLog();
 
   void CountLossesIn(const Metrics& metrics);
-  void Write(const RequestLogEntry& record);
+  void Write(const RequestLogEntry& entry);
   // Opens the file's path again, after log rotation has moved the file. Logs the outcome.
   void Reopen();
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace rekindle::openai {
+namespace rekindle {
 
 RequestMetrics::RequestMetrics(Metrics metrics)
     : metrics_(std::move(metrics)),
@@ -26,4 +26,4 @@ prometheus::Counter& RequestMetrics::Requests(const std::string& tenant, int sta
                           {{"tenant", tenant}, {"code", std::to_string(status)}});
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

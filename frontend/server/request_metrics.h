@@ -5,7 +5,7 @@
 #include "absl/time/time.h"
 #include "core/base/metrics.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // The status under which a request counts if its client left first. It is never sent.
 inline constexpr int kClientClosedRequest = 499;
@@ -30,4 +30,4 @@ class RequestMetrics {
   prometheus::Histogram& next_token_;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -2,15 +2,13 @@
 
 #include <utility>
 
-#include "absl/strings/cord.h"
 #include "frontend/json/json.h"
+#include "frontend/json/request_field.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
-constexpr const char* kParamPayload = "rekindle.dev/param";
-
-std::string QuoteOrNull(std::string_view text) { return text.empty() ? "null" : Quote(text); }
+std::string QuoteOrNull(std::string_view text) { return text.empty() ? "null" : QuoteJson(text); }
 
 std::string_view CodeOf(const Status& error) {
   if (absl::IsOutOfRange(error)) return "context_length_exceeded";
@@ -24,13 +22,13 @@ std::string_view TypeOf(int status) {
   return status < 500 ? "invalid_request_error" : "server_error";
 }
 
-ServerResponse Shape(int status, std::string_view message, std::string_view param,
-                     std::string_view code) {
+ServerResponse ErrorWith(int status, std::string_view message, std::string_view param,
+                         std::string_view code) {
   if (status == 401) code = "invalid_api_key";
   if (status == 429) code = "rate_limit_exceeded";
   ServerResponse response = JsonResponse(
       fmt::format(R"({{"error":{{"message":{},"type":"{}","param":{},"code":{}}}}})",
-                  Quote(message), TypeOf(status), QuoteOrNull(param), QuoteOrNull(code)),
+                  QuoteJson(message), TypeOf(status), QuoteOrNull(param), QuoteOrNull(code)),
       status);
   if (status == 429 || status == 503) response.headers.emplace_back("retry-after", "1");
   if (status == 401) response.headers.emplace_back("www-authenticate", "Bearer");
@@ -38,11 +36,6 @@ ServerResponse Shape(int status, std::string_view message, std::string_view para
 }
 
 }  // namespace
-
-Status WithParam(Status error, std::string_view param) {
-  error.SetPayload(kParamPayload, absl::Cord(std::string(param)));
-  return error;
-}
 
 int HttpStatusOf(const Status& error) {
   switch (error.code()) {
@@ -68,12 +61,11 @@ ServerResponse JsonResponse(std::string body, int status) {
 }
 
 ServerResponse ErrorResponse(const Status& error) {
-  const std::string param(error.GetPayload(kParamPayload).value_or(absl::Cord()));
-  return Shape(HttpStatusOf(error), Message(error), param, CodeOf(error));
+  return ErrorWith(HttpStatusOf(error), Message(error), ParamOf(error), CodeOf(error));
 }
 
 ServerResponse ErrorResponse(int status, std::string_view message) {
-  return Shape(status, message, "", "");
+  return ErrorWith(status, message, "", "");
 }
 
 ServerResponse NoSuchRoute(const ServerRequest& request) {
@@ -89,4 +81,4 @@ ServerResponse WrongMethod(const ServerRequest& request, std::string_view allowe
   return response;
 }
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -7,10 +7,7 @@
 #include "core/base/status.h"
 #include "net/server/http_server.h"
 
-namespace rekindle::openai {
-
-// `error`, remembering which field of the request is at fault.
-Status WithParam(Status error, std::string_view param);
+namespace rekindle {
 
 int HttpStatusOf(const Status& error);
 
@@ -20,4 +17,4 @@ ServerResponse ErrorResponse(int status, std::string_view message);
 ServerResponse NoSuchRoute(const ServerRequest& request);
 ServerResponse WrongMethod(const ServerRequest& request, std::string_view allowed);
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

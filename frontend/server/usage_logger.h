@@ -7,7 +7,7 @@
 #include "core/generator.h"
 #include "frontend/server/request_log.h"
 
-namespace rekindle::openai {
+namespace rekindle {
 
 // The one place where a request's tokens are counted, so that its `usage`, its line in the request
 // log and the agents' metrics agree. A prompt counts once, as its first choice found it.
@@ -18,7 +18,7 @@ class UsageLogger {
  public:
   // `record` has the request's id, tenant and labels. `log` may be null. Each of the prompts, which
   // have `prompt_tokens`, has `n` choices in a row.
-  UsageLogger(RequestLogEntry record, absl::Time arrival, std::vector<int> prompt_tokens, int n,
+  UsageLogger(RequestLogEntry entry, absl::Time arrival, std::vector<int> prompt_tokens, int n,
               std::shared_ptr<RequestLog> log);
   ~UsageLogger();
 
@@ -27,10 +27,10 @@ class UsageLogger {
   // Counts a token that has become part of the answer.
   void CountOutput(size_t choice);
   // Returns what has been counted so far. Without this call, nothing is logged.
-  RequestLogEntry Settle(int status);
+  RequestLogEntry Finish(int status);
 
  private:
-  struct ChoiceAccount {
+  struct ChoiceUsage {
     std::shared_ptr<TokenCounter> counter;  // May be null.
     Usage usage;
     bool has_counted_prompt = false;
@@ -45,8 +45,8 @@ class UsageLogger {
   const int n_;
   const std::shared_ptr<RequestLog> log_;
   std::mutex mutex_;
-  RequestLogEntry record_;
-  std::vector<ChoiceAccount> choices_;
+  RequestLogEntry entry_;
+  std::vector<ChoiceUsage> choices_;
 };
 
-}  // namespace rekindle::openai
+}  // namespace rekindle

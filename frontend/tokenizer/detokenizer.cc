@@ -12,7 +12,7 @@ Detokenizer::Detokenizer(const Tokenizer& tokenizer, bool skip_special,
                          std::span<const Token> preceding)
     : tokenizer_(&tokenizer),
       skip_special_(skip_special),
-      spaces_to_drop_(tokenizer.parts_->decoder.leading_spaces_dropped) {
+      spaces_to_drop_(tokenizer.pipeline_->decoder.leading_spaces_dropped) {
   for (const Token token : preceding) Push(token);
 }
 
@@ -22,8 +22,8 @@ std::string Detokenizer::Push(Token token) {
   if (started_) {
     held_ += bytes;
   } else {
-    const auto& parts = *tokenizer_->parts_;
-    held_ += parts.decoder.Bytes(parts.Spelling(token), /*first=*/true);
+    const auto& pipeline = *tokenizer_->pipeline_;
+    held_ += pipeline.decoder.Bytes(pipeline.Spelling(token), /*first=*/true);
     started_ = true;
   }
   while (spaces_to_drop_ > 0 && held_.starts_with(' ')) {
@@ -48,8 +48,8 @@ std::string Detokenizer::Release(bool at_end) {
     if (unfinished == rest.size() && !at_end) break;
     // Byte fallback marks every stray byte; ByteLevel marks every broken character.
     text += "\uFFFD";
-    rest.remove_prefix(tokenizer_->parts_->decoder.byte_fallback ? 1
-                                                                 : std::max<size_t>(unfinished, 1));
+    rest.remove_prefix(
+        tokenizer_->pipeline_->decoder.byte_fallback ? 1 : std::max<size_t>(unfinished, 1));
   }
   held_.erase(0, held_.size() - rest.size());
   return text;

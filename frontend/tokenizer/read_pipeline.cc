@@ -52,7 +52,7 @@ std::vector<const Json*> Steps(const Json& section, const char* list_key) {
   return steps;
 }
 
-Status ReadModel(const Json& model, const ModelTables& tables, Pipeline& parts) {
+Status ReadModel(const Json& model, const ModelTables& tables, Pipeline& pipeline) {
   if (!model.is_object()) return InvalidArgument("missing, or not an object");
   // The oldest files give no type.
   if (Has(model, "type") && Text(model, "type") != "BPE") return Unsupported(Text(model, "type"));
@@ -70,7 +70,7 @@ Status ReadModel(const Json& model, const ModelTables& tables, Pipeline& parts) 
   options.fuse_unk = Flag(model, "fuse_unk");
   options.ignore_merges = Flag(model, "ignore_merges");
   ASSIGN_OR_RETURN(Vocabulary vocabulary, Vocabulary::Create(tables.spellings, tables.ids));
-  ASSIGN_OR_RETURN(parts.model, Bpe::Create(std::move(vocabulary), tables.merges, options));
+  ASSIGN_OR_RETURN(pipeline.model, Bpe::Create(std::move(vocabulary), tables.merges, options));
   return OkStatus();
 }
 
@@ -81,16 +81,16 @@ StatusOr<Replace> ReadReplace(const Json& step) {
   return replace;
 }
 
-Status ReadNormalizer(const Json& section, Pipeline& parts) {
+Status ReadNormalizer(const Json& section, Pipeline& pipeline) {
   for (const Json* step : Steps(section, "normalizers")) {
     const std::string type = Text(*step, "type");
     if (type == "NFC") {
-      parts.normalizer.emplace_back(Nfc{});
+      pipeline.normalizer.emplace_back(Nfc{});
     } else if (type == "Prepend") {
-      parts.normalizer.emplace_back(Prepend{Text(*step, "prepend")});
+      pipeline.normalizer.emplace_back(Prepend{Text(*step, "prepend")});
     } else if (type == "Replace") {
       ASSIGN_OR_RETURN(Replace replace, ReadReplace(*step));
-      parts.normalizer.emplace_back(std::move(replace));
+      pipeline.normalizer.emplace_back(std::move(replace));
     } else {
       return Unsupported(type);
     }
@@ -98,14 +98,14 @@ Status ReadNormalizer(const Json& section, Pipeline& parts) {
   return OkStatus();
 }
 
-Status AddSplit(StatusOr<Pattern> pattern, Pipeline& parts,
+Status AddSplit(StatusOr<Pattern> pattern, Pipeline& pipeline,
                 Split::Behavior behavior = Split::Behavior::kIsolated, bool invert = false) {
   RETURN_IF_ERROR(pattern.status());
-  parts.pre_tokenizer.emplace_back(Split{*std::move(pattern), behavior, invert});
+  pipeline.pre_tokenizer.emplace_back(Split{*std::move(pattern), behavior, invert});
   return OkStatus();
 }
 
-Status ReadSplit(const Json& step, Pipeline& parts) {
+Status ReadSplit(const Json& step, Pipeline& pipeline) {
   ASSIGN_OR_RETURN(
       const auto behavior,
       Choose<Split::Behavior>(Text(step, "behavior"), {"Isolated", "Removed", "Contiguous",
@@ -113,15 +113,15 @@ Status ReadSplit(const Json& step, Pipeline& parts) {
   const Json& pattern = step.at("pattern");
   return AddSplit(Has(pattern, "Regex") ? Pattern::FromRegex(Text(pattern, "Regex"))
                                         : Pattern::FromLiteral(Text(pattern, "String")),
-                  parts, behavior, Flag(step, "invert"));
+                  pipeline, behavior, Flag(step, "invert"));
 }
 
-Status ReadByteLevel(const Json& step, Pipeline& parts) {
-  if (Flag(step, "add_prefix_space")) parts.pre_tokenizer.emplace_back(MarkSpaces{" "});
+Status ReadByteLevel(const Json& step, Pipeline& pipeline) {
+  if (Flag(step, "add_prefix_space")) pipeline.pre_tokenizer.emplace_back(MarkSpaces{" "});
   if (Flag(step, "use_regex", true)) {
-    RETURN_IF_ERROR(AddSplit(Pattern::FromRegex(kGpt2Pattern), parts));
+    RETURN_IF_ERROR(AddSplit(Pattern::FromRegex(kGpt2Pattern), pipeline));
   }
-  parts.pre_tokenizer.emplace_back(SpellBytes{});
+  pipeline.pre_tokenizer.emplace_back(SpellBytes{});
   return OkStatus();
 }
 
@@ -140,59 +140,59 @@ StatusOr<MarkSpaces> ReadMetaspace(const Json& step) {
 // `tokenizers` calls a piece the first if it stems from the input's first character. We take the
 // piece at the start, which is the same unless earlier steps rewrite the text and then cut it, or
 // replace several characters at once.
-bool CanTellFirstPiece(const Pipeline& parts) {
+bool CanTellFirstPiece(const Pipeline& pipeline) {
   const auto is_split = [](const auto& step) { return std::holds_alternative<Split>(step); };
-  if (!parts.pre_tokenizer.empty()) {
-    return parts.normalizer.empty() && std::ranges::all_of(parts.pre_tokenizer, is_split);
+  if (!pipeline.pre_tokenizer.empty()) {
+    return pipeline.normalizer.empty() && std::ranges::all_of(pipeline.pre_tokenizer, is_split);
   }
-  return std::ranges::all_of(parts.normalizer, [](const NormalizerStep& step) {
+  return std::ranges::all_of(pipeline.normalizer, [](const NormalizerStep& step) {
     const auto* replace = std::get_if<Replace>(&step);
     return replace == nullptr || FirstChar(replace->from).size == replace->from.size();
   });
 }
 
-Status ReadPreTokenizerStep(const Json& step, Pipeline& parts) {
+Status ReadPreTokenizerStep(const Json& step, Pipeline& pipeline) {
   const std::string type = Text(step, "type");
-  if (type == "Split") return ReadSplit(step, parts);
-  if (type == "ByteLevel") return ReadByteLevel(step, parts);
+  if (type == "Split") return ReadSplit(step, pipeline);
+  if (type == "ByteLevel") return ReadByteLevel(step, pipeline);
   if (type == "Digits") {
     return AddSplit(Pattern::FromRegex(Flag(step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)"),
-                    parts);
+                    pipeline);
   }
   if (type != "Metaspace") return Unsupported(type);
   ASSIGN_OR_RETURN(const MarkSpaces marks, ReadMetaspace(step));
-  if (marks.scheme == MarkSpaces::Scheme::kFirst && !CanTellFirstPiece(parts)) {
+  if (marks.scheme == MarkSpaces::Scheme::kFirst && !CanTellFirstPiece(pipeline)) {
     return Unsupported("Metaspace with prepend_scheme \"first\" after steps that rewrite the text");
   }
-  parts.pre_tokenizer.emplace_back(marks);
+  pipeline.pre_tokenizer.emplace_back(marks);
   if (!Flag(step, "split", true)) return OkStatus();
-  return AddSplit(Pattern::FromLiteral(marks.mark), parts, Split::Behavior::kMergedWithNext);
+  return AddSplit(Pattern::FromLiteral(marks.mark), pipeline, Split::Behavior::kMergedWithNext);
 }
 
-Status ReadPreTokenizer(const Json& section, Pipeline& parts) {
+Status ReadPreTokenizer(const Json& section, Pipeline& pipeline) {
   const std::vector<const Json*> steps = Steps(section, "pretokenizers");
   if (steps.size() > kMaxSteps) return Unsupported(fmt::format("more than {} steps", kMaxSteps));
-  for (const Json* step : steps) RETURN_IF_ERROR(ReadPreTokenizerStep(*step, parts));
+  for (const Json* step : steps) RETURN_IF_ERROR(ReadPreTokenizerStep(*step, pipeline));
   return OkStatus();
 }
 
 // Like `tokenizers`, this numbers new tokens in order after the model's, whatever `id` says.
-Status ReadAddedTokens(const Json& section, Pipeline& parts) {
-  const Vocabulary& vocabulary = parts.model.vocabulary();
+Status ReadAddedTokens(const Json& section, Pipeline& pipeline) {
+  const Vocabulary& vocabulary = pipeline.model.vocabulary();
   Token next_id = vocabulary.count();
   std::set<std::string, std::less<>> special;
   for (const Json& entry : section) {
     const std::string content = Text(entry, "content");
     if (content.empty()) continue;
-    const auto [known, is_new] = parts.added_ids.try_emplace(content);
+    const auto [known, is_new] = pipeline.added_ids.try_emplace(content);
     if (is_new) {
       const std::optional<Token> in_model = vocabulary.Find(content);
       known->second = in_model ? *in_model : next_id++;
     }
     const bool normalized = Flag(entry, "normalized");
-    parts.added[known->second] = {
+    pipeline.added[known->second] = {
         .id = known->second,
-        .text = normalized ? Normalize(parts.normalizer, content) : content,
+        .text = normalized ? Normalize(pipeline.normalizer, content) : content,
         .normalized = normalized,
         .single_word = Flag(entry, "single_word"),
         .lstrip = Flag(entry, "lstrip"),
@@ -200,15 +200,15 @@ Status ReadAddedTokens(const Json& section, Pipeline& parts) {
         .special = Flag(entry, "special")};
     if (Flag(entry, "special")) special.insert(content);
   }
-  parts.special.resize(std::max(vocabulary.size(), next_id));
-  for (const auto& [id, token] : parts.added) {
-    (token.normalized ? parts.normalized_tokens : parts.raw_tokens).Add(token);
-    parts.special[id] = special.contains(token.text);
+  pipeline.special.resize(std::max(vocabulary.size(), next_id));
+  for (const auto& [id, token] : pipeline.added) {
+    (token.normalized ? pipeline.normalized_tokens : pipeline.raw_tokens).Add(token);
+    pipeline.special[id] = special.contains(token.text);
   }
   return OkStatus();
 }
 
-Status ReadTemplate(const Json& step, Pipeline& parts) {
+Status ReadTemplate(const Json& step, Pipeline& pipeline) {
   int sequences = 0;
   for (const Json& piece : step.at("single")) {
     if (Has(piece, "Sequence")) {
@@ -217,23 +217,23 @@ Status ReadTemplate(const Json& step, Pipeline& parts) {
     }
     const std::string name = Text(piece.at("SpecialToken"), "id");
     for (const Json& id : step.at("special_tokens").at(name).at("ids")) {
-      if (!id.is_number_unsigned() || id.get<uint64_t>() >= parts.special.size()) {
+      if (!id.is_number_unsigned() || id.get<uint64_t>() >= pipeline.special.size()) {
         return InvalidArgument("the id of \"{}\" names no token", name);
       }
-      (sequences == 0 ? parts.prefix : parts.suffix).push_back(id.get<Token>());
+      (sequences == 0 ? pipeline.prefix : pipeline.suffix).push_back(id.get<Token>());
     }
   }
   return sequences == 1 ? OkStatus() : Unsupported("a template without exactly one Sequence");
 }
 
-Status ReadPostProcessor(const Json& section, Pipeline& parts) {
+Status ReadPostProcessor(const Json& section, Pipeline& pipeline) {
   bool has_template = false;
   for (const Json* step : Steps(section, "processors")) {
     const std::string type = Text(*step, "type");
     if (type == "ByteLevel") continue;  // It changes only offsets.
     if (type != "TemplateProcessing") return Unsupported(type);
     if (std::exchange(has_template, true)) return Unsupported("a second TemplateProcessing");
-    RETURN_IF_ERROR(ReadTemplate(*step, parts));
+    RETURN_IF_ERROR(ReadTemplate(*step, pipeline));
   }
   return OkStatus();
 }
@@ -266,24 +266,24 @@ Status ReadDecoderStep(const Json& step, const std::string& previous, Decoder& d
   return OkStatus();
 }
 
-Status ReadDecoder(const Json& section, Pipeline& parts) {
+Status ReadDecoder(const Json& section, Pipeline& pipeline) {
   if (section.is_null()) return Unsupported("a tokenizer without one");
   std::string previous;
   for (const Json* step : Steps(section, "decoders")) {
-    RETURN_IF_ERROR(ReadDecoderStep(*step, previous, parts.decoder));
+    RETURN_IF_ERROR(ReadDecoderStep(*step, previous, pipeline.decoder));
     previous = Text(*step, "type");
   }
-  for (Token token = 0; token < std::ssize(parts.special); ++token) {
-    parts.bytes.Add(parts.decoder.Bytes(parts.Spelling(token), /*first=*/false));
+  for (Token token = 0; token < std::ssize(pipeline.special); ++token) {
+    pipeline.bytes.Add(pipeline.decoder.Bytes(pipeline.Spelling(token), /*first=*/false));
   }
-  parts.bytes.ShrinkToFit();
+  pipeline.bytes.ShrinkToFit();
   return OkStatus();
 }
 
 Status ReadSection(Json& document, const char* name,
-                   absl::FunctionRef<Status(const Json&, Pipeline&)> read, Pipeline& parts) {
+                   absl::FunctionRef<Status(const Json&, Pipeline&)> read, Pipeline& pipeline) {
   try {
-    return WithContext(read(document[name], parts), name);
+    return WithContext(read(document[name], pipeline), name);
   } catch (const Json::exception& error) {
     return InvalidArgument("{}: {}", name, error.what());
   }
@@ -294,11 +294,11 @@ Status ReadSection(Json& document, const char* name,
 StatusOr<std::unique_ptr<Pipeline>> ReadPipeline(std::string_view json) {
   ModelTables tables;
   ASSIGN_OR_RETURN(Json document, ParseTokenizerJson(json, tables));
-  auto parts = std::make_unique<Pipeline>();
+  auto pipeline = std::make_unique<Pipeline>();
   const auto read_model = [&](const Json& model, Pipeline& out) {
     return ReadModel(model, tables, out);
   };
-  RETURN_IF_ERROR(ReadSection(document, "model", read_model, *parts));
+  RETURN_IF_ERROR(ReadSection(document, "model", read_model, *pipeline));
   tables = {};
   // Later sections use what earlier ones read.
   for (const auto& [name, read] : {std::pair{"normalizer", &ReadNormalizer},
@@ -306,9 +306,9 @@ StatusOr<std::unique_ptr<Pipeline>> ReadPipeline(std::string_view json) {
                                    {"added_tokens", &ReadAddedTokens},
                                    {"post_processor", &ReadPostProcessor},
                                    {"decoder", &ReadDecoder}}) {
-    RETURN_IF_ERROR(ReadSection(document, name, read, *parts));
+    RETURN_IF_ERROR(ReadSection(document, name, read, *pipeline));
   }
-  return parts;
+  return pipeline;
 }
 
 }  // namespace rekindle::tokenizing

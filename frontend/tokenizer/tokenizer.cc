@@ -23,16 +23,17 @@ std::optional<char> FallbackByte(std::string_view text) {
 }
 
 // Normalises each author's stretch of `part` on its own, so that the result keeps its authors.
-AuthoredText NormalizeByAuthor(const tokenizing::Pipeline& parts, const AuthoredText& prompt,
+AuthoredText NormalizeByAuthor(const tokenizing::Pipeline& pipeline, const AuthoredText& prompt,
                                std::string_view part) {
   AuthoredText result;
   prompt.ForEachRun(part, [&](std::string_view run, Author author) {
-    result.Append(Normalize(parts.normalizer, run, /*continues=*/!result.text().empty()), author);
+    result.Append(Normalize(pipeline.normalizer, run, /*continues=*/!result.text().empty()),
+                  author);
   });
   return result;
 }
 
-Status AppendTokens(const tokenizing::Pipeline& parts, const AuthoredText& prompt,
+Status AppendTokens(const tokenizing::Pipeline& pipeline, const AuthoredText& prompt,
                     const ControlTokens& controls, std::vector<Token>& out) {
   const auto permitted_in = [&controls](const AuthoredText& text) {
     return [&controls, &text](Token token, std::string_view spelling) {
@@ -42,31 +43,31 @@ Status AppendTokens(const tokenizing::Pipeline& parts, const AuthoredText& promp
   };
   // Authors matter after normalising only if a control token is looked for there.
   const bool keeps_authors =
-      std::ranges::any_of(parts.normalized_tokens.tokens(),
+      std::ranges::any_of(pipeline.normalized_tokens.tokens(),
                           [&](const auto& token) { return controls.Contains(token.id); });
 
   tokenizing::Bpe::Workspace workspace;
   const auto on_word = [&](std::string_view word) {
-    parts.model.Encode(word, controls, workspace, out);
+    pipeline.model.Encode(word, controls, workspace, out);
   };
-  tokenizing::PreTokenizer pre_tokenizer(parts.pre_tokenizer, on_word);
+  tokenizing::PreTokenizer pre_tokenizer(pipeline.pre_tokenizer, on_word);
   const auto on_raw = [&](std::string_view raw, bool raw_first) {
     const AuthoredText normalized =
-        keeps_authors ? NormalizeByAuthor(parts, prompt, raw)
-                      : AuthoredText(Normalize(parts.normalizer, raw), Author::kClient);
+        keeps_authors ? NormalizeByAuthor(pipeline, prompt, raw)
+                      : AuthoredText(Normalize(pipeline.normalizer, raw), Author::kClient);
     const auto on_normalized = [&](std::string_view text, bool first) {
       return pre_tokenizer.Run(text, raw_first && first);
     };
-    return parts.normalized_tokens.Split(normalized.text(), permitted_in(normalized), on_normalized,
-                                         out);
+    return pipeline.normalized_tokens.Split(normalized.text(), permitted_in(normalized),
+                                            on_normalized, out);
   };
-  return parts.raw_tokens.Split(prompt.text(), permitted_in(prompt), on_raw, out);
+  return pipeline.raw_tokens.Split(prompt.text(), permitted_in(prompt), on_raw, out);
 }
 
 // `edge` holds the tokens that the post-processor puts on one side of the text.
-void Override(const tokenizing::Pipeline& parts, const Tokenizer::EdgeToken& setting,
+void Override(const tokenizing::Pipeline& pipeline, const Tokenizer::EdgeToken& setting,
               std::vector<Token>& edge) {
-  const std::optional<Token> token = parts.Find(setting.spelling);
+  const std::optional<Token> token = pipeline.Find(setting.spelling);
   if (!token) return;
   if (!setting.is_added) {
     std::erase(edge, *token);
@@ -102,15 +103,15 @@ std::optional<Token> tokenizing::Pipeline::Find(std::string_view spelling) const
 StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromJson(std::string_view json,
                                                          const std::optional<EdgeToken>& bos,
                                                          const std::optional<EdgeToken>& eos) {
-  StatusOr<std::unique_ptr<tokenizing::Pipeline>> parts = tokenizing::ReadPipeline(json);
-  if (!parts.ok()) return WithContext(parts.status(), "tokenizer.json");
-  if (bos) Override(**parts, *bos, (*parts)->prefix);
-  if (eos) Override(**parts, *eos, (*parts)->suffix);
-  return std::unique_ptr<Tokenizer>(new Tokenizer(*std::move(parts)));
+  StatusOr<std::unique_ptr<tokenizing::Pipeline>> pipeline = tokenizing::ReadPipeline(json);
+  if (!pipeline.ok()) return WithContext(pipeline.status(), "tokenizer.json");
+  if (bos) Override(**pipeline, *bos, (*pipeline)->prefix);
+  if (eos) Override(**pipeline, *eos, (*pipeline)->suffix);
+  return std::unique_ptr<Tokenizer>(new Tokenizer(*std::move(pipeline)));
 }
 
-Tokenizer::Tokenizer(std::unique_ptr<const tokenizing::Pipeline> parts)
-    : parts_(std::move(parts)) {}
+Tokenizer::Tokenizer(std::unique_ptr<const tokenizing::Pipeline> pipeline)
+    : pipeline_(std::move(pipeline)) {}
 
 Tokenizer::~Tokenizer() = default;
 
@@ -128,9 +129,10 @@ StatusOr<std::vector<Token>> Tokenizer::Encode(const AuthoredText& prompt,
     return InvalidArgument("the text is not valid UTF-8 at byte {}", valid);
   }
   std::vector<Token> tokens;
-  if (add_special_tokens) tokens = parts_->prefix;
-  RETURN_IF_ERROR(AppendTokens(*parts_, prompt, controls, tokens));
-  if (add_special_tokens) tokens.insert(tokens.end(), parts_->suffix.begin(), parts_->suffix.end());
+  if (add_special_tokens) tokens = pipeline_->prefix;
+  RETURN_IF_ERROR(AppendTokens(*pipeline_, prompt, controls, tokens));
+  if (add_special_tokens)
+    tokens.insert(tokens.end(), pipeline_->suffix.begin(), pipeline_->suffix.end());
   return tokens;
 }
 
@@ -142,23 +144,23 @@ std::string Tokenizer::Decode(std::span<const Token> tokens, bool skip_special) 
   return text;
 }
 
-int Tokenizer::size() const { return parts_->bytes.size(); }
+int Tokenizer::size() const { return pipeline_->bytes.size(); }
 
-std::optional<Token> Tokenizer::Find(std::string_view text) const { return parts_->Find(text); }
+std::optional<Token> Tokenizer::Find(std::string_view text) const { return pipeline_->Find(text); }
 
 std::string_view Tokenizer::Bytes(Token token) const {
-  return token >= 0 && token < size() ? parts_->bytes[token] : std::string_view();
+  return token >= 0 && token < size() ? pipeline_->bytes[token] : std::string_view();
 }
 
 bool Tokenizer::IsSpecial(Token token) const {
-  return token >= 0 && token < size() && parts_->special[token];
+  return token >= 0 && token < size() && pipeline_->special[token];
 }
 
 std::vector<Tokenizer::AddedToken> Tokenizer::AddedTokens() const {
   std::vector<AddedToken> tokens;
-  tokens.reserve(parts_->added_ids.size());
-  for (const auto& [spelling, id] : parts_->added_ids) {
-    tokens.push_back({id, spelling, parts_->added.at(id).special});
+  tokens.reserve(pipeline_->added_ids.size());
+  for (const auto& [spelling, id] : pipeline_->added_ids) {
+    tokens.push_back({id, spelling, pipeline_->added.at(id).special});
   }
   return tokens;
 }

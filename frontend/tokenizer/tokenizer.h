@@ -75,9 +75,9 @@ class Tokenizer {
  private:
   friend class Detokenizer;
 
-  explicit Tokenizer(std::unique_ptr<const tokenizing::Pipeline> parts);
+  explicit Tokenizer(std::unique_ptr<const tokenizing::Pipeline> pipeline);
 
-  std::unique_ptr<const tokenizing::Pipeline> parts_;
+  std::unique_ptr<const tokenizing::Pipeline> pipeline_;
 };
 
 }  // namespace rekindle

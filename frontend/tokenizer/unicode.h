@@ -25,6 +25,7 @@ Char LastChar(std::string_view text);
 
 // How many of any `bytes`, from the start, are valid UTF-8.
 size_t ValidUtf8Size(std::string_view bytes);
+inline bool IsUtf8(std::string_view bytes) { return ValidUtf8Size(bytes) == bytes.size(); }
 
 // How many of `bytes`, which do not start with a whole character, are the start of one.
 size_t UnfinishedCharSize(std::string_view bytes);

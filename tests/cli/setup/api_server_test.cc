@@ -40,8 +40,8 @@ class ApiServerTest : public testing::Test {
       ++reads_;
       return text_;
     };
-    door_ = Must(ApiServer::Bind(settings, {text, text}));
-    door_->Open(catalog_, metrics_, {.ready = {}}, [this](const auto&) { ++announcements_; });
+    api_server_ = Must(ApiServer::Bind(settings, {text, text}));
+    api_server_->Open(catalog_, metrics_, {.ready = {}}, [this](const auto&) { ++announcements_; });
   }
 
   // A poll reads both secrets, so the third read from now belongs to a later poll.
@@ -54,7 +54,7 @@ class ApiServerTest : public testing::Test {
   }
 
   RawResponse Get(std::string_view path, std::string_view token = "") {
-    const std::string url = door_->api_url();
+    const std::string url = api_server_->api_url();
     SocketClient client(std::stoi(url.substr(url.rfind(':') + 1)));
     client.Send(fmt::format("GET {} HTTP/1.1\r\nAuthorization: Bearer {}\r\n\r\n", path, token));
     return client.ReadResponse();
@@ -66,7 +66,7 @@ class ApiServerTest : public testing::Test {
   std::atomic<int> announcements_ = 0;
   NoModels catalog_;
   const Metrics metrics_{"", ""};
-  std::unique_ptr<ApiServer> door_;
+  std::unique_ptr<ApiServer> api_server_;
 };
 
 TEST_F(ApiServerTest, StaysClosedUntilItsSecretsArriveAndKeepsThemIfTheyVanish) {

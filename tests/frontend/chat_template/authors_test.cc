@@ -13,8 +13,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-AuthoredText Render(std::string_view source, const Json& variables,
-                    std::optional<std::string_view> defaults = std::nullopt) {
+AuthoredText RenderWithAuthors(std::string_view source, const Json& variables,
+                               std::optional<std::string_view> defaults = std::nullopt) {
   return Must(Must(ChatTemplate::Load(R"({"eos_token": "</s>"})", source, std::nullopt, defaults))
                   .Render(variables));
 }
@@ -59,18 +59,20 @@ TEST(ChatTemplateAuthors, FollowEachOperation) {
            {"object | first", "«k»"},
            {"strftime_now(x)", "«a<b»"},
        }) {
-    EXPECT_EQ(Marked(Render("{{ " + expression + " }}", variables)), marked) << expression;
+    EXPECT_EQ(Marked(RenderWithAuthors("{{ " + expression + " }}", variables)), marked)
+        << expression;
   }
-  EXPECT_EQ(Marked(Render("{% macro m(t) %}({{ t }}){% endmacro %}{% set s %}[{{ m(x) }}]"
-                          "{% endset %}{% filter upper %}{{ s }}z{% endfilter %}",
-                          variables)),
-            "[(«A<B»)]Z");
+  EXPECT_EQ(
+      Marked(RenderWithAuthors("{% macro m(t) %}({{ t }}){% endmacro %}{% set s %}[{{ m(x) }}]"
+                               "{% endset %}{% filter upper %}{{ s }}z{% endfilter %}",
+                               variables)),
+      "[(«A<B»)]Z");
 }
 
 TEST(ChatTemplateAuthors, DefaultVariablesAreTheTemplatesAndARequestOverridesThem) {
   const auto marked = [](std::string_view members) {
     const Json variables = Json::parse(fmt::format(R"({{"messages": [{{}}]{}}})", members));
-    return Marked(Render("{{ day }}{{ eos_token }}", variables, R"({"day": "Monday"})"));
+    return Marked(RenderWithAuthors("{{ day }}{{ eos_token }}", variables, R"({"day": "Monday"})"));
   };
   EXPECT_EQ(marked(""), "Monday</s>");
   EXPECT_EQ(marked(R"(, "day": null)"), "Monday</s>");
@@ -121,7 +123,7 @@ TEST(ChatTemplateAuthors, SurviveRandomExpressions) {
   for (int i = 0; i < 2000; ++i) {
     const std::string source = absl::StrReplaceAll("{% set s = @ %}{{ s + s }}{{ s + one }}",
                                                    {{"@", RandomExpression(random, 1 + i % 4)}});
-    const AuthoredText prompt = Render(source, variables);
+    const AuthoredText prompt = RenderWithAuthors(source, variables);
     for (const char& byte : prompt.text()) {
       ASSERT_EQ(prompt.LeastTrustedAuthor({&byte, 1}),
                 is_clients(byte) ? Author::kClient : Author::kTemplate)

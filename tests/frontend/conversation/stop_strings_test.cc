@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 // Grows the text a byte at a time until it ends with a stop string.
@@ -51,4 +51,4 @@ TEST(StopStringsTest, HoldsBackOnlyWhatCouldStillStop) {
 }
 
 }  // namespace
-}  // namespace rekindle::openai
+}  // namespace rekindle

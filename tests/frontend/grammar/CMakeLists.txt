@@ -1,2 +1,2 @@
-rekindle_test(frontend_grammar_test core_base frontend_conversation frontend_grammar
+rekindle_test(frontend_grammar_test core_base frontend_conversation frontend_grammar frontend_openai
   nlohmann_json::nlohmann_json)

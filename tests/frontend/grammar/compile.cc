@@ -5,6 +5,8 @@
 #include "frontend/conversation/output_grammar.h"
 #include "frontend/grammar/prompt_words.h"
 #include "frontend/grammar/token_automaton.h"
+#include "frontend/openai/response_format.h"
+#include "frontend/openai/tool_fields.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 
@@ -17,17 +19,18 @@ const std::shared_ptr<const VocabularyIndex>& RealIndex() {
 }
 
 StatusOr<std::shared_ptr<const Grammar>> CompileRequest(std::string_view members,
-                                                        const openai::OutputSyntax& syntax,
+                                                        const OutputSyntax& syntax,
                                                         std::optional<std::string> prompt) {
-  openai::PromptWords words([&] { return *prompt; });
+  PromptWords words([&] { return *prompt; });
   const auto mentions = [&](std::string_view name) { return !prompt || words.Mentions(name); };
-  const auto json = Must(openai::ParseBody(fmt::format("{{{}}}", members)));
+  const auto json = Must(ParseJsonBody(fmt::format("{{{}}}", members)));
   Status error;
-  const openai::RequestField body(*json, error);
+  const RequestField body(*json, error);
   ModelOutputFormat format;
   format.tools = syntax.tools;
-  auto grammar = ReadOutputGrammar(body, ReadToolChoice(body, format), syntax,
-                                   RealIndex()->tokenizer(), mentions);
+  const ToolChoice tool_choice = openai::ReadToolChoice(body, format);
+  auto grammar = BuildOutputGrammar(openai::ReadResponseFormat(body), tool_choice, body["tools"],
+                                    syntax, RealIndex()->tokenizer(), mentions);
   RETURN_IF_ERROR(error);
   return grammar;
 }

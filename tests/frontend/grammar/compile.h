@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "frontend/conversation/tool_call_parser.h"
+#include "frontend/conversation/output_syntax.h"
 #include "frontend/grammar/grammar.h"
 #include "frontend/grammar/vocabulary_index.h"
 
@@ -17,7 +17,7 @@ const std::shared_ptr<const VocabularyIndex>& RealIndex();
 // Returns the grammar for a request with these JSON `members`, which is null if it needs none.
 // Without a `prompt`, the model counts as having been told every name.
 StatusOr<std::shared_ptr<const Grammar>> CompileRequest(
-    std::string_view members, const openai::OutputSyntax& syntax = {},
+    std::string_view members, const OutputSyntax& syntax = {},
     std::optional<std::string> prompt = std::nullopt);
 StatusOr<std::shared_ptr<const Grammar>> CompileSchema(std::string_view schema);
 

@@ -190,8 +190,8 @@ TEST(LanguageTest, AlternativesThatBeginAlikeAreAllFollowedAtAnyDepth) {
 }
 
 TEST(LanguageTest, ACallAndThinkingMayBeLaidOutInAnyWay) {
-  openai::OutputSyntax syntax;
-  syntax.thinking = openai::OutputSyntax::Thinking::kMayStart;
+  OutputSyntax syntax;
+  syntax.thinking = OutputSyntax::Thinking::kMayStart;
   syntax.tools = &kToolCallFormats[0];
   const std::string tools = R"("tools":[{"function":{"name":"g","strict":true,
       "parameters":{"properties":{"a":{"type":"integer"},"b":{}},"required":["a"]}}}])";

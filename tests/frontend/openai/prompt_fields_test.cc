@@ -23,10 +23,10 @@ ServedModel ModelOf(const TextFiles& files) {
 
 // Only <|endoftext|>, <|im_start|> and <|im_end|> are marked as special.
 ServedModel ModelWith(const std::string& chat_template, const std::string& config = "{}") {
-  Json tokenizer = Json::parse(ReadGolden("qwen"));
+  OrderedJson tokenizer = OrderedJson::parse(ReadGolden("qwen"));
   for (const char* spelling : {"</think>", "<tool_call>", "</tool_call>", "<tool_response>",
                                "<｜User｜>", "<|user|>", "<assistant>", "<table>", "Tools"}) {
-    tokenizer["added_tokens"].push_back(Json{{"content", spelling}});
+    tokenizer["added_tokens"].push_back(OrderedJson{{"content", spelling}});
   }
   return ModelOf({{"tokenizer.json", tokenizer.dump()},
                   {"tokenizer_config.json", config},
@@ -34,10 +34,10 @@ ServedModel ModelWith(const std::string& chat_template, const std::string& confi
 }
 
 std::vector<Token> TokensOf(const ServedModel& model, std::string_view request) {
-  const Json json = Json::parse(request);
+  const OrderedJson json = OrderedJson::parse(request);
   Status error;
   const RequestField body(json, error);
-  const Json response = Json::parse(Tokenize(body, model));
+  const OrderedJson response = OrderedJson::parse(Tokenize(body, model));
   EXPECT_TRUE(IsOk(error)) << request;
   return response["tokens"].get<std::vector<Token>>();
 }
@@ -141,7 +141,7 @@ TEST(PromptTest, TheConfigSaysWhetherARawPromptGetsBosAndEos) {
     const ServedModel llama =
         ModelOf({{"tokenizer.json", ReadGolden("llama2")},
                  {"tokenizer_config.json",
-                  Json{{"bos_token", "<s>"}, {"add_bos_token", is_added}}.dump()}});
+                  OrderedJson{{"bos_token", "<s>"}, {"add_bos_token", is_added}}.dump()}});
     EXPECT_EQ(AddedTokensOf(llama, kRaw), is_added ? "<s>" : "");
   }
 }

@@ -328,17 +328,5 @@ TEST_F(ToolsTest, RefusesByName) {
   }
 }
 
-TEST(GrammarTest, RefusesDamagedBytes) {
-  Grammar grammar;
-  ASSERT_TRUE(grammar.Finish(grammar.Text("a", Grammar::kReturn)).ok());
-  std::string bytes = grammar.Encode();
-  EXPECT_TRUE(Grammar::Decode(bytes).ok());
-  EXPECT_FALSE(Grammar::Decode(bytes.substr(1)).ok());
-  bytes[16] = 1;  // The byte leads back to itself.
-  EXPECT_FALSE(Grammar::Decode(bytes).ok());
-  bytes[16] = 2;  // It leads to no node.
-  EXPECT_FALSE(Grammar::Decode(bytes).ok());
-}
-
 }  // namespace
 }  // namespace rekindle

@@ -5,7 +5,7 @@
 #include <deque>
 #include <random>
 
-namespace rekindle::openai {
+namespace rekindle {
 namespace {
 
 // An otherwise idle engine with few places answers the launches in order, while choices end at
@@ -51,4 +51,4 @@ TEST(ChoiceLauncher, EveryChoiceRunsOnceHoweverSmallTheQueue) {
 }
 
 }  // namespace
-}  // namespace rekindle::openai
+}  // namespace rekindle

@@ -1,33 +1,30 @@
 // The input is a byte that picks a format, and what a model wrote.
 #include <array>
 
-#include "frontend/chat_template/text.h"
-#include "frontend/conversation/tool_call_parser.h"
+#include "frontend/conversation/output_parser.h"
 #include "frontend/json/json.h"
+#include "frontend/tokenizer/unicode.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace rekindle::fuzz {
 namespace {
 
-using openai::OutputSyntax;
-using openai::ParsedOutput;
-
 ParsedOutput Parse(const OutputSyntax& syntax, std::string_view text, bool by_character) {
-  openai::OutputParser parser(syntax, /*constrained=*/false);
+  OutputParser parser(syntax, /*constrained=*/false);
   ParsedOutput parts;
   while (!text.empty()) {
     size_t size = by_character ? 1 : text.size();
     while (size < text.size() && (text[size] & 0xC0) == 0x80) ++size;
     parser.Push(text.substr(0, size), parts);
-    REKINDLE_CHECK(jinja::IsUtf8(parts.text) && jinja::IsUtf8(parts.reasoning));
+    REKINDLE_CHECK(tokenizing::IsUtf8(parts.text) && tokenizing::IsUtf8(parts.reasoning));
     text.remove_prefix(size);
   }
   parser.Flush(parts);
   return parts;
 }
 
-bool Run(std::string_view input) {
-  if (input.empty() || !jinja::IsUtf8(input.substr(1))) return false;
+bool RunAnswer(std::string_view input) {
+  if (input.empty() || !tokenizing::IsUtf8(input.substr(1))) return false;
   const size_t options = static_cast<uint8_t>(input[0]) % 24;
   const OutputSyntax syntax = {static_cast<OutputSyntax::Thinking>(options / 4 % 3),
                                &kToolCallFormats[options % kToolCallFormats.size()],
@@ -39,12 +36,12 @@ bool Run(std::string_view input) {
   REKINDLE_CHECK(whole.calls.size() == streamed.calls.size());
   for (size_t i = 0; i < whole.calls.size(); ++i) {
     REKINDLE_CHECK(whole.calls[i].arguments == streamed.calls[i].arguments);
-    REKINDLE_CHECK(openai::ParseBody(whole.calls[i].arguments).ok());
+    REKINDLE_CHECK(ParseJsonBody(whole.calls[i].arguments).ok());
   }
   return !whole.calls.empty();
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> AnswerSeeds() {
   const std::string call = R"({"name": "f", "arguments": {"a": ["}\"\u00e9"]}})";
   const std::string tagged = "<tool_call>\n" + call + "\n</tool_call>";
   return {'\4' + ("<think>\nHm.\n</think>\n\nSo: " + tagged + "\n" + tagged + " bye"),
@@ -57,6 +54,6 @@ std::vector<std::string> Seeds() {
 
 }  // namespace
 
-Target Answer() { return {"answer", Run, Seeds}; }
+Target Answer() { return {"answer", RunAnswer, AnswerSeeds}; }
 
 }  // namespace rekindle::fuzz

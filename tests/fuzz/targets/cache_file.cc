@@ -22,7 +22,7 @@ BlockNamespace Space() { return {"digest", "format", std::ssize(kBlock)}; }
 
 std::span<const std::byte> BytesOf(std::string_view text) { return std::as_bytes(std::span(text)); }
 
-std::string FileOf(std::string_view input) {
+std::string CacheFileBytes(std::string_view input) {
   const char options = input.empty() ? '\0' : input[0];
   input.remove_prefix(std::min<size_t>(1, input.size()));
   if ((options & 2) != 0) return std::string(input);
@@ -37,11 +37,11 @@ std::string FileOf(std::string_view input) {
   return file;
 }
 
-bool Run(std::string_view input) {
+bool RunCacheFile(std::string_view input) {
   static const TempFolder folder;
   const FileStore store(folder.path(), Space());
   const std::filesystem::path path = store.PathOf({.key = kKey});
-  WriteFile(path, FileOf(input));
+  WriteFile(path, CacheFileBytes(input));
 
   const StatusOr<BlockHeader> header = ReadBlockHeader(path);
   if (header.ok()) {
@@ -59,7 +59,7 @@ bool Run(std::string_view input) {
   return true;
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> CacheFileSeeds() {
   const DiskPage page = EncodeHeader({Space(), kKey, Checksum(BytesOf(kBlock)), absl::UnixEpoch()});
   const std::string header(reinterpret_cast<const char*>(page.bytes.data()), kDiskPageBytes);
   const std::string file =
@@ -69,6 +69,6 @@ std::vector<std::string> Seeds() {
 
 }  // namespace
 
-Target CacheFile() { return {"cache-file", Run, Seeds}; }
+Target CacheFile() { return {"cache-file", RunCacheFile, CacheFileSeeds}; }
 
 }  // namespace rekindle::fuzz

@@ -66,7 +66,7 @@ bool RunFrames(std::string_view bytes) {
   return true;
 }
 
-bool Run(std::string_view input) {
+bool RunCluster(std::string_view input) {
   if (input.empty()) return false;
   const std::string_view bytes = input.substr(1);
   switch (input[0]) {
@@ -124,7 +124,7 @@ cluster::Commands SomeCommands() {
           {{1, grammar.Encode()}, {2, ""}}, {counts}};
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> ClusterSeeds() {
   cluster::Description description;
   description.model_names = {"m"};
   ModelCard card;
@@ -142,6 +142,6 @@ std::vector<std::string> Seeds() {
 
 }  // namespace
 
-Target Cluster() { return {"cluster", Run, Seeds}; }
+Target Cluster() { return {"cluster", RunCluster, ClusterSeeds}; }
 
 }  // namespace rekindle::fuzz

@@ -7,7 +7,7 @@
 namespace rekindle::fuzz {
 namespace {
 
-bool Run(std::string_view input) {
+bool RunRateLimit(std::string_view input) {
   const auto [first, second] = Halves(input);
   const std::string quotas(first);
   const std::string retry_after(second);
@@ -17,12 +17,12 @@ bool Run(std::string_view input) {
   return wait > absl::ZeroDuration();
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> RateLimitSeeds() {
   return {R"("api";r=0;t=55)", R"("pages";r=3;t=9, "api";r=0;t=300)", std::string(1, '\0') + "20"};
 }
 
 }  // namespace
 
-Target RateLimit() { return {"rate-limit", Run, Seeds}; }
+Target RateLimit() { return {"rate-limit", RunRateLimit, RateLimitSeeds}; }
 
 }  // namespace rekindle::fuzz

@@ -11,16 +11,16 @@
 namespace rekindle::fuzz {
 namespace {
 
-std::string FileOf(std::string_view input) {
+std::string SafetensorsBytes(std::string_view input) {
   if (!input.starts_with('{')) return std::string(input);
   const auto [header, data] = Halves(input);
   const auto size = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
   return std::string(size.data(), size.size()).append(header).append(data);
 }
 
-bool Run(std::string_view input) {
+bool RunSafetensors(std::string_view input) {
   static const TempFolder folder;
-  WriteFile(folder.path() / "model.safetensors", FileOf(input));
+  WriteFile(folder.path() / "model.safetensors", SafetensorsBytes(input));
   const StatusOr<StoredWeights> weights = OpenWeights(folder.path());
   if (!weights.ok()) return false;
   for (const auto& [name, tensor] : weights->tensors) {
@@ -38,18 +38,18 @@ bool Run(std::string_view input) {
   return true;
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> SafetensorsSeeds() {
   const std::string tied = std::string(R"({"__metadata__":{"format":"pt"},
 "model.embed_tokens.weight":{"dtype":"BF16","shape":[2,2],"data_offsets":[0,8]},
 "lm_head.weight":{"dtype":"BF16","shape":[2,2],"data_offsets":[8,16]},
 "rotary_emb.inv_freq":{"dtype":"F16","shape":[],"data_offsets":[24,26]},
 "norm":{"dtype":"F32","shape":[2],"data_offsets":[16,24]}})") +
                            std::string(27, '\0');
-  return {tied, FileOf(tied)};
+  return {tied, SafetensorsBytes(tied)};
 }
 
 }  // namespace
 
-Target Safetensors() { return {"safetensors", Run, Seeds}; }
+Target Safetensors() { return {"safetensors", RunSafetensors, SafetensorsSeeds}; }
 
 }  // namespace rekindle::fuzz

@@ -8,25 +8,25 @@
 namespace rekindle::fuzz {
 namespace {
 
-bool Run(std::string_view input) {
-  const auto json = openai::ParseBody(input);
+bool RunSchema(std::string_view input) {
+  const auto json = ParseJsonBody(input);
   if (!json.ok()) return false;
   Status error;
   Grammar grammar;
-  openai::JsonRules rules(grammar);
+  JsonRules rules(grammar);
   const auto prompt_mentions = [&](std::string_view /*name*/) { return input.size() % 2 == 0; };
-  const Grammar::NodeId rule = openai::JsonSchemaCompiler(rules, grammar, prompt_mentions)
-                                   .Add(openai::RequestField(**json, error), /*is_object=*/false);
+  const Grammar::NodeId rule = JsonSchemaCompiler(rules, grammar, prompt_mentions)
+                                   .Add(RequestField(**json, error), /*is_object=*/false);
   if (!error.ok() || !grammar.Finish(grammar.Call(rule, Grammar::kReturn)).ok()) return false;
   const StatusOr<Grammar> received = Grammar::Decode(grammar.Encode());
   REKINDLE_CHECK(received.ok());
   const std::optional<std::string> text =
       WalkGrammar(*received, input.size(), /*may_be_stuck=*/false);
-  REKINDLE_CHECK(!text || openai::Json::accept(*text));
+  REKINDLE_CHECK(!text || OrderedJson::accept(*text));
   return true;
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> SchemaSeeds() {
   return {
       R"({"type":"object","properties":{"a":{"type":"integer","minimum":-5,"exclusiveMaximum":120},
 "b":{"type":["string","null"],"minLength":1,"maxLength":3}},"required":["a"],"additionalProperties":false})",
@@ -41,6 +41,6 @@ std::vector<std::string> Seeds() {
 
 }  // namespace
 
-Target Schema() { return {"schema", Run, Seeds}; }
+Target Schema() { return {"schema", RunSchema, SchemaSeeds}; }
 
 }  // namespace rekindle::fuzz

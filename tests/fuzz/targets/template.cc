@@ -4,7 +4,7 @@
 #include "absl/strings/str_split.h"
 #include "core/base/file.h"
 #include "frontend/chat_template/chat_template.h"
-#include "frontend/chat_template/text.h"
+#include "frontend/tokenizer/unicode.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace rekindle::fuzz {
@@ -24,11 +24,11 @@ StatusOr<AuthoredText> Render(std::string_view source) {
   return loaded.Render(variables, {.steps = 20'000, .memory_bytes = 1 << 20});
 }
 
-bool Run(std::string_view input) {
+bool RunTemplate(std::string_view input) {
   const StatusOr<AuthoredText> prompt = Render(input);
   if (!prompt.ok()) return false;
   const std::string_view text = prompt->text();
-  REKINDLE_CHECK(jinja::IsUtf8(text));
+  REKINDLE_CHECK(tokenizing::IsUtf8(text));
   // Only the client has this character, unless the template holds it or an escape for it.
   constexpr std::string_view kClients = "\U0001F642";
   if (input.find(kClients) != input.npos || input.find("\\U") != input.npos) return true;
@@ -38,7 +38,7 @@ bool Run(std::string_view input) {
   return true;
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> TemplateSeeds() {
   std::vector<std::string> seeds =
       absl::StrSplit(ReadFile("tests/frontend/chat_template/constructs.txt").value(), "\n---\n");
   std::erase_if(seeds, [](const std::string& seed) { return !Render(seed).ok(); });
@@ -51,6 +51,6 @@ std::vector<std::string> Seeds() {
 
 }  // namespace
 
-Target Template() { return {"template", Run, Seeds}; }
+Target Template() { return {"template", RunTemplate, TemplateSeeds}; }
 
 }  // namespace rekindle::fuzz

@@ -4,6 +4,7 @@
 #include "core/base/file.h"
 #include "frontend/chat_template/text.h"
 #include "frontend/tokenizer/detokenizer.h"
+#include "frontend/tokenizer/unicode.h"
 #include "tests/fuzz/targets/targets.h"
 
 namespace rekindle::fuzz {
@@ -15,11 +16,12 @@ void CheckDecoding(const Tokenizer& tokenizer, const std::vector<Token>& tokens)
     std::string streamed;
     for (const Token token : tokens) {
       const std::string piece = stream.Push(token);
-      REKINDLE_CHECK(jinja::IsUtf8(piece));
+      REKINDLE_CHECK(tokenizing::IsUtf8(piece));
       streamed += piece;
     }
     streamed += stream.Flush();
-    REKINDLE_CHECK(jinja::IsUtf8(streamed) && streamed == tokenizer.Decode(tokens, skip_special));
+    REKINDLE_CHECK(tokenizing::IsUtf8(streamed) &&
+                   streamed == tokenizer.Decode(tokens, skip_special));
   }
 }
 
@@ -49,7 +51,7 @@ void CheckControlTokens(const Tokenizer& tokenizer, std::string_view file, std::
   for (const Token token : *tokens) REKINDLE_CHECK(!controls.Contains(token));
 }
 
-bool Run(std::string_view input) {
+bool RunTokenizerFile(std::string_view input) {
   const auto [file, text] = Halves(input);
   const auto tokenizer = Tokenizer::FromJson(file);
   if (!tokenizer.ok()) return false;
@@ -57,7 +59,7 @@ bool Run(std::string_view input) {
   CheckDecoding(**tokenizer, {bytes, bytes + text.size()});
   const auto tokens = (*tokenizer)->Encode(text, /*add_special_tokens=*/true);
   if (!tokens.ok()) return false;
-  REKINDLE_CHECK(jinja::IsUtf8(text));
+  REKINDLE_CHECK(tokenizing::IsUtf8(text));
   for (const Token token : *tokens) REKINDLE_CHECK(token >= 0 && token < (*tokenizer)->size());
   CheckDecoding(**tokenizer, *tokens);
   CheckControlTokens(**tokenizer, file, text);
@@ -72,7 +74,7 @@ std::string WithFewMerges(const std::string& text) {
   return file.dump();
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> TokenizerFileSeeds() {
   std::vector<std::string> seeds;
   for (const char* name : {"byte_level_options", "llama2", "llama3", "mistral", "qwen",
                            "sentencepiece_options", "tekken"}) {
@@ -86,6 +88,6 @@ std::vector<std::string> Seeds() {
 
 }  // namespace
 
-Target TokenizerFile() { return {"tokenizer", Run, Seeds}; }
+Target TokenizerFile() { return {"tokenizer", RunTokenizerFile, TokenizerFileSeeds}; }
 
 }  // namespace rekindle::fuzz

@@ -8,7 +8,7 @@
 namespace rekindle::fuzz {
 namespace {
 
-bool Run(std::string_view input) {
+bool RunTraceFile(std::string_view input) {
   const StatusOr<Trace> trace = ParseTrace(input);
   if (!trace.ok()) return false;
   REKINDLE_CHECK(!trace->rows.empty() && trace->span > trace->rows.back().time);
@@ -22,7 +22,7 @@ bool Run(std::string_view input) {
   return true;
 }
 
-std::vector<std::string> Seeds() {
+std::vector<std::string> TraceFileSeeds() {
   return {
       R"({"timestamp":0,"input_length":1100,"output_length":5,"hash_ids":[0,1,2]}
 {"timestamp":9.5,"input_length":1600,"output_length":7,"hash_ids":[0,1,3,4]}
@@ -48,6 +48,6 @@ Total,1694,1054
 
 }  // namespace
 
-Target TraceFile() { return {"trace", Run, Seeds}; }
+Target TraceFile() { return {"trace", RunTraceFile, TraceFileSeeds}; }
 
 }  // namespace rekindle::fuzz

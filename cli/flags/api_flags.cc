@@ -1,11 +1,11 @@
-#include "cli/flags/limit_flags.h"
+#include "cli/flags/api_flags.h"
 
 #include <cstddef>
 
 namespace rekindle {
 namespace {
 
-// `type` takes nothing negative.
+// Adapts `type`, which must accept no negative value, to a setting of the type size_t.
 template <typename T>
 FlagType<size_t> Unsigned(const FlagType<T>& type) {
   const auto parse = [type](const std::string& text) -> StatusOr<size_t> {
@@ -16,8 +16,7 @@ FlagType<size_t> Unsigned(const FlagType<T>& type) {
           [type](size_t value) { return type.format(static_cast<T>(value)); }};
 }
 
-}  // namespace
-
+// These limit what the API's clients may send, and how slowly they may send it.
 std::vector<Flag> LimitFlags(ApiSettings& to) {
   ServerLimits& server = to.server_limits;
   RequestLimits& request = to.request_limits;
@@ -41,6 +40,32 @@ std::vector<Flag> LimitFlags(ApiSettings& to) {
       {"max-template-memory", request.rendering.memory_bytes, Unsigned(SizeValue(kMiB)),
        "Of the chat template, for one request"},
   };
+}
+
+}  // namespace
+
+std::vector<Flag> ApiFlags(ApiSettings& to) {
+  std::vector<Flag> flags = {
+      {"host", to.host, TextValue("ADDRESS"), "The address to listen on"},
+      {"port", to.port, PortValue(), "The API's port; 0 picks a free one"},
+      {"metrics-port", to.metrics_port, PortValue(), "Moves /metrics off the API's port"},
+      {"drain-timeout", to.drain_timeout, TimeValue(), "How long requests may run on at shutdown"},
+      {"api-keys", to.api_keys, PathValue("FILE"), "A YAML map of tenants to their keys"},
+      SwitchFlag("open-api", to.open_api, "Allows a --host other than loopback without --api-keys"),
+      {"metrics-token-file", to.metrics_token_file, PathValue("FILE"),
+       "The bearer token with which a scrape sees each tenant's series"},
+      {"request-log", to.request_log, PathValue("FILE"),
+       "A JSON line for each request; - is standard output"},
+      {"tls-cert", to.tls_cert, PathValue("FILE"), "Serves the API over HTTPS with this PEM chain"},
+      {"tls-key", to.tls_key, PathValue("FILE"), "Its private key [in the same file]"},
+  };
+  AppendFlags(flags, LimitFlags(to));
+  return flags;
+}
+
+Flag ClusterTokenFlag(ApiSettings& to) {
+  return {"cluster-token-file", to.cluster_token_file, PathValue("FILE"),
+          "The secret between controllers and agents; required off loopback"};
 }
 
 }  // namespace rekindle
