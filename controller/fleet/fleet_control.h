@@ -46,7 +46,7 @@ struct PoolState {
   int held_requests = 0;  // The requests that wait in this controller for an engine to be ready.
 };
 
-// Thread-safe, and never blocks.
+// Fleet implements this. Thread-safe, and never blocks.
 class FleetControl {
  public:
   virtual ~FleetControl() = default;

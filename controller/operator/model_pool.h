@@ -16,8 +16,7 @@ namespace rekindle {
 
 inline constexpr kube::Resource kModelPools = {"rekindle.dev/v1alpha1", "modelpools"};
 inline constexpr char kCrdName[] = "modelpools.rekindle.dev";
-// The least value of the CRD's annotation rekindle.dev/schema-revision that this program works
-// with.
+// This program needs the CRD's annotation rekindle.dev/schema-revision to be at least this.
 inline constexpr int kSchemaRevision = 2;
 
 inline constexpr char kPoolLabel[] = "rekindle.dev/pool";
@@ -98,7 +97,7 @@ struct Condition {
 
 // The commit that a hub model's revision named when it was looked up.
 struct ResolvedRevision {
-  std::string source;  // What was looked up; see Pool::hub_source.
+  std::string source;  // What was looked up; see ModelPool::hub_source.
   std::string commit;
   int64_t size_bytes = 0;  // The total size of the files to download.
 

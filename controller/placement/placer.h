@@ -33,10 +33,8 @@ struct Placement {
   RequestCost cost;
   double predicted_ttft_s = 0;
   std::optional<Peer> peer;
-  std::vector<ScoredEngine>
-      // The chosen engine comes first, and then the cheapest others, up to kMaxScoredEngines in
-      // all.
-      scored_engines;
+  // The chosen engine comes first, and then the cheapest others, up to kMaxScoredEngines in all.
+  std::vector<ScoredEngine> scored_engines;
 };
 
 inline constexpr size_t kMaxScoredEngines = 16;
