@@ -16,7 +16,7 @@ namespace {
 constexpr uint32_t kVersion = 1;
 constexpr std::array<char, 8> kMagic = {'R', 'E', 'K', 'I', 'N', 'D', 'L', 'E'};
 
-// The header as it lies on disk.
+// The header's exact layout on disk.
 struct Layout {
   std::array<char, 8> magic;
   uint32_t version;

@@ -1,5 +1,6 @@
-// Format version 1 of a block's file, as docs/cache.md gives it. Released files must open for ever:
-// a change to anything here is a new version.
+// Format version 1 of a block's file: a header of one page, then the block, padded with zeros to a
+// whole page. Files that a release has written must stay readable for ever, so a change to anything
+// here needs a new version.
 #pragma once
 
 #include <array>
@@ -15,7 +16,8 @@
 
 namespace rekindle {
 
-// The header's size, and what the block is padded to. Every disk accepts it for direct I/O.
+// The size of the header, and the unit to which the block is padded. Every disk accepts this
+// alignment for direct I/O.
 inline constexpr int64_t kDiskPageBytes = 4096;
 
 struct alignas(kDiskPageBytes) DiskPage {
@@ -30,13 +32,14 @@ constexpr int64_t BlockFileBytes(int64_t block_bytes) {
   return kDiskPageBytes + PaddedBytes(block_bytes);
 }
 
-// What must be equal for a key to mean the same bytes.
+// A key means the same bytes to two caches only if all of these are equal. Each namespace has a
+// folder of its own.
 struct BlockNamespace {
   std::string model_digest;
   std::string kv_format;
   int64_t block_bytes = 0;
 
-  // "kv1-" and 32 hex digits.
+  // Returns "kv1-" followed by 32 hex digits.
   std::string FolderName() const;
 
   friend bool operator==(const BlockNamespace&, const BlockNamespace&) = default;
@@ -48,14 +51,14 @@ bool IsOfThisVersion(std::string_view folder_name);
 struct BlockHeader {
   BlockNamespace space;
   BlockKey key;
-  uint64_t checksum = 0;  // Of the block, without its padding.
+  uint64_t checksum = 0;  // The block's checksum, which leaves out the padding.
   absl::Time written;
 };
 
 uint64_t Checksum(std::span<const std::byte> bytes);
 
 DiskPage EncodeHeader(const BlockHeader& header);
-// Fails with DataLoss.
+// Fails with DataLoss if the page is not an intact header of this version.
 StatusOr<BlockHeader> DecodeHeader(const DiskPage& page);
 
 }  // namespace rekindle

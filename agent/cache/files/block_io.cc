@@ -14,8 +14,9 @@ namespace fs = std::filesystem;
 
 size_t WholePageBytes(size_t block_bytes) { return block_bytes / kDiskPageBytes * kDiskPageBytes; }
 
-// Reads or writes a whole file: the header, the block's whole pages in place, and a copy of its
-// padded end. Direct I/O is given up if the file system or the memory does not allow it.
+// Reads or writes a whole file in three parts: `header`, the block's whole pages in place, and
+// `tail`, which holds the block's last bytes and their padding. It falls back to buffered I/O if
+// the file system or the memory does not allow direct I/O.
 Status Transfer(decltype(&preadv) call, int fd, DiskPage& header, std::span<std::byte> block,
                 DiskPage& tail) {
   const size_t body_bytes = WholePageBytes(block.size());
@@ -90,7 +91,7 @@ Status WriteBlock(int fd, const BlockNamespace& space, const BlockKey& key,
   DiskPage first = EncodeHeader({space, key, Checksum(block), absl::Now()});
   DiskPage tail;
   std::ranges::copy(block.subspan(WholePageBytes(block.size())), tail.bytes.begin());
-  // pwritev() only reads it, but iovec has no const form.
+  // pwritev() only reads the block, but iovec has no const form.
   return Transfer(pwritev, fd, first, {const_cast<std::byte*>(block.data()), block.size()}, tail);
 }
 

@@ -1,4 +1,4 @@
-// The system calls that local disks and the shared volume have in common. All of them block.
+// The file operations that the NVMe disks and the shared volume have in common. All of them block.
 #pragma once
 
 #include <unistd.h>
@@ -16,6 +16,7 @@
 
 namespace rekindle {
 
+// Owns a file descriptor, which may be -1, and closes it.
 class FileDescriptor {
  public:
   explicit FileDescriptor(int fd) : fd_(fd) {}
@@ -26,24 +27,26 @@ class FileDescriptor {
   }
 
   int get() const { return fd_; }
-  // Returns false, with errno set, on an error. NFS may report that of a write only now.
+  // Returns false, with errno set, on an error. NFS may report a failed write only at this point.
   bool Close() { return close(std::exchange(fd_, -1)) == 0; }
 
  private:
   int fd_;
 };
 
-// From errno. A file that another node has removed is NotFound, like any that is missing.
+// Makes a status from errno. A file that another node has removed gives NotFound, like any other
+// missing file.
 Status LastError(const std::filesystem::path& path);
 
-// Unlike create_directories(), for the owner only.
+// Creates a folder and its parents. Unlike create_directories(), it gives only the owner access.
 Status MakeFolders(const std::filesystem::path& folder);
 
-// For futimens() and utimensat().
+// Returns the argument for futimens() or utimensat() that sets only the modification time.
 std::array<timespec, 2> FileTimes(absl::Time used);
 
-// As FileStore's Read() and Write(), on an open file. There is no fsync: what a power cut tears
-// fails its checksum, and is a miss.
+// These read and write a whole block file that is already open. Reading fails with DataLoss unless
+// the file is exactly what was written for `key`. Writing needs no fsync, because a file that a
+// power cut tears fails its checksum and is simply a miss.
 Status ReadBlock(int fd, const BlockNamespace& space, const BlockKey& key,
                  std::span<std::byte> block);
 Status WriteBlock(int fd, const BlockNamespace& space, const BlockKey& key,

@@ -27,7 +27,7 @@ bool IsHex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
-// Of any format version, so that the quota holds across upgrades too.
+// This accepts any format version, so that another release's files count against the quota too.
 bool IsNamespaceName(std::string_view name) {
   const size_t dash = name.find_first_not_of("0123456789", 2);
   return name.starts_with("kv") && dash != std::string::npos && dash > 2 && name[dash] == '-' &&
@@ -39,7 +39,8 @@ bool IsPartialSuffix(std::string_view suffix) {
          suffix.ends_with(kPartialSuffix);
 }
 
-// The names of the entries of one type. A symbolic link is neither a file nor a folder here.
+// Returns the names of a folder's entries of one type. A symbolic link is neither a file nor a
+// folder here.
 std::vector<std::string> Names(const fs::path& folder, fs::file_type type, Status& status) {
   std::vector<std::string> names;
   std::error_code error;
@@ -88,8 +89,8 @@ std::optional<FileUse> FreshUse(const fs::path& path) {
   return file.get() >= 0 && fstat(file.get(), &info) == 0 ? UseOf(info) : std::nullopt;
 }
 
-// A use sets the status change time too, so it came no later than that. The fraction of a second is
-// kept, because it orders the blocks of a chain.
+// Recording a use also sets the file's status change time, so the real use came no later than that.
+// The fraction of a second is kept, because it orders the blocks of a chain.
 absl::Time CorrectFutureTime(const fs::path& path, absl::Time used, absl::Time now) {
   struct stat info {};
   if (used <= now + kClockSlack || lstat(path.c_str(), &info) != 0) return used;

@@ -1,5 +1,7 @@
-// The names in a cache folder: ROOT/NAMESPACE/SHARD/KEY.kv, as docs/cache.md gives them. Whatever
-// is named otherwise, and any symbolic link, is somebody else's and is never reported.
+// Names, lists and inspects the files in a cache folder. A block lies at
+// ROOT/NAMESPACE/SHARD/KEY.kv, where SHARD is the first two hex digits of the key. While it is
+// being written it is a partial file, with a temporary name. Anything that is named otherwise, and
+// any symbolic link, belongs to somebody else and is never reported. The calls block.
 #pragma once
 
 #include <sys/stat.h>
@@ -19,24 +21,24 @@ namespace rekindle {
 
 std::filesystem::path BlockPath(const std::filesystem::path& namespace_folder, const BlockKey& key);
 
-// For mkostemps(), whose suffix is kPartialSuffix.
 inline constexpr std::string_view kPartialSuffix = ".partial";
+// Returns the mkostemps() template for a block's partial file. It ends in kPartialSuffix.
 std::string PartialPathPattern(std::filesystem::path block_path);
 
-// NFS says ESTALE of what another node has removed.
+// NFS reports ESTALE for a file that another node has removed.
 inline bool IsGone(int error_number) { return error_number == ENOENT || error_number == ESTALE; }
 
-// Nothing unless `path` is a regular file.
+// Returns nothing unless `path` is a regular file.
 std::optional<StoredFile> DescribeFile(const std::filesystem::path& path, const BlockKey& key);
 
 struct FileUse {
   int64_t size_bytes = 0;
-  absl::Time used;          // The modification time.
+  absl::Time used;          // The block's last use, which is kept as the modification time.
   absl::Time wanted_until;  // The access time: see age_limits.h.
 };
 
-// These give nothing unless it is a regular file. FreshUse() opens the file, which makes an NFS
-// client fetch its times from the server.
+// These return nothing unless the file is a regular one. CachedUse() may get its answer from an NFS
+// client's cache. FreshUse() opens the file, which makes the client ask the server.
 std::optional<FileUse> UseOf(const struct stat& info);
 std::optional<FileUse> CachedUse(const std::filesystem::path& path);
 std::optional<FileUse> FreshUse(const std::filesystem::path& path);
@@ -46,30 +48,33 @@ std::optional<FileUse> FreshUse(const std::filesystem::path& path);
 // used, and that is returned.
 absl::Time CorrectFutureTime(const std::filesystem::path& path, absl::Time used, absl::Time now);
 
-// After this long, nobody is about to use an empty folder, or a file in the upkeep folder.
+// An empty folder, or a file in the upkeep folder, counts as abandoned after this long without use.
 inline constexpr absl::Duration kAbandonedAge = absl::Hours(1);
 
-// The namespaces under `root`, of any format version, sorted. These calls add their errors to
-// `status` and go on. A folder that does not exist is empty.
+// Returns the sorted names of the namespaces under `root`, of any format version. This and the
+// other listing functions add their errors to `status` and go on. They treat a folder that does not
+// exist as empty.
 std::vector<std::string> NamespaceNames(const std::filesystem::path& root, Status& status);
 
 struct FolderEntry {
   std::filesystem::path path;
   StoredFile file;
-  bool partial = false;  // Being written, or left by a writer that died.
+  bool partial = false;  // The file is being written, or was left by a writer that died.
 };
 
 std::vector<std::string> ShardNames(const std::filesystem::path& namespace_folder, Status& status);
 
-// The files in one shard of a namespace. Of each, only the path and the key are filled in.
+// Lists the files in one shard of a namespace, without their sizes and times.
 std::vector<FolderEntry> ListShard(const std::filesystem::path& shard_folder, Status& status);
 
-// Where agents keep the lease and tallies of a shared volume. No other folder has it.
+// Returns the folder in which agents coordinate a shared volume's garbage collection. Only a shared
+// volume has one.
 inline std::filesystem::path UpkeepFolder(const std::filesystem::path& root) {
   return root / "upkeep";
 }
 
-// Returns false as soon as `visit` does.
+// Visits every file of a namespace, with its size and time. It stops and returns false as soon as
+// `visit` returns false.
 bool WalkNamespace(const std::filesystem::path& folder,
                    absl::FunctionRef<bool(const FolderEntry&)> visit, Status& status);
 

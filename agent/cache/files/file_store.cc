@@ -30,7 +30,8 @@ fs::path FileStore::PathOf(const StoredFile& file) const {
   return BlockPath(file.space == 0 ? own_folder_ : other_folders_.at(file.space - 1), file.key);
 }
 
-// It reports in small batches, since a listing that is silent for long is taken to hang.
+// The batches are small, because a listing that reports nothing for a whole deadline counts as
+// hung.
 Status FileStore::List(BatchFound found) {
   Status status = MakeFolders(root_);
   for (const std::string& name : NamespaceNames(root_, status)) {
@@ -71,7 +72,9 @@ Status FileStore::Write(const BlockKey& key, std::span<const std::byte> block,
   std::string partial = PartialPathPattern(path);
   const FileDescriptor file(mkostemps(partial.data(), kPartialSuffix.size(), O_CLOEXEC));
   if (file.get() < 0) return LastError(path);
-  flock(file.get(), LOCK_EX | LOCK_NB);  // Without it, the worst is that rename() finds no file.
+  // The lock tells other processes that this file's writer is alive. If locking fails, the worst
+  // that can happen is that one of them removes the file and rename() fails.
+  flock(file.get(), LOCK_EX | LOCK_NB);
 
   Status status = WithContext(WriteBlock(file.get(), space_, key, block), path.native());
   futimens(file.get(), FileTimes(used).data());
@@ -84,7 +87,7 @@ Status FileStore::Remove(const StoredFile& file) const {
   const fs::path path = PathOf(file);
   if (!DescribeFile(path, file.key)) return OkStatus();
   if (unlink(path.c_str()) != 0 && errno != ENOENT) return LastError(path);
-  // An old namespace's folders go with their last file.
+  // Another namespace's folders are removed with their last file.
   if (file.space != 0 && rmdir(path.parent_path().c_str()) == 0) {
     rmdir(path.parent_path().parent_path().c_str());
   }
@@ -106,7 +109,7 @@ StatusOr<BlockHeader> ReadBlockHeader(const fs::path& path) {
   return header;
 }
 
-// A writer locks its file, and the lock dies with it.
+// A writer locks its file, and the system releases the lock when the writer dies.
 bool RemoveIfAbandoned(const fs::path& partial) {
   const FileDescriptor file(open(partial.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
   return file.get() >= 0 && flock(file.get(), LOCK_EX | LOCK_NB) == 0 &&

@@ -14,10 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 
 // Writers to a shared volume hold no lock, so only its age tells that a partial file is abandoned.
-constexpr absl::Duration kSharedWriterPatience = absl::Minutes(1);
+constexpr absl::Duration kSharedPartialLifetime = absl::Minutes(1);
 
-// Calls `visit(namespace_number, entry)` for every file, and gives the namespaces' names in `names`
-// before that. What `visit` returns is added to the result.
+// Fills `names` with the namespaces' names, and then calls `visit` for every file, with the index
+// of its namespace. Returns the first error of the listing or of `visit`, except NotFound.
 Status WalkFolder(const fs::path& root, std::vector<std::string>& names,
                   absl::FunctionRef<Status(int, const FolderEntry&)> visit) {
   Status status;
@@ -32,7 +32,7 @@ Status WalkFolder(const fs::path& root, std::vector<std::string>& names,
   return status;
 }
 
-// DataLoss if a server would not accept the file.
+// Fails with DataLoss if a server would not accept the file.
 Status CheckFile(const fs::path& root, const std::string& space_name, const FolderEntry& entry) {
   ASSIGN_OR_RETURN(const BlockHeader header, ReadBlockHeader(entry.path));
   const int64_t block_bytes = header.space.block_bytes;
@@ -101,7 +101,7 @@ Status CollectGarbage(const fs::path& root, const FolderGcRules& rules, FolderGc
     const int64_t size_bytes = entry.file.size_bytes;
     const absl::Time used = CorrectFutureTime(entry.path, entry.file.used, absl::Now());
     if (entry.partial && shared) {
-      if (absl::Now() - used < kSharedWriterPatience) return OkStatus();
+      if (absl::Now() - used < kSharedPartialLifetime) return OkStatus();
       return Remove(entry.path, size_bytes, result.abandoned);
     }
     if (entry.partial) {

@@ -1,5 +1,6 @@
-// What `rekindle cache` does to a folder. All of it is safe beside running servers, to which a
-// removed file is a miss. A file that goes meanwhile is no error.
+// The operations of the `rekindle cache` command. They are safe while servers use the folder,
+// because a server treats a removed file as a miss. A file that disappears during an operation is
+// no error.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +28,7 @@ struct FileTotal {
 
 struct NamespaceSummary {
   std::string name;
-  std::optional<BlockNamespace> space;  // Nothing if no file in it has a header that we can read.
+  std::optional<BlockNamespace> space;  // Empty if no file in it has a readable header.
   FileTotal blocks;
   FileTotal partial;
   absl::Time oldest_use = absl::InfiniteFuture();
@@ -37,26 +38,27 @@ struct NamespaceSummary {
 struct VerifyResult {
   FileTotal whole;
   FileTotal damaged;
-  FileTotal unchecked;  // Of another format version.
+  FileTotal unchecked;  // Files of another format version.
 };
 
 struct FolderGcRules {
-  std::optional<absl::Time> unused_since;
-  std::optional<int64_t> quota_bytes;  // The least recently used go first.
-  bool remove_damaged = false;         // Reads every file.
+  std::optional<absl::Time> unused_since;  // Files last used at this time or before are removed.
+  std::optional<int64_t> quota_bytes;      // Beyond it, the least recently used files are removed.
+  bool remove_damaged = false;             // Finding damaged files means reading every file.
 };
 
 struct FolderGcResult {
-  FileTotal abandoned;  // Partial files.
+  FileTotal abandoned;  // Partial files whose writers have died.
   FileTotal expired;
   FileTotal damaged;
   FileTotal over_quota;
   FileTotal kept;
 };
 
-// Each does all that it can, and returns the first error. Only the last changes anything.
+// Each of these goes on after an error, and returns the first one. Only CollectGarbage() changes
+// the folder.
 Status SummarizeFolder(const std::filesystem::path& root, std::vector<NamespaceSummary>& result);
-// `damaged` gets a message that names the file.
+// For each damaged file, `damaged` receives a message that names it.
 Status VerifyFolder(const std::filesystem::path& root,
                     absl::FunctionRef<void(std::string_view)> damaged, VerifyResult& result);
 Status CollectGarbage(const std::filesystem::path& root, const FolderGcRules& rules,

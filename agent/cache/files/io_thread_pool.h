@@ -9,8 +9,8 @@
 
 namespace rekindle {
 
-// Threads for calls that may never return. The planner decides what runs when and starts no more
-// jobs than there are threads, so a task never waits behind a hung one. One thread calls it.
+// Runs blocking I/O that may never return, as on a hung disk. The CacheCore starts no more jobs
+// than there are threads, so a task never waits behind a hung one. Only one thread may call it.
 class IoThreadPool {
  public:
   // Threads are made as they are needed, up to `max_threads`.

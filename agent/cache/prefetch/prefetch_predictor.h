@@ -4,7 +4,9 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -14,65 +16,77 @@
 
 namespace rekindle {
 
-// Blocks that a request may soon need.
+// A chain of blocks that a request may soon need.
 struct PrefetchCandidate {
   PrefetchSource source = PrefetchSource::kQueue;
   std::shared_ptr<const std::vector<BlockKey>> keys;
-  absl::Time until;  // It was wrong if no request has come for them by then.
-  absl::Time used;   // When they last were.
+  absl::Time until;  // The candidate counts as wrong if no request has come for it by then.
+  absl::Time used;   // When its blocks were last used.
 };
 
-// Guesses which of the chains that it has seen will be asked for next. A visit leads only to chains
-// of its own tenant and salt. Its memory is bounded. Owns no thread or clock; not thread-safe.
+// Predicts which of the chains that it has seen will be asked for next, in four ways:
+//   kRhythm     the chain has been coming back at steady intervals
+//   kToolCall   its request ended in a tool call, and it is being evicted from device memory
+//   kFollows    it usually comes after the chain that the session has just used
+//   kSimilar    its prompt resembles the one that has just been used
+// A request leads only to chains of its own tenant and salt. The predictor forgets the least
+// recently used chains to bound its memory. It owns no thread or clock, and is not thread-safe.
 class PrefetchPredictor {
  public:
-  static constexpr size_t kMostChains = 8192;
-  static constexpr size_t kMostKeys = size_t{1} << 21;
+  static constexpr size_t kMaxChains = 8192;
+  static constexpr size_t kMaxKeys = size_t{1} << 21;
 
   explicit PrefetchPredictor(PredictionSources enabled) : enabled_(std::move(enabled)) {}
 
-  // `block_time` is what fetching one block takes.
-  void OnPrefixUse(const PrefixUse& visit, const ReuseUpdate& lesson, absl::Duration block_time,
+  // Learns from a request that has ended. `block_time` is how long fetching one block takes.
+  void OnPrefixUse(const PrefixUse& use, const ReuseUpdate& update, absl::Duration block_time,
                    absl::Time now);
+  // Reports that no engine's device memory holds the block any more.
   void OnLeftDevice(const BlockKey& key, absl::Time now);
 
-  // Those that are due.
-  std::vector<PrefetchCandidate> TakeGuesses(absl::Time now);
+  // Returns the candidates that should be fetched by now.
+  std::vector<PrefetchCandidate> TakeCandidates(absl::Time now);
   absl::Time next_due() const;
   size_t chains() const { return chains_.size(); }
 
  private:
-  // A conversation or a document, as of its last visit.
+  // A conversation or a document, as of its last use. Uses are numbered by ReuseUpdate.
   struct Chain {
-    int64_t id = 0;  // Of its first visit.
+    int64_t id = 0;  // The number of its first use.
     std::shared_ptr<const std::vector<BlockKey>> keys;
-    std::string owner;  // Tenant and salt.
+    std::string owner;  // Its tenant and salt.
     absl::Time arrival;
     absl::Time ended;
-    int gaps = 0;  // Between arrivals.
+    // The number of intervals between its requests' arrivals, their moving mean, and their moving
+    // mean deviation.
+    int gaps = 0;
     double gap_s = 0;
     double spread_s = 0;
-    std::optional<absl::Time> due;     // Of its guess by rhythm.
-    std::optional<BlockKey> tool_key;  // The last of its prompt, if it awaits a tool.
-    int64_t follower = 0;              // The chain that mostly came next,
-    int follower_lead = 0;             // and by how many votes.
+    std::optional<absl::Time> due;     // When to prefetch it, if its rhythm is steady.
+    std::optional<BlockKey> tool_key;  // Its prompt's last block, if it awaits a tool's result.
+    int64_t follower = 0;              // The id of the chain that usually came next.
+    int follower_lead = 0;             // The number of votes by which that chain leads.
     std::optional<PromptEmbedding> embedding;
   };
 
-  Chain Take(int64_t visit);
+  // Removes the chain whose last use was `use_id` from every index, and returns it.
+  Chain Take(int64_t use_id);
   Chain* Find(int64_t id);
-  void ExpectByRhythm(Chain& chain, int64_t visit, absl::Time arrival, absl::Duration block_time);
-  void GuessFollower(const Chain& chain, const std::string& session, absl::Time now);
-  void GuessSimilar(const Chain& chain, const PromptEmbedding& embedding, absl::Time now);
+  void PredictByRhythm(Chain& chain, int64_t use_id, absl::Time arrival, absl::Duration block_time);
+  void PredictFollower(const Chain& chain, const std::string& session, absl::Time now);
+  void PredictSimilar(const Chain& chain, const PromptEmbedding& embedding, absl::Time now);
 
   const PredictionSources enabled_;
-  std::map<int64_t, Chain> chains_;  // By last visit.
-  size_t keys_ = 0;
-  absl::flat_hash_map<int64_t, int64_t> last_visits_;  // By chain.
-  absl::flat_hash_map<size_t, int64_t> last_chains_;   // By the hash of owner and session.
+  std::map<int64_t, Chain> chains_;  // Keyed by the number of each chain's last use.
+  size_t keys_ = 0;                  // The number of keys in all of `chains_`.
+  // Maps a chain's id to the number of its last use.
+  absl::flat_hash_map<int64_t, int64_t> last_uses_;
+  // Maps the hash of an owner and a session to the id of the chain that the session used last.
+  absl::flat_hash_map<size_t, int64_t> last_chains_;
+  // These two give the number of a chain's last use, by its `tool_key` and by its `due` time.
   absl::flat_hash_map<BlockKey, int64_t> awaiting_tools_;
-  std::set<std::pair<absl::Time, int64_t>> rhythms_;  // With the visit.
-  std::vector<PrefetchCandidate> guesses_;
+  std::set<std::pair<absl::Time, int64_t>> rhythms_;
+  std::vector<PrefetchCandidate> candidates_;
 };
 
 }  // namespace rekindle

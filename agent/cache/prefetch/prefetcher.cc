@@ -7,14 +7,15 @@
 namespace rekindle {
 namespace {
 
-// Enough to keep a link busy, and all that a request's load can find in its way.
-constexpr int kLoadsAtOnce = 4;
-constexpr size_t kMostErrands = 256;
-constexpr absl::Duration kAskedPatience = absl::Seconds(60);
+// This many loads at once keep a link busy, and a request's load never waits behind more.
+constexpr int kMaxLoads = 4;
+constexpr size_t kMaxJobs = 256;
+constexpr absl::Duration kRequestedLifetime = absl::Seconds(60);
 constexpr absl::Duration kRetryAfter = absl::Milliseconds(50);
-// About the chance that what a guess displaces from host memory is asked for as soon.
-constexpr double kLeastPrecision = 0.15;
-constexpr int kLongestPause = 64;
+// A prediction must be right at least this often to be worth its room. It is about the chance that
+// a block which it displaces from host memory is asked for just as soon.
+constexpr double kMinPrecision = 0.15;
+constexpr int kMaxPause = 64;
 
 bool IsByContext(PrefetchSource source) { return source >= PrefetchSource::kFollows; }
 bool IsPredicted(PrefetchSource source) { return source >= PrefetchSource::kRhythm; }
@@ -30,27 +31,28 @@ Prefetcher::Prefetcher(const CacheLimits& limits, const PredictionSources& predi
 
 void Prefetcher::Request(PrefetchSource source, std::vector<BlockKey> keys, absl::Time now) {
   if (!limits_.host_tier) return;
-  Add({source, std::make_shared<const std::vector<BlockKey>>(std::move(keys)), now + kAskedPatience,
-       now});
+  Add({source, std::make_shared<const std::vector<BlockKey>>(std::move(keys)),
+       now + kRequestedLifetime, now});
 }
 
-void Prefetcher::Add(PrefetchCandidate guess) {
-  guess.until = std::min(guess.until, guess.used + limits_.max_age);  // Held blocks cannot expire.
+void Prefetcher::Add(PrefetchCandidate candidate) {
+  // A pinned block cannot be evicted for its age, so the candidate must expire first.
+  candidate.until = std::min(candidate.until, candidate.used + limits_.max_age);
   const auto place = std::ranges::find_if(
-      errands_, [&](const Errand& other) { return other.guess.source > guess.source; });
-  errands_.insert(place, {std::move(guess)});
-  if (errands_.size() > kMostErrands) {
-    Close(errands_.back());
-    errands_.pop_back();
+      jobs_, [&](const Job& other) { return other.candidate.source > candidate.source; });
+  jobs_.insert(place, {std::move(candidate)});
+  if (jobs_.size() > kMaxJobs) {
+    Close(jobs_.back());
+    jobs_.pop_back();
   }
   wake_at_ = absl::InfinitePast();
 }
 
-void Prefetcher::OnPrefixUse(const PrefixUse& visit, const ReuseUpdate& lesson, absl::Time now) {
+void Prefetcher::OnPrefixUse(const PrefixUse& use, const ReuseUpdate& update, absl::Time now) {
   if (!predicts_) return;
   const Link link = planner_.links(now)[limits_.disks > 0 ? Tier::kNvme : Tier::kShared];
   const double block_s = static_cast<double>(limits_.block_bytes) / link.bytes_per_s;
-  predictor_.OnPrefixUse(visit, lesson, absl::Seconds(block_s), now);
+  predictor_.OnPrefixUse(use, update, absl::Seconds(block_s), now);
   wake_at_ = std::min(wake_at_, predictor_.next_due());
 }
 
@@ -69,29 +71,29 @@ void Prefetcher::OnDevice(std::span<const BlockChange> changes, absl::Time now) 
 void Prefetcher::OnLoad(const BlockKey& key) {
   if (held_.empty()) return;
   const auto held = held_.find(key);
-  if (held == held_.end() || held->second.errand == nullptr) return;
-  Errand& errand = *held->second.errand;
-  ++errand.used;
-  ++ScoreOf(errand).used_blocks;
-  errand.StopFetching();  // Its request has come, and loads the rest.
+  if (held == held_.end() || held->second.job == nullptr) return;
+  Job& job = *held->second.job;
+  ++job.used;
+  ++ScoreOf(job).used_blocks;
+  job.StopFetching();  // The request has come, and loads the rest of the chain itself.
   Release(key, held->second);
 }
 
 void Prefetcher::Fetched(const BlockKey& key, std::optional<int> slot) {
   --loading_;
   wake_at_ = absl::InfinitePast();
-  Held& held = held_.at(key);
+  HeldBlock& held = held_.at(key);
   held.slot = slot.value_or(-1);
-  if (slot && held.errand != nullptr) return;
-  if (held.errand != nullptr) {
-    --held.errand->fetched;
-    held.errand->StopFetching();
+  if (slot && held.job != nullptr) return;
+  if (held.job != nullptr) {
+    --held.job->fetched;
+    held.job->StopFetching();
   }
   Release(key, held);
 }
 
-void Prefetcher::Release(const BlockKey& key, Held& held) {
-  held.errand = nullptr;
+void Prefetcher::Release(const BlockKey& key, HeldBlock& held) {
+  held.job = nullptr;
   if (!held.slot) return;
   if (*held.slot >= 0) plan_.ended.push_back(*held.slot);
   held_.erase(key);
@@ -99,17 +101,17 @@ void Prefetcher::Release(const BlockKey& key, Held& held) {
 
 PrefetchPlan Prefetcher::Plan(absl::FunctionRef<PerTier<Link>()> links, absl::Time now) {
   if (now >= wake_at_) {
-    for (PrefetchCandidate& guess : predictor_.TakeGuesses(now)) Add(std::move(guess));
+    for (PrefetchCandidate& candidate : predictor_.TakeCandidates(now)) Add(std::move(candidate));
     wake_at_ = predictor_.next_due();
     const PerTier<Link> present = links();
-    for (auto errand = errands_.begin(); errand != errands_.end();) {
-      const bool is_over = now >= errand->guess.until;
-      if (!is_over && Advance(*errand, present)) wake_at_ = std::min(wake_at_, now + kRetryAfter);
-      if (is_over || (!errand->is_fetching() && errand->used == errand->fetched)) {
-        Close(*errand);
-        errand = errands_.erase(errand);
+    for (auto job = jobs_.begin(); job != jobs_.end();) {
+      const bool is_over = now >= job->candidate.until;
+      if (!is_over && Advance(*job, present)) wake_at_ = std::min(wake_at_, now + kRetryAfter);
+      if (is_over || (!job->is_fetching() && job->used == job->fetched)) {
+        Close(*job);
+        job = jobs_.erase(job);
       } else {
-        wake_at_ = std::min(wake_at_, errand++->guess.until);
+        wake_at_ = std::min(wake_at_, job++->candidate.until);
       }
     }
   }
@@ -117,13 +119,13 @@ PrefetchPlan Prefetcher::Plan(absl::FunctionRef<PerTier<Link>()> links, absl::Ti
   return std::exchange(plan_, {});
 }
 
-bool Prefetcher::Advance(Errand& errand, const PerTier<Link>& links) {
-  const PrefetchSource source = errand.guess.source;
-  // Its chain is on its way out of the device.
+bool Prefetcher::Advance(Job& job, const PerTier<Link>& links) {
+  const PrefetchSource source = job.candidate.source;
+  // A tool call's chain is being evicted from the device, so a copy there will soon be gone.
   const bool trusts_device = source != PrefetchSource::kToolCall;
-  for (; errand.is_fetching(); ++errand.next) {
-    if (loading_ >= kLoadsAtOnce) return true;
-    const BlockKey& key = (*errand.guess.keys)[errand.next];
+  for (; job.is_fetching(); ++job.next) {
+    if (loading_ >= kMaxLoads) return true;
+    const BlockKey& key = (*job.candidate.keys)[job.next];
     const Tier tier = planner_.NearestTier(key).value_or(Tier::kShared);
     if (tier == Tier::kHost || held_.contains(key)) continue;
     const bool is_on_device = on_devices_.contains(key.Short());
@@ -135,47 +137,47 @@ bool Prefetcher::Advance(Errand& errand, const PerTier<Link>& links) {
       if (!IsPredicted(source)) GiveUpWeakestPrediction();
       return true;
     }
-    if (errand.fetched == 0 && IsPredicted(source) && !Heeds(source)) break;
-    held_[key] = {&errand, std::nullopt, errand.guess.used};
-    ++errand.fetched;
+    if (job.fetched == 0 && IsPredicted(source) && !ShouldTry(source)) break;
+    held_[key] = {&job, std::nullopt, job.candidate.used};
+    ++job.fetched;
     ++loading_;
     plan_.loads.push_back(key);
   }
-  errand.StopFetching();
+  job.StopFetching();
   return false;
 }
 
 void Prefetcher::GiveUpWeakestPrediction() {
-  const auto weakest = std::find_if(errands_.rbegin(), errands_.rend(),
-                                    [](const Errand& one) { return one.used < one.fetched; });
-  if (weakest != errands_.rend() && IsPredicted(weakest->guess.source)) {
-    weakest->guess.until = absl::InfinitePast();
+  const auto weakest = std::find_if(jobs_.rbegin(), jobs_.rend(),
+                                    [](const Job& one) { return one.used < one.fetched; });
+  if (weakest != jobs_.rend() && IsPredicted(weakest->candidate.source)) {
+    weakest->candidate.until = absl::InfinitePast();
   }
 }
 
-bool Prefetcher::Heeds(PrefetchSource source) {
+bool Prefetcher::ShouldTry(PrefetchSource source) {
   Score& score = scores_[static_cast<size_t>(source)];
   if (score.passed++ < score.pause) return false;
   score.passed = 0;
   return true;
 }
 
-void Prefetcher::Close(Errand& errand) {
-  if (errand.fetched == 0) return;
-  if (errand.used < errand.fetched) {
-    for (const BlockKey& key : *errand.guess.keys) {
+void Prefetcher::Close(Job& job) {
+  if (job.fetched == 0) return;
+  if (job.used < job.fetched) {
+    for (const BlockKey& key : *job.candidate.keys) {
       const auto held = held_.find(key);
-      if (held != held_.end() && held->second.errand == &errand) Release(key, held->second);
+      if (held != held_.end() && held->second.job == &job) Release(key, held->second);
     }
   }
-  Score& score = ScoreOf(errand);
-  const double share = 1.0 * errand.used / errand.fetched;
-  score.wasted_blocks += errand.fetched - errand.used;
+  Score& score = ScoreOf(job);
+  const double share = 1.0 * job.used / job.fetched;
+  score.wasted_blocks += job.fetched - job.used;
   score.precision += (share - score.precision) / 16;
-  if (share >= kLeastPrecision) {
+  if (share >= kMinPrecision) {
     score.pause /= 4;
-  } else if (score.precision < kLeastPrecision) {
-    score.pause = std::clamp(2 * score.pause, 1, kLongestPause);
+  } else if (score.precision < kMinPrecision) {
+    score.pause = std::clamp(2 * score.pause, 1, kMaxPause);
   }
 }
 

@@ -150,8 +150,7 @@ void CacheRig::Save(const std::vector<BlockKey>& keys) {
 void CacheRig::Flush() { EXPECT_TRUE(cache_->Flush(absl::Minutes(1))); }
 
 std::filesystem::path CacheRig::PathOf(const BlockKey& key) const {
-  const BlockNamespace space = {options_.model_digest, options_.kv_format, options_.block_bytes};
-  return FileStore(options_.nvme_dirs.front(), space).PathOf({.key = key});
+  return FileStore(options_.nvme_dirs.front(), NamespaceOf(options_)).PathOf({.key = key});
 }
 
 std::set<BlockKey> CacheRig::Observed(Tier tier) {

@@ -14,17 +14,18 @@
 
 namespace rekindle {
 
-// More than a page and not a whole number of them.
+// A test block is larger than a disk page and not a whole number of pages, so its file is padded.
 inline constexpr int64_t kBlockBytes = 10'000;
 inline constexpr int64_t kFileBytes = BlockFileBytes(kBlockBytes);
 
 CacheOptions OptionsFor(const std::filesystem::path& folder, int host_blocks, int nvme_blocks);
 
-// Polls. Throws, failing the test, if it takes very long.
+// Polls until `condition` holds. After a minute it throws, which fails the test.
 void WaitUntil(absl::FunctionRef<bool()> condition);
 // Runs `work`, which must log exactly one line, with `part` in it.
 void ExpectOneLogLine(const std::string& part, absl::FunctionRef<void()> work);
-// Gives this thread, and those it starts, mounts that no other process sees.
+// Gives this thread, and those it starts, mounts that no other process sees. Returns false if the
+// system does not allow that.
 bool UsePrivateMounts();
 
 // A running TieredCache, used as an engine uses it. Blocks hold ContentOf() their keys, and a load
@@ -36,20 +37,21 @@ class CacheRig {
   TieredCache& cache() { return *cache_; }
   void Shutdown() { cache_.reset(); }
 
-  // Each makes all its calls at once, and waits for them. Store() and Load() count the successes.
+  // Each of these makes all its calls at once, and waits for them. Store() and Load() return the
+  // number that succeeded.
   int Store(const std::vector<BlockKey>& keys);
   int Load(const std::vector<BlockKey>& keys, const SourceHint& where = {});
   std::vector<Tier> Lookup(const std::vector<BlockKey>& keys, std::optional<PeerPrefix> peer = {});
   // Stores a chain as a request that ends does, and waits until it is on disk.
   void Save(const std::vector<BlockKey>& keys);
   void Flush();
-  // Gives the tier that the block came from.
+  // The future gives the tier that the block came from, or nothing after a miss.
   std::future<std::optional<Tier>> StartLoad(const BlockKey& key, SourceHint where = {});
 
   std::filesystem::path PathOf(const BlockKey& key) const;
-  // What the observer has been told.
+  // Returns the blocks that the tier holds, as far as the cache's observer has been told.
   std::set<BlockKey> Observed(Tier tier);
-  // The links that it was last told of.
+  // Returns the links that the observer was last told of.
   PerTier<Link> ObservedLinks();
   double Errors(const std::string& reason, Tier tier = Tier::kNvme);
   const CacheOptions& options() const { return options_; }

@@ -12,7 +12,7 @@
 
 namespace rekindle {
 
-// The keys of a prompt of `blocks` full blocks. Prompts of different tenants share none.
+// Returns the keys of a prompt of `blocks` full blocks. Prompts of different tenants share none.
 inline std::vector<BlockKey> Chain(const std::string& tenant, int blocks,
                                    const std::string& salt = "") {
   std::vector<BlockKey> keys;
@@ -21,7 +21,7 @@ inline std::vector<BlockKey> Chain(const std::string& tenant, int blocks,
   return keys;
 }
 
-// Bytes that differ from key to key and from place to place.
+// Returns bytes that differ from key to key and from place to place.
 inline std::string ContentOf(const BlockKey& key, int64_t size_bytes) {
   std::seed_seq seed(key.bytes.begin(), key.bytes.end());
   std::minstd_rand random(seed);
@@ -30,7 +30,7 @@ inline std::string ContentOf(const BlockKey& key, int64_t size_bytes) {
   return bytes;
 }
 
-// Also for a folder that is being written to.
+// Lists the files with an extension, at any depth. It works even while the folder is being changed.
 inline std::vector<std::filesystem::path> FilesUnder(const std::filesystem::path& folder,
                                                      const std::string& extension) {
   std::vector<std::filesystem::path> files;

@@ -230,7 +230,8 @@ TEST_F(TieredCacheTest, EverySeriesStartsAtZero) {
   }
 }
 
-// The file follows the table in docs/cache.md and was not written by this code. Never change it.
+// The example file was made from the manual's description of the format, not by this code. Never
+// change it.
 TEST(BlockFileTest, FormatVersion1StillOpens) {
   const BlockNamespace space = {std::string(64, 'd'), "fixture-f16", 5000};
   const BlockKey key = BlockKey::FromHex("000102030405060708090a0b0c0d0e0f").value();

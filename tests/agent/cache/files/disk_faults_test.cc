@@ -1,4 +1,5 @@
-// Real faults on real file systems. Whatever happens, CacheRig checks the bytes of every hit.
+// These tests cause real faults on real file systems. Whatever happens, CacheRig checks the bytes
+// of every hit.
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <sys/mount.h>
@@ -93,7 +94,7 @@ TEST_F(DiskFaultTest, TheFolderMayBeDeletedWhileInUse) {
 
 TEST_F(DiskFaultTest, AfterAKillInMidWriteWholeFilesAreHitsAndThePartialOneGoes) {
   const CacheOptions options = Options(0);
-  const FileStore store(root_, {options.model_digest, options.kv_format, kBlockBytes});
+  const FileStore store(root_, NamespaceOf(options));
   const std::string bytes = ContentOf(keys_[0], kBlockBytes);
   CacheRig(options).Save(keys_);
 

@@ -11,9 +11,11 @@ using enum PrefetchSource;
 
 constexpr int kBlocks = 4;
 
-// Ten chains lie on a disk, and a block that is given back leaves host memory.
-struct Node {
-  explicit Node(const PredictionSources& predictions, absl::Duration age = absl::InfiniteDuration())
+// A Prefetcher over a disk that holds ten chains. Its loads succeed at once, and a block leaves
+// host memory as soon as its slot is given back.
+struct PrefetchNode {
+  explicit PrefetchNode(const PredictionSources& predictions,
+                        absl::Duration age = absl::InfiniteDuration())
       : max_age(age), prefetcher(limits, predictions, planner) {
     std::vector<StoredFile> files;
     for (int name = 0; name < 10; ++name) {
@@ -47,11 +49,11 @@ struct Node {
         held, [&](const auto& slot) { return std::ranges::count(keys, slot.second) > 0; });
   }
 
-  void Serve(int name, PrefixUse visit = {}) {
-    visit.keys = Keys(name);
-    visit.prompt_blocks = kBlocks;
-    for (const BlockKey& key : visit.keys) prefetcher.OnLoad(key);
-    prefetcher.OnPrefixUse(visit, planner.Touch(visit, now), now);
+  void Serve(int name, PrefixUse use = {}) {
+    use.keys = Keys(name);
+    use.prompt_blocks = kBlocks;
+    for (const BlockKey& key : use.keys) prefetcher.OnLoad(key);
+    prefetcher.OnPrefixUse(use, planner.Touch(use, now), now);
     Wait(absl::ZeroDuration());
   }
 
@@ -71,9 +73,10 @@ struct Node {
 };
 
 TEST(PrefetcherTest, WaitsForAnIdleLinkHoldsAThirdOfTheTierAndLetsGo) {
-  Node node({});
+  PrefetchNode node({});
   node.links[Tier::kNvme].queued_bytes = 100;
-  for (int name = 0; name < 5; ++name) node.prefetcher.Request(kApi, Node::Keys(name), node.now);
+  for (int name = 0; name < 5; ++name)
+    node.prefetcher.Request(kApi, PrefetchNode::Keys(name), node.now);
   node.Wait(absl::Seconds(1));
   EXPECT_EQ(node.fetched, 0);
   node.links[Tier::kNvme].queued_bytes = 0;
@@ -92,7 +95,7 @@ TEST(PrefetcherTest, WaitsForAnIdleLinkHoldsAThirdOfTheTierAndLetsGo) {
 
 TEST(PrefetcherTest, FetchesJustBeforeASteadyReturnButNotAnUnsteadyOne) {
   for (const bool is_steady : {true, false}) {
-    Node node({kRhythm});
+    PrefetchNode node({kRhythm});
     for (const int gap_s : {20, is_steady ? 21 : 60, 20}) {
       node.Serve(0);
       node.Wait(absl::Seconds(gap_s));
@@ -107,9 +110,9 @@ TEST(PrefetcherTest, FetchesJustBeforeASteadyReturnButNotAnUnsteadyOne) {
 
 TEST(PrefetcherTest, FetchesAChainThatLeavesTheDeviceWhileItAwaitsATool) {
   for (const RequestEnding ending : {RequestEnding::kToolCall, RequestEnding::kStop}) {
-    Node node({kToolCall});
+    PrefetchNode node({kToolCall});
     std::vector<BlockChange> changes;
-    for (const BlockKey& key : Node::Keys(0)) changes.push_back({key, Tier::kDevice, true});
+    for (const BlockKey& key : PrefetchNode::Keys(0)) changes.push_back({key, Tier::kDevice, true});
     node.prefetcher.OnDevice(changes, node.now);
     node.Serve(0, {.keys = {}, .ending = ending});
     node.Wait(absl::Seconds(5));
@@ -123,13 +126,13 @@ TEST(PrefetcherTest, FetchesAChainThatLeavesTheDeviceWhileItAwaitsATool) {
 
 TEST(PrefetcherTest, ContextLeadsOnlyToChainsOfTheSameTenantAndSalt) {
   const auto about = [](int topic, std::string tenant, std::string salt) {
-    PrefixUse visit = {.keys = {}, .tenant = std::move(tenant), .salt = std::move(salt)};
-    visit.embedding.emplace()[topic] = 1;
-    return visit;
+    PrefixUse use = {.keys = {}, .tenant = std::move(tenant), .salt = std::move(salt)};
+    use.embedding.emplace()[topic] = 1;
+    return use;
   };
   for (const PrefetchSource source : {kFollows, kSimilar}) {
     for (const auto& [tenant, salt] : {std::pair("ab", ""), {"a", "b"}, {"ab", "c"}, {"x", ""}}) {
-      Node node({source});
+      PrefetchNode node({source});
       for (int name = 2; name < 6; ++name) node.Serve(name, about(name, "ab", ""));
       node.Serve(0, about(0, "ab", ""));
       node.Serve(1, about(0, tenant, salt));
@@ -143,11 +146,11 @@ TEST(PrefetcherTest, ContextLeadsOnlyToChainsOfTheSameTenantAndSalt) {
 }
 
 TEST(PrefetcherTest, ASourceThatIsWrongBacksOffAndComesBackWhenItIsRight) {
-  Node node({});
-  const auto tries = [&](int guesses, bool are_right) {
+  PrefetchNode node({});
+  const auto tries = [&](int candidates, bool are_right) {
     const int before = node.fetched;
-    for (int i = 0; i < guesses; ++i) {
-      node.prefetcher.Request(kFollows, Node::Keys(0), node.now);
+    for (int i = 0; i < candidates; ++i) {
+      node.prefetcher.Request(kFollows, PrefetchNode::Keys(0), node.now);
       node.Wait(absl::Seconds(1));
       if (are_right) node.Serve(0);
       node.Wait(absl::Minutes(2));
@@ -160,8 +163,8 @@ TEST(PrefetcherTest, ASourceThatIsWrongBacksOffAndComesBackWhenItIsRight) {
   EXPECT_EQ(tries(20, true), 20);
 }
 
-TEST(PrefetcherTest, AGuessNeverHoldsABlockPastItsMaximumAge) {
-  Node node({kFollows}, absl::Seconds(8));
+TEST(PrefetcherTest, APredictionNeverHoldsABlockPastItsMaximumAge) {
+  PrefetchNode node({kFollows}, absl::Seconds(8));
   for (const int name : {0, 1, 2}) node.Serve(name);
   node.Wait(absl::Seconds(5));
   node.Serve(0);
@@ -171,7 +174,7 @@ TEST(PrefetcherTest, AGuessNeverHoldsABlockPastItsMaximumAge) {
 }
 
 TEST(PrefetcherTest, PredictionsReachTheSharedVolumeUnderAMaximumAge) {
-  Node node({kFollows}, absl::Hours(1));
+  PrefetchNode node({kFollows}, absl::Hours(1));
   node.links[Tier::kShared].usable = true;
   const int not_on_disk = 10;
   for (const int name : {0, not_on_disk, 2}) node.Serve(name);
@@ -179,25 +182,26 @@ TEST(PrefetcherTest, PredictionsReachTheSharedVolumeUnderAMaximumAge) {
   node.Wait(absl::Seconds(5));
   node.Serve(0);
   ASSERT_EQ(node.Held(not_on_disk), kBlocks);
-  EXPECT_EQ(node.prefetcher.LastUse(Node::Keys(not_on_disk)[0]), used);
+  EXPECT_EQ(node.prefetcher.LastUse(PrefetchNode::Keys(not_on_disk)[0]), used);
 }
 
 TEST(PrefetcherTest, APredictionGivesItsRoomToAQueuedRequest) {
-  Node node({});
-  for (const int name : {0, 1, 2}) node.prefetcher.Request(kRhythm, Node::Keys(name), node.now);
+  PrefetchNode node({});
+  for (const int name : {0, 1, 2})
+    node.prefetcher.Request(kRhythm, PrefetchNode::Keys(name), node.now);
   node.Wait(absl::Seconds(1));
-  node.prefetcher.Request(kQueue, Node::Keys(3), node.now);
+  node.prefetcher.Request(kQueue, PrefetchNode::Keys(3), node.now);
   node.Wait(absl::Seconds(1));
   EXPECT_EQ(node.Held(3), kBlocks);
   EXPECT_EQ(node.Held(2), 0);
 }
 
-TEST(PredictorTest, ItsMemoryIsBounded) {
+TEST(PrefetchPredictorTest, ItsMemoryIsBounded) {
   PrefetchPredictor predictor({kRhythm, kFollows, kToolCall});
-  const PrefixUse visit = {
+  const PrefixUse use = {
       .keys = Chain("a", 1), .prompt_blocks = 1, .ending = RequestEnding::kToolCall};
-  for (int i = 1; i < 10'000; ++i) predictor.OnPrefixUse(visit, {{}, i, 0}, {}, absl::UnixEpoch());
-  EXPECT_EQ(predictor.chains(), PrefetchPredictor::kMostChains);
+  for (int i = 1; i < 10'000; ++i) predictor.OnPrefixUse(use, {{}, i, 0}, {}, absl::UnixEpoch());
+  EXPECT_EQ(predictor.chains(), PrefetchPredictor::kMaxChains);
 }
 
 }  // namespace
