@@ -12,7 +12,7 @@
 
 namespace {
 
-// Neither its log nor a stray signal may stop a server.
+// Keeps a server running if its log blocks or if it gets a signal that does not mean "stop".
 rekindle::Command AsServer(rekindle::Command command) {
   command.run = [run = std::move(command.run)] {
     rekindle::CatchServerSignals();

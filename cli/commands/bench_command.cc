@@ -24,7 +24,8 @@ struct BenchSettings {
   ReportSettings report;
 };
 
-// One line on a terminal, drawn over and over; elsewhere, a log line now and then.
+// Shows a run's progress. On a terminal it redraws one line, and elsewhere it logs a line now and
+// then.
 class ProgressLine {
  public:
   explicit ProgressLine(const WorkloadSpec& spec) : spec_(spec) {}
@@ -42,7 +43,7 @@ class ProgressLine {
   }
 
  private:
-  // With wrapping turned off, since a line that wrapped could not be drawn over.
+  // Turns line wrapping off while it draws, because a line that has wrapped cannot be drawn over.
   static void Draw(const std::string& text) {
     std::fputs(("\r\x1b[K\x1b[?7l" + text + "\x1b[?7h").c_str(), stderr);
   }
@@ -75,7 +76,8 @@ Status OverallStatus(const std::vector<RunReport>& reports) {
 }
 
 Status Bench(BenchSettings settings) {
-  // A server's cache outlives a run, so prompts repeat only when the seed is given.
+  // A server's cache outlives a run, so repeated prompts would be cache hits. Without --seed, each
+  // run therefore gets new prompts.
   if (!settings.workload.seed) settings.workload.seed = std::random_device()() % 1'000'000'000;
   ASSIGN_OR_RETURN(std::vector<WorkloadSpec> runs, PlanRuns(settings.workload));
   RETURN_IF_ERROR(CheckReportFiles(settings.report));

@@ -20,7 +20,7 @@ struct CacheSettings {
   bool remove_damaged = false;
 };
 
-// Names and headers on disk may hold anything.
+// Escapes control characters, because file names and headers on disk may hold any bytes.
 void PrintLine(std::string_view line) { (void)std::puts(EscapeControlCharacters(line).c_str()); }
 
 std::string Describe(const FileTotal& total) {

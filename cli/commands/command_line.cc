@@ -41,7 +41,8 @@ std::vector<Example> FirstExamples(const std::vector<Command>& commands) {
   return firsts;
 }
 
-// With `greedy_lists`, `--list a b` gives two values. That would swallow an argument after it.
+// With `greedy_lists`, `--list a b` gives the list two values. That is safe only if the positional
+// argument came first, since the list would otherwise swallow it.
 void Declare(CLI::App& program, const Command& command, bool greedy_lists) {
   CLI::App& parser = *program.add_subcommand(command.name, command.summary);
   const bool is_nested = program.get_parent() != nullptr;
@@ -67,7 +68,7 @@ void Declare(CLI::App& program, const Command& command, bool greedy_lists) {
 struct ChosenCommand {
   const Command* command = nullptr;
   const CLI::App* parser = nullptr;
-  std::string help;  // The command line that describes it.
+  std::string help;  // The command line that prints its help.
 };
 
 ChosenCommand Choose(const std::vector<Command>& commands, const CLI::App& program) {
@@ -125,7 +126,7 @@ int RunCommandLine(const std::vector<Command>& commands, const std::vector<std::
   program.set_version_flag("--version", "rekindle " REKINDLE_VERSION);
   program.footer(Footer(FirstExamples(commands)));
   program.require_subcommand(0, 1);
-  // CLI11's own message lists unexpected words backwards.
+  // Unexpected words are reported below, because CLI11's own message lists them backwards.
   program.allow_extras();
   const bool argument_is_first = words.size() > 1 && !words[1].starts_with('-');
   for (const Command& command : commands) Declare(program, command, argument_is_first);

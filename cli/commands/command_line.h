@@ -12,22 +12,28 @@
 
 namespace rekindle {
 
-// A subcommand. To add one, write a file with a function that returns it, and list that in main.cc.
+// A subcommand of `rekindle`. To add one, write a file with a function that returns it, declare the
+// function in commands.h, and list it in cli/main.cc.
 struct Command {
   std::string name;
   std::string summary;
-  // A flag that may also be given without its name. It is required unless it has a default.
+  // The positional argument, which may also be given as a flag. It is required unless it has a
+  // default.
   std::optional<Flag> argument;
   std::vector<Flag> flags;
   bool takes_config = false;  // Whether --config FILE can set the argument and the flags.
-  // Called once all are set. Owns what they write to.
+  // Runs the command, once the argument and the flags have been set. It owns the settings that they
+  // write to.
   std::function<Status()> run;
-  std::map<absl::StatusCode, int> own_exit_codes{};  // For failures that scripts tell apart.
-  std::vector<Command> subcommands{};                // If it has any, one of them runs instead.
+  // Exit codes other than 1, for the failures that scripts need to tell apart.
+  std::map<absl::StatusCode, int> own_exit_codes{};
+  // If the command has subcommands, one of them runs instead of `run`.
+  std::vector<Command> subcommands{};
 };
 
-// Runs the command that `words`, the arguments after the program's name, ask for. Returns the exit
-// code: 0; 1 if the command failed; or 2 if the command line or the config file is wrong.
+// Runs the command that `words` ask for, which are the arguments after the program's name. Returns
+// the exit code: 0 on success, 1 (or one of `own_exit_codes`) if the command failed, and 2 if the
+// command line or the config file is wrong.
 int RunCommandLine(const std::vector<Command>& commands, const std::vector<std::string>& words,
                    std::ostream& out, std::ostream& errors);
 

@@ -15,7 +15,7 @@ Command DoctorCommand();
 Command DownloadCommand();
 Command SimulateCommand();
 
-// These pass what the flags say to `serve`.
+// These two commands pass their settings to `serve`, which tests replace.
 using ServeFunction = std::function<Status(const ServeSettings&)>;
 Command ServeCommand(ServeFunction serve);
 Command AgentCommand(ServeFunction serve);

@@ -26,7 +26,7 @@ Status Doctor(const DoctorSettings& settings) {
   options.threads = settings.threads.value_or(UsableCores());
   ASSIGN_OR_RETURN(options.gpus, ChooseGpus(settings.device));
   if (options.gpus.empty() && settings.device == DeviceChoice::kAuto) {
-    // Any other reason has been logged.
+    // ChooseGpus() has already logged any other reason for not using a GPU.
     if (const Status reason = ListGpus().status(); absl::IsNotFound(reason)) {
       std::cout << "No GPU: " << Message(reason) << "\n\n";
     }

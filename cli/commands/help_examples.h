@@ -8,11 +8,11 @@ namespace rekindle {
 
 struct Example {
   std::string_view purpose;
-  std::string_view words;  // What follows the program's name.
+  std::string_view words;  // The command line after the program's name.
 };
 
-// Those of a command such as "serve" or "cache gc". The first also stands in the program's own
-// help.
+// Returns the examples of a command such as "serve" or "cache gc". The first one also appears in
+// `rekindle --help`.
 std::vector<Example> ExamplesOf(std::string_view command);
 
 }  // namespace rekindle

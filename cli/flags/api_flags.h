@@ -12,11 +12,12 @@
 
 namespace rekindle {
 
-// The settings of every command that serves the API; docs/configuration.md describes each.
+// The settings of every command that serves the API. Their flags' help texts describe them.
 struct ApiSettings {
   std::string host = "127.0.0.1";
-  int port = 8000;                  // 0: any free port.
-  std::optional<int> metrics_port;  // Empty: /metrics is on `port`. 0: any free port.
+  int port = 8000;  // 0 picks any free port.
+  // If this is empty, /metrics is served on `port`. 0 picks any free port.
+  std::optional<int> metrics_port;
   absl::Duration drain_timeout = absl::Seconds(30);
   std::filesystem::path request_log = "-";
   ServerLimits server_limits;
@@ -28,7 +29,8 @@ struct ApiSettings {
   std::optional<std::filesystem::path> tls_cert;
   std::optional<std::filesystem::path> tls_key;
   std::optional<std::filesystem::path> cluster_token_file;
-  // The command sets this. An agent that has no `api_keys` takes the cluster token as its API key.
+  // The command sets this, and not a flag. An agent that has no `api_keys` accepts the cluster
+  // token as its API key.
   bool is_agent = false;
 };
 

@@ -8,8 +8,8 @@
 
 namespace rekindle {
 
-// Sets `flags` from a YAML map of their names, in which _ may stand for -. An error names the file
-// and the line.
+// Sets `flags` from a YAML map whose keys are the flags' names, with either - or _ between words.
+// An error names the file and the line.
 Status ApplyConfigFile(const std::filesystem::path& file, const std::vector<Flag>& flags);
 
 }  // namespace rekindle

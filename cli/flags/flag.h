@@ -1,4 +1,4 @@
-// A setting, described once for the command line, the config file and the help text.
+// A Flag describes a setting once, for the command line, the config file and the help text.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ struct FlagType {
   std::function<std::string(const T&)> format;
 };
 
-FlagType<std::string> TextValue(std::string placeholder);  // Not empty.
+FlagType<std::string> TextValue(std::string placeholder);  // It refuses an empty text.
 FlagType<std::filesystem::path> PathValue(std::string placeholder);
 FlagType<int> IntegerValue(int min, int max = std::numeric_limits<int>::max());
 FlagType<int64_t> SizeValue(int64_t min_bytes = 0,
@@ -53,8 +53,9 @@ FlagType<T> ChoiceValue(std::vector<std::pair<std::string, T>> choices) {
   return {names, parse, format};
 }
 
-// `--name VALUE`, or `name: VALUE` in a config file. It writes to `target`, which must outlive it,
-// and whose present value is the default.
+// A setting that is given as `--name VALUE`, or as `name: VALUE` in a config file. The flag writes
+// to `target`, which must outlive it. The value that `target` has when the flag is made is shown as
+// the default.
 struct Flag {
   template <typename T>
   Flag(std::string flag_name, T& target, FlagType<T> type, std::string description)
@@ -91,7 +92,8 @@ struct Flag {
   std::string default_text;
   bool is_list = false;
   bool is_switch = false;
-  // Replaces the target's value. Unless it is a list, there is at least one text and the last wins.
+  // Parses `texts` and replaces the target's value. Unless the flag is a list, there must be at
+  // least one text, and the last one wins.
   std::function<Status(const std::vector<std::string>& texts)> set;
 
  private:
@@ -104,7 +106,7 @@ struct Flag {
   }
 };
 
-// `--name` with no value, or `name: true` in a config file.
+// Returns a boolean flag that is given as `--name` alone, or as `name: true` in a config file.
 Flag SwitchFlag(std::string name, bool& target, std::string description);
 
 void AppendFlags(std::vector<Flag>& flags, std::vector<Flag> more);

@@ -5,7 +5,7 @@
 namespace rekindle {
 namespace {
 
-// Far more than anything costs or draws, and small enough that no sum overflows.
+// This is far above any real price or wattage, yet small enough that no sum overflows.
 constexpr double kMaxAmount = 1e12;
 
 FlagType<double> AmountValue(std::string placeholder, double min = 0) {

@@ -32,7 +32,8 @@ Status CheckReportFiles(const ReportSettings& settings) {
 
 Status PublishReport(const ReportSettings& settings, std::span<const RunReport> runs,
                      const SizingAdvice* advice) {
-  // Each is tried whatever became of the others, and the files before a pipe that may be closed.
+  // Each output is attempted even if another has failed. The files come first, because writing to a
+  // closed pipe would end the process.
   Status status;
   if (settings.json) status.Update(SaveFile(*settings.json, RenderJson(runs, advice)));
   if (settings.html) status.Update(SaveFile(*settings.html, RenderHtml(runs, advice)));

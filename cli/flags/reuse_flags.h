@@ -1,4 +1,5 @@
-// The flags that say what the cache keeps and what it fetches early, for servers and the simulator.
+// The flags that choose the cache's eviction policy and its prefetching. The servers and the
+// simulator share them.
 #pragma once
 
 #include <optional>
@@ -12,7 +13,8 @@ namespace rekindle {
 
 struct ReuseSettings {
   EvictionMode eviction = EvictionMode::kAdaptive;
-  std::vector<std::optional<PrefetchSource>> prefetch;  // An empty one is "none".
+  // An entry without a value stands for "none".
+  std::vector<std::optional<PrefetchSource>> prefetch;
 
   PredictionSources predictions() const;
 };

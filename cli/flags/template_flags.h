@@ -1,4 +1,4 @@
-// The operator's own chat template, and defaults for a template's variables.
+// The flags that replace a model's chat template, and that give defaults for its variables.
 #pragma once
 
 #include <map>
@@ -18,8 +18,9 @@ struct TemplateSettings {
 
 std::vector<Flag> TemplateFlags(TemplateSettings& to);
 
-// Reads and checks what `settings` give, without needing the model. The result holds the entries
-// to set in ModelCard::text_files, in place of any of the same names. It is empty by default.
+// Reads and checks the template and the defaults in `settings`, which needs no model. Returns the
+// entries to add to ModelCard::text_files, which replace any of the same names. The result is empty
+// if neither flag was given.
 StatusOr<std::map<std::string, std::string>> ReadTemplateOverrides(
     const TemplateSettings& settings);
 

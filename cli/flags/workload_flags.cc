@@ -13,7 +13,8 @@ constexpr int kMaxTokens = 10'000'000;
 constexpr int kMaxPromptTokens = 100'000'000;
 constexpr int kMaxClients = 10'000'000;
 
-// "1,000" must not become runs of 1 and 0, nor "2,048" runs of 2 and 48.
+// A leading zero shows that a comma was meant to separate thousands: "1,000" must not become runs
+// of 1 and 0, nor "2,048" runs of 2 and 48.
 bool HasLeadingZero(const std::string& part) {
   return part.size() > 1 && part[0] == '0' && part[1] != '.';
 }
@@ -120,7 +121,8 @@ Sweep Loads(const WorkloadSettings& settings, const WorkloadSpec& base) {
   return loads;
 }
 
-// A minute of an open loop; or several requests, and a whole conversation, from each client.
+// With a request rate, the default is a minute's worth of requests. With a number of clients, each
+// sends at least five requests and at least one whole conversation.
 int DefaultRequests(const WorkloadSpec& spec) {
   const double each = LoadIsWhole(spec) ? std::max(spec.turns, 5) : 60;
   return static_cast<int>(std::clamp(each * spec.load, 10.0, 1e9));

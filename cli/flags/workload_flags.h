@@ -1,4 +1,4 @@
-// The flags that `bench` and `simulate` share.
+// The flags that describe a workload, which `bench` and `simulate` share.
 #pragma once
 
 #include <filesystem>
@@ -10,10 +10,12 @@
 
 namespace rekindle {
 
-// Values given as "1,2,4": one run for each. Empty if the flag is absent.
+// The values of a flag that takes a list such as "1,2,4", each of which makes one run. It is empty
+// if the flag was not given.
 using Sweep = std::vector<double>;
 
-// What the flags say. A command may fill in defaults of its own before PlanRuns().
+// The values of the workload flags. A command may fill in its own defaults before it calls
+// PlanRuns().
 struct WorkloadSettings {
   std::optional<Scenario> scenario;
   std::optional<std::filesystem::path> trace;
@@ -21,7 +23,7 @@ struct WorkloadSettings {
   Sweep rate;
   Sweep users;
   Sweep copies;
-  std::optional<ArrivalPattern> arrivals;  // Of `rate`.
+  std::optional<ArrivalPattern> arrivals;  // How the requests of `rate` are spaced.
   Sweep input_tokens;
   Sweep output_tokens;
   std::optional<int> document_tokens;
@@ -36,9 +38,9 @@ struct WorkloadSettings {
 
 std::vector<Flag> WorkloadFlags(WorkloadSettings& settings);
 
-// A spec for each combination of swept values, all with the same seed. Reads the trace. Without
-// --requests or --duration, a trace runs to its end and a scenario for a length that suits its
-// load.
+// Returns a spec for each combination of the swept values, all with the same seed. It reads the
+// trace, if there is one. Without --requests or --duration, a trace runs to its end, and a scenario
+// runs for a length that suits its load.
 StatusOr<std::vector<WorkloadSpec>> PlanRuns(const WorkloadSettings& settings);
 
 }  // namespace rekindle

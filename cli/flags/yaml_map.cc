@@ -13,7 +13,8 @@
 namespace rekindle {
 namespace {
 
-// yaml-cpp 0.7 reads a stray comma as empty documents without end, until memory runs out.
+// Stops the parser if it makes no progress. yaml-cpp 0.7 reads a stray comma as an endless series
+// of empty documents, until memory runs out.
 class ProgressGuard : public YAML::EventHandler {
  public:
   void OnDocumentStart(const YAML::Mark& mark) override {
@@ -36,7 +37,8 @@ class ProgressGuard : public YAML::EventHandler {
   int last_start_ = -1;
 };
 
-// Loading only the first would silently drop the settings after a "---".
+// Loads every document, since loading only the first would silently drop the settings after a
+// "---".
 std::vector<YAML::Node> LoadDocuments(const std::string& text) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
@@ -88,11 +90,13 @@ std::string WithPlainLineEnds(const std::string& text) {
 Status ReadYamlMap(const std::filesystem::path& file, std::string_view example,
                    const std::function<Status(const YamlEntry&)>& take) {
   ASSIGN_OR_RETURN(std::string text, ReadFile(file));
-  // YAML ends a line at a lone CR too. yaml-cpp does not, so a comment would swallow what follows.
-  // In UTF-16, which has NULs, that byte may be half of a letter.
+  // In YAML a lone CR ends a line too. yaml-cpp does not know that, so a comment would swallow the
+  // lines after it. A file with NULs is left alone: it is UTF-16, where that byte may be half of a
+  // character.
   if (text.find('\0') == std::string::npos) text = WithPlainLineEnds(text);
   Status status = ReadText(text, file, example, take);
-  // Text pasted from a web page has them, and no editor shows them.
+  // The error points out a no-break space, because text pasted from a web page often has them and
+  // editors do not show them.
   const size_t space = text.find("\u00a0");
   if (status.ok() || space == std::string::npos) return status;
   return InvalidArgument("{} (line {} has a no-break space, which is no space to YAML)",

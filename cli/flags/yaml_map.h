@@ -15,15 +15,16 @@ struct YamlEntry {
 
   std::string key;
   Shape shape = Shape::kOther;
-  std::vector<std::string> values;  // Of kValue and kList.
+  std::vector<std::string> values;  // The one value of a kValue, or the items of a kList.
 };
 
-// Passes each entry of a YAML map, in all the file's documents, to `take`. An error gets the file
-// and line before it. `example` is a line that the file might have.
+// Reads a YAML file of maps, and passes each entry of each of its documents to `take`. An error's
+// message starts with the file and the line. `example` is a valid line, which is shown if a
+// document is not a map.
 Status ReadYamlMap(const std::filesystem::path& file, std::string_view example,
                    const std::function<Status(const YamlEntry&)>& take);
 
-// `text` with LF for each CRLF and CR.
+// Returns `text` with each CRLF and each lone CR replaced by LF.
 std::string WithPlainLineEnds(const std::string& text);
 
 }  // namespace rekindle

@@ -34,8 +34,8 @@ StatusOr<int64_t> HostCacheBytes(const ServeSettings& settings, const Devices& d
   return settings.host_cache_bytes.value_or(spare_bytes / 4);
 }
 
-// By the disk's size and not its free space, which the cache itself uses up: the quota would
-// shrink with every restart.
+// The default depends on the size of each disk and not on its free space. The cache itself uses up
+// the free space, so the quota would otherwise shrink with every restart.
 int64_t DefaultNvmeBytes(const std::vector<fs::path>& folders) {
   int64_t total_bytes = 0;
   for (const fs::path& folder : folders) {
@@ -50,7 +50,8 @@ int64_t DefaultNvmeBytes(const std::vector<fs::path>& folders) {
   return total_bytes;
 }
 
-// Touches no file, since the volume may hang.
+// Checks and sets the options of the shared volume. It touches no file, because the volume may
+// hang.
 Status SetSharedVolume(const ServeSettings& settings, CacheOptions& cache) {
   if (settings.shared_cache_bytes == 0) return OkStatus();
   if (!settings.shared_dir) {

@@ -11,16 +11,17 @@
 namespace rekindle {
 
 struct AgentSetup {
-  Devices devices;  // Must outlive the agent.
+  Devices devices;  // The devices must outlive the agent.
   AgentOptions options;
 };
 
-// Checks the settings against the model's config and the machine. It needs no weights.
+// Checks the settings against the model's config and the machine, opens the devices, and sizes the
+// caches. It needs no weights.
 StatusOr<AgentSetup> PlanAgent(const ServeSettings& settings, const Hardware& hardware,
                                const ModelConfig& config);
 
-// Completes a plan: loads the weights, takes their digest, and logs the sizes that it arrived at.
-// kAborted means that a weights file changed meanwhile.
+// Completes what PlanAgent() returned: loads the weights, computes their digest, and logs the sizes
+// of the caches. Returns kAborted if a weights file changed while it was being read.
 Status LoadAgent(const ServeSettings& settings, const ModelConfig& config,
                  const StoredWeights& weights, const Tokenizer& tokenizer, AgentSetup& setup);
 

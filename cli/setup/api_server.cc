@@ -14,7 +14,8 @@ namespace rekindle {
 namespace {
 
 constexpr absl::Duration kRefreshInterval = absl::Milliseconds(500);
-// The totals over all requests have room for this many of the largest, at least.
+// The limits on the total bytes of all bodies are raised to fit this many bodies of the largest
+// size: the first while they arrive, and the second while they wait to be parsed.
 constexpr size_t kBodiesArriving = 4;
 constexpr size_t kBodiesPending = 8;
 constexpr size_t kShortestSafeToken = 16;
@@ -27,7 +28,7 @@ ServerLimits ApiPortLimits(ServerLimits limits) {
   return limits;
 }
 
-// No route there takes a body.
+// The metrics port accepts only tiny bodies, because none of its routes takes one.
 ServerLimits MetricsPortLimits(const ServerLimits& api) {
   return {.max_connections = 256, .max_header_bytes = api.max_header_bytes, .max_body_bytes = kKiB};
 }

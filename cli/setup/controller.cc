@@ -17,7 +17,8 @@
 namespace rekindle {
 namespace {
 
-// A request can meet the end of a model in mid-rollout, and of an agent right after.
+// A request may start over twice: once because a rollout has retired its model, and once because an
+// agent goes away right afterwards.
 constexpr int kRebinds = 2;
 
 StatusOr<std::vector<AgentTarget>> FixedAgents(const ControllerSettings& settings) {
@@ -47,7 +48,8 @@ StatusOr<std::shared_ptr<const ServedModel>> Prepare(const ModelCard& card) {
   return std::make_shared<const ServedModel>(ServedModel::From(card, std::move(text)));
 }
 
-// Until then, a model that is merely not known yet would get a 404.
+// Waits until every agent has been tried once. Before that, a request for a model that is merely
+// not known yet would get a 404.
 void WaitForFirstContact(const Fleet& fleet, absl::Duration timeout) {
   const absl::Time deadline = MonotonicNow() + timeout;
   while (!fleet.has_tried_all() && MonotonicNow() < deadline && !StopSignalHasArrived()) {
@@ -59,7 +61,8 @@ void WaitForFirstContact(const Fleet& fleet, absl::Duration timeout) {
 
 Status RunController(const ControllerSettings& settings) {
   ASSIGN_OR_RETURN(std::vector<AgentTarget> agents, FixedAgents(settings));
-  // The ports are bound before the cluster is read. The door asks for its secrets once it is open.
+  // The ports are bound before `kubernetes` is set. That is safe because the API server asks for
+  // these secrets only from Open() on.
   std::unique_ptr<Operator> kubernetes;
   SecretSources secrets;
   const bool needs_api_key = !settings.api_keys && !settings.open_api;
@@ -91,7 +94,8 @@ Status RunController(const ControllerSettings& settings) {
   WaitForStopSignal();
   stopping = true;
   LogInfo("stopping; requests in progress have {} to finish", FormatTime(settings.drain_timeout));
-  // Failing the requests a little before their connections close lets clients learn why.
+  // The requests are failed a little before their connections close, so that clients get an error
+  // that says why.
   EventLoop timer("drain");
   timer.PostAfter(settings.drain_timeout, [&] { fleet.Shut(); });
   if (kubernetes) kubernetes->Resign();

@@ -10,15 +10,15 @@
 
 namespace rekindle {
 
-// What flags and the config file say; docs/configuration.md describes each.
+// The settings of `rekindle controller`. Their flags' help texts describe them.
 struct ControllerSettings : ApiSettings {
-  std::vector<std::string> agents;  // URLs.
+  std::vector<std::string> agents;  // The URLs of the agents' cluster ports.
   absl::Duration agent_timeout = absl::Seconds(5);
   absl::Duration engine_wait = absl::Seconds(30);
   KubernetesSettings kubernetes;
 };
 
-// Runs a controller until it is told to stop.
+// Runs a controller until a stop signal arrives.
 Status RunController(const ControllerSettings& settings);
 
 }  // namespace rekindle

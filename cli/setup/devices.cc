@@ -15,7 +15,7 @@
 namespace rekindle {
 namespace {
 
-// At 16 bits, without the norms and biases.
+// Returns the size of the weights at 16 bits each, leaving out the norms and biases.
 int64_t WeightsBytes(const ModelConfig& config) {
   const ModelShape& shape = config.shape;
   const int64_t rows_per_layer =
@@ -24,7 +24,8 @@ int64_t WeightsBytes(const ModelConfig& config) {
   return 2 * (shape.layers * rows_per_layer + table_rows) * shape.hidden;
 }
 
-// A pool beyond this could not be indexed, and no machine has the memory for it.
+// The most blocks in a KV pool. A larger pool could not be indexed, and no machine has the memory
+// for one.
 constexpr int64_t kMaxBlocks = int64_t{1} << 24;
 
 StatusOr<int> BlocksIn(int64_t size_bytes, int64_t block_bytes) {
@@ -75,7 +76,7 @@ BackendLimits LimitsOf(const SchedulerOptions& scheduling) {
           .context_tokens = scheduling.context_tokens};
 }
 
-// The blocks of a GPU's KV pool, given the most that fit.
+// Returns the number of blocks in a GPU's KV pool. `most_blocks` is the number that fit on the GPU.
 StatusOr<int> PoolBlocks(const ServeSettings& settings, const Gpu& gpu, const ModelShape& shape,
                          int64_t most_blocks) {
   const int64_t block_bytes = kBlockTokens * shape.kv_bytes_per_token();
@@ -133,7 +134,8 @@ GpuSensor SensorOf(const GpuInfo& gpu, int64_t held_bytes) {
   return UnmeasuredGpuSensor(use);
 }
 
-// All at once: they read the same files, and each has a link of its own.
+// Loads all the GPUs in parallel, because they read the same files and each has its own link to the
+// host.
 Status LoadGpus(const ServeSettings& settings, const ModelConfig& config,
                 const BackendLimits& limits, const StoredWeights& weights, Devices& devices) {
   std::vector<std::future<StatusOr<std::unique_ptr<Network>>>> loading;
@@ -154,7 +156,7 @@ Status LoadGpus(const ServeSettings& settings, const ModelConfig& config,
   return OkStatus();
 }
 
-// At least one.
+// Returns at least one GPU, or else an error.
 StatusOr<std::vector<GpuInfo>> UsableGpus() {
   ASSIGN_OR_RETURN(const std::vector<GpuInfo> visible, ListGpus());
   std::vector<GpuInfo> usable;

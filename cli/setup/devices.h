@@ -16,38 +16,41 @@
 
 namespace rekindle {
 
-// What the settings take of this machine, whatever the model.
+// The share of this machine that the settings ask for. It does not depend on the model.
 struct Hardware {
-  std::vector<GpuInfo> gpus;  // One for each engine; none means the CPU.
+  // One GPU for each engine. If it is empty, the engines run on the CPU.
+  std::vector<GpuInfo> gpus;
   int engines = 1;
-  int threads = 1;  // Of all engines on the CPU together.
+  int threads = 1;  // The CPU threads of all engines together.
   PowerModel power;
 };
 
 struct Devices {
-  std::unique_ptr<Device> cpu;  // Null if there are GPUs.
+  std::unique_ptr<Device> cpu;  // It is null if the engines run on GPUs.
   std::vector<std::unique_ptr<Gpu>> gpus;
-  std::vector<std::unique_ptr<Network>> networks;  // One for each device, once loaded.
-  std::vector<EngineResources> engines;            // Complete once loaded.
-  int64_t host_bytes = 0;      // What the weights and the KV pools take of the host's memory.
+  std::vector<std::unique_ptr<Network>> networks;  // LoadWeights() adds one for each device.
+  std::vector<EngineResources> engines;            // These are complete only after LoadWeights().
+  int64_t host_bytes = 0;      // The host memory that the weights and the KV pools take.
   absl::Duration default_itl;  // The inter-token latency that suits this hardware.
-  std::string description;     // For the log.
+  std::string description;     // The devices' names, for the log.
 };
 
-// The GPUs to use; none means the CPU. With kAuto, a GPU that has to be passed over is logged.
+// Returns the GPUs to use, or an empty list for the CPU. With kAuto, it logs any GPU that cannot be
+// used.
 StatusOr<std::vector<GpuInfo>> ChooseGpus(DeviceChoice choice);
 
 StatusOr<Hardware> ChooseHardware(const ServeSettings& settings);
 
-// For each engine, the share of a card's energy to count while nothing is loaded.
+// Returns, for each engine, the share of its GPU's energy to attribute to this process while no
+// model is loaded yet.
 std::vector<double> GpuSharesBeforeLoading(const Hardware& hardware);
 
-// Fails if the devices cannot run or hold the model, which it tells from the config alone.
-// `scheduling` has the limits that the engines will run with.
+// Fails if the devices cannot run the model or have too little memory for it, which it can tell
+// from the config alone. `scheduling` has the limits that the engines will run with.
 StatusOr<Devices> OpenDevices(const ServeSettings& settings, const Hardware& hardware,
                               const ModelConfig& config, const SchedulerOptions& scheduling);
 
-// Takes the same arguments as the OpenDevices() that made `devices`.
+// Pass the same arguments as to the call of OpenDevices() that returned `devices`.
 Status LoadWeights(const ServeSettings& settings, const ModelConfig& config,
                    const SchedulerOptions& scheduling, const StoredWeights& weights,
                    Devices& devices);

@@ -10,11 +10,11 @@
 namespace rekindle {
 namespace {
 
-// Streams that end within this time are not worth moving.
+// Streams are handed over only after this time, because those that end sooner are not worth moving.
 constexpr absl::Duration kHandOverAfter = absl::Seconds(2);
 // The part of the drain timeout that is kept for saving to a shared volume.
 constexpr double kSavingShare = 0.25;
-// The least time that the disks get, even if the streams have used all of it.
+// The least time for saving the cache, even if the streams have used up the drain timeout.
 constexpr absl::Duration kMinSavingTime = absl::Seconds(5);
 
 }  // namespace

@@ -6,7 +6,8 @@
 
 namespace rekindle {
 
-// Ends or hands over the agent's streams and saves its cache, within `--drain-timeout`.
+// Shuts an agent down gracefully, within `--drain-timeout`. It lets the agent's streams finish or
+// hands them over to other agents, and then saves the cache.
 void Drain(const ServeSettings& settings, ApiServer& api_server, Agent& agent);
 
 }  // namespace rekindle

@@ -1,5 +1,5 @@
-// The files of --api-keys, --cluster-token-file and --metrics-token-file. An error names the file,
-// and never a secret.
+// Reads the files of --api-keys, --cluster-token-file and --metrics-token-file. An error names the
+// file, and never contains a secret.
 #pragma once
 
 #include <filesystem>
@@ -12,16 +12,16 @@
 
 namespace rekindle {
 
-// A YAML map from a tenant's name to a key or a list of keys.
+// Reads a YAML map from each tenant's name to a key or a list of keys.
 StatusOr<ApiKeys> ReadApiKeys(const std::filesystem::path& file);
 
-// A token, or two while one replaces the other.
+// The tokens of one secret. There is one, or there are two while the secret is being rotated.
 struct BearerTokens {
   std::vector<std::string> all;
   ApiKeys as_keys;  // The same tokens, as the default tenant's keys.
 };
 
-// The text has one token on each line. `source` names it in an error.
+// `text` has one token on each line. An error refers to it as `source`.
 StatusOr<BearerTokens> ParseBearerTokens(std::string_view source, const std::string& text);
 StatusOr<BearerTokens> ReadBearerTokens(const std::filesystem::path& file);
 

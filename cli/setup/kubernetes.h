@@ -1,4 +1,4 @@
-// The flags and wiring of `rekindle controller --kubernetes`.
+// Connects `rekindle controller --kubernetes` to its cluster.
 #pragma once
 
 #include <memory>
@@ -10,8 +10,9 @@ namespace rekindle {
 
 class Operator;
 
-// Null without --kubernetes. Blocks until the cluster has been read. With `needs_api_key`, the
-// operator keeps a Secret with a key for the API, and generates it if it is missing.
+// Returns null unless --kubernetes was given. It blocks until the cluster's state has been read.
+// With `needs_api_key`, the operator keeps a Secret with a key for the API, and generates the
+// Secret if it is missing.
 StatusOr<std::unique_ptr<Operator>> ConnectToKubernetes(const KubernetesSettings& settings,
                                                         bool needs_api_key);
 

@@ -16,7 +16,8 @@
 namespace rekindle {
 namespace {
 
-// One agent, with a router of its own for those who call its API, and a service for controllers.
+// Wires together one agent, a router for the clients of its own API, and the service that
+// controllers connect to.
 class Node {
  public:
   Node(const ServeSettings& settings, ApiServer& api_server, HttpServer* cluster_port,
@@ -106,13 +107,15 @@ class Node {
                                               : settings_.served_model_names;
   Metrics metrics_;
   PlacementLog placements_;
-  // In a cluster a router's series are the controllers' to give, so this one's go unseen.
+  // In a cluster the controllers export the routing metrics, so this router gets a registry that
+  // nobody scrapes.
   const std::shared_ptr<Router> router_ =
       std::make_shared<Router>(cluster_port_ != nullptr ? Metrics("", "") : metrics_);
   std::unique_ptr<ClusterService> service_;
   std::unique_ptr<Agent> agent_;
   std::atomic<bool> stopping_ = false;
-  // A controller names all its tenants at once, on the thread that carries every stream's tokens.
+  // Creates the metrics of new tenants. A controller announces all its tenants at once, on the
+  // thread that carries every stream's tokens, so that work is moved to this thread.
   EventLoop declarations_{"tenants"};
 };
 

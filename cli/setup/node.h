@@ -1,3 +1,4 @@
+// Runs the parts of `rekindle serve` and `rekindle agent` once the model has been loaded.
 #pragma once
 
 #include <functional>
@@ -12,11 +13,11 @@
 
 namespace rekindle {
 
-// Returns null unless this is an agent of a cluster.
+// Binds the port for controllers and peers. Returns null unless this is an agent of a cluster.
 StatusOr<std::unique_ptr<HttpServer>> BindClusterPort(const ServeSettings& settings);
 
-// Starts an agent behind its ports, and returns once it has been told to stop and has drained.
-// It calls `on_started` when the agent has begun to count its own cost in `metrics`.
+// Starts an agent and serves it on its ports. Returns once a stop signal has arrived and the agent
+// has drained. It calls `on_started` as soon as the agent counts its own cost in `metrics`.
 Status RunNode(const ServeSettings& settings, ApiServer& api_server, HttpServer* cluster_port,
                const AgentOptions& options, const ModelCard& card, TextProcessor text,
                const Metrics& metrics, const std::function<void()>& on_started);

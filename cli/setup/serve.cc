@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// How often a model is loaded if its files keep changing meanwhile.
+// The most times that a model is loaded if its files keep changing during the load.
 constexpr int kLoadAttempts = 3;
 
 struct PreparedModel {
@@ -46,7 +46,7 @@ class ModelLoader {
   }
 
  private:
-  // Does all that needs no weights.
+  // Does all the preparation that needs no weights.
   StatusOr<PreparedModel> Plan(const fs::path& folder) {
     NoteProgress("reading the config and the tokenizer in " + folder.native());
     ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
@@ -60,11 +60,14 @@ class ModelLoader {
     return PreparedModel{std::move(config), std::move(files), *std::move(text), std::move(setup)};
   }
 
-  // The weights are opened before the other files are read, and must still be in place afterwards.
-  // So replacing the folder cannot pair one model's weights with another's config or tokenizer.
+  // The weights are opened before the other files are read, and are checked afterwards to be still
+  // in place. So replacing the folder cannot pair one model's weights with another's config or
+  // tokenizer.
   StatusOr<PreparedModel> Load(const fs::path& folder) {
     const StatusOr<StoredWeights> weights = OpenWeights(folder);
-    ASSIGN_OR_RETURN(PreparedModel model, Plan(folder));  // Its errors say more, so they go first.
+    // The errors of Plan() explain more than those of opening the weights, so they are reported
+    // first.
+    ASSIGN_OR_RETURN(PreparedModel model, Plan(folder));
     RETURN_IF_ERROR(weights.status());
     for (const auto& file : weights->files) RETURN_IF_ERROR(file->CheckNotReplaced());
     RETURN_IF_ERROR(
@@ -75,12 +78,12 @@ class ModelLoader {
   const ServeSettings& settings_;
   const Hardware& hardware_;
   StartupMeter& meter_;
-  TextFiles overrides_;  // What flags give in place of the model's own files.
+  TextFiles overrides_;  // The files that flags supply in place of the model's own.
 };
 
 }  // namespace
 
-// What is quick to check comes first, so that a mistake shows before a long download or load.
+// The quick checks come first, so that a mistake is reported before a long download or load.
 Status Serve(const ServeSettings& settings) {
   const absl::Time start = MonotonicNow();
   std::optional<StallWatchdog> watch(std::in_place, settings.stall_timeout);

@@ -17,15 +17,16 @@
 
 namespace rekindle {
 
-// What flags and the config file say; docs/configuration.md describes each. Every value is in its
-// own range, but they are not checked against each other, the model or the machine. An empty
-// optional has a default that depends on those.
+// The settings of `rekindle serve` and `rekindle agent`. Their flags' help texts describe them.
+// Each value is within its own range, but has not been checked against the other values, the model
+// or the machine. An empty optional stands for a default that depends on those.
 struct ServeSettings : ApiSettings {
-  std::string model;  // A folder or a hub id.
+  std::string model;  // A folder, or a model's id on the Hugging Face hub.
   std::string revision = "main";
-  std::vector<std::string> served_model_names;  // Empty: `model`.
+  // If this is empty, clients use `model` as the name.
+  std::vector<std::string> served_model_names;
   std::string pool = "default";
-  std::optional<int> cluster_port;  // Set for an agent of a cluster. 0: any free port.
+  std::optional<int> cluster_port;  // Only an agent of a cluster has this. 0 picks any free port.
 
   DeviceChoice device = DeviceChoice::kAuto;
   std::optional<int> engines;
@@ -42,13 +43,14 @@ struct ServeSettings : ApiSettings {
   absl::Duration stall_timeout = StallWatchdog::kDefaultTimeout;
 
   std::optional<int64_t> device_cache_bytes;
-  std::optional<int64_t> host_cache_bytes;  // 0: off.
-  std::optional<int64_t> nvme_cache_bytes;  // 0: off.
+  std::optional<int64_t> host_cache_bytes;  // 0 turns the tier off.
+  std::optional<int64_t> nvme_cache_bytes;  // 0 turns the tier off.
   // The command fills in the default, so this is empty only when `nvme_cache_bytes` is 0.
   std::vector<std::filesystem::path> nvme_dirs;
   std::optional<std::filesystem::path> shared_dir;
-  std::optional<int64_t> shared_cache_bytes;    // 0: off.
-  std::optional<absl::Duration> cache_max_age;  // Empty: kDefaultCacheMaxAge. Infinite: no limit.
+  std::optional<int64_t> shared_cache_bytes;  // 0 turns the tier off.
+  // If this is empty, kDefaultCacheMaxAge applies. An infinite duration means no limit.
+  std::optional<absl::Duration> cache_max_age;
   ReuseSettings reuse;
   TemplateSettings templates;
 

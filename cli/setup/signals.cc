@@ -13,7 +13,8 @@
 namespace rekindle {
 namespace {
 
-// Libraries start threads of their own, so the signals cannot be blocked and waited for.
+// Handlers post to these semaphores. Blocking the signals and calling sigwait() would not work,
+// because libraries start threads of their own that would not block them.
 sem_t stop_requested;
 sem_t reopen_requested;
 std::atomic<bool> is_stopping = false;
@@ -36,7 +37,8 @@ void OnSignal(int /*signal*/) {
 void OnHangUp(int /*signal*/) {
   const int saved_errno = errno;
   sem_post(&reopen_requested);
-  // Both the kernel and the shell may send a SIGHUP, and a second SIGTERM would skip the drain.
+  // If the terminal has gone, this stops the server, but only once. Both the kernel and the shell
+  // may send a SIGHUP, and a second SIGTERM would skip the drain.
   if (had_terminal && isatty(STDERR_FILENO) == 0 && !is_stopping.exchange(true)) {
     (void)std::raise(SIGTERM);
   }

@@ -14,16 +14,18 @@
 
 namespace rekindle {
 
-// A value that is read again when the bytes that it comes from change. If the new bytes are bad,
-// the last good value stays in force.
+// Holds a value that is loaded again whenever the bytes that it comes from change. If the new bytes
+// are invalid, the last good value stays in force. Any thread may call Current(), but only one at a
+// time may call Poll().
 template <typename T>
 class WatchedSecret {
  public:
   using Ptr = std::shared_ptr<WatchedSecret>;
 
-  // Comparing bytes works however files are replaced: in place, by a rename, or behind a link as
-  // Kubernetes does it. A change counts once two polls in a row have seen it, so that a
-  // half-written file does not.
+  // Loads the value now, and watches `files`. Poll() compares their contents, which works however
+  // they are replaced: in place, by a rename, or behind a symbolic link as in Kubernetes. A change
+  // takes effect only when two polls in a row have seen the same bytes, so that a half-written file
+  // is ignored.
   static StatusOr<Ptr> FromFiles(const std::vector<std::filesystem::path>& files,
                                  std::function<StatusOr<T>()> load) {
     auto watched = std::make_shared<WatchedSecret>();
@@ -40,7 +42,8 @@ class WatchedSecret {
     return watched;
   }
 
-  // The value is T() until a poll finds good text. Only Poll() calls `text`.
+  // Watches the result of `text`, which only Poll() calls. The value is T() until a poll finds a
+  // valid text.
   static Ptr FromText(const std::string& name, std::function<std::string()> text,
                       std::function<StatusOr<T>(const std::string&)> parse) {
     auto watched = std::make_shared<WatchedSecret>();
@@ -50,7 +53,7 @@ class WatchedSecret {
     return watched;
   }
 
-  // Thread-safe. The pointer stays the same until the value is read again.
+  // Returns the same pointer until the value is loaded again.
   std::shared_ptr<const T> Current() const {
     const std::lock_guard lock(mutex_);
     return value_;

@@ -8,7 +8,8 @@
 namespace rekindle::jinja {
 namespace {
 
-// Python's methods, less those that change their object: the sandbox hides these.
+// Returns whether Python's type has this method. Methods that change their object do not count,
+// because Jinja's sandbox hides them.
 bool HasMethod(const Value& object, std::string_view name) {
   static constexpr std::string_view kOfDict[] = {"copy",  "fromkeys", "get",
                                                  "items", "keys",     "values"};
@@ -49,7 +50,7 @@ bool IsIndexable(const Value& value) {
   return value.is<Text>() || (value.is<List>() && !value.as<List>()->is_dict_view());
 }
 
-// The items or characters from `start` up to `stop`, without a copy.
+// Returns a view of the items or characters from `start` up to `stop`.
 Value Subrange(const Value& sequence, size_t start, size_t stop) {
   if (const auto* list = sequence.as<List>()) {
     return List{list->data + start, stop - start, list->buffer, list->type};
@@ -59,7 +60,7 @@ Value Subrange(const Value& sequence, size_t start, size_t stop) {
   return text.Part(rest.substr(0, OffsetOfCharacter(rest, stop - start)));
 }
 
-// An end of a slice, brought within the sequence as Python does.
+// Returns a slice's start or stop, clamped to the sequence as Python does, or `omitted` for None.
 StatusOr<int64_t> SliceEnd(const Value& end, int64_t omitted, int64_t size, bool backwards) {
   if (end.is<None>()) return omitted;
   ASSIGN_OR_RETURN(const int64_t index, ExpectInteger(end));

@@ -1,5 +1,5 @@
-// Reading the parts of a value, by Jinja's rules: what is missing is undefined, and reading a part
-// of something undefined is an error.
+// Attribute access, indexing, slicing and iteration, by Jinja's rules. A missing part is undefined,
+// and reading a part of an undefined value is an error.
 #pragma once
 
 #include <span>
@@ -10,20 +10,20 @@
 
 namespace rekindle::jinja {
 
-// `object.name`, which prefers a method to a key.
+// Evaluates `object.name`. A method of that name wins over a dict's key.
 StatusOr<Value> GetAttribute(const Value& object, std::string_view name);
 
-// `object[key]`, which prefers a key to a method.
+// Evaluates `object[key]`. A dict's key wins over a method of that name.
 StatusOr<Value> GetItem(Heap& heap, const Value& object, const Value& key);
 
-// `object[start:stop:step]`, with none for what is left out.
+// Evaluates `object[start:stop:step]`. Pass None for a part that the template leaves out.
 StatusOr<Value> GetSlice(Heap& heap, const Value& object, const Value& start, const Value& stop,
                          const Value& step);
 
-// What a loop over `value` visits. Uses up a generator.
+// Returns the items that a loop over `value` visits. A generator is empty afterwards.
 StatusOr<std::span<const Value>> Iterate(Heap& heap, const Value& value);
 
-// keys(), values() or items(), as `type` says.
+// Returns the dict's keys(), values() or items(), as `type` says.
 StatusOr<List> ViewOf(Heap& heap, const Dict& dict, List::Type type);
 
 StatusOr<int64_t> Length(Heap& heap, const Value& value);

@@ -25,7 +25,8 @@ StatusOr<Value> Compares(const Call& call) {
   return Compare(call.heap, kOperator, call.self, call.Get(0));
 }
 
-// Even, or divisible by the argument; or else odd.
+// Tests whether dividing by the argument, which defaults to 2, leaves `kRemainder`. This implements
+// `even`, `odd` and `divisibleby`.
 template <int64_t kRemainder>
 StatusOr<Value> HasRemainder(const Call& call) {
   ASSIGN_OR_RETURN(const Value remainder,
@@ -83,7 +84,8 @@ constexpr Builtin kTests[] = {
     {"undefined", IsAnyOf<Undefined>},
 };
 
-// dict(a dict or pairs, name=value, ...).
+// Builds a dict as Python's dict() does, from another dict or a list of pairs, and from named
+// arguments.
 StatusOr<Dict*> DictOfArguments(const Call& call) {
   Dict* dict = call.heap.NewDict();
   for (Value source : call.arguments.positional) {
@@ -114,7 +116,7 @@ StatusOr<Value> MakeNamespace(const Call& call) {
 }
 
 StatusOr<Value> MakeRange(const Call& call) {
-  constexpr size_t kMaxSize = 100'000;  // That of Jinja's sandbox.
+  constexpr size_t kMaxSize = 100'000;  // Jinja's sandbox has the same limit.
   const bool has_start = call.arguments.positional.size() > 1;
   ASSIGN_OR_RETURN(int64_t next, ExpectInteger(has_start ? call.Get(0) : int64_t{0}));
   ASSIGN_OR_RETURN(const int64_t stop, ExpectInteger(call.Get(has_start ? 1 : 0)));
@@ -140,7 +142,8 @@ StatusOr<Value> StrftimeNow(const Call& call) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
-  // The leading space tells an empty result from one that does not fit.
+  // strftime() returns 0 both for an empty result and for one that does not fit. The space before
+  // the format keeps the result from being empty.
   std::array<char, 1024> buffer{};
   const size_t size =
       std::strftime(buffer.data(), buffer.size(), fmt::format(" {}", format.view).c_str(), &local);

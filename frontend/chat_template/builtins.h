@@ -17,18 +17,19 @@ struct Arguments {
   std::vector<Value> positional;
   std::vector<std::pair<std::string_view, Value>> named;
 
-  // The argument for a parameter, however it was passed; null if it was not.
+  // Returns the argument at position `index`, or else the one called `name`, or else null.
   const Value* Find(size_t index, std::string_view name) const;
 };
 
-// What a builtin is given.
+// One call of a builtin.
 struct Call {
   Heap& heap;
   const Builtin& builtin;
-  Value self;  // What is filtered or tested, or the method's object.
+  Value self;  // The value that is filtered or tested, or the object of the method.
   const Arguments& arguments;
 
-  // The argument for the parameter of that index.
+  // Returns the argument for the builtin's parameter of that index, or `otherwise` if none was
+  // given.
   Value Get(size_t parameter, const Value& otherwise = {}) const;
 };
 
@@ -37,30 +38,30 @@ struct Builtin {
   StatusOr<Value> (*function)(const Call&);
   std::array<std::string_view, 4> parameters = {};
   size_t required = 0;
-  bool variadic = false;  // Takes any further arguments.
+  bool variadic = false;  // Whether it accepts arguments beyond `parameters`.
 };
 
-// Each gives null for a name that we lack.
+// Each of these returns null if no builtin of that name is implemented.
 const Builtin* FindFilter(std::string_view name);
 const Builtin* FindTest(std::string_view name);
 const Builtin* FindMethod(std::string_view name);
 const Builtin* FindFunction(std::string_view name);
 
-// The two tables that FindFilter searches.
+// FindFilter() searches these two tables.
 std::span<const Builtin> ScalarFilters();
 std::span<const Builtin> SequenceFilters();
 
 const Builtin* FindIn(std::span<const Builtin> table, std::string_view name);
 
-// Whether `builtin` takes so many positional arguments, and these named ones.
+// Checks that `builtin` accepts `positional` arguments by position, plus those in `names`.
 Status CheckArguments(const Builtin& builtin, size_t positional,
                       std::span<const std::string_view> names);
 
-// Needs arguments that pass CheckArguments.
+// The arguments must have passed CheckArguments().
 StatusOr<Value> Invoke(Heap& heap, const Builtin& builtin, const Value& self,
                        const Arguments& arguments);
 
-// For a call that could not be checked when the template was loaded.
+// Use this for a call whose arguments could not be checked when the template was loaded.
 StatusOr<Value> CheckAndInvoke(Heap& heap, const Builtin& builtin, const Value& self,
                                const Arguments& arguments);
 

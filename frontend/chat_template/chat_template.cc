@@ -21,13 +21,13 @@ constexpr std::string_view kConfigFile = "tokenizer_config.json";
 constexpr std::string_view kTemplateFile = "chat_template.jinja";
 constexpr std::string_view kTokensFile = "special_tokens_map.json";
 
-// The only templates that transformers picks by itself.
+// A config may hold several named templates. transformers picks only these two by itself.
 constexpr char kDefault[] = "default";
 constexpr char kToolUse[] = "tool_use";
 
 constexpr const char* kReasoningNames[] = {"reasoning_content", "thinking", "reasoning"};
 
-// A missing file is an empty object.
+// Parses `text` as a JSON object. A missing file counts as an empty object.
 StatusOr<Json> ParseObject(std::string_view file, std::optional<std::string_view> text) {
   try {
     Json object = Json::parse(text.value_or("{}"));
@@ -38,7 +38,7 @@ StatusOr<Json> ParseObject(std::string_view file, std::optional<std::string_view
   }
 }
 
-// Null unless `object` is an object with a string of that name.
+// Returns the string member `name` of `object`, or null if there is no such string.
 const std::string* FindString(const Json& object, const char* name) {
   const auto found = object.find(name);
   return found == object.end() ? nullptr : found->get_ptr<const std::string*>();
@@ -46,7 +46,7 @@ const std::string* FindString(const Json& object, const char* name) {
 
 Status ReadSpecialTokens(std::string_view file, const Json& object, SpecialTokens& tokens) {
   for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
-    // Such as add_bos_token are settings.
+    // Keys such as add_bos_token are settings and not tokens.
     if (!name.ends_with("_token") || name.starts_with("add_") || value.is_boolean()) continue;
     const std::string* content =
         value.is_object() ? FindString(value, "content") : value.get_ptr<const std::string*>();
@@ -71,7 +71,7 @@ Status AddProgram(std::string_view origin, const std::string& name, std::string_
   return OkStatus();
 }
 
-// `field` is one template, or a list of named ones.
+// `field` is the config's `chat_template`: one template, or a list of named templates.
 Status AddPrograms(const Json& field, Programs& programs) {
   const std::string origin = fmt::format("{}: chat_template", kConfigFile);
   if (field.is_null()) return OkStatus();
@@ -107,7 +107,8 @@ bool IsStandardRole(const Json& role) {
   return role == "system" || role == "user" || role == "assistant" || role == "tool";
 }
 
-// Presents a request's JSON to the template, without copying its strings.
+// Converts a request's JSON to template values. They point into the JSON's strings instead of
+// copying them.
 class Importer {
  public:
   explicit Importer(jinja::Heap& heap) : heap_(heap) {}
@@ -183,8 +184,8 @@ class Importer {
     return Items(array, [&](const Json& message) { return Message(message); });
   }
 
-  // As transformers does, drops null fields and offers reasoning under the names that templates
-  // read.
+  // Converts one message. Like transformers, it drops null fields, and offers the reasoning under
+  // each of the names that templates read.
   Result Message(const Json& message) {
     if (!message.is_object()) return InvalidArgument("each must be an object");
     const std::string* role = FindString(message, "role");
@@ -216,7 +217,7 @@ class Importer {
 }  // namespace
 
 struct ChatTemplate::Parsed {
-  Programs programs;  // Empty, or has kDefault.
+  Programs programs;  // The templates by name. If there are any, kDefault is among them.
   SpecialTokens special_tokens;
   Json default_variables;
 };
@@ -233,7 +234,8 @@ StatusOr<ChatTemplate> ChatTemplate::Load(std::optional<std::string_view> tokeni
       ParseDefaultVariables("the template's default variables", default_variables_json));
   ASSIGN_OR_RETURN(const Json config, ParseObject(kConfigFile, tokenizer_config_json));
   RETURN_IF_ERROR(ReadSpecialTokens(kConfigFile, config, parsed->special_tokens));
-  // transformers reads the older file only beside a config of the older kind, and lets it win.
+  // A config without `added_tokens_decoder` is in the older format. Only then does transformers
+  // read special_tokens_map.json, whose entries then override the config's.
   if (!config.contains("added_tokens_decoder")) {
     ASSIGN_OR_RETURN(const Json tokens, ParseObject(kTokensFile, special_tokens_map_json));
     RETURN_IF_ERROR(ReadSpecialTokens(kTokensFile, tokens, parsed->special_tokens));

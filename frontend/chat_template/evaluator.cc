@@ -12,8 +12,8 @@
 namespace rekindle::jinja {
 namespace {
 
-// A macro, a captured block and each pass of a loop have a scope of their own; an `if` has none.
-// Shared, because a macro keeps the one in which it was defined.
+// A macro, a captured block and each pass of a loop have a scope of their own, while an `if` has
+// none. Scopes are shared pointers because a macro keeps the scope in which it was defined.
 using ScopePtr = std::shared_ptr<Scope>;
 
 ScopePtr ScopeWithin(std::shared_ptr<const Scope> parent) {
@@ -47,7 +47,7 @@ class Evaluator {
   }
 
  private:
-  // Keeps the line of the innermost failure.
+  // Returns `result`. If it is the first error, which is the innermost one, records `line` for it.
   template <typename T>
   StatusOr<T> At(int line, StatusOr<T> result) {
     if (!result.ok() && failed_line_ == 0) failed_line_ = line;
@@ -106,7 +106,8 @@ class Evaluator {
     }
 
     const ScopePtr inner = ScopeWithin(scope);
-    bool finished_a_pass = false;  // In Jinja, only that keeps `else` from running.
+    // Jinja runs a loop's `else` unless some pass has run to its end.
+    bool finished_a_pass = false;
     for (size_t index = 0;; ++index) {
       RETURN_IF_ERROR(loop.Fetch(index + 1));
       if (index >= loop.items.size()) break;
@@ -121,7 +122,7 @@ class Evaluator {
     return Execute(statement.otherwise, ScopeWithin(scope), out);
   }
 
-  // Moves the `candidates` that meet the loop's condition into `loop`, until that has `count`.
+  // Moves the `candidates` that meet the loop's condition into `loop`, until it has `count` items.
   Status Fetch(const Statement& statement, const ScopePtr& scope,
                std::span<const Value>& candidates, size_t count, Loop& loop) {
     const ScopePtr inner = ScopeWithin(scope);
@@ -175,7 +176,7 @@ class Evaluator {
     return At(expression.line, EvaluateLazily(expression, scope));
   }
 
-  // The kinds that have no operands, or do not always need all.
+  // Evaluates the kinds of expression that have no operands or that may skip some of them.
   StatusOr<Value> EvaluateLazily(const Expression& expression, const ScopePtr& scope) {
     RETURN_IF_ERROR(heap_.Step());
     const std::vector<const Expression*>& operands = expression.operands;

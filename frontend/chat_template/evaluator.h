@@ -7,7 +7,8 @@
 
 namespace rekindle::jinja {
 
-// The text that `program` writes. An error starts with "line N".
+// Runs a parsed template and returns the text that it writes. An error's message starts with "line
+// N".
 StatusOr<AuthoredText> Run(const Program& program, const Dict& variables, Heap& heap);
 
 }  // namespace rekindle::jinja

@@ -45,7 +45,8 @@ const Infix* AcceptInfix(ExpressionParser& parser, int precedence) {
   return nullptr;
 }
 
-// Also checks the filter or test that the likes of `map` and `select` name in a string.
+// Checks a call's arguments. Filters such as `map` and `select` name another filter or test in a
+// string, and that one is checked too.
 Status CheckCall(const Builtin& builtin, std::span<const Expression* const> arguments,
                  std::span<const std::string_view> names) {
   const size_t positional = arguments.size() - names.size();
@@ -330,7 +331,7 @@ Result ExpressionParser::ParseTest(const Expression* input) {
   const Builtin* test = FindTest(name);
   if (test == nullptr) return Unimplemented("the test '{}' is not supported", name);
 
-  // One argument needs no brackets: `is divisibleby 3`.
+  // A test with one argument needs no brackets, as in `is divisibleby 3`.
   const bool starts_operand = Peek().kind != Token::Kind::kSymbol || Sees("[") || Sees("{");
   const Expression* result = nullptr;
   if (starts_operand && !Sees("else") && !Sees("or") && !Sees("and")) {

@@ -8,13 +8,15 @@
 
 namespace rekindle::jinja {
 
-// Reads a program's tokens, and adds the expressions among them to it. After an error, line() is
-// where that is.
+// A cursor over a program's tokens, which parses expressions and adds them to the program. The
+// statement parser in parser.cc drives it. After an error, line() is the line of the error. Not
+// thread-safe.
 class ExpressionParser {
  public:
   static constexpr int kMaxNesting = 200;
 
-  // Every recursive path holds one, and returns its status if that is an error.
+  // Counts one level of nesting while it lives. Every recursive path holds a Level, and returns its
+  // status() if that is an error, so that no template can overflow the stack.
   class Level {
    public:
     explicit Level(ExpressionParser& parser) : parser_(parser) { ++parser_.nesting_; }
@@ -30,13 +32,14 @@ class ExpressionParser {
 
   explicit ExpressionParser(Program& program) : program_(program) {}
 
-  // That of the token last taken.
+  // Returns the line of the token that was taken last.
   int line() const { return program_.tokens[next_ == 0 ? 0 : next_ - 1].line; }
 
   const Token& Peek(size_t ahead = 0) const;
   const Token& Take();
 
-  // `text` is a symbol or a name.
+  // Sees() tests for the symbol or name `text`. Accept() also takes the token if it matches, and
+  // Expect() fails if it does not.
   bool Sees(std::string_view text, size_t ahead = 0) const;
   bool Accept(std::string_view text);
   Status Expect(std::string_view text);
@@ -50,10 +53,11 @@ class ExpressionParser {
 
   StatusOr<const Expression*> ParseExpression();
 
-  // An expression, or several with commas. Where `if` can follow it, it is not `conditional`.
+  // Parses one expression, or several with commas between them. Pass false for `conditional` where
+  // an `if` after the expression belongs to the statement, as it does in a `for`.
   StatusOr<const Expression*> ParseTuple(bool conditional = true);
 
-  // `name(arguments)`, applied to `input`.
+  // Parses a filter, `name(arguments)`, and applies it to `input`.
   StatusOr<const Expression*> ParseFilter(const Expression* input);
 
  private:
@@ -74,7 +78,7 @@ class ExpressionParser {
   Result ParseTest(const Expression* input);
   Result ParseBuiltin(const Builtin& builtin, const Expression* self);
 
-  // Does nothing unless `(` is next.
+  // Adds an argument list to `call` if the next token is `(`.
   Status ParseArguments(Expression& call);
 
   Program& program_;

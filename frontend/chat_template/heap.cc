@@ -7,7 +7,7 @@
 namespace rekindle::jinja {
 namespace {
 
-// An entry and its node in the index.
+// An estimate of the memory for a dict's entry and for its node in the dict's index.
 constexpr size_t kDictEntryBytes = 2 * sizeof(Dict::Entry);
 
 Status CheckTextSize(size_t size_bytes) {

@@ -12,15 +12,17 @@
 
 namespace rekindle::jinja {
 
-// Owns all that one rendering makes, until it ends, and holds it to its limits. Whatever can grow
-// by more than a constant factor in one operation does so through Append or Push, which fail at a
-// limit; other costs are noted, and fail the next Step.
+// Owns every value that one rendering creates, until the rendering ends, and enforces its limits on
+// steps, memory and depth. An operation whose result can grow by more than a constant factor builds
+// it with Append() or Push(), which fail at a limit. Other allocations are only counted, and make
+// the next Step() fail. Not thread-safe.
 class Heap {
  public:
   static constexpr size_t kMaxTextBytes = size_t{64} << 20;
   static constexpr int kMaxDepth = 1000;
 
-  // Every recursive function holds one, and then calls Step.
+  // Counts one level of recursion while it lives. Every recursive function holds a Level and then
+  // calls Step(), which checks the depth.
   class Level {
    public:
     explicit Level(Heap& heap) : heap_(heap) { ++heap_.depth_; }
@@ -41,7 +43,7 @@ class Heap {
     return within ? OkStatus() : LimitReached();
   }
 
-  // The steps of one pass over so much text.
+  // Counts the steps of one pass over `size_bytes` of text.
   Status Scan(size_t size_bytes) { return Step(1 + size_bytes / 32); }
 
   Status Append(AuthoredText& text, const Text& more);
@@ -55,15 +57,17 @@ class Heap {
   Loop* NewLoop() { return New(loops_); }
   const Macro* NewMacro(const Statement& definition, std::shared_ptr<const Scope> scope);
 
-  // Both write into the spare room after `left` when it ends its buffer, so a template that
-  // gathers the conversation with `ns.all = ns.all + more` takes linear time.
+  // If `left` ends its buffer, these append `right` in the buffer's spare capacity and do not copy
+  // `left`. So a template that gathers the conversation with `ns.all = ns.all + more` takes linear
+  // time.
   StatusOr<Text> Concatenate(const Text& left, const Text& right);
   StatusOr<List> Concatenate(const List& left, const List& right);
 
  private:
   Status LimitReached() const;
 
-  // Counts the memory for the authors, but not for the bytes.
+  // Appends `from` to `to`. It counts the memory that records the authors; the caller counts the
+  // text.
   void Copy(const Text& from, AuthoredText& to);
 
   template <typename T>

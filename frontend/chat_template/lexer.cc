@@ -72,7 +72,7 @@ class Lexer {
     const std::string_view text = rest_.substr(0, start);
     if (At(start + 2) == '-') return StripTrailingSpace(text);
     if (At(start + 2) == '+' || At(start + 1) == '{') return text;
-    // lstrip_blocks: a statement or comment takes its indentation with it.
+    // Jinja's lstrip_blocks option removes the indentation before a statement or a comment.
     const size_t line_start = text.rfind('\n') + 1;
     const size_t offset = source_.size() - rest_.size() + line_start;
     const bool starts_line = offset == 0 || source_[offset - 1] == '\n';
@@ -80,14 +80,14 @@ class Lexer {
     return indented ? text.substr(0, line_start) : text;
   }
 
-  // Takes the end of a tag, if it comes next, and the white space that goes with it.
+  // Takes the end of a tag if it comes next, along with the white space that the tag removes.
   bool AcceptCloser(std::string_view closer) {
     const bool is_output = closer == "}}";
     const bool has_sign = At(0) == '-' || (At(0) == '+' && !is_output);
     if (!rest_.substr(has_sign ? 1 : 0).starts_with(closer)) return false;
     const char sign = Take(has_sign ? 3 : 2)[0];
     if (sign == '-') SkipSpace();
-    if (!has_sign && !is_output) Accept("\n");  // trim_blocks
+    if (!has_sign && !is_output) Accept("\n");  // This is Jinja's trim_blocks option.
     return true;
   }
 
@@ -146,7 +146,7 @@ class Lexer {
   Status ReadNumber() {
     const size_t whole = EndOfDigits(0);
     size_t size = whole;
-    // `rows.0.1` is two indices.
+    // After a dot there is no fraction: `rows.0.1` has the two indices 0 and 1.
     if (tokens_.back().kind != Token::Kind::kSymbol || tokens_.back().text != ".") {
       if (At(size) == '.' && absl::ascii_isdigit(At(size + 1))) size = EndOfDigits(size + 1);
       const size_t exponent = size + (At(size + 1) == '-' || At(size + 1) == '+' ? 2 : 1);
@@ -182,7 +182,7 @@ class Lexer {
     return OkStatus();
   }
 
-  // Python's escapes, after the backslash.
+  // Reads one of Python's string escapes, whose backslash has already been taken.
   StatusOr<std::string> ReadEscape() {
     if (Accept("\n")) return "";
     if (const size_t named = std::string_view("\\'\"abfnrtv").find(At(0)); named != kNotFound) {
@@ -222,7 +222,7 @@ class Lexer {
 
 StatusOr<std::vector<Token>> Tokenize(std::string_view source) {
   if (!tokenizing::IsUtf8(source)) return InvalidArgument("the template is not valid UTF-8");
-  // As in Jinja, every kind of line end becomes \n, and the last one is dropped.
+  // As in Jinja, every kind of line end becomes \n, and one that ends the template is dropped.
   std::string normal =
       absl::StrReplaceAll({source.data(), source.size()}, {{"\r\n", "\n"}, {"\r", "\n"}});
   if (normal.ends_with('\n')) normal.pop_back();

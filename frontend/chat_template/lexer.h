@@ -10,10 +10,10 @@ namespace rekindle::jinja {
 
 struct Token {
   enum class Kind {
-    kText,    // What stands between tags.
+    kText,    // The literal text between tags.
     kSymbol,  // An operator, a bracket, or a tag's start or end.
     kName,
-    kString,  // Its escapes are resolved.
+    kString,  // A string literal, with its escapes resolved.
     kInteger,
     kReal,
     kEnd,
@@ -24,8 +24,8 @@ struct Token {
   int line;
 };
 
-// Drops comments and the white space that trim_blocks, lstrip_blocks and `-` remove. The last token
-// is kEnd. An error starts with "line N".
+// Splits a template into tokens, the last of which is kEnd. It drops comments, and the white space
+// that Jinja's trim_blocks, lstrip_blocks and `-` remove. An error's message starts with "line N".
 StatusOr<std::vector<Token>> Tokenize(std::string_view source);
 
 }  // namespace rekindle::jinja

@@ -8,7 +8,7 @@
 namespace rekindle::jinja {
 namespace {
 
-// A method that reads the whole of its string.
+// Wraps a string method that reads its whole string, and counts the steps for that.
 template <StatusOr<Value> (*kMethod)(const Call&, const Text&)>
 StatusOr<Value> OfText(const Call& call) {
   ASSIGN_OR_RETURN(const Text text, ExpectText(call.self));
@@ -53,8 +53,8 @@ StatusOr<Value> HasAffix(const Call& call) {
   return false;
 }
 
-// Where the first, or last, separator in `text` starts and ends. An empty `separator` stands for
-// any white space character.
+// Returns the start and the end of the first separator in `text`, or of the last one if `last` is
+// set. An empty `separator` stands for any white space character.
 std::pair<size_t, size_t> FindSeparator(std::string_view text, std::string_view separator,
                                         bool last) {
   if (!separator.empty()) {
@@ -76,7 +76,7 @@ StatusOr<Value> Split(const Call& call, const Text& text) {
   ASSIGN_OR_RETURN(const Text separator, ExpectText(on_space ? Text{""} : call.Get(0)));
   if (!on_space && separator.view.empty()) return InvalidArgument("the separator is empty");
   ASSIGN_OR_RETURN(const int64_t limit, ExpectInteger(call.Get(1, int64_t{-1})));
-  // Searching backwards is not linear.
+  // Searching backwards can take the product of the two lengths, so it is charged for that.
   if (kFromEnd) RETURN_IF_ERROR(call.heap.Scan(text.view.size() * (separator.view.size() / 8)));
 
   std::vector<Value> parts;
@@ -168,7 +168,8 @@ StatusOr<Value> GetOrDefault(const Call& call) {
   return found != nullptr ? *found : call.Get(1);
 }
 
-// transformers, too, loads a template that has such a call and fails only on reaching it.
+// Stands for the methods that would change their object. It fails when it is called and not when
+// the template is loaded, because transformers behaves that way too.
 StatusOr<Value> Mutate(const Call& call) {
   return InvalidArgument("'{}' would change a {}, which a template may not do", call.builtin.name,
                          call.self.type_name());

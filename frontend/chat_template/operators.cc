@@ -23,7 +23,7 @@ bool AreListsOfOneType(const Value& left, const Value& right) {
 
 StatusOr<bool> Equal(Heap& heap, const Value& left, const Value& right);
 
-// How many leading items are equal.
+// Returns how many leading items of the two lists are equal.
 StatusOr<size_t> CommonPrefix(Heap& heap, const List& left, const List& right) {
   size_t count = 0;
   for (; count < std::min(left.size, right.size); ++count) {
@@ -110,14 +110,14 @@ StatusOr<Value> CalculateReals(Operator op, double a, double b) {
   if (op == Operator::kPower) return std::pow(a, b);
   if (b == 0) return InvalidArgument("division by zero");
   if (op == Operator::kDivide) return a / b;
-  // The remainder takes the divisor's sign.
+  // In Python the remainder has the sign of the divisor.
   double remainder = std::fmod(a, b);
   if (remainder != 0 && (remainder < 0) != (b < 0)) remainder += b;
   if (op == Operator::kModulo) return std::copysign(remainder, b);
   return std::copysign(std::round((a - remainder) / b), a / b);
 }
 
-// Whether `result` overflowed, as the compiler's checked operations report it.
+// Sets `result` to the power. Like the compiler's checked operations, returns true on overflow.
 bool PowerOverflows(int64_t base, int64_t exponent, int64_t& result) {
   result = 1;
   for (; exponent > 0; exponent /= 2) {
@@ -140,7 +140,7 @@ StatusOr<Value> CalculateIntegers(Operator op, int64_t a, int64_t b) {
     overflows = PowerOverflows(a, b, result);
   } else if (op == Operator::kPower || op == Operator::kDivide || b == 0) {
     return CalculateReals(op, static_cast<double>(a), static_cast<double>(b));
-  } else if (b == -1) {  // The processor traps on the lowest integer divided by this.
+  } else if (b == -1) {  // Dividing the lowest integer by -1 would trap.
     overflows = op == Operator::kFloorDivide && __builtin_sub_overflow(0, a, &result);
   } else {
     const int64_t borrow = a % b != 0 && (a < 0) != (b < 0) ? 1 : 0;

@@ -1,4 +1,4 @@
-// Python's operators.
+// Comparisons and arithmetic on template values, with Python's semantics.
 #pragma once
 
 #include <utility>
@@ -26,16 +26,16 @@ enum class Operator {
   kFloorDivide,
   kModulo,
   kPower,
-  kJoin,  // ~
+  kJoin,  // Jinja's `~`, which concatenates its operands as strings.
 };
 
-// For kEqual to kNotIn.
+// `op` must be one of the comparisons, from kEqual to kNotIn.
 StatusOr<bool> Compare(Heap& heap, Operator op, const Value& left, const Value& right);
 
-// For kAdd to kJoin. An integer result that needs more than 64 bits is an error.
+// `op` must be from kAdd to kJoin. An integer result that needs more than 64 bits is an error.
 StatusOr<Value> Calculate(Heap& heap, Operator op, const Value& left, const Value& right);
 
-// Stable, and by the first of each pair.
+// Sorts `pairs` by their first values. The sort is stable.
 Status SortByKey(Heap& heap, std::vector<std::pair<Value, Value>>& pairs, bool reverse);
 
 }  // namespace rekindle::jinja

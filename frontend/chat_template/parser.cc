@@ -17,7 +17,7 @@ class Parser {
   Status Run() {
     const Status status = ParseBlock(program_.body, {}).status();
     if (!status.ok()) return WithContext(status, fmt::format("line {}", in_.line()));
-    // Only now is every macro known.
+    // Calls are checked last, because a macro may be defined after a call to it.
     for (const Expression& expression : program_.expressions) {
       if (expression.kind != Expression::Kind::kCall) continue;
       const std::string_view name = expression.operands[0]->name;
@@ -39,8 +39,8 @@ class Parser {
     return &statement;
   }
 
-  // Reads up to and including the name of one of `enders`, and returns that. Without any, it reads
-  // to the end.
+  // Parses statements up to and including the name of a tag in `enders`, and returns that name. If
+  // `enders` is empty, it parses to the end of the template.
   StatusOr<std::string_view> ParseBlock(Block& block,
                                         std::initializer_list<std::string_view> enders) {
     const ExpressionParser::Level level(in_);
@@ -64,7 +64,8 @@ class Parser {
     return in_.Unexpected(fmt::format("'{}'", *enders.begin()));
   }
 
-  // From the end of the opening tag to the name in the closing one.
+  // Parses from the end of a statement's opening tag through the name in its closing tag, and
+  // returns that name.
   StatusOr<std::string_view> ParseBody(Block& block,
                                        std::initializer_list<std::string_view> enders) {
     in_.Accept(":");
@@ -72,7 +73,7 @@ class Parser {
     return ParseBlock(block, enders);
   }
 
-  // A body that `break` and `continue` cannot leave.
+  // Parses a body that `break` and `continue` cannot leave, such as a macro's.
   Status ParseEnclosedBody(Block& block, std::string_view ender) {
     const bool in_loop = std::exchange(in_loop_, false);
     RETURN_IF_ERROR(ParseBody(block, {ender}).status());
@@ -157,7 +158,9 @@ class Parser {
     return macro;
   }
 
-  // Jinja gives these to a macro whose body, the expressions from `first` on, names them.
+  // Jinja gives a macro the parameters `varargs`, `kwargs` and `caller` if its body names them.
+  // That is not implemented, so such a macro is refused. Its body is the expressions from `first`
+  // on.
   Status RefuseImplicitParameters(size_t first) const {
     for (size_t i = first; i < program_.expressions.size(); ++i) {
       const Expression& expression = program_.expressions[i];
@@ -170,7 +173,8 @@ class Parser {
     return OkStatus();
   }
 
-  // The text of the body of `statement`, through the filters in its opening tag.
+  // Parses a statement that captures its body. Returns an expression for the body's text, passed
+  // through the filters in the opening tag.
   StatusOr<const Expression*> ParseCapture(std::string_view statement) {
     Expression* capture = in_.New(Expression::Kind::kCapture);
     const Expression* result = capture;

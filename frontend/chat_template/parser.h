@@ -8,8 +8,8 @@
 
 namespace rekindle::jinja {
 
-// Unimplemented for whatever we lack, even in a branch that never runs; InvalidArgument for bad
-// syntax. Both start with "line N".
+// Parses a template. Returns kUnimplemented if it uses a feature that is not implemented, even in a
+// branch that never runs, and kInvalidArgument for bad syntax. Both messages start with "line N".
 StatusOr<std::unique_ptr<const Program>> Parse(std::string_view source);
 
 }  // namespace rekindle::jinja

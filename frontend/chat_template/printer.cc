@@ -10,13 +10,13 @@ namespace {
 
 std::string RealToString(double real) {
   if (std::isnan(real)) return "nan";
-  // fmt picks the same digits as Python, and turns to an exponent at the same sizes.
+  // fmt picks the same digits as Python, and switches to an exponent at the same magnitudes.
   std::string text = fmt::format("{}", real);
   if (text.find_first_of(".ei") == std::string::npos) text += ".0";
   return text;
 }
 
-// The escape that JSON needs for the character, or an empty string.
+// Returns the escape that JSON needs for the character, or an empty string if it needs none.
 std::string JsonEscape(std::string_view character, bool ensure_ascii) {
   const size_t named = std::string_view("\"\\\b\f\n\r\t").find(character[0]);
   if (named != std::string_view::npos) return {'\\', "\"\\bfnrt"[named]};
@@ -26,7 +26,7 @@ std::string JsonEscape(std::string_view character, bool ensure_ascii) {
   return fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((c - 0x10000) >> 10), 0xDC00 + (c & 0x3FF));
 }
 
-// The escape that repr() needs for the character, or an empty string.
+// Returns the escape that repr() needs for the character, or an empty string if it needs none.
 std::string PythonEscape(std::string_view character, char quote) {
   if (character[0] == quote) return {'\\', quote};
   const size_t named = std::string_view("\\\n\r\t").find(character[0]);
@@ -37,7 +37,7 @@ std::string PythonEscape(std::string_view character, char quote) {
   return c <= 0xFFFF ? fmt::format("\\u{:04x}", c) : fmt::format("\\U{:08x}", c);
 }
 
-// Writes json.dumps(value) or repr(value), which differ in little but their scalars.
+// Writes json.dumps(value) or repr(value). The two differ mainly in how they write scalars.
 class Printer {
  public:
   Printer(Heap& heap, bool json, const JsonStyle& style)
@@ -50,7 +50,8 @@ class Printer {
 
  private:
   Status Put(const Text& text) { return heap_.Append(out_, text); }
-  // Only for punctuation, numbers and constants, which count as the template's own text.
+  // Use this only for punctuation, numbers and constants, because it attributes them to the
+  // template.
   Status Put(std::string_view syntax) { return Put(Text{syntax}); }
 
   Status Write(const Value& value) {

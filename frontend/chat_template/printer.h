@@ -1,4 +1,4 @@
-// Values as text, the way Python writes them.
+// Converts template values to text exactly as Python does.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,8 @@
 
 namespace rekindle::jinja {
 
-// str(value). What Python would print with its address, such as a generator, is an error.
+// Returns Python's str(value). A value that Python would print with its address, such as a
+// generator, is an error.
 StatusOr<Text> ToText(Heap& heap, const Value& value);
 
 // The arguments of json.dumps.

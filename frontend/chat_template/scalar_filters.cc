@@ -1,4 +1,4 @@
-// The filters that take their value as a whole.
+// The Jinja filters that treat their input as one value, such as `indent` and `int`.
 #include <cmath>
 
 #include "absl/strings/numbers.h"
@@ -38,7 +38,7 @@ StatusOr<Value> ReplaceFilter(const Call& call) {
   return Invoke(call.heap, *FindMethod("replace"), text, {{old_text, new_text, count}, {}});
 }
 
-// A string as it is, or a number as so many spaces.
+// Returns `width` itself if it is a string, and that many spaces if it is a number.
 StatusOr<Text> Indentation(Heap& heap, const Value& width) {
   if (const auto* text = width.as<Text>()) return *text;
   ASSIGN_OR_RETURN(const Value spaces, Calculate(heap, Operator::kMultiply, Text{" "}, width));
@@ -94,7 +94,7 @@ StatusOr<Value> Absolute(const Call& call) {
   return Calculate(call.heap, whole < 0 ? Operator::kSubtract : Operator::kAdd, int64_t{0}, whole);
 }
 
-// The number that `value` is or spells; none otherwise.
+// Returns `value` if it is a number, the number that it spells if it is a string, or else None.
 StatusOr<Value> ToNumber(Heap& heap, const Value& value) {
   if (value.is<Undefined>()) return WrongType(value, "a number");
   const auto* text = value.as<Text>();

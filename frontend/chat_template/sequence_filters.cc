@@ -1,4 +1,4 @@
-// The filters that go through their value's items.
+// The Jinja filters that iterate over their input, such as `map`, `select` and `sort`.
 #include <algorithm>
 #include <charconv>
 
@@ -13,8 +13,8 @@ namespace {
 
 using KeyedItems = std::vector<std::pair<Value, Value>>;
 
-// Follows a path such as "function.name" or "0". None is the empty path. A `fallback` that is not
-// none stands in for whatever is undefined on the way.
+// Returns the part of `item` at a path such as "function.name" or "0". If `path` is None, that is
+// `item` itself. Unless `fallback` is None, it replaces any undefined value along the path.
 StatusOr<Value> Follow(Heap& heap, Value item, const Value& path, const Value& fallback = {}) {
   if (path.is<None>()) return item;
   ASSIGN_OR_RETURN(const Text text, ToText(heap, path));
@@ -31,7 +31,7 @@ StatusOr<Value> Follow(Heap& heap, Value item, const Value& path, const Value& f
   return item;
 }
 
-// Each item of `sequence`, after the key by which it is sorted or compared.
+// Returns a (key, item) pair for each item of `sequence`. Items are sorted or compared by the key.
 StatusOr<KeyedItems> WithKeys(Heap& heap, const Value& sequence, const Value& case_sensitive,
                               const Value& path) {
   ASSIGN_OR_RETURN(const auto items, Iterate(heap, sequence));
@@ -57,7 +57,8 @@ StatusOr<Value> Sorted(Heap& heap, KeyedItems keyed, const Value& reverse) {
 
 StatusOr<Value> Sort(const Call& call) {
   ASSIGN_OR_RETURN(KeyedItems keyed, WithKeys(call.heap, call.self, call.Get(1), call.Get(2)));
-  // Jinja sorts by lists of keys, so keys that are equal need have no order.
+  // Jinja wraps each key in a list. Lists skip equal items when they are compared, so equal keys
+  // are accepted even if their type has no order.
   for (auto& [key, item] : keyed) key = call.heap.NewList({key});
   return Sorted(call.heap, std::move(keyed), call.Get(0));
 }
@@ -132,7 +133,7 @@ StatusOr<Value> Delegate(const Call& call, size_t index, const Builtin* (*find)(
   return CheckAndInvoke(call.heap, *builtin, item, rest);
 }
 
-// map and select take anything false, such as none, for an empty sequence.
+// `map` and `select` treat any false value, such as None, as an empty sequence.
 StatusOr<std::span<const Value>> ItemsIfAny(const Call& call) {
   return Iterate(call.heap, call.self.truthy() ? call.self : Undefined{});
 }

@@ -1,4 +1,5 @@
-// A parsed template.
+// The syntax tree of a parsed template. It does not change after parsing, so any number of threads
+// may evaluate it.
 #pragma once
 
 #include <deque>
@@ -14,7 +15,7 @@ namespace rekindle::jinja {
 using Block = std::vector<const Statement*>;
 
 struct Expression {
-  // Beside each kind are its `operands`.
+  // The note beside each kind says what its `operands` are.
   enum class Kind {
     kLiteral,
     kVariable,
@@ -24,15 +25,15 @@ struct Expression {
     kAttribute,    // The object.
     kItem,         // The object and the key.
     kSlice,        // The object, start, stop and step.
-    kNot,          // One.
-    kAnd,          // Two.
-    kOr,           // Two.
-    kCalculation,  // Two.
-    kComparison,   // One more than there are `operators`.
+    kNot,          // The value to negate.
+    kAnd,          // The left and the right value.
+    kOr,           // The left and the right value.
+    kCalculation,  // The left and the right value.
+    kComparison,   // The compared values, one more than there are `operators`.
     kConditional,  // The condition, the result if it holds, and the result if not.
-    kBuiltin,      // What is filtered or tested, or the method's object; then the arguments.
+    kBuiltin,      // The filtered or tested value, or a method's object; then the arguments.
     kCall,         // The macro or function; then the arguments.
-    kCapture,      // None: it is the text that `body` writes.
+    kCapture,      // No operands. The value is the text that `body` writes.
   };
 
   Kind kind = Kind::kLiteral;
@@ -40,10 +41,11 @@ struct Expression {
   std::vector<const Expression*> operands;
 
   Value literal;
-  std::string_view name;  // Of a variable or an attribute.
+  std::string_view name;  // The name of a variable or an attribute.
   std::vector<Operator> operators;
   const Builtin* builtin = nullptr;
-  std::vector<std::string_view> argument_names;  // Of the last operands.
+  // The names of the keyword arguments, which are the last operands.
+  std::vector<std::string_view> argument_names;
   Block body;
 };
 
@@ -58,14 +60,14 @@ struct Statement {
   Kind kind = Kind::kOutput;
   int line = 0;
   const Expression* target = nullptr;     // A variable, a namespace's attribute, or a tuple.
-  const Expression* value = nullptr;      // What is written, assigned or looped over.
-  const Expression* condition = nullptr;  // A loop may have one too.
+  const Expression* value = nullptr;      // The value that is written, assigned or looped over.
+  const Expression* condition = nullptr;  // The condition of an `if`, or the filter of a `for`.
   Block body;
   Block otherwise;
   std::vector<Parameter> parameters;
 };
 
-// Owns every node and, in `tokens`, the text that nodes point to.
+// A whole parsed template. It owns every node and, in `tokens`, the text that the nodes point to.
 struct Program {
   std::vector<Token> tokens;
   std::deque<Expression> expressions;

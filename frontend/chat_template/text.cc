@@ -79,7 +79,8 @@ bool IsSpace(std::string_view character) {
 }
 
 bool IsPrintable(std::string_view character) {
-  // Separators and control characters are the last of utf8proc's categories.
+  // In utf8proc's numbering, the separators and the control characters are the categories from ZS
+  // on.
   const utf8proc_category_t category = Category(character);
   return character == " " || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }

@@ -1,4 +1,4 @@
-// What Python's str does, on UTF-8. All but IsUtf8 need valid UTF-8.
+// The operations of Python's str, on UTF-8 text. Every text must be valid UTF-8.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +9,7 @@
 
 namespace rekindle::jinja {
 
-// Both need a text that is not empty.
+// For both of these, `text` must not be empty.
 std::string_view FirstCharacter(std::string_view text);
 std::string_view LastCharacter(std::string_view text);
 
@@ -18,18 +18,19 @@ std::string Encode(char32_t code_point);
 
 size_t CountCharacters(std::string_view text);
 
-// Where the character of that index starts, or the text's size if there are fewer.
+// Returns the byte offset of the character at `index`, or the text's size if it has no such
+// character.
 size_t OffsetOfCharacter(std::string_view text, size_t index);
 
 bool IsSpace(std::string_view character);
 bool IsLineBreak(std::string_view character);
 bool IsPrintable(std::string_view character);
 
-// Each returns a part of `text`.
+// Each of these returns a view into `text`.
 std::string_view StripLeadingSpace(std::string_view text);
 std::string_view StripTrailingSpace(std::string_view text);
 
-// As string_view::find, but in linear time whatever the needle.
+// Works like string_view::find(), but takes linear time for any needle.
 size_t Find(std::string_view text, std::string_view needle);
 
 enum class LetterCase {
@@ -40,7 +41,8 @@ enum class LetterCase {
   kTitleFilter,  // A word starts after white space, a hyphen or an opening bracket.
 };
 
-// Maps one character to one, so it lacks Unicode's special casing (ß to SS, final sigma).
+// Maps each character to exactly one character, so Unicode's special casing (ß to SS, the final
+// sigma) is not applied.
 AuthoredText ChangeCase(const Text& text, LetterCase letter_case);
 
 }  // namespace rekindle::jinja

@@ -1,5 +1,6 @@
 // The Python objects that a template sees. A Value owns nothing: it points into the parsed
-// template, the request's JSON or the rendering's Heap, which all outlive it.
+// template, the request's JSON or the rendering's Heap, all of which outlive it. The values of a
+// rendering belong to the one thread that runs it.
 #pragma once
 
 #include <cstdint>
@@ -29,24 +30,28 @@ struct Macro;
 struct None {};
 
 struct Undefined {
-  std::string_view name = "a value";  // What was looked for.
+  std::string_view name = "a value";  // The name that was looked up, for error messages.
 };
 
-// A string. Whatever is made from one must keep its bytes' authors, so that a request's text never
-// passes for the template's: take a Part() of it, or copy it with Heap::Append.
+// A string. A string that is derived from it must keep the authors of its bytes, so that a
+// request's text never passes for the template's. So take a Part() of it, or copy it with
+// Heap::Append().
 struct Text {
   std::string_view view;
-  AuthoredText* buffer = nullptr;     // The heap's text that `view` is a part of, if any.
-  Author author = Author::kTemplate;  // Of all of `view`, unless there is a `buffer`.
-  bool markup = false;                // Went through `safe`, so `+` escapes the other side as HTML.
+  AuthoredText* buffer = nullptr;  // The heap's text that `view` is a part of, if any.
+  // The author of all of `view`. It is ignored if there is a `buffer`.
+  Author author = Author::kTemplate;
+  // Set by the `safe` filter. `+` then escapes its other operand as HTML, as Jinja's Markup does.
+  bool markup = false;
 
-  // `part` lies within `view`.
+  // `part` must be a view into `view`.
   Text Part(std::string_view part) const { return {part, buffer, author, markup}; }
 
   // Calls `visit` for each stretch of `view` that has one author.
   void ForEachRun(absl::FunctionRef<void(std::string_view, Author)> visit) const;
 
-  // A text that takes this one's place, such as its escape, and so has its least trusted author.
+  // Returns `replacement`, such as an escaped form of this text, attributed to this text's least
+  // trusted author.
   Text ReplacedBy(std::string_view replacement) const;
 };
 
@@ -66,12 +71,13 @@ struct Namespace {
   Dict* attributes;
 };
 
-// A method that was named but not called. Templates meet these by accident: `schema.items` is one.
+// A method that was named but not called. Templates get these by accident: `schema.items` is the
+// dict's method and not its key.
 struct Method {};
 
 class Value {
  public:
-  // uint64_t holds only what int64_t cannot: JSON schemas have such bounds.
+  // uint64_t is used only for numbers too large for int64_t, which occur as bounds in JSON schemas.
   using Variant =
       std::variant<None, Undefined, bool, int64_t, uint64_t, double, Text, List, const Dict*,
                    Namespace, Generator*, Loop*, const Macro*, const Builtin*, Method>;
@@ -87,13 +93,13 @@ class Value {
     return std::holds_alternative<T>(variant_);
   }
 
-  // Null if it is something else.
+  // Returns null if the value has another type.
   template <typename T>
   const T* as() const {
     return std::get_if<T>(&variant_);
   }
 
-  // Null if it is something else.
+  // Returns null if the value has another type.
   template <typename T>
   T* pointer() const {
     return is<T*>() ? *as<T*>() : nullptr;
@@ -112,18 +118,18 @@ class Value {
 
 inline std::span<const Value> List::items() const { return {data, size}; }
 
-// "expected <wanted>, got <type>", or the name of what is undefined.
+// Returns the error "expected <wanted>, got <type>", or one that names an undefined value.
 Status WrongType(const Value& value, std::string_view wanted);
 
 StatusOr<Text> ExpectText(const Value& value);
 StatusOr<int64_t> ExpectInteger(const Value& value);
 
-// Keeps the order of insertion. Keys are strings, numbers or none.
+// A Python dict. It keeps the order of insertion, and its keys are strings, numbers or None.
 class Dict {
  public:
   using Entry = std::pair<Value, Value>;
 
-  // Null if it is missing. Valid until the next Set.
+  // Returns null if the key is missing. The pointer is valid until the next Set().
   const Value* Find(const Value& key) const;
   Status Set(const Value& key, const Value& value);
 
@@ -137,18 +143,20 @@ class Dict {
   std::map<Key, size_t> positions_;
 };
 
-// What `map`, `select` and the like give: always true, without a length, and read only once.
+// The result of filters such as `map` and `select`. Like a Python generator, it is always true, has
+// no length, and can be read only once.
 struct Generator {
   std::span<const Value> remaining;
 };
 
 // The `loop` variable.
 struct Loop {
-  std::span<const Value> items;  // Those known so far.
+  std::span<const Value> items;  // The items that are known so far.
   size_t index = 0;
 
-  // A loop's `if` runs no sooner than needed, since it may read what the body writes. Set while
-  // such a loop runs: extends `items`, which are then `kept`, to a count if there are so many.
+  // In `for x in xs if condition`, the condition may read what the body writes, so it is evaluated
+  // as late as possible. While such a loop runs, `fetch(n)` filters more items into `kept` until
+  // there are n or none are left, and `items` is a view of `kept`.
   std::function<Status(size_t)> fetch;
   std::vector<Value> kept;
 

@@ -17,13 +17,15 @@ namespace {
 using NodeId = Grammar::NodeId;
 constexpr NodeId kEnd = Grammar::kReturn;
 
-// The most tokens of nothing but white space before or after a value, a call or a marker.
+// The most tokens of only white space that may come before or after a value, a call or a marker.
 constexpr uint32_t kSpaceTokens = 2;
-// OutputParser looks past only so much white space for a marker or a call at an answer's start.
+// The most bytes of white space before a marker or a call that starts an answer. OutputParser looks
+// past only a limited amount of white space there.
 constexpr int kMaxBytesBeforeMarker = 4;
 
-// Whether the first bytes of a value already take much of what a whole mask may. Such a schema
-// would fail on an engine, after the request had waited there.
+// Returns whether matching the first bytes of a value already takes a large share of the steps that
+// a whole mask may take. Such a schema is refused now, because it would otherwise fail on an engine
+// after the request had waited there.
 bool IsCostlyFromTheStart(const Grammar& grammar) {
   for (const std::string_view opening : {"{\"", "[\"", "[{\"", "\"a"}) {
     GrammarMatcher matcher(grammar, TokenAutomaton::kMaxStepsPerMask / 16);
@@ -42,7 +44,7 @@ class OutputGrammarBuilder {
         tokenizer_(tokenizer),
         schemas_(rules_, grammar_, std::move(prompt_mentions)) {}
 
-  // The parts below are whole answers.
+  // Value(), Calls() and TextOrCalls() each return a part that matches a whole answer.
   NodeId Value(const std::optional<RequestField>& schema) {
     const NodeId rule = schema ? schemas_.Add(*schema, /*is_object=*/false) : rules_.any_object();
     return Space(grammar_.Call(rule, Space(kEnd)));
@@ -55,11 +57,12 @@ class OutputGrammarBuilder {
     return FewSpaceBytes(format.needs_marker ? marked : grammar_.Either(calls, marked));
   }
 
-  // Free text, in which whatever starts as a call is a valid one.
+  // Matches free text, in which everything that starts like a tool call is a valid call.
   NodeId TextOrCalls(const ToolChoice& tool_choice) {
     const ToolCallFormat& format = *syntax_.tools;
     const NodeId text = grammar_.Declare();
-    // Text that began with one of these bytes would be read as a part of the call before it.
+    // Text after a call must not begin with these bytes, or the parser would read it as part of the
+    // call.
     const NodeId more_text = ByteOtherThan("\t\n\r {,;<[]", text);
     const NodeId calls = AfterMarker(tool_choice, grammar_.Either(kEnd, more_text));
     grammar_.Define(text, TextUntil(format.marker, Space(calls), /*may_end=*/true));
@@ -91,7 +94,7 @@ class OutputGrammarBuilder {
     return rest;
   }
 
-  // The words of `text`, with any white space or none before each.
+  // Matches the words of `text`, with optional white space before each.
   NodeId Words(std::string_view text, NodeId next) {
     const std::vector<std::string> words =
         absl::StrSplit(std::string(text), absl::ByAnyChar(" \n"), absl::SkipEmpty());
@@ -144,7 +147,8 @@ class OutputGrammarBuilder {
     return schemas_.Add(tool.parameters, /*is_object=*/true);
   }
 
-  // As its own token if it has one, since the model would not write it otherwise.
+  // Matches `marker` as a single token if the vocabulary has one, because that is the only way in
+  // which the model would write it.
   NodeId Marker(std::string_view marker, NodeId next) {
     const std::optional<Token> token = tokenizer_.Find(marker);
     return token ? grammar_.OneToken(*token, next) : grammar_.Text(marker, next);
@@ -162,9 +166,11 @@ class OutputGrammarBuilder {
     return grammar_.AnyOf(ranges);
   }
 
-  // Any text up to the first `marker`, which is ASCII and has its first byte only once.
+  // Matches any text up to and including the first `marker`. The marker must be ASCII, and its
+  // first byte must not occur in it again.
   NodeId TextUntil(std::string_view marker, NodeId next, bool may_end) {
-    const NodeId none = grammar_.Declare();  // No byte of the marker has been seen.
+    // `none` is reached with no byte of the marker matched, and `one` with its first.
+    const NodeId none = grammar_.Declare();
     const NodeId one = grammar_.Declare();
     NodeId rest = next;
     for (size_t seen = marker.size(); seen-- > 0;) {

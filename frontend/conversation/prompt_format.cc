@@ -26,7 +26,8 @@ constexpr std::string_view kSampleMessages = R"({
     {"id": "probe0002", "type": "function", "function": {"name": "probe-two", "arguments": {}}}]},
   "result": {"role": "tool", "content": "Done.", "tool_call_id": "probe0001"}})";
 
-// The prompt for those of kSampleMessages, or nothing if the template refuses them.
+// Renders the messages of kSampleMessages that `names` lists. Returns nothing if the template
+// refuses them.
 std::optional<std::string> RenderSample(const ChatTemplate& chat_template,
                                         std::initializer_list<const char*> names) {
   const OrderedJson samples = OrderedJson::parse(kSampleMessages);
@@ -41,20 +42,23 @@ bool Holds(const std::optional<std::string>& prompt, std::string_view part) {
   return prompt && prompt->find(part) != std::string::npos;
 }
 
-// Whether our answers can hold this token's spelling, as they do after a malformed call.
+// Returns whether this is a marker of thinking or of tool calls. Our responses can hold such a
+// marker as text, for example after a malformed call, and clients send it back in the next turn.
 bool IsOutputMarker(std::string_view spelling) {
   return spelling == kThinkingStart || spelling == kThinkingEnd || spelling == "</tool_call>" ||
          std::ranges::count(kToolCallFormats, spelling, &ToolCallFormat::marker) > 0;
 }
 
-// The spelling that many families keep for control tokens. DeepSeek's has full-width bars.
+// Returns whether `spelling` has the form <|name|>, which many model families reserve for control
+// tokens. DeepSeek uses full-width bars.
 bool HasBars(std::string_view spelling) {
   return (spelling.starts_with("<|") && spelling.ends_with("|>")) ||
          (spelling.starts_with("<｜") && spelling.ends_with("｜>"));
 }
 
-// Vocabularies also add words and runs of white space or punctuation. Those are ordinary text even
-// if the template uses them.
+// Returns whether `spelling` looks like a marker. Vocabularies also have added tokens that are
+// words or runs of white space or punctuation, and those are ordinary text even if the template
+// uses them.
 bool MixesLettersAndSymbols(std::string_view spelling) {
   bool has_letter = false;
   bool has_symbol = false;
@@ -70,9 +74,10 @@ bool MixesLettersAndSymbols(std::string_view spelling) {
   return has_letter && has_symbol;
 }
 
-// The `special` flag is not enough: Qwen's <tool_response> and DeepSeek's <｜User｜> lack it.
+// Decides which added tokens a client must not be able to write. The tokenizer's `special` flag is
+// not enough, because Qwen's <tool_response> and DeepSeek's <｜User｜> lack it.
 ControlTokens FindControlTokens(const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
-  // These show the tokens that the template puts together from parts, such as a role's name.
+  // The samples reveal the tokens that the template assembles from pieces, such as a role's name.
   const std::string samples =
       RenderSample(chat_template, {"system", "user"}).value_or("") +
       RenderSample(chat_template, {"user", "assistant", "user"}).value_or("") +
@@ -96,8 +101,9 @@ bool HasRole(const OrderedJson& message, std::string_view role) {
   return message["role"].get_ref<const std::string&>() == role;
 }
 
-// Puts it where the template had it while the user's message was the last, so the prompt still
-// starts with that earlier prompt.
+// Puts the system message where the template had it in the earlier turn, when the user's message
+// was the last. The new prompt then still starts with the earlier one, so its cached prefix is
+// reused.
 void MoveSystemIntoLastUserMessage(OrderedJson::array_t& messages) {
   if (!HasRole(messages.front(), "system")) return;
   const auto user =
@@ -109,8 +115,8 @@ void MoveSystemIntoLastUserMessage(OrderedJson::array_t& messages) {
   messages.erase(messages.begin());
 }
 
-// Gives each call a message of its own. Its result comes right after it, because such templates
-// write no ids, and the order alone tells the model which result belongs to which call.
+// Gives each tool call a message of its own, followed at once by its result. The templates that
+// need this write no ids, so only the order tells the model which result belongs to which call.
 OrderedJson::array_t SplitCalls(OrderedJson::array_t messages) {
   OrderedJson::array_t split;
   for (size_t next = 0; next < messages.size();) {
@@ -120,7 +126,8 @@ OrderedJson::array_t SplitCalls(OrderedJson::array_t messages) {
       continue;
     }
     const size_t first_result = next;
-    std::multimap<std::string, size_t> results;  // By id. Equal ids keep their order.
+    // Maps a call's id to the index of its result. Equal ids keep their order.
+    std::multimap<std::string, size_t> results;
     for (; next < messages.size() && HasRole(messages[next], "tool"); ++next) {
       results.emplace(messages[next]["tool_call_id"].get<std::string>(), next);
     }

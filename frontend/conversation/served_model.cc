@@ -14,7 +14,8 @@ constexpr const char* kTokenizer = "tokenizer.json";
 constexpr const char* kConfig = "tokenizer_config.json";
 constexpr const char* kSpecialTokens = "special_tokens_map.json";
 
-// `name` is "bos_token" or "eos_token". DeepSeek's R1 distils ask for BOS only in their config.
+// Reads whether the config asks to add `name`, which is "bos_token" or "eos_token". Models
+// distilled from DeepSeek R1 ask for BOS only there, and not in tokenizer.json.
 std::optional<Tokenizer::EdgeToken> ReadEdgeToken(const nlohmann::json& config,
                                                   const ChatTemplate& chat_template,
                                                   const std::string& name) {
@@ -49,7 +50,7 @@ StatusOr<TextProcessor> LoadTextProcessor(const TextFiles& files) {
   ASSIGN_OR_RETURN(const ChatTemplate chat_template,
                    ChatTemplate::Load(text(kConfig), text(kChatTemplateFile), text(kSpecialTokens),
                                       text(kDefaultKwargsFile)));
-  // Loading the template has checked this JSON.
+  // Parsing cannot fail here, because ChatTemplate::Load() has parsed the same text.
   const auto config = nlohmann::json::parse(text(kConfig).value_or("{}"));
   ASSIGN_OR_RETURN(const std::shared_ptr<const Tokenizer> tokenizer,
                    Tokenizer::FromJson(text(kTokenizer).value_or(""),

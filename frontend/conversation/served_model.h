@@ -1,4 +1,5 @@
-// What the frontend knows of a model. It needs no weights.
+// What the frontend needs to know about a model, none of which needs its weights. These types do
+// not change once they are loaded, so any number of threads may read them.
 #pragma once
 
 #include <filesystem>
@@ -18,7 +19,8 @@
 
 namespace rekindle {
 
-// Turns a model's text into tokens and back. A copy shares the large parts.
+// Everything that turns a model's conversations into tokens, and its tokens into answers. Copies
+// share the large parts.
 struct TextProcessor {
   std::shared_ptr<const Tokenizer> tokenizer;
   ChatTemplate chat_template;
@@ -29,7 +31,7 @@ struct TextProcessor {
 
 using TextFiles = decltype(ModelCard::text_files);
 
-// The entries of TextFiles that flags can set. The second never comes from a model's folder.
+// These entries of TextFiles can be set by flags. The second is never read from a model's folder.
 inline constexpr const char* kChatTemplateFile = "chat_template.jinja";
 inline constexpr const char* kDefaultKwargsFile = "default_chat_template_kwargs.json";
 
@@ -39,14 +41,14 @@ StatusOr<TextFiles> ReadTextFiles(const std::filesystem::path& folder);
 StatusOr<TextProcessor> LoadTextProcessor(const TextFiles& files);
 
 struct ServedModel {
-  // Adds the tokenizer's own end token, which some configs leave out.
+  // Also adds the tokenizer's EOS token to `end_tokens`, because some model configs leave it out.
   static ServedModel From(const ModelCard& card, TextProcessor text);
 
   std::string digest;
-  int max_model_len = 0;  // Prompt and answer together.
-  int vocab_size = 0;     // The model's, which may exceed the tokenizer's.
+  int max_model_len = 0;  // The most tokens in a prompt and its answer together.
+  int vocab_size = 0;     // The size of the model's vocabulary, which may exceed the tokenizer's.
   std::vector<Token> end_tokens;
-  // Its temperature, top_p, top_k, min_p and repetition_penalty fill in what a request leaves out.
+  // The temperature, top_p, top_k, min_p and repetition_penalty for a request that leaves them out.
   SamplingParams sampling_defaults;
   TextProcessor text;
 };

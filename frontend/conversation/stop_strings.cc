@@ -21,7 +21,8 @@ std::string StopStrings::Flush() { return std::exchange(held_, {}); }
 
 bool StopStrings::CutAtStop(size_t old_size) {
   constexpr size_t kNone = std::string::npos;
-  std::pair<size_t, size_t> first = {kNone, kNone};  // Its end, then its start.
+  // The end and then the start of the best match so far.
+  std::pair<size_t, size_t> first = {kNone, kNone};
   for (const std::string& stop : stops_) {
     const size_t start = held_.find(stop, old_size - std::min(old_size, stop.size() - 1));
     if (start != kNone) first = std::min(first, {start + stop.size(), start});

@@ -6,16 +6,17 @@
 
 namespace rekindle {
 
-// Passes text on up to its first stop string, holding back whatever could still become one. The
-// first is the one that ends first, then the longer, so how the text is split does not matter.
+// Cuts a streamed text at its first stop string. It holds back any text that could still become a
+// stop string. The first stop string is the one that ends first, or the longer of two that end
+// together, so the result does not depend on how the text is split into pieces. Not thread-safe.
 class StopStrings {
  public:
-  // `stops` must outlive this, and none may be empty.
+  // `stops` must outlive this object, and must hold no empty string.
   StopStrings(std::span<const std::string> stops, bool include_stop)
       : stops_(stops), include_stop_(include_stop) {}
 
-  // The text that is now certain. Unless `may_stop`, a stop string that ends in `piece` is ordinary
-  // text. Not after stopped().
+  // Returns the text that can now be sent. If `may_stop` is false, a stop string that ends in
+  // `piece` is treated as ordinary text. Do not call this once stopped() is true.
   std::string Push(std::string_view piece, bool may_stop = true);
 
   // Ends the text, and returns what was held back.

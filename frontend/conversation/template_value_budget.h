@@ -6,14 +6,16 @@
 
 namespace rekindle {
 
-// Copies the JSON that a request hands to the chat template whole: tools, calls' arguments and
-// chat_template_kwargs. Each value is then held three times, so their number has a limit of its
-// own.
+// Limits the JSON values that a request passes to the chat template unchanged: its tools, the
+// arguments of its tool calls, and chat_template_kwargs. Each such value is held three times (in
+// the body, in the template's variables and in the rendering), so their number has a limit of its
+// own. Not thread-safe.
 class TemplateValueBudget {
  public:
   explicit TemplateValueBudget(const RenderLimits& limits);
 
-  // `value` comes from `source`, where an error is recorded if there is no room. It is then null.
+  // Returns a copy of `value`, which comes from the field `source`. If that exceeds the budget,
+  // records an error in `source` and returns null.
   OrderedJson Copy(const RequestField& source, const OrderedJson& value);
 
  private:

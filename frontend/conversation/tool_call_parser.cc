@@ -135,7 +135,7 @@ std::optional<bool> ToolCallParser::TryUnmarkedCall() {
   if (in_fence && !ahead.Take("json")) ahead.Take("xml");
   const bool in_list = ahead.Take("[");
   const size_t position = held_.size() - ahead.rest.size();
-  // Looking at the first key lets an answer that is other JSON stream without waiting for its end.
+  // The first key is checked now, so that other JSON can be streamed without waiting for its end.
   if (!ahead.Take("{") || !(ahead.Take(R"("name")") || ahead.Take(R"("arguments")"))) {
     return ahead.needs_more ? std::nullopt : std::optional(false);
   }

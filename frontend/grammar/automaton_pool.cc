@@ -47,7 +47,8 @@ void AutomatonPool::User::GiveBack(std::unique_ptr<TokenAutomaton> automaton) {
 }
 
 AutomatonPool& AutomatonPool::Shared() {
-  static auto* const pool = new AutomatonPool(kSharedPoolBytes);  // Threads may use it at exit.
+  // The pool is never destroyed, because threads may still use it while the process exits.
+  static auto* const pool = new AutomatonPool(kSharedPoolBytes);
   return *pool;
 }
 

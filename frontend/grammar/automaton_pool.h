@@ -11,24 +11,26 @@
 
 namespace rekindle {
 
-// Keeps the automata that no thread is using, so that the streams of one grammar share what they
-// compute. A thread takes one out for a call, so no call waits for another. Past its size the pool
-// drops the largest automata, which makes their own streams slower and fails none. Thread-safe.
+// Keeps the automata that no thread is using, so that the streams of one grammar share the masks
+// that they compute. A thread takes an automaton out for the length of one call, so no call waits
+// for another. When the pool outgrows its size, it drops automata of the grammar that holds the
+// most memory. That slows the grammar's streams down, but fails none. Thread-safe.
 class AutomatonPool {
  private:
   using Key = std::pair<const Grammar*, const VocabularyIndex*>;
 
  public:
-  // One stream's use of the pool. A grammar's automata are freed with its last user.
+  // One stream's handle on the pool. A grammar's automata are freed when its last User is
+  // destroyed.
   class User {
    public:
-    // All three must outlive this.
+    // All three arguments must outlive this object.
     User(AutomatonPool& pool, const Grammar& grammar, const VocabularyIndex& index);
     User(const User&) = delete;
     User& operator=(const User&) = delete;
     ~User();
 
-    // Makes a new automaton if none is idle. It need not be given back.
+    // Returns an idle automaton, or a new one if none is idle. The caller need not give it back.
     std::unique_ptr<TokenAutomaton> Take();
     void GiveBack(std::unique_ptr<TokenAutomaton> automaton);
 
@@ -37,7 +39,7 @@ class AutomatonPool {
     const Key key_;
   };
 
-  // The pool of all the requests in this process.
+  // Returns the pool that all the requests of this process share.
   static AutomatonPool& Shared();
 
   explicit AutomatonPool(size_t max_bytes) : max_bytes_(max_bytes) {}
@@ -48,10 +50,11 @@ class AutomatonPool {
   struct Entry {
     int users = 0;
     std::vector<std::unique_ptr<TokenAutomaton>> idle;
-    size_t size_bytes = 0;  // Of `idle`.
+    size_t size_bytes = 0;  // The total size of `idle`.
   };
 
-  // Needs `mutex_`. The caller frees the result after unlocking, as that may take milliseconds.
+  // The caller must hold `mutex_`, and should free the result after unlocking, because freeing an
+  // automaton may take milliseconds.
   std::unique_ptr<TokenAutomaton> TakeFrom(Entry& entry);
 
   const size_t max_bytes_;

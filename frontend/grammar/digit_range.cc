@@ -17,7 +17,7 @@ Grammar::NodeId AddDigitRange(Grammar& grammar, Int128 low, Int128 high, int pla
   int last = static_cast<int>(high / unit);
   if (first == last) return starting(first, last, low % unit, high % unit);
 
-  // Only after the lowest and the highest leading digit are the other digits limited.
+  // The remaining digits are restricted only after the lowest and the highest leading digit.
   std::vector<Grammar::NodeId> parts;
   if (low % unit != 0) {
     parts.push_back(starting(first, first, low % unit, unit - 1));

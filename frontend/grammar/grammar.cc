@@ -12,12 +12,13 @@ using Kind = Grammar::Kind;
 
 static_assert(sizeof(Grammar::Node) == 12);
 
-// Records which nodes wait for which others, and releases them in order.
+// A topological sort over nodes. A node is released once as many of the nodes that it is linked to
+// have been released as it needs. A node that is never released lies on or behind a cycle.
 class Dependencies {
  public:
   explicit Dependencies(size_t count) : waiting_(count), last_link_(count, kNone) {}
 
-  // `user` waits for `count` more of the nodes that it is linked to.
+  // Makes `user` wait for `count` more of the nodes that it is linked to.
   void Need(NodeId user, int count) { waiting_[user] += count; }
   void Link(NodeId user, NodeId used) {
     links_.push_back({user, last_link_[used]});
@@ -40,7 +41,7 @@ class Dependencies {
  private:
   static constexpr uint32_t kNone = UINT32_MAX;
 
-  // The links to one node form a list.
+  // The links to each node form a linked list, from `last_link_` through `earlier`.
   struct ListedLink {
     NodeId user;
     uint32_t earlier;
@@ -86,10 +87,10 @@ NodeId Grammar::Text(std::string_view text, NodeId next) {
   return next;
 }
 
-// As a trie, so that a matcher follows one path and not one for each text.
+// Builds a trie, so that a matcher follows one path instead of one for each text.
 NodeId Grammar::AnyText(std::vector<std::string> texts, NodeId next) {
   std::ranges::sort(texts);
-  // The ways to go on after each prefix of the text before.
+  // ways[i] holds the parts that may follow the first i bytes of the previous text.
   std::vector<std::vector<NodeId>> ways(1);
   std::string_view before;
   const auto close_down_to = [&](size_t length) {
@@ -101,7 +102,8 @@ NodeId Grammar::AnyText(std::vector<std::string> texts, NodeId next) {
   };
   for (const std::string& text : texts) {
     close_down_to(std::ranges::mismatch(text, before).in1 - text.begin());
-    if (text.size() > kMaxNodes) return Text(text, next);  // Fills the grammar.
+    // Adding this text fills the grammar, so that Finish() fails.
+    if (text.size() > kMaxNodes) return Text(text, next);
     ways.resize(text.size() + 1);
     ways.back().push_back(next);
     before = text;

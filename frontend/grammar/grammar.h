@@ -1,4 +1,5 @@
-// A language of byte strings, as a network of nodes in which a rule may call another.
+// A context-free grammar over bytes, which constrains what a model may generate. It is stored as a
+// graph of nodes, in which one rule may call another.
 #pragma once
 
 #include <cstddef>
@@ -15,35 +16,39 @@
 
 namespace rekindle {
 
-// A grammar is built from back to front: each method adds a part that goes on at `next`, and
-// returns the part's first node. A rule is a part that ends at kReturn. It must not match the empty
-// text.
+// A grammar is built from back to front. Each method adds a "part", a subgraph that matches
+// something and then continues at the node `next`, and returns the part's first node. A "rule" is a
+// part that continues at kReturn, so that it can be called. A rule must not match the empty text.
 //
 // Each call of a rule has its own counter, which starts at 0, and its own set of numbered marks,
 // which starts empty. They express "at most 1,000 items" and "each property once, in any order"
-// without a node for each count or order.
+// without a node for each count or each order.
+//
+// One thread builds a grammar. After Finish() it does not change, and any number of threads may
+// read it.
 class Grammar {
  public:
   using NodeId = uint32_t;
 
   // The numbers and the layout of a Node are part of the cluster protocol.
   enum class Kind : uint16_t {
-    kReturn = 0,  // Ends a rule, or else the text.
+    kReturn = 0,  // Returns from a rule. In the outermost rule, it ends the text.
     kBytes = 1,   // Matches one byte from `low` to `high`.
     kToken = 2,   // Matches the token `other`, even if it is special.
-    kEither = 3,  // Goes on at `next` or at `other`.
+    kEither = 3,  // Continues at either `next` or `other`.
     kCall = 4,    // Matches the rule at `other`.
-    // Matches any white space, or none. A model may spend at most `other` tokens of nothing but
-    // white space here, or it could write nothing else for ever.
+    // Matches any white space, or none. A model may spend at most `other` tokens that are only
+    // white space here, since it could otherwise write white space for ever.
     kSpace = 5,
-    kCount = 6,          // Adds 1 to the counter, unless that has reached `other`.
-    kIfBelow = 7,        // Goes on only if the counter is below `other`.
-    kIfAtLeast = 8,      // Goes on only if the counter is at least `other`.
+    kCount = 6,          // Adds 1 to the counter, unless it has reached `other`.
+    kIfBelow = 7,        // Continues only if the counter is below `other`.
+    kIfAtLeast = 8,      // Continues only if the counter is at least `other`.
     kMark = 9,           // Sets the mark `other`.
-    kUnlessMarked = 10,  // Goes on only if the mark `other` is not set.
-    kIfMarked = 11,      // Goes on only if every mark below `other` is set.
-    // As kIfBelow, and promises that what follows matches any plain text (see VocabularyIndex) of
-    // up to `other` minus the counter characters. A mask then need not try such tokens one by one.
+    kUnlessMarked = 10,  // Continues only if the mark `other` is not set.
+    kIfMarked = 11,      // Continues only if every mark below `other` is set.
+    // Works like kIfBelow. It also promises that what follows matches any plain text (as
+    // VocabularyIndex defines it) of up to `other` minus the counter characters. Tokens of such
+    // text can then be allowed without being tried one by one.
     kIfRoomForText = 12,
   };
   struct Node {
@@ -58,24 +63,25 @@ class Grammar {
   static constexpr size_t kMaxNodes = size_t{1} << 18;
   static constexpr std::string_view kSpaceBytes = " \t\n\r";
 
-  // The result is finished.
+  // Checks and decodes what Encode() returned. The result needs no call of Finish().
   static StatusOr<Grammar> Decode(std::string_view bytes);
   const std::string& Encode() const { return bytes_; }
 
   NodeId Bytes(uint8_t low, uint8_t high, NodeId next);
   NodeId Text(std::string_view text, NodeId next);
-  // Any one of `texts`, of which there is at least one.
+  // Matches any one of `texts`, which must not be an empty list.
   NodeId AnyText(std::vector<std::string> texts, NodeId next);
   NodeId OneToken(Token token, NodeId next);
   NodeId Call(NodeId rule, NodeId next);
   NodeId Either(NodeId first, NodeId second);
-  // There is at least one.
+  // Matches any one of `parts`, which must not be empty.
   NodeId AnyOf(std::span<const NodeId> parts);
-  // For loops and recursion: a node that others can lead to before Define() gives it its part.
+  // Declare() returns a placeholder node that other parts can lead to before Define() says what it
+  // matches. Loops and recursion need this.
   NodeId Declare();
   NodeId Define(NodeId declared, NodeId part);
 
-  // Each of these adds one node of the kind that has its name.
+  // Each of these adds one node of the Kind of the same name.
   NodeId Space(uint32_t max_tokens, NodeId next);
   NodeId Count(uint32_t limit, NodeId next);
   NodeId IfBelow(uint32_t count, NodeId next);
@@ -83,15 +89,16 @@ class Grammar {
   NodeId IfRoomForText(uint32_t count, NodeId next);
   NodeId Mark(uint32_t mark, NodeId next);
   NodeId UnlessMarked(uint32_t mark, NodeId next);
-  // The mark i is set only after `rules[i]` has matched, which Finish() takes into account.
+  // Continues only if a mark is set for each of `rules`. The caller promises to set mark i only
+  // after `rules[i]` has matched, which Finish() uses in its search for dead ends.
   NodeId IfMarked(std::span<const NodeId> rules, NodeId next);
 
   // Once the grammar is full, nothing more is added and Finish() fails.
   bool full() const { return size() > kMaxNodes; }
 
-  // Sets the start, and checks that every text that can begin can also end, provided that the
-  // conditions on counters and marks always leave a way on. An error's message is a predicate, such
-  // as "is too large".
+  // Sets the start node, and checks that every prefix that the grammar accepts can be completed.
+  // The check assumes that the conditions on counters and marks never block every way forward. An
+  // error's message has no subject, as in "is too large", so that the caller can supply one.
   Status Finish(NodeId start);
 
   NodeId start() const { return (*this)[kReturn].next; }
@@ -110,7 +117,7 @@ class Grammar {
 
   // The nodes are kept in their encoded form, so that sending a grammar needs no second copy.
   std::string bytes_ = std::string(sizeof(Node), '\0');
-  // Each kIfMarked node with each rule that it waits for. Finish() frees them.
+  // Pairs of a kIfMarked node and a rule that must match before it. Finish() frees them.
   std::vector<std::pair<NodeId, NodeId>> prerequisites_;
 };
 

@@ -37,13 +37,14 @@ class GrammarConstraint final : public PortableConstraint {
     followed_.insert(followed_.end(), fresh.begin(), fresh.end());
     position_ = std::move(next.position);
 
-    // A token such as ` "` stays allowed, since a model that had to do without it would write a
-    // sequence of tokens that it has never seen, and then garble what follows.
+    // Once the limit on white space is reached, only the tokens that are all white space are
+    // banned. A token such as ` "` stays allowed. Without it the model would have to write a
+    // sequence of tokens that it has never seen, and would then garble what follows.
     if (next.max_space_tokens && EndsInSpace(generated, *next.max_space_tokens)) {
       for (const Token token : index_->space_tokens()) SetTokenBit(mask, token, false);
     }
     for (const Token token : stop_tokens_) SetTokenBit(mask, token, false);
-    // A vocabulary may lack the byte that has to come next.
+    // If the vocabulary has no token for the byte that must come next, the answer may stop too.
     if (next.may_end || std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) {
       for (const Token token : stop_tokens_) SetTokenBit(mask, token, true);
     }
@@ -51,7 +52,7 @@ class GrammarConstraint final : public PortableConstraint {
   }
 
  private:
-  // Whether the last `count` tokens are nothing but white space.
+  // Returns whether the last `count` tokens are all white space.
   bool EndsInSpace(std::span<const Token> tokens, size_t count) const {
     return tokens.size() >= count && std::ranges::all_of(tokens.last(count), [this](Token token) {
              return std::ranges::binary_search(index_->space_tokens(), token);
@@ -63,10 +64,11 @@ class GrammarConstraint final : public PortableConstraint {
   const std::vector<Token> stop_tokens_;
   AutomatonPool::User automata_;
 
-  // While a stream moves between the engines of one process, both may call.
+  // While a stream moves between two engines of one process, both may call Allow().
   std::mutex mutex_;
   std::vector<Token> followed_;
-  std::optional<GrammarMatcher::Position> position_;  // After `followed_`.
+  // The position in the grammar after `followed_`.
+  std::optional<GrammarMatcher::Position> position_;
 };
 
 }  // namespace

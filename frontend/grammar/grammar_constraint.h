@@ -10,18 +10,19 @@
 
 namespace rekindle {
 
-// Allows the tokens that keep an answer within `grammar`, and `stop_tokens` only where the text may
-// end. There is at least one stop token. What it allows depends on nothing but the tokens so far,
-// so a stream can resume anywhere.
+// Returns a constraint that allows only the tokens which keep an answer within `grammar`. It allows
+// `stop_tokens`, of which there must be at least one, only where the text may end. What it allows
+// depends only on the tokens generated so far, so a stream can resume on any engine.
 //
-// A constraint serves one stream and is cheap to make. Those of one `grammar` share their work
-// through `pool`, which must outlive them. Automaton has the bounds past which Allow() fails.
+// A constraint serves one stream, is cheap to make, and is thread-safe. The constraints of one
+// `grammar` share their work through `pool`, which must outlive them. Allow() fails if it exceeds
+// one of TokenAutomaton's limits.
 std::shared_ptr<PortableConstraint> MakeGrammarConstraint(
     std::shared_ptr<const Grammar> grammar, std::shared_ptr<const VocabularyIndex> index,
     std::vector<Token> stop_tokens, AutomatonPool& pool = AutomatonPool::Shared());
 
-// Gives `request` the constraint whose Encode() gave `encoded`. The grammar is kept in the shared
-// GrammarRegistry, which may refuse it with kResourceExhausted.
+// Rebuilds a constraint from the result of its Encode(), and sets it in `request`. The grammar is
+// kept in the shared GrammarRegistry, which may refuse it with kResourceExhausted.
 Status RestoreGrammarConstraint(std::string_view encoded,
                                 std::shared_ptr<const VocabularyIndex> index,
                                 GenerateRequest& request);

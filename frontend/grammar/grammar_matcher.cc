@@ -8,7 +8,8 @@ namespace {
 
 using Kind = Grammar::Kind;
 
-// What each piece of work costs. A step is about 10 ns, or about 10 bytes that are kept.
+// The cost of each kind of work, in steps. A step is about 10 ns, or about 10 bytes of memory that
+// stay allocated.
 constexpr int kStepsPerState = 64;
 constexpr int kStepsPerVisit = 4;
 constexpr int kScannedPathsPerStep = 2;
@@ -140,13 +141,15 @@ GrammarMatcher::State GrammarMatcher::Load(const Position& position) {
   }
 }
 
-// Also settles the bytes around `byte` that no path tells apart from it.
+// Computes and stores the transition from `state` on `byte`. It stores the same transition for the
+// neighbouring bytes that none of the state's paths tells apart from `byte`.
 GrammarMatcher::State GrammarMatcher::Explore(State state, uint8_t byte) {
   steps_left_ -= 1 + std::ssize(states_[state]) / kScannedPathsPerStep;
   if (exhausted()) return kRejected;
   int low = 0;
   int high = 255;
-  // Says whether `byte` is in a range, and narrows [low, high] to the bytes that agree with it.
+  // Returns whether `byte` is in the range from `first` to `last`, and narrows [low, high] to the
+  // bytes for which the result is the same.
   const auto is_within = [&](int first, int last) {
     if (byte < first) high = std::min(high, first - 1);
     if (byte > last) low = std::max(low, last + 1);
@@ -185,7 +188,7 @@ GrammarMatcher::State GrammarMatcher::Close(std::vector<Path> pending) {
   std::vector<Path> paths;
   std::vector<std::pair<Grammar::NodeId, Path>> calls;
   while (!pending.empty() || !calls.empty()) {
-    // Calls wait until nothing else does, so that as many as possible are shared.
+    // Calls are started only when no other path is pending, so that as many as possible are shared.
     if (pending.empty()) StartCalls(std::exchange(calls, {}), pending);
     steps_left_ -= kStepsPerVisit;
     if (visited.size() > kMaxVisits) steps_left_ = -1;
@@ -249,7 +252,7 @@ std::optional<GrammarMatcher::Path> GrammarMatcher::Pass(Path path, const Gramma
       break;
   }
   if (!holds) return std::nullopt;
-  // The counter and the marks end with their rule.
+  // The counter and the marks are dropped at the end of their rule, so that equal paths merge.
   if (node.next == Grammar::kReturn) return Path{.callers = path.callers};
   path.node = node.next;
   return path;

@@ -15,15 +15,17 @@
 
 namespace rekindle {
 
-// Follows a grammar as a deterministic automaton, whose states are made when first reached.
+// Matches bytes against a grammar. It is a deterministic automaton that builds each state when it
+// is first reached.
 //
-// A state is a set of paths. A path is a node, the counter and marks of the rule's call, and the
-// set of paths at which its callers go on. Alternatives that call one rule at the same place in the
-// text share that call, so the work within the rule is done once for all of them.
+// A "path" is one way to parse the text so far: a node, the counter and marks of the current call
+// of a rule, and the set of paths at which that rule's callers continue. A state is a set of paths.
+// Alternatives that call the same rule at the same place in the text share one call, so the work
+// within the rule is done once for all of them.
 //
-// Making states is counted in steps, which bound both time and memory. When the steps run out, the
-// matcher is exhausted: its answers are meaningless from then on, and it must be discarded.
-// Not thread-safe.
+// The work of building states is counted in steps, which bound both time and memory. When the steps
+// run out, the matcher is exhausted: its results are meaningless from then on, and it must be
+// discarded. Not thread-safe.
 class GrammarMatcher {
  public:
   using State = int32_t;
@@ -47,13 +49,14 @@ class GrammarMatcher {
   // its index in `marks` or in `ends`.
   struct Position {
     std::vector<std::vector<uint32_t>> marks;
-    std::vector<Path> paths;     // Each set of callers in turn, and last the state's own paths.
+    // The paths of each set of callers in turn, and then the state's own paths.
+    std::vector<Path> paths;
     std::vector<uint32_t> ends;  // Where each of those sets ends in `paths`.
 
     size_t size_bytes() const;
   };
 
-  // `grammar` is finished, and must outlive this.
+  // `grammar` must be finished, and must outlive this object.
   GrammarMatcher(const Grammar& grammar, int64_t steps);
 
   void set_steps_left(int64_t steps) { steps_left_ = steps; }
@@ -66,14 +69,16 @@ class GrammarMatcher {
     const State known = transitions_[state * class_count_ + class_of_[byte]];
     return known != kUnknown ? known : Explore(state, byte);
   }
-  // These two know only the tokens that the grammar names.
+  // These two consider only the grammar's kToken nodes. Follow other tokens with AfterByte().
   State AfterToken(State state, Token token);
   std::vector<Token> NamedTokens(State state) const;
 
   bool MayEnd(State state) const;
-  // Any plain text (see VocabularyIndex) of up to this many characters may follow.
+  // Returns a number of characters such that any plain text (as VocabularyIndex defines it) up to
+  // that length may follow.
   uint32_t RoomForText(State state) const;
-  // If the state is at a kSpace node, the most tokens of white space that may be spent there.
+  // If the state is at a kSpace node, returns the most tokens of white space that may be spent
+  // there.
   std::optional<uint32_t> MaxSpaceTokens(State state) const;
 
   Position Save(State state) const;
@@ -83,7 +88,7 @@ class GrammarMatcher {
   static constexpr State kUnknown = -1;
 
   State Explore(State state, uint8_t byte);
-  // Returns the state of all the paths that `pending` leads to without input.
+  // Returns the state that holds every path which `pending` reaches without consuming input.
   State Close(std::vector<Path> pending);
   // Returns `path` after the node at which it stands, or nothing if the node's condition fails.
   std::optional<Path> Pass(Path path, const Grammar::Node& node);
@@ -93,7 +98,8 @@ class GrammarMatcher {
 
   const Grammar* grammar_;
   int64_t steps_left_;
-  // Neighbouring bytes that no node tells apart are one class, which shortens each state's row.
+  // Consecutive bytes that no node tells apart form one class, which shortens the rows of
+  // `transitions_`.
   std::array<uint8_t, 256> class_of_{};
   size_t class_count_ = 0;
 
@@ -101,7 +107,8 @@ class GrammarMatcher {
   SetInterner<Path> callers_;
   SetInterner<Path> states_;
   std::vector<State> transitions_;  // A row for each state, with an entry for each class.
-  // What Close() gave for a single path. Every spelling of a character ends in the same one.
+  // A cache of Close() for single paths. It pays off because all the spellings of a character lead
+  // to the same path.
   absl::flat_hash_map<Path, State> closures_;
 };
 

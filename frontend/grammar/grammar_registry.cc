@@ -5,7 +5,8 @@
 namespace rekindle {
 
 GrammarRegistry& GrammarRegistry::Shared() {
-  static auto* const registry = new GrammarRegistry({});  // Threads may use it at exit.
+  // The registry is never destroyed, because threads may still use it while the process exits.
+  static auto* const registry = new GrammarRegistry({});
   return *registry;
 }
 
@@ -33,7 +34,8 @@ StatusOr<std::shared_ptr<const Grammar>> GrammarRegistry::Add(
         grammar.reset();
       });
   Account& account = accounts_[tenant];
-  account.grammars.erase(encoded);  // An equal grammar may have expired, and await its removal.
+  // An equal grammar may have expired without its deleter having removed it yet.
+  account.grammars.erase(encoded);
   account.grammars.emplace(encoded, counted);
   account.latest = encoded;
   account.latest_grammar = counted;

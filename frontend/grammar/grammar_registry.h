@@ -12,32 +12,32 @@
 
 namespace rekindle {
 
-// The grammars of the requests in progress. A tenant's equal grammars are kept once, and so share
-// their automata. Tenants share nothing, so none can tell from a mask's time what another asked
-// for.
+// Holds the grammars of the requests in progress, and bounds their memory. A tenant's equal
+// grammars are stored once, so they also share their automata. Tenants share nothing, so that no
+// tenant can tell from the time that a mask takes what another has asked for.
 //
-// Unlike an automaton, a grammar cannot be dropped while its request lasts, so past a limit a new
-// one is refused with kResourceExhausted. Thread-safe. It must outlive the grammars that it
+// A grammar cannot be dropped while its request runs, so a new grammar that would exceed a limit is
+// refused with kResourceExhausted. Thread-safe. The registry must outlive the grammars that it
 // returns.
 class GrammarRegistry {
  public:
   struct Limits {
     size_t tenant_bytes = size_t{64} << 20;
-    // Past `total_bytes` for all tenants together, each may still have `reserved_bytes`.
+    // Once all tenants together hold `total_bytes`, each tenant's limit falls to `reserved_bytes`.
     size_t total_bytes = size_t{256} << 20;
     size_t reserved_bytes = size_t{4} << 20;
   };
 
-  // The registry of all the requests in this process.
+  // Returns the registry that all the requests of this process share.
   static GrammarRegistry& Shared();
 
   explicit GrammarRegistry(Limits limits) : limits_(limits) {}
 
-  // Returns `grammar` or its equal. It counts against `tenant` until the last copy of the result
-  // is destroyed.
+  // Returns `grammar`, or an equal one that the tenant already has. It counts against the tenant's
+  // limit until the last copy of the returned pointer is destroyed.
   StatusOr<std::shared_ptr<const Grammar>> Add(const std::string& tenant,
                                                std::shared_ptr<const Grammar> grammar);
-  // As Add(), and decodes `encoded` only if the tenant has no such grammar yet.
+  // Works like Add(), but decodes `encoded` only if the tenant has no equal grammar yet.
   StatusOr<std::shared_ptr<const Grammar>> AddEncoded(const std::string& tenant,
                                                       std::string_view encoded);
 
@@ -45,13 +45,15 @@ class GrammarRegistry {
   struct Account {
     // Each key is a view of its grammar's encoding.
     absl::flat_hash_map<std::string_view, std::weak_ptr<const Grammar>> grammars;
-    // The choices of a request arrive together, and comparing is quicker than hashing.
+    // The grammar that was used last. The choices of a request arrive together with the same
+    // grammar, and comparing its bytes is quicker than hashing them.
     std::string_view latest;
     std::weak_ptr<const Grammar> latest_grammar;
     size_t size_bytes = 0;
   };
 
-  // Needs `mutex_`. The result, which may be null, must not be destroyed while that is held.
+  // Returns null if the tenant has no such grammar. The caller must hold `mutex_`, and must not
+  // destroy the result while it does, because the deleter locks it too.
   std::shared_ptr<const Grammar> Find(const std::string& tenant, std::string_view encoded);
   void Remove(const std::string& tenant, std::string_view encoded);
 

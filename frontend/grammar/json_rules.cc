@@ -10,8 +10,8 @@ namespace {
 
 using NodeId = Grammar::NodeId;
 constexpr int kMaxFractionDigits = 64;
-// The most tokens of nothing but white space where a pretty-printer starts a line: after a comma or
-// an opening bracket, and before a closing one.
+// The most tokens of only white space that are allowed where a pretty-printer starts a line: after
+// a comma or an opening bracket, and before a closing bracket.
 constexpr uint32_t kLineSpaceTokens = 16;
 
 int CountDigits(Int128 number) {
@@ -81,14 +81,15 @@ NodeId JsonRules::Array(NodeId item, LengthRange items) {
   return g.Text("[", items.min == 0 ? g.Either(end, next_item) : next_item);
 }
 
-// Each property that has been written is marked with its index and counted. The required ones get
-// the lowest indexes.
+// Once a property has been written, its index is marked and the counter goes up. The required
+// properties get the lowest indexes, so that one kIfMarked node can check them all.
 NodeId JsonRules::Object(std::vector<Property> properties, std::optional<NodeId> others) {
   Grammar& g = grammar_;
   std::ranges::stable_sort(properties, std::greater(), &Property::required);
   const NodeId after_member = g.Declare();
   const NodeId counted = g.Count(properties.size(), after_member);
-  std::vector<NodeId> members;  // Each begins after its name's opening quote.
+  // The parts for the members, each from after the opening quote of its name.
+  std::vector<NodeId> members;
   std::vector<NodeId> required;
   std::vector<std::string_view> names;
   for (const auto& [name, value, is_required] : properties) {
@@ -113,9 +114,11 @@ NodeId JsonRules::OrderedObject(const std::vector<Property>& properties,
                                 std::optional<NodeId> others) {
   Grammar& g = grammar_;
   const NodeId end = Closing("}");
-  // The object is built from its end. These two say what may come after the part in hand.
+  // The object is built backwards. `may_end` and `later` say what may follow the member that is
+  // being added.
   bool may_end = true;
-  std::optional<NodeId> later;  // The members, each from after its name's opening quote.
+  // The members that may come next, from after the opening quote of the name.
+  std::optional<NodeId> later;
   const auto rest = [&](bool needs_comma) {
     if (!later) return end;
     NodeId member = g.Space(kLineSpaceTokens, g.Text("\"", *later));
@@ -174,8 +177,9 @@ NodeId JsonRules::Constant(const OrderedJson& value) {
   return grammar_.Text("[", rest);
 }
 
-// A model that is denied the token that it wants often writes white space instead. So where lines
-// seldom break it gets one token of that, or three if the first does break the line.
+// Matches the white space at a place where lines seldom break. A model that is denied the token it
+// wants often writes white space instead, so it gets only one such token here, or three if the
+// first one breaks the line.
 NodeId JsonRules::SpaceInLine(NodeId next) {
   return grammar_.Space(1, grammar_.Either(next, grammar_.Text("\n", grammar_.Space(3, next))));
 }
@@ -184,8 +188,8 @@ NodeId JsonRules::Comma(NodeId next) { return SpaceInLine(grammar_.Text(",", nex
 
 NodeId JsonRules::ColonAndValue(NodeId value, NodeId next) {
   const NodeId call = grammar_.Call(value, next);
-  // A boolean has to bring its space along, as in the token " true". After a lone space a model
-  // expects digits, and then picks a first letter at random instead of weighing the two words.
+  // The space before a boolean must be part of its token, as in " true". After a space on its own a
+  // model expects digits, and picks the first letter at random instead of weighing the two words.
   const NodeId spaced = value == boolean_ ? grammar_.Space(0, call) : SpaceInLine(call);
   return SpaceInLine(grammar_.Text(":", spaced));
 }
@@ -194,7 +198,7 @@ NodeId JsonRules::Closing(std::string_view bracket) {
   return grammar_.Space(kLineSpaceTokens, grammar_.Text(bracket, Grammar::kReturn));
 }
 
-// The exponent is small enough for the number to be a finite double.
+// The exponent is limited so that every matching number is a finite double.
 NodeId JsonRules::Number() {
   Grammar& g = grammar_;
   const auto fraction_and_exponent = [&](int max_power) {

@@ -15,17 +15,17 @@
 
 namespace rekindle {
 
-// Adds JSON's own syntax to a grammar. Its methods take and return rules, each for one value
-// without the white space around it.
+// Adds rules for JSON's syntax to a grammar. Each rule that the methods take or return matches one
+// JSON value, without the white space around it. Not thread-safe.
 //
-// The rules accept a value however it is laid out. Forbidding a model its usual layout, such as a
-// line break after "{", forces tokens on it that it has never seen together, and it then garbles
-// what follows.
+// The rules accept any layout of white space. If a model is denied its usual layout, such as a line
+// break after "{", it has to write tokens that it has never seen together, and then garbles what
+// follows.
 class JsonRules {
  public:
   using NodeId = Grammar::NodeId;
 
-  // The largest integer has 38 digits, so that a model cannot write digits for ever.
+  // Integers have at most 38 digits, so that a model cannot write digits for ever.
   static constexpr int kMaxDigits = 38;
   static constexpr Int128 kMaxInteger =
       Int128{10'000'000'000'000'000'000U} * 10'000'000'000'000'000'000U - 1;
@@ -36,7 +36,7 @@ class JsonRules {
     bool required = false;
   };
 
-  // `grammar` must outlive this.
+  // `grammar` must outlive this object.
   explicit JsonRules(Grammar& grammar);
 
   NodeId any_value() const { return any_value_; }
@@ -46,21 +46,21 @@ class JsonRules {
   size_t string_length_count() const { return strings_.length_count(); }
 
   NodeId String(LengthRange length);
-  // Any one of `texts`, of which there is at least one.
+  // Matches a string that equals one of `texts`, which must not be an empty list.
   NodeId StringOf(std::vector<std::string_view> texts);
-  // It is written without a fraction or an exponent, which typed clients would not parse.
+  // Matches an integer with no fraction or exponent, since typed clients would fail to parse those.
   NodeId Integer(Int128 min, Int128 max);
   NodeId Array(NodeId item, LengthRange items);
-  // Each of `properties` comes at most once, in any order. If there is a rule for the values of
-  // `others`, properties with any other name may come too.
+  // Matches an object that has each of `properties` at most once, in any order. If `others` is
+  // given, the object may also have properties of any other name, whose values match that rule.
   NodeId Object(std::vector<Property> properties, std::optional<NodeId> others);
-  // The same, but `properties` come in their order, and any others after them.
+  // Works like Object(), but `properties` must come in their given order, before any others.
   NodeId OrderedObject(const std::vector<Property>& properties, std::optional<NodeId> others);
-  // Any one of `values`, of which there is at least one.
+  // Matches any one of `values`, which must not be empty.
   NodeId Constants(std::span<const OrderedJson* const> values);
 
  private:
-  // Each of these returns a part, which goes on at `next`.
+  // These return parts and not rules: those that take a `next` continue there.
   NodeId SpaceInLine(NodeId next);
   NodeId Comma(NodeId next);
   NodeId ColonAndValue(NodeId value, NodeId next);
@@ -77,7 +77,7 @@ class JsonRules {
   const NodeId boolean_;
   const NodeId any_value_;
   const NodeId any_object_;
-  // Rules by their bounds. One for a wide range may take a thousand nodes.
+  // A cache of integer rules by their bounds. The rule for a wide range may take a thousand nodes.
   std::map<std::pair<Int128, Int128>, NodeId> integers_;
 };
 

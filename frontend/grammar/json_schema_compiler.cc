@@ -1,5 +1,5 @@
-// The grammar may be narrower than the schema, never wider; docs/structured-output.md says where.
-// Keywords that JSON Schema does not define are annotations, as it says.
+// The grammar may accept fewer texts than the schema allows, but never more. Keywords that JSON
+// Schema does not define are ignored, as its specification requires.
 #include "frontend/grammar/json_schema_compiler.h"
 
 #include <algorithm>
@@ -30,11 +30,13 @@ constexpr size_t kMaxEnumValues = 4096;
 constexpr size_t kMaxReferences = 1024;
 constexpr size_t kMaxDefinitions = 4096;
 constexpr size_t kMaxPointerBytes = 1024;
-// Subschemas and required names. This bounds the time that compiling takes.
+// The most subschemas and required names, together called parts, in one request. This bounds the
+// time that compiling takes.
 constexpr size_t kMaxParts = 32768;
 // Looking through this many definitions for a $ref's target counts as one part.
 constexpr size_t kDefinitionsPerPart = 256;
-// Alternative strings with different bounds are followed side by side, at every character.
+// The most different pairs of minLength and maxLength. A matcher follows alternative strings with
+// different bounds side by side, so each one adds work at every character.
 constexpr size_t kMaxStringLengths = 256;
 constexpr int kMaxCount = 1 << 30;
 
@@ -82,7 +84,7 @@ bool IsOfType(const OrderedJson& value, std::string_view type) {
   return value.is_number() && std::trunc(value.get<double>()) == value.get<double>();
 }
 
-// Parsing has rounded such a number.
+// Returns whether `value` holds a number beyond 64 bits, which the JSON parser has rounded.
 bool HasHugeNumber(const OrderedJson& value) {
   if (value.is_structured()) return std::any_of(value.begin(), value.end(), HasHugeNumber);
   return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
@@ -94,7 +96,7 @@ std::pair<Int128, bool> Floor(const OrderedJson& number, int sign) {
   if (number.is_number_unsigned()) return {sign * Int128{number.get<uint64_t>()}, true};
   if (number.is_number_integer()) return {sign * Int128{number.get<int64_t>()}, true};
   double value = std::clamp(sign * number.get<double>(), -1.5e38, 1.5e38);
-  // Parsing may have rounded such a number up.
+  // The JSON parser may have rounded a number this large up, so take the next lower double.
   if (std::abs(value) >= 0x1p53) value = std::nextafter(value, -HUGE_VAL);
   return {static_cast<Int128>(std::floor(value)), std::floor(value) == value};
 }
@@ -114,7 +116,7 @@ Int128 ReadUpperBound(const RequestField& inclusive, const RequestField& exclusi
   return most;
 }
 
-// Empty if it names none.
+// Returns the types that a `type` keyword lists, or an empty list if it is absent.
 std::vector<std::string_view> ReadTypes(const RequestField& field) {
   std::vector<std::string_view> types;
   if (!field.present()) return types;
@@ -142,7 +144,8 @@ class SingleSchemaCompiler {
         prompt_mentions_(prompt_mentions),
         parts_read_(parts_read) {}
 
-  // References wait in a list, so that a chain of them does not deepen the stack.
+  // The targets of references are compiled from a work list, so that a chain of references does not
+  // deepen the stack.
   NodeId Run(bool is_object) {
     const NodeId rule = Rule(root_, is_object);
     while (!pending_.empty()) {
@@ -169,15 +172,16 @@ class SingleSchemaCompiler {
         "is too large: a request may have {} subschemas and required names in all", kMaxParts));
   }
 
-  // With `is_object`, only objects will do, whatever else the schema allows. After an error the
-  // result means nothing.
+  // Returns the rule for `schema`. With `is_object`, the rule matches only objects, whatever else
+  // the schema allows. After an error the result is meaningless.
   NodeId Rule(const RequestField& schema, bool is_object = false) {
     CountParts(1);
     if (failed()) return Grammar::kReturn;
     if (!schema.present() || schema.json() == true) {
       return is_object ? rules_.any_object() : rules_.any_value();
     }
-    // References may lead to a subschema and also to those around it.
+    // Rules are cached, because references may lead both to a subschema and to the schemas around
+    // it.
     const std::pair key(&schema.json(), is_object);
     if (const auto known = compiled_.find(key); known != compiled_.end()) return known->second;
     CheckKeywords(schema);
@@ -188,7 +192,8 @@ class SingleSchemaCompiler {
   void CheckKeywords(const RequestField& schema) const {
     if (schema.json() == false) schema.Unsupported("is false, which no value satisfies");
     if (!schema.json().is_object() || schema.json().size() > kMaxKeywords) {
-      schema.Members(kMaxKeywords);  // Records which of the two is wrong.
+      // This records an error: the schema is no object, or has too many keywords.
+      schema.Members(kMaxKeywords);
       return;
     }
     for (const auto& [name, value] : schema.json().get_ref<const OrderedJson::object_t&>()) {
@@ -228,7 +233,8 @@ class SingleSchemaCompiler {
     return rules.empty() ? Grammar::kReturn : grammar_.AnyOf(rules);
   }
 
-  // Whether `schema` has `keyword`, beside which only `companions` can be enforced.
+  // Returns whether `schema` has `keyword`. If so, records an error for any other enforced keyword
+  // beside it that is not among `companions`.
   static bool HasSoleKeyword(const RequestField& schema, std::string_view keyword,
                              Names companions = {}) {
     if (!schema.json().contains(std::string(keyword))) return false;
@@ -240,7 +246,7 @@ class SingleSchemaCompiler {
     return true;
   }
 
-  // For a schema without `type`: those that its keywords speak of.
+  // Infers the type of a schema that has no `type` from its other keywords.
   static std::vector<std::string_view> InferTypes(const RequestField& schema, bool is_object) {
     const auto has_any = [&](const auto& names) {
       return std::ranges::any_of(names, [&](auto name) { return schema[name].present(); });
@@ -272,7 +278,7 @@ class SingleSchemaCompiler {
 
   NodeId String(const RequestField& schema) {
     const NodeId rule = rules_.String(ReadLengthRange(schema["minLength"], schema["maxLength"]));
-    // One of those that are counted is the string without bounds.
+    // The count includes the rule for a string without bounds, hence the 1.
     if (rules_.string_length_count() > kMaxStringLengths + 1) {
       schema.Invalid(fmt::format(
           "is one too many; a request may have {} different pairs of minLength and maxLength",
@@ -309,9 +315,9 @@ class SingleSchemaCompiler {
       }
       properties[place->second].required = true;
     }
-    // A schema that names properties and says nothing of others gets no others. The model does not
-    // see the schema, and if it may it fills the answer with names of its own. Nor does a tool
-    // whose list of parameters is empty get any.
+    // If a schema lists properties and has no additionalProperties, no other properties are
+    // allowed. The model does not see the schema, and would otherwise fill the answer with names of
+    // its own. The same holds for a tool whose list of parameters is empty.
     const bool names_some = !properties.empty() || (is_object && schema["properties"].present());
     const bool open = others.present() ? !closed : !names_some;
     const std::optional<NodeId> other_values = open ? std::optional(Rule(others)) : std::nullopt;
@@ -320,9 +326,10 @@ class SingleSchemaCompiler {
     return rules_.Object(std::move(properties), other_values);
   }
 
-  // A model that knows the names can write a valid object unaided, and must then be left to write
-  // it its own way. One that does not would start with whichever name it guesses, such as `answer`
-  // before the `reasoning` that the schema puts first so as to get the answer right.
+  // Returns whether the properties may come in any order. A model whose prompt gives the names can
+  // write a valid object unaided, and must be left to do so in its own order. Any other model would
+  // start with whichever name it guesses. It might write `answer` before the `reasoning` that the
+  // schema puts first in order to get a better answer.
   bool ModelChoosesOrder(const std::vector<JsonRules::Property>& properties) const {
     bool knows_any = properties.empty();
     for (const JsonRules::Property& property : properties) {
@@ -342,7 +349,8 @@ class SingleSchemaCompiler {
     return Grammar::kReturn;
   }
 
-  // Reads the JSON itself, since to a Field null is no value.
+  // Compiles `const` and `enum`. It reads the JSON directly, because a RequestField treats null as
+  // absent, while null is a valid constant.
   NodeId Constants(const RequestField& schema, bool is_object) {
     const OrderedJson& json = schema.json();
     const OrderedJson* const only = json.contains("const") ? &json["const"] : nullptr;
@@ -388,7 +396,7 @@ class SingleSchemaCompiler {
       field.Invalid(fmt::format("is \"{}\", which the schema lacks", Excerpt(pointer)));
       return Grammar::kReturn;
     }
-    // One target has many spellings.
+    // Different pointers may name the same target, which is compiled only once.
     const auto [rule, is_new] = targets_.try_emplace({&target.json(), is_object});
     if (is_new) {
       rule->second = grammar_.Declare();

@@ -27,7 +27,7 @@ constexpr auto kRawRanges = std::to_array<RawRange>({{' ', '!', 1},
                                                      {0xE000, 0xFFFF, 3},
                                                      {0x10000, kLastCode, 4}});
 
-// A backslash and a letter of the second text stand for the same character of the first.
+// In JSON, a backslash followed by kEscapeLetters[i] stands for kEscaped[i].
 constexpr std::u32string_view kEscaped = U"\"\\/\b\f\n\r\t";
 constexpr std::string_view kEscapeLetters = "\"\\/bfnrt";
 
@@ -62,7 +62,7 @@ NodeId JsonStringRules::OfLength(LengthRange length) {
 template <typename Finish>
 NodeId JsonStringRules::Trie(std::vector<std::string_view> texts, Finish finish) {
   std::ranges::sort(texts);     // UTF-8 sorts as its code points do.
-  std::vector<Branch> open(1);  // One for each prefix of the text before.
+  std::vector<Branch> open(1);  // The branches along the previous text, one for each prefix.
   std::u32string before;
   const auto close_down_to = [&](size_t length) {
     while (open.size() > length + 1) {
@@ -110,7 +110,8 @@ NodeId JsonStringRules::Leaving(const Branch& branch) {
   const NodeId rest = OfLength({});
   std::vector<NodeId> parts;
   if (!branch.has_end) parts.push_back(grammar_.Text("\"", Grammar::kReturn));
-  // The gaps are cut at the end of ASCII, so that most branches share the large part above it.
+  // A gap is a range of characters that leave the trie here. Gaps are split at the end of ASCII, so
+  // that most branches share the large part for the characters above it.
   const auto add_gap = [&](char32_t first, char32_t end) {
     const char32_t cut = std::clamp<char32_t>(0x80, first, end);
     if (first < cut) parts.push_back(Characters(first, cut - 1, rest));
@@ -118,7 +119,7 @@ NodeId JsonStringRules::Leaving(const Branch& branch) {
   };
   char32_t first = 0;
   for (const char32_t code : branch.following) {
-    // The surrogates alone would be a gap without a character.
+    // A gap of only surrogates has no valid character, so it is skipped.
     if (first != 0xD800 || code != 0xE000) add_gap(first, code);
     first = code + 1;
   }
@@ -126,8 +127,8 @@ NodeId JsonStringRules::Leaving(const Branch& branch) {
   return rule->second = grammar_.AnyOf(parts);
 }
 
-// No encoder escapes letters and digits. A model that must write a name which it did not expect
-// might, if it could.
+// Matches one character. Letters, digits, underscores and spaces may not be escaped. No encoder
+// escapes them, but a model that is forced to write an unexpected name might if it were allowed to.
 NodeId JsonStringRules::Character(char32_t code, NodeId next) {
   const bool is_never_escaped =
       code < 0x80 && (absl::ascii_isalnum(code) || code == '_' || code == ' ');
@@ -182,7 +183,8 @@ NodeId JsonStringRules::Hex(char32_t first, char32_t last, NodeId next) {
   return AddDigitRange(grammar_, first, last, 4, 16, spell, next);
 }
 
-// The pair is a number of two digits in base 1,024. This part begins after the first "\u".
+// Treats a surrogate pair as a two-digit number in base 1,024. The part begins after the first
+// "\u".
 NodeId JsonStringRules::SurrogatePair(char32_t first, char32_t last, NodeId next) {
   const auto spell = [&](int place, int low, int high, NodeId rest) {
     if (place == 1) return Hex(0xD800 + low, 0xD800 + high, rest);

@@ -16,49 +16,50 @@ namespace rekindle {
 // How many characters or items a value may have.
 struct LengthRange {
   int min = 0;
-  std::optional<int> max;  // At least `min`.
+  std::optional<int> max;  // If set, it is at least `min`.
 
-  // The value past which a counter need not go.
+  // Returns the highest count that the bounds need to tell apart.
   uint32_t counter_limit() const { return max.value_or(min); }
 };
 
-// Adds JSON's strings to a grammar. They hold well-formed UTF-8, and no escape of a lone surrogate.
+// Adds rules for JSON strings to a grammar. The strings hold well-formed UTF-8, and never the
+// escape of a lone surrogate. Not thread-safe.
 //
-// The rules and parts here begin after the opening quote, and include the closing one. Each text
-// that is passed in must be valid UTF-8.
+// Every rule and part that it returns begins after the opening quote and includes the closing
+// quote. Each text that is passed in must be valid UTF-8.
 class JsonStringRules {
  public:
   using NodeId = Grammar::NodeId;
 
-  // `grammar` must outlive this.
+  // `grammar` must outlive this object.
   explicit JsonStringRules(Grammar& grammar);
 
-  // Returns a rule for any string of that length in code points.
+  // Returns a rule for any string whose number of code points is within `length`.
   NodeId OfLength(LengthRange length);
-  // The number of different lengths that OfLength() has been asked for.
+  // Returns the number of different ranges that OfLength() has been called with.
   size_t length_count() const { return of_length_.size(); }
 
-  // Returns a part for any one of `texts`, of which there is at least one.
+  // Returns a part for any one of `texts`, which must not be an empty list.
   NodeId OneOf(std::vector<std::string_view> texts, NodeId next);
   // Returns a rule for the strings that are none of `texts`, however they are escaped.
   NodeId NoneOf(std::vector<std::string_view> texts);
 
  private:
-  // The texts of a trie that share a prefix.
+  // A node of a trie of texts, which stands for one prefix.
   struct Branch {
-    bool has_end = false;      // The prefix is one of the texts.
+    bool has_end = false;      // Whether the prefix is itself one of the texts.
     std::u32string following;  // The characters after the prefix, in rising order.
     std::vector<NodeId> parts;
   };
 
-  // `finish` turns each branch into a part.
+  // Builds the trie of `texts` from its leaves up. `finish` turns each Branch into a part.
   template <typename Finish>
   NodeId Trie(std::vector<std::string_view> texts, Finish finish);
   // Returns a rule for the rest of a string that leaves the trie at `branch`.
   NodeId Leaving(const Branch& branch);
 
   NodeId Character(char32_t code, NodeId next);
-  // Any character from `first` to `last`, in any spelling.
+  // Matches any character from `first` to `last`, whether it is escaped or not.
   NodeId Characters(char32_t first, char32_t last, NodeId next);
   NodeId Utf8(char32_t first, char32_t last, int bytes, NodeId next);
   NodeId Hex(char32_t first, char32_t last, NodeId next);

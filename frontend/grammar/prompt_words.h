@@ -10,14 +10,14 @@
 
 namespace rekindle {
 
-// Says which property names a prompt has told the model. Not thread-safe.
+// Says whether a prompt mentions the name of a schema's property. Not thread-safe.
 class PromptWords {
  public:
   // `read_text` is called at most once, when the text is first needed.
   explicit PromptWords(std::function<std::string()> read_text) : read_text_(std::move(read_text)) {}
 
-  // Whether the prompt has every word of `name`, in either case. A word is a run of ASCII letters
-  // and digits, or one character beyond ASCII, so "First name" mentions `first_name`.
+  // Returns whether the prompt has every word of `name`, ignoring case. A word is a run of ASCII
+  // letters and digits, or one character beyond ASCII. So "First name" mentions `first_name`.
   bool Mentions(std::string_view name);
 
  private:

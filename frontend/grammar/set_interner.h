@@ -12,15 +12,15 @@
 
 namespace rekindle {
 
-// Numbers sets of values, each kept as a sorted list, so that equal sets get equal ids. Ids rise in
-// the order in which the sets were first seen, and the empty set is 0. Not thread-safe.
+// Gives each distinct set of values a small id, and stores the set once, as a sorted list. Ids rise
+// in the order in which the sets were first seen, and the empty set has the id 0. Not thread-safe.
 template <typename T>
 class SetInterner {
  public:
   using Id = uint32_t;
 
   SetInterner() { Intern({}); }
-  // It cannot be copied, since the copy's keys would point into the original.
+  // An interner can be moved but not copied, because a copy's keys would point into the original.
   SetInterner(SetInterner&&) = default;
   SetInterner& operator=(SetInterner&&) = default;
 
@@ -36,18 +36,20 @@ class SetInterner {
     return entry->second;
   }
 
-  // The view lives as long as the table.
+  // The view lives as long as the interner.
   std::span<const T> operator[](Id id) const { return lists_[id]; }
 
   size_t size() const { return lists_.size(); }
   size_t size_bytes() const { return size_bytes_; }
 
  private:
-  // An estimate for the map's slot, the vector and the allocator's header.
+  // The estimated overhead of a set: the map's slot, the vector and the allocator's header.
   static constexpr size_t kBytesPerList = 96;
 
   std::vector<std::vector<T>> lists_;
-  absl::flat_hash_map<absl::Span<const T>, Id> ids_;  // Moving a vector leaves its values in place.
+  // The keys point into `lists_`. They stay valid because moving a vector leaves its values in
+  // place.
+  absl::flat_hash_map<absl::Span<const T>, Id> ids_;
   size_t size_bytes_ = 0;
 };
 

@@ -79,11 +79,13 @@ std::span<const uint32_t> TokenAutomaton::MaskOf(GrammarMatcher::State state) {
   return masks_[state] = std::move(mask);
 }
 
-// Following a known transition costs no step, since the size of the vocabulary bounds that work.
+// Sets the bit of each token of `trie` that may follow `state`. Following a known transition is not
+// counted as a step, because the size of the vocabulary already bounds that work.
 void TokenAutomaton::AllowMatches(GrammarMatcher::State state,
                                   std::span<const VocabularyIndex::TrieNode> trie,
                                   std::span<uint32_t> mask) {
-  std::vector<GrammarMatcher::State> states(index_.max_token_bytes() + 1, state);  // By depth.
+  // The state at each depth of the trie's current branch.
+  std::vector<GrammarMatcher::State> states(index_.max_token_bytes() + 1, state);
   for (size_t i = 0; i < trie.size();) {
     const VocabularyIndex::TrieNode& node = trie[i];
     const GrammarMatcher::State after = matcher_.AfterByte(states[node.depth], node.byte);

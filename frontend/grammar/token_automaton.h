@@ -12,33 +12,37 @@
 
 namespace rekindle {
 
-// Follows one grammar token by token, and remembers the states and masks that it has computed. It
-// is only a cache: each stream keeps its own position, so an automaton can be dropped between any
-// two calls. Not thread-safe.
+// Follows one grammar token by token and gives the mask of the tokens that may come next. It
+// remembers the states and masks that it has computed, but is only a cache: each stream keeps its
+// own position, so an automaton can be dropped between any two calls. Not thread-safe.
 class TokenAutomaton {
  public:
-  // The most Matcher steps that one token and the mask after it may take.
+  // The most GrammarMatcher steps that one token and the mask after it may take.
   static constexpr int64_t kMaxStepsPerMask = int64_t{1} << 23;
-  // The most that all the tokens of one call may take. Only a resumed stream brings many.
+  // The most steps that all the tokens of one call may take. A call brings many tokens only when a
+  // stream resumes on another engine.
   static constexpr int64_t kMaxStepsPerReplay = 8 * kMaxStepsPerMask;
   static constexpr size_t kMaxPositionBytes = size_t{256} << 10;
-  // Before a token, states past the first limit are forgotten, and masks past the second.
+  // The remembered states are dropped when they outgrow the first of these limits, and the
+  // remembered masks when they outgrow the second.
   static constexpr size_t kMaxStateBytes = size_t{16} << 20;
   static constexpr size_t kMaxMaskBytes = size_t{8} << 20;
 
-  // What may come next.
+  // The position after the tokens, and what may follow there.
   struct Next {
     GrammarMatcher::Position position;
-    std::span<const uint32_t> mask;  // Valid until the automaton's next call.
+    // One bit for each allowed token. It is valid until the automaton's next call.
+    std::span<const uint32_t> mask;
     bool may_end = false;
-    std::optional<uint32_t> max_space_tokens;  // As Matcher::MaxSpaceTokens().
+    std::optional<uint32_t> max_space_tokens;  // See GrammarMatcher::MaxSpaceTokens().
   };
 
-  // Both must outlive this.
+  // `grammar` and `index` must outlive this object.
   TokenAutomaton(const Grammar& grammar, const VocabularyIndex& index);
 
-  // Follows `tokens` from `position`, or from the grammar's start if there is none. Returns
-  // kInvalidArgument past one of the bounds above, and must then be discarded.
+  // Follows `tokens` from `position`, or from the grammar's start if there is no position. Returns
+  // kInvalidArgument if that exceeds a limit on steps or on the position's size. The automaton must
+  // then be discarded.
   StatusOr<Next> Advance(const std::optional<GrammarMatcher::Position>& position,
                          std::span<const Token> tokens);
 
@@ -47,7 +51,8 @@ class TokenAutomaton {
  private:
   size_t mask_bytes() const { return masks_.size() * index_.mask_words() * sizeof(uint32_t); }
 
-  // Forgets all states but `state` if there are too many. Returns the number that it has then.
+  // If the matcher has outgrown kMaxStateBytes, drops every state except `state`. Returns the id
+  // that `state` has afterwards.
   GrammarMatcher::State DropStatesIfLarge(GrammarMatcher::State state);
   GrammarMatcher::State AfterToken(GrammarMatcher::State state, Token token);
   std::span<const uint32_t> MaskOf(GrammarMatcher::State state);

@@ -16,7 +16,7 @@ constexpr auto kGroupLengths = std::to_array<uint64_t>({4, 8, 12, 16, 32, 128, k
 
 using SpelledToken = std::pair<std::string_view, Token>;
 
-// Returns kNotPlain unless `bytes` are plain text.
+// Returns the number of characters in `bytes`, or kNotPlain if they are not plain text.
 uint64_t CountPlainCharacters(std::string_view bytes) {
   if (!tokenizing::IsUtf8(bytes)) return kNotPlain;
   uint64_t count = 0;
@@ -31,13 +31,13 @@ uint64_t CountPlainCharacters(std::string_view bytes) {
 std::vector<VocabularyIndex::TrieNode> BuildTrie(std::vector<SpelledToken> tokens) {
   std::ranges::sort(tokens);
   std::vector<VocabularyIndex::TrieNode> trie;
-  std::vector<uint32_t> open;  // The nodes of the bytes of the token before.
+  std::vector<uint32_t> open;  // The trie's nodes along the previous token.
   const auto close_down_to = [&](size_t depth) {
     for (; open.size() > depth; open.pop_back()) trie[open.back()].end = trie.size();
   };
   std::string_view before;
   for (const auto& [bytes, token] : tokens) {
-    // Two tokens may have the same bytes. Each gets a last node of its own.
+    // Two tokens may have the same bytes. Each gets a leaf of its own.
     const size_t shared = std::ranges::mismatch(bytes, before).in1 - bytes.begin();
     close_down_to(std::min(shared, bytes.size() - 1));
     for (uint32_t depth = open.size(); depth < bytes.size(); ++depth) {

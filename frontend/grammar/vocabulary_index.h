@@ -11,18 +11,20 @@
 
 namespace rekindle {
 
-// Sets or clears the bit of `token`, laid out as in TokenConstraint, if `mask` has one for it.
+// Sets or clears the bit of `token` in a mask of the layout that TokenConstraint describes. A token
+// beyond the mask is ignored.
 inline void SetTokenBit(std::span<uint32_t> mask, Token token, bool allowed) {
   if (token < 0 || token / 32 >= std::ssize(mask)) return;
   const uint32_t bit = 1U << (token % 32);
   mask[token / 32] = allowed ? mask[token / 32] | bit : mask[token / 32] & ~bit;
 }
 
-// A tokenizer's ordinary tokens, arranged so that a mask need not try each one. Immutable.
+// A tokenizer's non-special tokens, arranged in tries so that computing a mask need not try each
+// token. Immutable, so any number of threads may share one.
 //
-// Plain text is whole UTF-8 characters other than quotes, backslashes and those below U+0020: what
-// a JSON string holds without escapes. Most tokens are plain. They are grouped by their length, so
-// that a string with enough room left allows a whole group at once.
+// "Plain text" is what a JSON string can hold without escapes: whole UTF-8 characters other than
+// quotes, backslashes and those below U+0020. Most tokens are plain text. They are grouped by
+// length, so that a string with enough room left can allow a whole group at once.
 class VocabularyIndex {
  public:
   // A trie is a list of these in depth-first order.
@@ -34,8 +36,8 @@ class VocabularyIndex {
   };
 
   struct Group {
-    // No token of the group is longer. The last group has the tokens that are not plain or are
-    // very long, and there this is more than any string has room for.
+    // No token of the group has more characters than this. The last group holds the tokens that are
+    // not plain text or are very long. Its value is larger than the room in any string.
     uint64_t max_characters = 0;
     std::vector<uint32_t> mask;
     std::vector<TrieNode> trie;
@@ -48,7 +50,7 @@ class VocabularyIndex {
   size_t mask_words() const { return (tokenizer_->size() + 31) / 32; }
   size_t max_token_bytes() const { return max_token_bytes_; }
 
-  // The tokens that are nothing but white space, in rising order.
+  // Returns the tokens that are all white space, in rising order.
   const std::vector<Token>& space_tokens() const { return space_tokens_; }
 
  private:

@@ -9,7 +9,8 @@
 namespace rekindle {
 namespace {
 
-// The library's own builder has no limits, and takes time quadratic in an ordered object's keys.
+// Builds a JSON value from the parser's events. The library's own builder has no limits, and takes
+// time quadratic in the number of an ordered object's keys.
 class BoundedBuilder final : public nlohmann::json_sax<OrderedJson> {
  public:
   explicit BoundedBuilder(const RequestLimits& limits) : limits_(limits) {}
@@ -38,12 +39,12 @@ class BoundedBuilder final : public nlohmann::json_sax<OrderedJson> {
   bool end_object() override {
     Container container = Close();
     OrderedJson::object_t object;
-    object.reserve(container.keys.size());  // Also keeps the pointers below valid.
+    object.reserve(container.keys.size());  // Reserving also keeps the pointers in `members` valid.
     absl::flat_hash_map<std::string_view, OrderedJson*> members;
     for (size_t i = 0; i < container.keys.size(); ++i) {
       OrderedJson*& member = members[container.keys[i]];
       if (member == nullptr) member = &object.emplace_back(container.keys[i], nullptr).second;
-      *member = std::move(container.values[i]);  // Of equal keys, the last wins.
+      *member = std::move(container.values[i]);  // If a key repeats, its last value wins.
     }
     return Add(std::move(object));
   }
@@ -51,13 +52,13 @@ class BoundedBuilder final : public nlohmann::json_sax<OrderedJson> {
   bool parse_error(size_t /*position*/, const std::string& /*token*/,
                    const OrderedJson::exception& error) override {
     std::string_view what = error.what();
-    what.remove_prefix(what.find(' ') + 1);  // "[json.exception.parse_error.101] "
+    what.remove_prefix(what.find(' ') + 1);  // Drop the prefix "[json.exception.parse_error.101] ".
     return Fail(InvalidArgument("the body is not valid JSON: {}", Excerpt(what, 240)));
   }
 
  private:
   struct Container {
-    std::vector<std::string> keys;  // Empty for an array.
+    std::vector<std::string> keys;  // An array has no keys.
     OrderedJson::array_t values;
   };
 
@@ -101,7 +102,7 @@ class BoundedBuilder final : public nlohmann::json_sax<OrderedJson> {
 StatusOr<std::shared_ptr<const OrderedJson>> ParseJsonBody(std::string_view body,
                                                            const RequestLimits& limits) {
   if (body.empty()) return InvalidArgument("the body is empty; send a JSON object");
-  // The parser would take one for the end.
+  // The parser would take a NUL for the end of its input.
   if (body.find('\0') != std::string_view::npos) {
     return InvalidArgument("the body has NUL bytes, as UTF-16 does; send JSON in UTF-8");
   }

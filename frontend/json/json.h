@@ -11,17 +11,19 @@
 
 namespace rekindle {
 
-// Keeps the order of keys, which chat templates print.
+// Requests are parsed into this type because it keeps the order of keys, which chat templates
+// print.
 using OrderedJson = nlohmann::ordered_json;
 
-// A request's body, which must be an object within `limits`. Takes time linear in its size.
+// Parses a request's body, which must be a JSON object within `limits`. It takes time linear in the
+// body's size.
 StatusOr<std::shared_ptr<const OrderedJson>> ParseJsonBody(std::string_view body,
                                                            const RequestLimits& limits = {});
 
-// `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
+// Returns `text` as a JSON string, with its quotes. Bytes that are not UTF-8 become U+FFFD.
 std::string QuoteJson(std::string_view text);
 
-// The start of `text`, for a message that repeats what a client sent.
+// Returns `text` cut to `max_bytes`, for an error message that repeats what a client sent.
 std::string Excerpt(std::string_view text, size_t max_bytes = 80);
 
 }  // namespace rekindle

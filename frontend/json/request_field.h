@@ -20,12 +20,17 @@ Status WithParam(Status error, std::string_view param);
 // Returns the path that WithParam() attached, or an empty text.
 std::string ParamOf(const Status& error);
 
-// One place in a request's body, such as messages[2].content. Null counts as absent. Reading a
-// value of the wrong type or range gives nothing and records an error that names the place; only
-// the first is kept, so a parser reads on and checks once.
+// A view of one field of a request's JSON body, such as messages[2].content, with typed and
+// range-checked accessors. A field that is null counts as absent.
+//
+// Reading a value of the wrong type or range returns nothing, and records an error that names the
+// field. All the fields of a body share one Status, which keeps only the first error. So a caller
+// can read every field and then check status() once. The fields of one body must be used by one
+// thread at a time.
 class RequestField {
  public:
-  // The whole body. All three must outlive every Field reached from this one.
+  // Makes the field for the whole body. The three arguments must outlive every field reached from
+  // it.
   RequestField(const OrderedJson& body, Status& error,
                const RequestLimits& limits = kDefaultRequestLimits)
       : RequestField(&body, "", &error, &limits) {}
@@ -34,16 +39,17 @@ class RequestField {
   bool present() const { return value_ != nullptr; }
   bool is_string() const;
   bool is_array() const;
-  // Whether the value equals that written in `json`.
+  // Returns whether the value equals the JSON text `json`.
   bool Is(std::string_view json) const;
-  // Only if present().
+  // The field must be present().
   const OrderedJson& json() const { return *value_; }
 
   RequestField operator[](std::string_view key) const;
   RequestField Item(size_t index) const;
-  // This field, after recording an error if it is absent.
+  // Returns this field, and records an error if it is absent.
   RequestField Required() const;
-  // The same place with another value, such as the JSON in its string. `value` must outlive it.
+  // Returns a field with the same path and another value, such as JSON that was parsed from this
+  // field's string. `value` must outlive the result.
   RequestField WithValue(const OrderedJson& value) const {
     return {&value, path_, error_, limits_};
   }
@@ -52,19 +58,19 @@ class RequestField {
   std::optional<std::string_view> String() const;
   std::optional<int> Integer(int min, int max) const;
   std::optional<float> Number(double min, double max) const;
-  // Any integer of 64 bits, signed or not.
+  // Accepts any signed or unsigned 64-bit integer, and returns its bits.
   std::optional<uint64_t> Integer64() const;
   std::vector<Token> Tokens(int vocab_size) const;
   std::vector<RequestField> Items(size_t max_count) const;
   std::vector<std::pair<std::string_view, RequestField>> Members(size_t max_count) const;
 
-  // Records `error`, with this field as its `param`.
+  // Records `error`, with this field's path as the parameter at fault.
   void RecordError(const Status& error) const;
-  // Each records "<place> <complaint>".
+  // These record the message "<path> <complaint>", as kInvalidArgument or as kUnimplemented.
   void Invalid(std::string_view complaint) const;
   void Unsupported(std::string_view complaint) const;
 
-  // The first error of the whole body.
+  // Returns the first error that was recorded anywhere in the body.
   const Status& status() const { return *error_; }
   const RequestLimits& limits() const { return *limits_; }
 
@@ -73,7 +79,8 @@ class RequestField {
                const RequestLimits* limits);
 
   RequestField Member(std::string_view key, const OrderedJson* value) const;
-  // Returns `matches`, and records an error if a value is present and does not.
+  // Returns `matches`. If it is false and the field is present, records that the value must be
+  // `wanted`.
   bool Expect(bool matches, std::string_view wanted) const;
   bool HasAtMost(size_t max_count) const;
 

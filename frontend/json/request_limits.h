@@ -6,9 +6,10 @@
 
 namespace rekindle {
 
-// What one request's body may hold, and cost to turn into a prompt.
+// Limits on the size of one request's body, and on the work of turning it into a prompt.
 struct RequestLimits {
-  // Whatever walks a body does so by recursion.
+  // The highest value that `json_depth` may be given. Bodies are walked by recursion, so a deeper
+  // one could overflow the stack.
   static constexpr int kLargestJsonDepth = 512;
 
   size_t json_depth = 64;

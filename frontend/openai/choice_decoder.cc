@@ -43,7 +43,8 @@ ChoiceDelta ChoiceDecoder::NewDelta() {
   return delta;
 }
 
-// A marker reaches the parser even if it is a special token.
+// A marker of thinking or of a tool call must reach the parser even if it is a special token, which
+// the detokenizer may skip.
 std::string ChoiceDecoder::TextOf(Token token) {
   const std::string_view bytes = tokenizer_->Bytes(token);
   if (!tokenizer_->IsSpecial(token) || !parser_.IsMarker(bytes)) return detokenizer_.Push(token);

@@ -13,23 +13,25 @@
 
 namespace rekindle::openai {
 
-// What one token, or the end, adds to a choice.
+// What one token adds to a choice, or what the end of the choice adds.
 struct ChoiceDelta : ParsedOutput {
   bool first = false;
-  std::optional<SampledToken> scored;  // Set if log-probabilities were asked for.
-  size_t text_offset = 0;              // Characters generated before `scored`.
-  std::optional<FinishReason> finish;  // kStop or kLength.
-  bool has_called = false;             // With `finish`: whether the choice called a tool.
+  // The token and its log-probabilities, if the request asked for them.
+  std::optional<SampledToken> scored;
+  size_t text_offset = 0;  // The number of characters that were generated before `scored`.
+  std::optional<FinishReason> finish;  // The last delta has kStop or kLength here.
+  bool has_called = false;             // In the last delta, whether the choice has called a tool.
 };
 
-// Turns the tokens of one choice into text, and decides where it ends. Streamed and unstreamed
-// responses are made of the same deltas, so their text is the same.
+// Turns the tokens of one choice into text, reasoning and tool calls, and ends the choice at a stop
+// token or stop string. Streamed and unstreamed responses are built from the same deltas, so their
+// text is the same. Not thread-safe.
 class ChoiceDecoder {
  public:
-  // `request` and `tokenizer` must outlive this.
+  // `request` and `tokenizer` must outlive this object.
   ChoiceDecoder(const CompletionRequest& request, size_t index, const Tokenizer& tokenizer);
 
-  // Neither is for a choice that has ended().
+  // Do not call these once ended() is true.
   ChoiceDelta Push(SampledToken token);
   ChoiceDelta Finish(FinishReason reason);
 

@@ -1,6 +1,6 @@
 // Every event is posted to the server's thread, so nothing here needs a lock. A stream's headers
-// wait until all its choices are accepted, or some must wait for room, so that a refusal still gets
-// its HTTP status.
+// are held back until all of its choices have been accepted or some have to wait for room, so that
+// a refused request still gets its own HTTP status.
 #include "frontend/openai/completion.h"
 
 #include <fmt/format.h>
@@ -23,9 +23,9 @@
 namespace rekindle::openai {
 namespace {
 
-// Only log-probabilities can take a response this far.
+// The largest response that is not streamed. Only log-probabilities can make one this large.
 constexpr size_t kMaxUnstreamedBytes = size_t{64} << 20;
-// A stream's headers stop waiting for its other choices once it has this much to send.
+// Once a stream has this much to send, its headers no longer wait for the other choices.
 constexpr size_t kMaxEarlyBytes = size_t{1} << 20;
 
 std::vector<int> PromptSizes(const CompletionRequest& request) {
@@ -50,7 +50,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
         unfinished_(request_.choice_count()) {
     streams_.reserve(request_.choice_count());
     for (size_t i = 0; i < request_.choice_count(); ++i) {
-      // Making a choice reads its whole prompt; copying one does not.
+      // Constructing a decoder reads its whole prompt, so the later choices of a prompt copy the
+      // first.
       streams_.push_back({.decoder = i % request_.n == 0 ? ChoiceDecoder(request_, i, tokenizer())
                                                          : streams_.back().decoder});
     }
@@ -80,7 +81,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
       request.was_accepted = launch->takes_over;
       std::unique_ptr<Generation>& generation = streams_[launch->choice].generation;
       generation = binding_.generator->Generate(std::move(request), SinkFor(launch->choice));
-      if (generation == nullptr) return;  // Its failure is on its way.
+      // The generator has failed the choice, and the event is already posted.
+      if (generation == nullptr) return;
     }
   }
 
@@ -90,9 +92,10 @@ class Completion : public std::enable_shared_from_this<Completion> {
     request.model_digest = binding_.model->digest;
     request.prompt = request_.prompt_of(index).tokens;
     request.sampling = request_.sampling;
-    // A prompt that asks for no tokens is computed, and so counted, like any other.
+    // A prompt that asks for no tokens is still computed and counted. Its one token is dropped.
     request.sampling.max_tokens = std::max(request_.prompt_of(index).max_tokens, 1);
-    // A prompt gets the same choices in a batch as alone.
+    // The seed depends only on the choice's index within its prompt, so a prompt gets the same
+    // choices in a batch as alone.
     request.sampling.seed += index % request_.n;
     if (request_.grammar) {
       request.constraint = MakeGrammarConstraint(
@@ -129,7 +132,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
     ServerResponse response = {200,
                                {{"content-type", "text/event-stream; charset=utf-8"},
                                 {"cache-control", "no-cache"},
-                                {"x-accel-buffering", "no"},  // Or nginx holds events back.
+                                {"x-accel-buffering", "no"},  // Otherwise nginx buffers the events.
                                 {"x-request-id", call_.id}},
                                std::exchange(early_events_, {})};
     call_.responder->Begin(WithEngines(std::move(response)));
@@ -148,7 +151,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
     stream.last_token = now;
     usage_->CountOutput(index);
     Emit(index, stream.decoder.Push(std::move(token)));
-    // A stop string is news to the engine. Its last event still comes, and brings the usage.
+    // The engine does not know about stop strings, so the generation is cancelled here. Its last
+    // event still arrives, with the usage.
     if (stream.decoder.hit_stop_string()) stream.generation.reset();
   }
 
@@ -211,7 +215,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
     call_.responder->End();
   }
 
-  // Later events are dropped.
+  // Cancels every generation. Events that arrive afterwards are dropped.
   void Cancel() {
     finished_ = true;
     for (Stream& stream : streams_) stream.generation.reset();
@@ -245,12 +249,13 @@ class Completion : public std::enable_shared_from_this<Completion> {
   std::function<void()> start_over_;
   CompletionWriter writer_;
   ChoiceLauncher launcher_;
-  std::vector<Stream> streams_;  // One for each choice.
+  std::vector<Stream> streams_;  // There is one for each choice.
   std::set<std::string> engines_;
-  std::string early_events_;  // Of choices that began before the last was accepted.
+  // The events that were produced before the stream's headers were sent.
+  std::string early_events_;
   size_t unfinished_;
   bool had_token_ = false;
-  bool streaming_ = false;  // The headers of a stream have been sent.
+  bool streaming_ = false;  // Whether the stream's headers have been sent.
   bool finished_ = false;
 };
 

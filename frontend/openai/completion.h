@@ -12,9 +12,11 @@
 
 namespace rekindle::openai {
 
-// Starts a generation for each choice, answers `call` from their events and counts it. But if no
-// engine takes any of them, and there is a `start_over`, it only calls that. For the server's
-// thread only. `metrics` must stay valid until the server has stopped.
+// Runs a completion request: starts a generation for each choice, writes the response from their
+// events, and counts the request in `metrics` and `log`. If the engines are unavailable before any
+// choice has been accepted, and `start_over` is set, it calls that instead of responding.
+//
+// Call this only on the server's thread. `metrics` must stay valid until the server has stopped.
 void RunCompletion(ApiCall call, CompletionRequest request, ModelBinding binding,
                    RequestMetrics& metrics, const std::shared_ptr<RequestLog>& log,
                    std::function<void()> start_over);

@@ -25,11 +25,13 @@ constexpr size_t kMaxStopBytes = 256;
 constexpr size_t kMaxStopTokens = 1024;
 constexpr size_t kMaxBiases = 4096;
 constexpr size_t kMaxKeyBytes = 1024;
-constexpr size_t kMaxEchoBytes = size_t{4} << 20;  // Of all choices together.
-// Dividing logits by less could overflow, and would pick the likeliest token anyway.
+constexpr size_t kMaxEchoBytes = size_t{4} << 20;  // The most echoed text, summed over all choices.
+// A lower temperature is treated as 0. Dividing the logits by it could overflow, and would pick the
+// likeliest token anyway.
 constexpr float kMinTemperature = 1e-5F;
 
-// A field of OpenAI's or vLLM's that would change the answer, and its values that ask for nothing.
+// A field of OpenAI's or vLLM's API that is not implemented and would change the answer. A request
+// that has it is refused, unless its value is one of `harmless`, which have no effect.
 struct Unsupported {
   std::string_view name;
   std::array<std::string_view, 2> harmless{};
@@ -138,7 +140,8 @@ SamplingParams ReadSampling(const RequestField& body, CompletionKind kind,
   return sampling;
 }
 
-// How many tokens may follow `prompt_tokens`, which came from `source`.
+// Returns the most tokens that may follow a prompt of `prompt_tokens`, which came from the field
+// `source`.
 int ReadMaxTokens(const RequestField& body, CompletionKind kind, const RequestField& source,
                   size_t prompt_tokens, int context) {
   const bool chat = kind == CompletionKind::kChat;
@@ -160,7 +163,7 @@ int ReadMaxTokens(const RequestField& body, CompletionKind kind, const RequestFi
   return asked.value_or(chat ? room : std::min(room, kDefaultTextTokens));
 }
 
-// One field for each prompt: `prompt` is a text, token ids, or a batch of those.
+// Returns one field for each prompt. `prompt` is a text, a list of token ids, or a batch of either.
 std::vector<RequestField> SplitBatch(const RequestField& prompt) {
   const RequestField first = prompt.Item(0);
   return first.is_string() || first.is_array() ? prompt.Items(kMaxChoices) : std::vector{prompt};

@@ -15,32 +15,33 @@
 
 namespace rekindle::openai {
 
-// Prompts times `n`, in one request.
+// The most choices in one request, which is its number of prompts times `n`.
 inline constexpr int kMaxChoices = 128;
 
 enum class CompletionKind : uint8_t { kChat, kText };
 
 struct Prompt {
   std::vector<Token> tokens;
-  int max_tokens = 0;  // Fits the context after `tokens`. May be 0 for kText.
-  std::string echo;    // What each of its choices starts with.
+  // The answer's limit, which fits in the context after `tokens`. For kText it may be 0.
+  int max_tokens = 0;
+  std::string echo;  // The text that each of the prompt's choices starts with, for `echo`.
 };
 
 // A checked request to /v1/chat/completions or /v1/completions.
 struct CompletionRequest {
   CompletionKind kind = CompletionKind::kChat;
-  std::string model_name;       // The caller sets it.
-  std::vector<Prompt> prompts;  // At least one.
-  int n = 1;                    // Choices for each prompt.
+  std::string model_name;       // ReadCompletionRequest() leaves this to its caller.
+  std::vector<Prompt> prompts;  // There is at least one.
+  int n = 1;                    // The number of choices for each prompt.
 
-  SamplingParams sampling;                 // But `max_tokens` is the prompt's.
-  std::shared_ptr<const Grammar> grammar;  // May be null.
+  SamplingParams sampling;  // Its `max_tokens` is unused, because each Prompt has its own.
+  std::shared_ptr<const Grammar> grammar;  // It is null if the answer is unconstrained.
   OutputSyntax syntax;
   std::string salt;
   std::string session;
   int priority = 0;
 
-  std::vector<std::string> stop_strings;  // None is empty.
+  std::vector<std::string> stop_strings;  // No stop string is empty.
   bool include_stop = false;
   bool skip_special_tokens = true;
   bool stream = false;
@@ -50,7 +51,8 @@ struct CompletionRequest {
   const Prompt& prompt_of(size_t choice) const { return prompts[choice / n]; }
 };
 
-// Renders and tokenises, so it may take a while. The result is only valid if `body.status()` is OK.
+// Reads and checks the request's fields. It renders the chat template and tokenises the prompts, so
+// it may take a while. The result is valid only if `body.status()` is OK afterwards.
 CompletionRequest ReadCompletionRequest(const RequestField& body, CompletionKind kind,
                                         const ServedModel& model);
 

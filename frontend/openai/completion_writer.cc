@@ -23,7 +23,8 @@ std::span<const uint8_t> BytesOf(const Tokenizer& tokenizer, Token token) {
   return {reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
 }
 
-// A token that is part of a character is spelled out as OpenAI does, so that it stays distinct.
+// Returns the token's text as a JSON string. A token that is not valid UTF-8 is written as
+// "bytes:\xNN", as OpenAI does, so that such tokens stay distinct.
 std::string TokenJson(const Tokenizer& tokenizer, Token token) {
   const std::span<const uint8_t> bytes = BytesOf(tokenizer, token);
   const bool is_text = tokenizing::IsUtf8(tokenizer.Bytes(token));
@@ -31,7 +32,7 @@ std::string TokenJson(const Tokenizer& tokenizer, Token token) {
                  : QuoteJson(fmt::format("bytes:\\x{:02x}", fmt::join(bytes, "\\x")));
 }
 
-// JSON has no infinity; -9999 is OpenAI's stand-in.
+// JSON has no infinity, so OpenAI writes -9999 in its place.
 std::string LogprobJson(float logprob) {
   return fmt::format("{}", logprob > -9999 ? logprob : -9999.0F);
 }
@@ -50,7 +51,8 @@ std::string ChatEntry(const Tokenizer& tokenizer, const SampledToken& sampled) {
                      ChatTokenMembers(tokenizer, sampled.token, sampled.logprob), top);
 }
 
-// The likeliest tokens and the sampled one. Of tokens that read alike, the likelier stands.
+// Returns an object that maps the texts of the likeliest tokens, and of the sampled one, to their
+// log-probabilities. If two tokens have the same text, the likelier one is kept.
 std::string TopByText(const Tokenizer& tokenizer, const SampledToken& sampled) {
   std::vector<TokenLogprob> candidates = sampled.top;
   candidates.push_back({sampled.token, sampled.logprob});
@@ -112,8 +114,9 @@ std::string CompletionWriter::Event(size_t choice, const ChoiceDelta& delta) con
                        ChoiceJson(choice, content, with_role));
   };
   Content content;
-  // The role comes alone, as OpenAI's client counts a choice's first log-probabilities twice. It
-  // waits for the first token, as load generators take any chunk for one.
+  // The role is sent in a chunk of its own, because OpenAI's client counts the log-probabilities of
+  // a choice's first chunk twice. That chunk is not sent before the first token exists, because
+  // load generators take any chunk for the first token.
   const std::string opening = chat() && delta.first ? event(content, /*with_role=*/true) : "";
   Add(delta, content);
   return opening + event(content, /*with_role=*/false);
@@ -170,7 +173,7 @@ std::string CompletionWriter::ChoiceJson(size_t index, const Content& content,
   const std::string text = QuoteJson(content.text);
   std::string extras;
   if (!content.reasoning.empty()) {
-    // Some clients read one name, and some the other.
+    // Clients differ in which of these two names they read.
     extras =
         fmt::format(R"(,"reasoning":{0},"reasoning_content":{0})", QuoteJson(content.reasoning));
   }

@@ -1,5 +1,3 @@
-// The JSON of completions and their chunks. It is written as text, a token at a time, so that no
-// response, however long, keeps the server's thread for long.
 #pragma once
 
 #include <cstddef>
@@ -16,34 +14,40 @@ namespace rekindle::openai {
 
 struct TokenCounts {
   int prompt = 0;
-  int cached = 0;  // Of `prompt`.
+  int cached = 0;  // The part of `prompt` that was found in the cache.
   int completion = 0;
 };
 
+// Writes the JSON of a completion, either as server-sent events or as one body. It formats each
+// token as it arrives, so that even a long response never occupies the server's thread for long.
+// Not thread-safe.
 class CompletionWriter {
  public:
-  // `request` and `tokenizer` must outlive this.
+  // `request` and `tokenizer` must outlive this object.
   CompletionWriter(const CompletionRequest& request, std::string_view id,
                    const Tokenizer& tokenizer);
 
-  // For a stream: server-sent events.
+  // These return the server-sent events of a streamed response.
   std::string Event(size_t choice, const ChoiceDelta& delta) const;
   std::string LastEvents(const TokenCounts& counts) const;
 
-  // Otherwise: collects the deltas, and gives the body once all choices have ended.
+  // For a response that is not streamed, Collect() takes each delta, and Body() returns the body
+  // once all choices have ended.
   void Collect(size_t choice, const ChoiceDelta& delta);
   size_t collected_bytes() const { return collected_bytes_; }
   std::string Body(const TokenCounts& counts) const;
 
  private:
-  // Deltas added up. The lists are JSON values, joined by commas.
+  // The sum of one or more deltas. `calls` and the fields after it are JSON values joined by
+  // commas.
   struct Content {
     std::string text;
     std::string reasoning;
     std::optional<FinishReason> finish;
     bool has_called = false;
     std::string calls;
-    std::string tokens;  // For chat, whole entries; the lists below are then empty.
+    // In a chat this holds whole log-probability entries, and the three lists below stay empty.
+    std::string tokens;
     std::string logprobs;
     std::string tops;
     std::string offsets;
@@ -58,7 +62,7 @@ class CompletionWriter {
 
   const CompletionRequest* request_;
   const Tokenizer* tokenizer_;
-  std::string head_;  // The members that every chunk repeats.
+  std::string head_;  // The JSON members that every chunk repeats.
   std::vector<Content> collected_;
   size_t collected_bytes_ = 0;
 };

@@ -31,7 +31,7 @@ bool AllPoolsHave(const std::vector<ModelListing>& models, const std::string& na
   return all == named;
 }
 
-// Where pools share the name, the context is what all of them allow.
+// If several pools serve the name, the smallest of their contexts is reported.
 std::string ModelJson(const std::vector<ModelListing>& models, const std::string& name,
                       absl::Time created) {
   std::optional<int> context;
@@ -66,7 +66,7 @@ StatusOr<ModelListing> FindModel(const std::vector<ModelListing>& models,
 }
 
 std::string ConversationOf(const RequestField& body) {
-  // Whatever is wrong with these fields is reported where they are read in earnest.
+  // Errors are ignored here, because the same fields are checked when the request is read in full.
   Status ignored;
   const RequestField fields(body.json(), ignored);
   if (fields["prompt_cache_key"].present()) return StartOf(fields["prompt_cache_key"]);

@@ -1,4 +1,4 @@
-// Which of a catalog's models a request means, and the /v1/models routes.
+// Answers the /v1/models routes, and finds the model that a request asks for.
 #pragma once
 
 #include <optional>
@@ -15,14 +15,16 @@ namespace rekindle::openai {
 
 inline constexpr std::string_view kModelsPath = "/v1/models";
 
-// NotFound if there is no such model. A request may name none if all pools share the first name.
+// Returns kNotFound if no model has that name. A request may leave the name out if every pool
+// serves the first name in `models`.
 StatusOr<ModelListing> FindModel(const std::vector<ModelListing>& models,
                                  std::optional<std::string_view> name);
 
-// Text that all the turns of a conversation have in common, as far as the body shows.
+// Returns a text that is the same in every turn of a conversation, such as its first user message.
+// The catalog uses it to send all the turns to the same pool.
 std::string ConversationOf(const RequestField& body);
 
-// For kModelsPath and the paths below it.
+// Returns the response for kModelsPath or a path below it.
 ServerResponse HandleModelsRoute(const std::vector<ModelListing>& models, absl::Time created,
                                  const ServerRequest& request);
 

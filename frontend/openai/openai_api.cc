@@ -33,7 +33,8 @@ namespace rekindle {
 namespace openai {
 namespace {
 
-// A route that takes a JSON body. It generates, has an `answer`, or else prefetches.
+// A route that takes a JSON body. If `generates` is set, the route generates a completion. If
+// `answer` is set, that function returns its response. With neither, the route prefetches.
 struct PostRoute {
   std::string_view path;
   std::string_view id_prefix;
@@ -49,12 +50,14 @@ constexpr auto kPostRoutes = std::to_array<PostRoute>({
     {"/detokenize", "req", std::nullopt, Detokenize},
 });
 
-// A request to such a route, until an engine has taken it. One thread has it at a time.
+// A request to a PostRoute, from its arrival until an engine accepts it. Only one thread uses it at
+// a time.
 struct Job {
   const PostRoute& route;
   ApiCall call;
   std::string body;
-  RequestMetrics* metrics;  // Its pool's, once that is known.
+  // The metrics of the request's pool, or `no_pool_` until the pool is known.
+  RequestMetrics* metrics;
   int rebinds_left = 0;
   PoolLabels labels{};
 };
@@ -134,7 +137,7 @@ class Api final : public OpenAiApi {
                        absl::Uniform<uint64_t>(random_));
   }
 
-  // Empty if it has no valid key.
+  // Returns an empty name if the request has no valid key.
   std::string TenantOf(const ServerRequest& request) const {
     if (!options_.keys) return std::string(kDefaultTenant);
     return options_.keys()->TenantOf(request.BearerToken()).value_or("");
@@ -154,7 +157,8 @@ class Api final : public OpenAiApi {
       Fail(*job, ResourceExhausted("too many requests are waiting to be read; try again"));
   }
 
-  // On a text thread. Answers the job's call, or sees to it, unless there is an error.
+  // Runs on a text thread. It sends the response, or hands the request on to whatever will. If it
+  // returns an error, the caller sends that.
   Status Process(const JobPtr& job) {
     ASSIGN_OR_RETURN(const std::shared_ptr<const OrderedJson> json,
                      ParseJsonBody(job->body, options_.limits));
@@ -204,7 +208,8 @@ class Api final : public OpenAiApi {
 
   Status Await(const JobPtr& job, std::string model_name) {
     const std::shared_ptr<Responder> responder = job->call.responder;
-    // By way of the server's thread, which runs nothing once this object may be gone.
+    // The callback goes through the server's thread, which stops running tasks before this object
+    // is destroyed.
     const auto done = [this, job, responder](const Status& status) {
       responder->Post([this, job, status] { status.ok() ? Enqueue(job) : Fail(*job, status); });
     };
@@ -218,7 +223,7 @@ class Api final : public OpenAiApi {
     job.call.Send(ErrorResponse(error));
   }
 
-  // For a request that no engine has seen.
+  // Counts and logs a request that ended before it reached an engine.
   void Count(const Job& job, int status) const {
     if (!job.route.generates) return;
     job.metrics->CountRequest(job.call.tenant, status);
@@ -236,8 +241,9 @@ class Api final : public OpenAiApi {
   std::mutex declared_mutex_;
   std::pair<std::set<RequestMetrics*>, std::shared_ptr<const ApiKeys>> declared_;
   MonitoringHandler monitoring_;
-  absl::BitGen random_;  // For the server's thread only.
-  WorkQueue text_work_;  // Last, so that its threads end before what they use.
+  absl::BitGen random_;  // Only the server's thread uses this.
+  // This comes last, so that its threads end before the other members are destroyed.
+  WorkQueue text_work_;
 };
 
 }  // namespace

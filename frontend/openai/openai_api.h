@@ -1,4 +1,4 @@
-// The OpenAI-compatible routes, over a Catalog. docs/api.md is their reference.
+// The HTTP handler for the OpenAI-compatible routes. It serves the models of a Catalog.
 #pragma once
 
 #include <cstddef>
@@ -16,35 +16,38 @@
 namespace rekindle {
 
 struct ApiOptions {
-  ReadinessCheck ready;            // What /readyz says. Requests are served either way.
-  ReadinessCheck alive = nullptr;  // What /healthz says: an error asks for a restart.
-  bool serve_metrics = true;       // False when /metrics has a port of its own.
-  // Asked at each request. Without it the API is open, and everyone is one tenant. It gives
-  // the same pointer for as long as the keys are the same.
+  ReadinessCheck ready;  // The check behind /readyz. Requests are served whatever it returns.
+  // The check behind /healthz. An error asks for the process to be restarted.
+  ReadinessCheck alive = nullptr;
+  bool serve_metrics = true;  // This is false if /metrics has a port of its own.
+  // Returns the API keys, and is called for each request. It must return the same pointer for as
+  // long as the keys are unchanged. If it is null, the API needs no key and all clients are one
+  // tenant.
   std::function<std::shared_ptr<const ApiKeys>()> keys = nullptr;
-  // How often a request that no engine took is bound and tokenised again: its model may have gone.
+  // How many times a request may start over if no engine took it. It is then bound to a model and
+  // tokenised again, because the pool may have changed to another model.
   int rebinds = 0;
   std::shared_ptr<RequestLog> log = nullptr;
   MetricsAccess metrics_access = nullptr;
   RequestLimits limits{};
 
-  // These threads parse, render and tokenise. A request that would take the bodies which they have
-  // not finished past either bound gets a 429.
+  // The text threads parse bodies, render chat templates and tokenise. The two limits apply to the
+  // requests that those threads have not finished; a request beyond either limit gets a 429.
   int text_threads = 2;
   size_t max_pending_requests = 1024;
   size_t max_pending_bytes = size_t{128} << 20;
 };
 
-// The handler for one HttpServer; it also serves MonitoringHandler's routes. Take things down in
-// this order: stop the server, which cancels every generation; destroy the handler; destroy the
-// catalog.
+// The handler for one HttpServer. It also serves the routes of MonitoringHandler. Shut down in this
+// order: stop the server, which cancels every generation; destroy the handler; destroy the catalog.
 class OpenAiApi : public HttpHandler {
  public:
-  // Requests that name no known model count under the labels that `metrics` has.
+  // A request that names no known model is counted under the labels of `metrics`.
   static std::unique_ptr<OpenAiApi> Create(ModelCatalog& catalog, const Metrics& metrics,
                                            ApiOptions options = {});
 
-  // Starts at zero the counters of pools and tenants that have appeared since. Thread-safe.
+  // Creates at zero the counters of the pools and tenants that are new since the last call.
+  // Thread-safe.
   virtual void DeclareSeries() = 0;
 };
 

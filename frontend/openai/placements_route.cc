@@ -13,7 +13,7 @@
 namespace rekindle::openai {
 namespace {
 
-// A prefix, a dash and random digits.
+// A request's id consists of a prefix, a dash and random hexadecimal digits.
 bool IsRequestId(std::string_view id) {
   return id.size() <= 64 && std::ranges::count(id, '-') == 1 &&
          std::ranges::all_of(id, [](char c) { return c == '-' || absl::ascii_isalnum(c); });

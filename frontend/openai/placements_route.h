@@ -9,7 +9,9 @@ namespace rekindle::openai {
 
 inline constexpr std::string_view kPlacementsPath = "/v1/placements/";
 
-// Answers `call`, now or later. Another tenant's request is as unknown as one that never was.
+// Handles GET /v1/placements/ID, which explains why a request was sent to its engine. It may
+// respond to `call` later, from another thread. Another tenant's request gets the same 404 as an
+// unknown one.
 void HandlePlacementsRoute(ModelCatalog& catalog, const ServerRequest& request,
                            const ApiCall& call);
 

@@ -56,7 +56,7 @@ class Prefetch : public std::enable_shared_from_this<Prefetch> {
         QuoteJson(call_.id), QuoteJson(request_.model_name), prompt_tokens_, cached_tokens_)));
   }
 
-  // Later events are dropped.
+  // Cancels every generation. Events that arrive afterwards are dropped.
   void Cancel() {
     unfinished_ = 0;
     generations_.clear();

@@ -6,8 +6,9 @@
 
 namespace rekindle::openai {
 
-// Has what is cached of each prompt brought near an engine, and answers `call` with how much that
-// is. Generates nothing. For the server's thread only.
+// Handles POST /v1/cache/prefetch. It asks the engines to load the cached prefix of each prompt
+// from the slower tiers, generates nothing, and responds with the number of cached tokens. Call
+// this only on the server's thread.
 void RunPrefetch(ApiCall call, CompletionRequest request, ModelBinding binding);
 
 }  // namespace rekindle::openai

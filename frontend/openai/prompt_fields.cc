@@ -15,13 +15,14 @@ namespace {
 constexpr size_t kMaxParts = 16384;
 constexpr size_t kMaxTemplateArguments = 64;
 
-// Tokenising can take dozens of times a text's size in memory, so what is far beyond the context
-// is refused unread. Real text has about 4 bytes a token.
+// Returns the longest text that is tokenised. Tokenising can take dozens of times a text's size in
+// memory, so a text that is far beyond the context is refused first. Real text has about 4 bytes
+// per token.
 size_t MaxTextBytes(const ServedModel& model) {
   return std::max(size_t{1} << 20, size_t{32} * model.max_model_len);
 }
 
-// Records an error if `field` asks for anything.
+// Records an error unless `field` is absent, an empty list or false.
 void RefuseUnlessEmpty(const RequestField& field) {
   if (field.present() && !field.Is("[]") && !field.Is("false")) {
     field.Unsupported("is not supported");
@@ -30,7 +31,7 @@ void RefuseUnlessEmpty(const RequestField& field) {
 
 std::string_view ReadRole(const RequestField& field) {
   const std::string_view role = field.Required().String().value_or("");
-  // Templates know OpenAI's developer messages by their older name.
+  // OpenAI has renamed the system role to developer, but templates know only the old name.
   if (role == "developer") return "system";
   if (role == "function") {
     field.Unsupported("is function, which is not supported; use tools and the role tool");
@@ -54,7 +55,8 @@ std::string ReadContent(const RequestField& content) {
   return fmt::format("{}", fmt::join(texts, "\n"));
 }
 
-// A client may leave one of the fields empty and fill another.
+// Returns the first of the message's reasoning fields that is not empty, because a client may send
+// an empty one beside the one that it uses.
 std::optional<std::string_view> ReadReasoning(const RequestField& message) {
   std::optional<std::string_view> reasoning;
   for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
@@ -73,7 +75,7 @@ OrderedJson ReadMessage(const RequestField& field, const ModelOutputFormat& form
   message["content"] =
       ReadContent(role == "assistant" ? field["content"] : field["content"].Required());
   if (const auto name = field["name"].String()) message["name"] = *name;
-  // Templates differ in which of these names they read, as clients do in which they send.
+  // Templates differ in which of these two names they read.
   if (const auto reasoning = ReadReasoning(field)) {
     message["reasoning_content"] = *reasoning;
     message["reasoning"] = *reasoning;
@@ -92,7 +94,7 @@ OrderedJson ReadTemplateVariables(const RequestField& body, const TextProcessor&
   variables["add_generation_prompt"] = body["add_generation_prompt"].Bool().value_or(true);
   for (const auto& [name, value] : body["chat_template_kwargs"].Members(kMaxTemplateArguments)) {
     if (name == "messages") value.Invalid("cannot be set; use the request's own messages");
-    // To transformers these are options, not variables.
+    // transformers treats these two as options and not as variables, and we do not implement them.
     if (name == "chat_template" || name == "continue_final_message") RefuseUnlessEmpty(value);
     variables[std::string(name)] =
         value.present() ? budget.Copy(value, value.json()) : OrderedJson();
@@ -132,7 +134,7 @@ std::vector<Token> Encode(const RequestField& source, const AuthoredText& prompt
 
 std::vector<Token> ReadChatPrompt(const RequestField& body, const ServedModel& model) {
   const OrderedJson variables = ReadTemplateVariables(body, model.text);
-  // The template writes any BOS token itself.
+  // The default is false because the template writes any BOS token itself.
   const bool add_special_tokens = body["add_special_tokens"].Bool().value_or(false);
   if (!body.status().ok()) return {};
   const StatusOr<AuthoredText> text =
@@ -151,7 +153,8 @@ std::vector<Token> ReadChatPrompt(const RequestField& body, const ServedModel& m
 std::vector<Token> ReadTextPrompt(const RequestField& body, const RequestField& text,
                                   const ServedModel& model) {
   const bool add_special_tokens = body["add_special_tokens"].Bool().value_or(true);
-  // The client of a raw prompt applies the template itself, so it may write any token.
+  // A client that sends a raw prompt has applied the template itself, so it may write any control
+  // token.
   return Encode(text, AuthoredText(text.String().value_or(""), Author::kClient), add_special_tokens,
                 ControlTokens(), model);
 }
@@ -171,7 +174,8 @@ std::string Detokenize(const RequestField& body, const ServedModel& model) {
   const std::vector<Token> tokens = body["tokens"].Required().Tokens(model.vocab_size);
   size_t size_bytes = 0;
   for (const Token token : tokens) size_bytes += model.text.tokenizer->Bytes(token).size();
-  // Twice, so that whatever Tokenize gives comes back, with the tokens that it added.
+  // The limit is doubled so that any result of /tokenize can be detokenised, even with the tokens
+  // that the template added.
   if (const size_t limit = 2 * MaxTextBytes(model); size_bytes > limit) {
     body["tokens"].Invalid(fmt::format("spell {} bytes; the limit is {}", size_bytes, limit));
     return "";

@@ -1,4 +1,5 @@
-// From the text in a request's body to tokens. Errors are recorded in the Field.
+// Turns the `messages` or `prompt` of a request into tokens. These functions record any error in
+// the RequestField that they are given.
 #pragma once
 
 #include <string>
@@ -11,14 +12,15 @@
 
 namespace rekindle::openai {
 
-// `messages` through the chat template. A control token's spelling in them stays text.
+// Renders the body's `messages` with the chat template, and tokenises the result. If a client's
+// text spells a control token, it stays plain text.
 std::vector<Token> ReadChatPrompt(const RequestField& body, const ServedModel& model);
 
-// `text`, which is the body's `prompt` or one of its items.
+// Tokenises `text`, which is the body's `prompt` or one of its items.
 std::vector<Token> ReadTextPrompt(const RequestField& body, const RequestField& text,
                                   const ServedModel& model);
 
-// The responses of /tokenize and /detokenize.
+// These return the response bodies of /tokenize and /detokenize.
 std::string Tokenize(const RequestField& body, const ServedModel& model);
 std::string Detokenize(const RequestField& body, const ServedModel& model);
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kMaxOptions = 64;
 
-// The fields whose value is a schema: llama.cpp's and SGLang's, vLLM's, Ollama's and Gemini's.
+// These fields hold a schema. The names come from llama.cpp, SGLang, vLLM, Ollama and Gemini.
 constexpr auto kSchemaFields = std::to_array<std::string_view>(
     {"json_schema", "guided_json", "format", "response_schema", "schema"});
 
@@ -20,22 +20,23 @@ constexpr auto kRefusedFields = std::to_array<std::string_view>(
      "guided_regex", "guided_whitespace_pattern", "lark_grammar", "output_format", "regex",
      "regex_pattern", "regex_schema", "structural_tag"});
 
-// Objects in which servers take the fields above, or clients put them by mistake.
+// The fields above are also looked for in these objects, where other servers expect them or where
+// clients put them by mistake.
 constexpr auto kEnvelopes = std::to_array<std::string_view>(
     {"nvext", "extra_body", "guided_options_request", "parameters", "sampling_params"});
 
-// Objects that hold nothing but a constraint and its options.
+// These objects hold only a constraint and its options.
 constexpr auto kConstraintObjects =
     std::to_array<std::string_view>({"structured_outputs", "guided_decoding"});
 
 bool IsObject(const RequestField& field) { return field.present() && field.json().is_object(); }
 
-// Clients that always send a field leave it empty.
+// An empty string or false counts as unset, because some clients always send the field.
 bool IsSet(const RequestField& field) {
   return field.present() && !field.Is(R"("")") && !field.Is("false");
 }
 
-// Whether `field` has the form of OpenAI's `json_schema`, which holds a schema and is not one.
+// Returns whether `field` has the form of OpenAI's `json_schema` object, which wraps a schema.
 bool IsSchemaWrapper(const RequestField& field) {
   if (!IsObject(field) || !field["schema"].present()) return false;
   return std::ranges::all_of(
@@ -57,7 +58,7 @@ class FormatReader {
     for (const std::string_view name : kEnvelopes) {
       if (IsObject(body[name])) ReadFields(body[name]);
     }
-    // These are the places that OpenAI's Responses and Anthropic's Messages use.
+    // OpenAI's Responses API and Anthropic's Messages API put the format in these objects.
     for (const std::string_view name : {"text", "output_config"}) {
       if (IsObject(body[name]) && !body[name]["format"].Is(R"({"type":"text"})")) {
         const RequestField format = body[name]["format"];
@@ -108,7 +109,7 @@ class FormatReader {
     for (const std::string_view name : kRefusedFields) Refuse(format[name]);
     if (type == "json_object") AskForObject(format);
 
-    // OpenAI's place for the schema, llama.cpp's, TGI's and LiteLLM's.
+    // The schema may be where OpenAI, llama.cpp, TGI or LiteLLM puts it, in that order.
     const RequestField wrapper = format["json_schema"];
     bool has_schema = false;
     for (const RequestField& schema :
@@ -122,7 +123,7 @@ class FormatReader {
     if (type == "json_schema" && !has_schema) wrapper.Required();
   }
 
-  // A schema in another field says more, and then holds alone.
+  // Asks for any JSON object. A schema in another field is more specific, and overrides this.
   void AskForObject(const RequestField& source) {
     if (!format_) format_ = {source, std::nullopt, nullptr};
   }

@@ -1,5 +1,6 @@
-// Reads the fields with which a request asks for a constrained answer. Each server has its own
-// spellings of them, and a client that sends one relies on it, so none is ignored.
+// Reads the fields with which a request asks for a constrained answer. Every LLM server has its own
+// names for them, and a client that sends one relies on it. So each known name is either enforced
+// or refused, and never ignored.
 #pragma once
 
 #include <optional>

@@ -20,7 +20,7 @@ void RequireToolFormat(const RequestField& field, const ModelOutputFormat& forma
       "Qwen/Hermes, Llama 3 and Mistral formats");
 }
 
-// The `function` of a tool, a call or a choice.
+// Returns the `function` member of a tool, a tool call or a tool choice.
 RequestField FunctionOf(const RequestField& field) {
   const std::string_view type = field["type"].String().value_or("function");
   if (type != "function") {
@@ -30,7 +30,8 @@ RequestField FunctionOf(const RequestField& field) {
   return field["function"].Required();
 }
 
-// Templates write it into JSON as it is.
+// Reads a tool's name. Its characters are restricted because templates write it into JSON without
+// escaping it.
 std::string_view ReadName(const RequestField& field) {
   const std::string_view name = field.Required().String().value_or("");
   const auto is_plain = [](char c) {
@@ -43,7 +44,7 @@ std::string_view ReadName(const RequestField& field) {
   return name;
 }
 
-// Those of `tools` that `choices` name.
+// Returns the entries of `tools` that `choices` name.
 std::vector<Tool> Chosen(const std::vector<Tool>& tools, const std::vector<RequestField>& choices) {
   std::vector<Tool> chosen;
   for (const RequestField& choice : choices) {
@@ -59,7 +60,8 @@ std::vector<Tool> Chosen(const std::vector<Tool>& tools, const std::vector<Reque
   return chosen;
 }
 
-// A conversation may come from another model, whose ids this one's template would refuse.
+// Reads a call's id, and replaces it with a short hash if the template needs short ids. The
+// conversation may have begun with another model, whose ids this template would refuse.
 std::string ReadCallId(const RequestField& field, const ModelOutputFormat& format) {
   std::string id(field.Required().String().value_or(""));
   const bool is_short =
@@ -68,7 +70,8 @@ std::string ReadCallId(const RequestField& field, const ModelOutputFormat& forma
   return Sha256().AddField(id).FinishHex().substr(0, kShortCallIdLength);
 }
 
-// Templates print the arguments as JSON themselves, and would quote a string.
+// Parses a call's arguments, which the API sends as a string. Templates print the arguments as JSON
+// themselves, and would put quotes around a string.
 OrderedJson ReadArguments(const RequestField& field, TemplateValueBudget& budget) {
   const std::string_view text = field.Required().String().value_or("");
   if (text.empty() || !field.status().ok()) return OrderedJson::object();

@@ -1,4 +1,6 @@
-// What a request says of tools. Errors are recorded in the Field.
+// Reads a request's `tools` and `tool_choice`, and the tool calls in its messages. These functions
+// record any error in the RequestField that they are given. The calls that a model writes are
+// parsed by ToolCallParser, in frontend/conversation.
 #pragma once
 
 #include <vector>

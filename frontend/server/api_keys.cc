@@ -19,7 +19,8 @@ Status ApiKeys::AddTenant(const std::string& tenant) {
   if (tenant.empty() || tenant.size() > kMaxTenantBytes) {
     return InvalidArgument("a tenant's name must have 1 to {} bytes", kMaxTenantBytes);
   }
-  // It becomes a label, and Prometheus drops a whole page for one that is not UTF-8.
+  // The name becomes a label of metrics, and Prometheus drops a whole scrape if one label is not
+  // UTF-8.
   if (!tokenizing::IsUtf8(tenant) || std::ranges::any_of(tenant, absl::ascii_iscntrl)) {
     return InvalidArgument("a tenant's name has a control character, or the file is not UTF-8");
   }

@@ -10,11 +10,11 @@
 
 namespace rekindle {
 
-// Which tenant each key belongs to. It keeps only the keys' hashes, so the time that a lookup takes
-// says nothing of them.
+// Maps API keys to their tenants. It stores only the hashes of the keys, so the time that a lookup
+// takes reveals nothing about them. Once it is filled, any number of threads may read it.
 class ApiKeys {
  public:
-  // No error repeats a key.
+  // The errors of these two never contain a key.
   Status AddTenant(const std::string& tenant);
   Status AddKey(const std::string& tenant, std::string_view key);
 

@@ -8,11 +8,13 @@
 namespace rekindle {
 namespace {
 
-// Each choice's prompt is copied, hashed and sent. This much of that at a time neither holds up the
-// thread that serves other clients nor fills a session with an agent.
+// The most prompt tokens that may await an engine's reply. Each choice's prompt is copied, hashed
+// and sent. This many tokens at a time neither stall the thread that serves other clients nor fill
+// the connection to an agent.
 constexpr int64_t kMaxUnansweredTokens = 1 << 17;
-// The copies last until their choices end, so this bounds the memory of a long prompt with many
-// choices. Reading that much KV at each step leaves nothing to be gained from a larger batch.
+// The most prompt tokens of the choices in progress. Each choice keeps a copy of its prompt until
+// it ends, so this bounds the memory of a long prompt with many choices. It costs no throughput: a
+// step that reads this much KV gains nothing from a larger batch.
 constexpr int kMaxTokensInProgress = 1 << 21;
 
 }  // namespace
@@ -25,7 +27,8 @@ ChoiceLauncher::ChoiceLauncher(std::vector<int> prompt_tokens, int n)
       room_(size_limit_) {
   for (size_t prompt = 0; prompt < prompt_tokens_.size(); ++prompt) {
     ready_.insert(prompt * n_);
-    // The other choices wait for the first only if it computes blocks that they can share.
+    // A prompt's other choices wait for its first, so that they find its blocks in the cache. A
+    // prompt shorter than a block has nothing to share.
     if (prompt_tokens_[prompt] < kBlockTokens) OnPromptComputed(prompt * n_);
   }
 }
@@ -52,7 +55,7 @@ void ChoiceLauncher::OnPromptComputed(size_t choice) {
   for (size_t i = 1; i < n_; ++i) ready_.insert(choice + i);
 }
 
-// Trying one more than before finds out whether the engines have made room since.
+// Raising the estimate by one finds out whether the engines have gained room in the meantime.
 void ChoiceLauncher::OnEnded() {
   --in_progress_;
   ++room_;

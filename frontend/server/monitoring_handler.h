@@ -11,20 +11,21 @@
 
 namespace rekindle {
 
-// OK, or the reason why no new requests should be sent here. Called on a server's thread, so it
-// must not block. An empty function means always ready.
+// Returns OK, or the reason why no new requests should be sent to this process. It is called on a
+// server's thread, so it must not block. An empty function means that the process is always ready.
 using ReadinessCheck = std::function<Status()>;
 
-// Says what a scrape with this bearer token, which may be empty, is allowed to see. Nothing means
-// that the token is wrong. An empty function shows everything to everyone.
+// Returns the view of the metrics that a scrape with this bearer token may see, or nothing if the
+// token is wrong. The token may be empty. An empty function shows everything to everyone.
 using MetricsAccess = std::function<std::optional<Metrics::View>(std::string_view token)>;
 
 class ScrapeQueue;
 
-// Answers /healthz, /readyz and /metrics, and everything else with a 404.
+// Answers /healthz, /readyz and /metrics, and gives a 404 for any other path. Only its server's
+// thread calls it.
 class MonitoringHandler final : public HttpHandler {
  public:
-  // If `metrics` is null, there is no /metrics.
+  // If `metrics` is null, /metrics is not served.
   MonitoringHandler(const Metrics* metrics, ReadinessCheck ready, ReadinessCheck alive = {},
                     MetricsAccess access = {});
   ~MonitoringHandler() override;
@@ -40,7 +41,7 @@ class MonitoringHandler final : public HttpHandler {
   const ReadinessCheck ready_;
   const ReadinessCheck alive_;
   const MetricsAccess access_;
-  const std::unique_ptr<ScrapeQueue> scrapes_;  // Null if there is no /metrics.
+  const std::unique_ptr<ScrapeQueue> scrapes_;  // It is null if /metrics is not served.
 };
 
 }  // namespace rekindle

@@ -85,7 +85,7 @@ void RequestLog::Write(const RequestLogEntry& entry) { writer_.Write(Line(entry)
 
 void RequestLog::Reopen() {
   if (file_.empty()) return LogInfo("the request log is standard output, so it is not reopened");
-  // Opening a named pipe would otherwise wait for a reader.
+  // Without O_NONBLOCK, opening a named pipe would wait for a reader.
   const StatusOr<int> fresh = OpenForAppending(file_, O_NONBLOCK);
   if (!fresh.ok()) return LogError("{}; keeping the file that is open", Message(fresh.status()));
   // This swaps the file in one step, so each line goes whole to the old one or to the new.

@@ -14,30 +14,31 @@
 
 namespace rekindle {
 
-// What a completion request came to. It holds nothing that the client wrote.
+// The outcome of one completion request. It holds no text that the client wrote.
 struct RequestLogEntry {
   std::string id;
   std::string tenant;
   PoolLabels labels;
   int status = 0;
   std::set<std::string> engines{};
-  int prompt_tokens = 0;  // These three are as in the response's `usage`.
+  int prompt_tokens = 0;  // This and the next two fields equal those in the response's `usage`.
   int cached_tokens = 0;
   int output_tokens = 0;
-  Usage work{};  // Each prompt's tokens once, and the time of all its choices.
+  // The tokens of each prompt, counted once, and the device time and cost of all choices.
+  Usage work{};
   std::optional<absl::Duration> ttft{};
   absl::Duration duration{};
 };
 
-// Writes a line of JSON for each record, from a thread of its own, so that a file which blocks
-// stalls no request. Lines that cannot be written are counted. Thread-safe.
+// Writes a line of JSON for each request. It writes from a thread of its own, so that a file which
+// blocks stalls no request. Lines that cannot be written are counted in a metric. Thread-safe.
 class RequestLog {
  public:
   // Appends to `file`, or writes to standard output if that is empty.
   static StatusOr<std::shared_ptr<RequestLog>> Open(const std::string& file);
-  // Takes ownership of `descriptor`, which is `file`'s.
+  // Takes ownership of `descriptor`, which must be open on `file`.
   RequestLog(const std::string& file, int descriptor);
-  // Gives the lines that are left a few seconds.
+  // Waits up to a few seconds for the remaining lines to be written.
   ~RequestLog();
 
   void CountLossesIn(const Metrics& metrics);

@@ -7,15 +7,18 @@
 
 namespace rekindle {
 
-// The status under which a request counts if its client left first. It is never sent.
+// The status under which a request is counted if its client disconnects before the response ends.
+// It is never sent.
 inline constexpr int kClientClosedRequest = 499;
 
-// One pool's metrics of whoever faces the client. Thread-safe.
+// The request counts and latencies of one pool, as clients see them. The process that serves the
+// API records them. Thread-safe.
 class RequestMetrics {
  public:
   explicit RequestMetrics(Metrics metrics);
 
-  // Starts the tenant's counters at zero. The empty name stands for whoever has no valid key.
+  // Creates the tenant's counters at zero, so that Prometheus sees their first increase. An empty
+  // name stands for the clients that have no valid key.
   void Declare(const std::string& tenant);
 
   void CountRequest(const std::string& tenant, int status) { Requests(tenant, status).Increment(); }

@@ -1,4 +1,5 @@
-// Errors in OpenAI's shape: {"error": {"message", "type", "param", "code"}}.
+// Builds JSON responses and error responses. Every route reports errors in OpenAI's shape:
+// {"error": {"message", "type", "param", "code"}}.
 #pragma once
 
 #include <string>

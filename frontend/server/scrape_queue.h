@@ -14,17 +14,18 @@
 
 namespace rekindle {
 
-// Answers scrapes on a thread of its own, since a page with many tenants takes a while to render.
-// Scrapes that wait for the same view share a rendering, which starts after they have arrived. Each
-// view has a queue of its own, so scrapes without the metrics token cannot crowd out those with it.
+// Answers scrapes of /metrics on a thread of its own, because a page with many tenants takes a
+// while to render. Scrapes that wait for the same view share one rendering, which starts after all
+// of them have arrived. Each view has its own queue, so scrapes without the metrics token cannot
+// crowd out those that have it. Thread-safe.
 class ScrapeQueue {
  public:
-  static constexpr size_t kMaxWaiting = 64;  // For each view.
+  static constexpr size_t kMaxWaiting = 64;  // The most scrapes that may wait for each view.
 
   explicit ScrapeQueue(std::function<std::string(Metrics::View)> render)
       : render_(std::move(render)) {}
 
-  // Thread-safe. Returns false, and does not answer, if the view's queue is full.
+  // Returns false, and leaves the response to the caller, if the view's queue is full.
   [[nodiscard]] bool TryAdd(Metrics::View view, std::shared_ptr<Responder> responder);
 
  private:
@@ -34,7 +35,8 @@ class ScrapeQueue {
   std::mutex mutex_;
   // A call of Answer() is posted or running for each queue that is not empty.
   std::map<Metrics::View, std::deque<std::shared_ptr<Responder>>> waiting_;
-  EventLoop loop_{"metrics"};  // Last, so that its thread ends before what it uses.
+  // This comes last, so that its thread ends before the other members are destroyed.
+  EventLoop loop_{"metrics"};
 };
 
 }  // namespace rekindle

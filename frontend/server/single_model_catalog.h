@@ -10,11 +10,11 @@
 
 namespace rekindle {
 
-// The catalog of a process that runs its own model. It always binds: the generator says if it
-// cannot serve.
+// The catalog of a process that runs one model itself, as `rekindle serve` does. Bind() always
+// succeeds; if the engines cannot serve a request, the generator fails it. Thread-safe.
 class SingleModelCatalog final : public ModelCatalog {
  public:
-  // `placements` must outlive this.
+  // `placements` must outlive this object.
   SingleModelCatalog(std::vector<std::string> names, ModelBinding binding,
                      const PlacementLog& placements)
       : names_(std::move(names)), binding_(std::move(binding)), placements_(placements) {}

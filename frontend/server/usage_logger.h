@@ -9,34 +9,39 @@
 
 namespace rekindle {
 
-// The one place where a request's tokens are counted, so that its `usage`, its line in the request
-// log and the agents' metrics agree. A prompt counts once, as its first choice found it.
+// Counts the tokens of one request, and writes its line in the request log. Tokens are counted only
+// here, so that the response's `usage`, the request log and the agents' metrics agree. A prompt is
+// counted once, with the cache hits of its first choice.
 //
-// It writes the line when it is destroyed. Each choice's sink holds it, so that is after the
-// engines' last events, even for a client that left long before. Thread-safe.
+// The line is written by the destructor. The event sink of each choice shares ownership of this
+// object, so the line includes the engines' last events even if the client left long before.
+// Thread-safe.
 class UsageLogger {
  public:
-  // `record` has the request's id, tenant and labels. `log` may be null. Each of the prompts, which
-  // have `prompt_tokens`, has `n` choices in a row.
+  // `entry` must have the request's id, tenant and labels. `prompt_tokens` has the length of each
+  // prompt, and choice i belongs to prompt i / `n`. `log` may be null.
   UsageLogger(RequestLogEntry entry, absl::Time arrival, std::vector<int> prompt_tokens, int n,
               std::shared_ptr<RequestLog> log);
   ~UsageLogger();
 
-  // Takes every event of the choice, in order.
+  // Call this with every event of the choice, in order.
   void Observe(size_t choice, const GenerateEvent& event);
   // Counts a token that has become part of the answer.
   void CountOutput(size_t choice);
-  // Returns what has been counted so far. Without this call, nothing is logged.
+  // Sets the request's HTTP status, and returns what has been counted so far. If this is never
+  // called, no line is logged.
   RequestLogEntry Finish(int status);
 
  private:
   struct ChoiceUsage {
-    std::shared_ptr<TokenCounter> counter;  // May be null.
+    // The token metrics of the engine that took the choice. It may be null.
+    std::shared_ptr<TokenCounter> counter;
     Usage usage;
     bool has_counted_prompt = false;
   };
 
-  // The prompt is whole unless the choice was cancelled before its first token.
+  // `is_whole` is false if the choice was cancelled before its first token. Only the part of the
+  // prompt that was processed is counted then.
   void CountPrompt(size_t choice, bool is_whole);
   void Flush();
 

@@ -12,7 +12,7 @@ bool TouchesWord(std::string_view text, size_t begin, size_t end) {
          (end < text.size() && IsWordChar(FirstChar(text.substr(end)).code));
 }
 
-// The start of the white space that ends at `at`, but no less than `floor`.
+// Returns the start of the run of white space that ends at `at`, or `floor` if that is later.
 size_t SkipSpaceBackward(std::string_view text, size_t at, size_t floor) {
   while (at > floor) {
     const Char last = LastChar(text.substr(0, at));
@@ -63,7 +63,8 @@ Status AddedTokenFinder::Split(std::string_view text, Filter counts,
                                absl::FunctionRef<Status(std::string_view, bool)> on_text,
                                std::vector<Token>& out) const {
   size_t done = 0;
-  // The search goes on inside white space that a token took, so a run is measured only once.
+  // The search continues inside the white space that an `rstrip` token has absorbed. Remembering
+  // where that run ends avoids scanning it again for each match.
   size_t space_end = 0;
   for (size_t at = 0; at < text.size();) {
     const bool possible = first_bytes_[static_cast<unsigned char>(text[at])];

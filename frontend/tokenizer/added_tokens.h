@@ -13,28 +13,31 @@
 
 namespace rekindle::tokenizing {
 
-// A token that is looked for in the text itself, ahead of the model.
+// An entry of the file's `added_tokens`. It is searched for in the text before BPE runs.
 struct AddedToken {
   Token id = 0;
-  std::string text;          // Never empty. Already normalised if `normalized`.
-  bool normalized = false;   // It is looked for in normalised text.
-  bool single_word = false;  // It does not count next to a letter or digit.
-  bool lstrip = false;       // It takes the white space before it.
-  bool rstrip = false;       // It takes the white space after it.
+  // The text to search for, which is never empty. If `normalized` is set, it has been normalised.
+  std::string text;
+  bool normalized = false;   // Whether to search the normalised text instead of the raw text.
+  bool single_word = false;  // Whether a match next to a letter or digit is ignored.
+  bool lstrip = false;       // Whether the token absorbs the white space before it.
+  bool rstrip = false;       // Whether the token absorbs the white space after it.
   bool special = false;
 };
 
-// Finds added tokens: the leftmost first, and the longest of those that start there.
+// Finds the added tokens in a text. The leftmost match wins, and of the matches that start there,
+// the longest. Once all tokens have been added, any number of threads may call Split().
 class AddedTokenFinder {
  public:
-  // Says whether a spelling of the token, which is a view into the searched text, counts.
+  // Returns whether a match of the token is accepted. The match is a view into the searched text.
   using Filter = absl::FunctionRef<bool(Token, std::string_view)>;
 
   void Add(const AddedToken& token);
   const std::vector<AddedToken>& tokens() const { return tokens_; }
 
-  // Appends the tokens in `text` to `out`, and in their order calls `on_text` for the text between
-  // them, saying whether that is the start of `text`.
+  // Appends the added tokens of `text` to `out`, and calls `on_text` for each stretch of text
+  // between them, in order. The second argument of `on_text` says whether the stretch starts
+  // `text`.
   Status Split(std::string_view text, Filter counts,
                absl::FunctionRef<Status(std::string_view, bool)> on_text,
                std::vector<Token>& out) const;
@@ -43,9 +46,10 @@ class AddedTokenFinder {
   const AddedToken* LongestAtStart(std::string_view text, Filter counts) const;
 
   std::vector<AddedToken> tokens_;
-  // A trie of bytes, with node 0 as its root.
+  // The tokens' texts form a trie whose root is node 0. This maps a node and a byte to the child
+  // node.
   absl::flat_hash_map<std::pair<int, int>, int> children_;
-  std::vector<int> token_at_node_ = {-1};  // An index into `tokens_`, or -1.
+  std::vector<int> token_at_node_ = {-1};  // For each node, an index into `tokens_`, or -1.
   std::bitset<256> first_bytes_;
 };
 

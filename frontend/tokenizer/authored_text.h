@@ -17,7 +17,9 @@ enum class Author : uint8_t {
   kClient,     // Any other string of the request.
 };
 
-// A text that remembers the author of each of its bytes. A `part` below is a view into text().
+// A text that records the author of each of its bytes, so that the tokenizer can keep a client's
+// text from becoming a control token. Each parameter named `part` is a view into text(). Not
+// thread-safe.
 class AuthoredText {
  public:
   AuthoredText() = default;
@@ -36,7 +38,7 @@ class AuthoredText {
 
   Author LeastTrustedAuthor(std::string_view part) const;
 
-  // The memory that records the authors.
+  // Returns the memory that the record of the authors takes.
   size_t overhead_bytes() const { return runs_.size() * sizeof(Run); }
 
  private:
@@ -46,7 +48,7 @@ class AuthoredText {
   };
 
   std::string text_;
-  std::vector<Run> runs_;  // None is empty, and neighbours have different authors.
+  std::vector<Run> runs_;  // No run is empty, and neighbouring runs have different authors.
 };
 
 }  // namespace rekindle

@@ -74,7 +74,8 @@ void Bpe::Encode(std::string_view word, const ControlTokens& controls, Workspace
     return;
   }
   size_t start = out.size();
-  // As in `tokenizers`, an unknown token is written late: after any byte tokens that follow it.
+  // Hugging Face's `tokenizers` writes an unknown token after any byte tokens that follow the
+  // unknown character, so this does too.
   bool unknown_waits = false;
   while (!word.empty()) {
     const Char next = FirstChar(word);

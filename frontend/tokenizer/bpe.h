@@ -17,36 +17,39 @@
 namespace rekindle::tokenizing {
 
 struct BpeOptions {
-  // A character with no token becomes its "<0xNN>" tokens, else `unk_token`, else nothing.
+  // A character that has no token is encoded as its bytes' "<0xNN>" tokens if `byte_fallback` is
+  // set. Failing that it becomes `unk_token`, and failing that it is dropped.
   bool byte_fallback = false;
   std::optional<std::string> unk_token;
   bool fuse_unk = false;       // A run of unknown characters gives one `unk_token`.
   bool ignore_merges = false;  // A word that is in the vocabulary is taken whole.
 };
 
-// Byte-pair encoding: a word starts as characters, and the neighbours whose merge comes earliest
-// in the list are joined, leftmost first, until no merge applies.
+// Byte-pair encoding. A word starts as a list of characters. The pair of neighbours that comes
+// earliest in the list of merges is joined, the leftmost such pair first, until no merge applies.
+// Immutable, so any number of threads may share one.
 class Bpe {
  public:
-  // Buffers kept from word to word by one thread.
+  // Scratch buffers that one thread reuses from word to word.
   class Workspace {
     friend class Bpe;
     struct Symbol {
       Token token;
       int previous;
       int next;
-      uint32_t rank;  // Of its merge with `next`, if there is one.
+      uint32_t rank;  // The rank of the merge of this symbol with `next`, or kNoRank.
     };
     std::vector<Symbol> symbols_;
-    std::vector<uint64_t> queue_;  // A heap of rank << 32 | position, some of them stale.
+    // A min-heap of candidate merges, each as rank << 32 | position. Some may be out of date.
+    std::vector<uint64_t> queue_;
   };
 
   // `merges` holds the left and the right spelling of each merge in turn.
   static StatusOr<Bpe> Create(Vocabulary vocabulary, const StringList& merges,
                               const BpeOptions& options);
 
-  // Appends the tokens of `word`, which is spelled as the vocabulary is. Characters are never
-  // joined into one of `controls`, which some vocabularies have merges for.
+  // Appends the tokens of `word`, which must be in the vocabulary's alphabet. Characters are never
+  // merged into one of `controls`, even if the vocabulary has a merge for it.
   void Encode(std::string_view word, const ControlTokens& controls, Workspace& workspace,
               std::vector<Token>& out) const;
 
@@ -63,14 +66,17 @@ class Bpe {
 
   Vocabulary vocabulary_;
   absl::flat_hash_map<std::pair<Token, Token>, uint32_t> ranks_;
-  std::vector<Token> merged_;               // By rank.
-  std::array<Token, 0x180> char_tokens_{};  // By code point; covers the byte-level alphabet.
-  std::array<Token, 0x100> byte_tokens_{};  // "<0xNN>"; all kNoToken without byte fallback.
+  std::vector<Token> merged_;  // The token that each merge gives, indexed by rank.
+  // The token of each single character, indexed by code point. It covers the byte-level alphabet.
+  std::array<Token, 0x180> char_tokens_{};
+  // The "<0xNN>" token of each byte. All are kNoToken without byte fallback.
+  std::array<Token, 0x100> byte_tokens_{};
   Token unknown_ = kNoToken;
   bool fuse_unknown_ = false;
   bool ignore_merges_ = false;
-  // SentencePiece-style files leave a whole text as one word. This is "▁" if no merge joins it to
-  // another character before it, so that the text can be merged a word at a time all the same.
+  // SentencePiece-style files do not split a text into words, and merging a whole text at once is
+  // slow. If no merge joins "▁" to a different character before it, the text can be cut before each
+  // "▁" without changing the result, and this is the token of "▁". Otherwise it is kNoToken.
   Token word_start_ = kNoToken;
 };
 

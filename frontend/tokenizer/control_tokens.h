@@ -8,10 +8,12 @@
 
 namespace rekindle {
 
-// The added tokens that give a prompt its structure, and whose text may spell each of them.
+// The added tokens that give a prompt its structure, such as <|im_start|>. For each, it records
+// which authors may produce the token by writing its spelling. From any other author the spelling
+// is plain text, so a client cannot forge a turn. Once filled, any number of threads may read it.
 class ControlTokens {
  public:
-  // Only text by `author`, or by a more trusted one, makes `token`.
+  // Lets only text by `author`, or by a more trusted author, become `token`.
   void Add(Token token, Author author) {
     const auto index = static_cast<size_t>(token);
     if (index >= least_trusted_.size()) least_trusted_.resize(index + 1, Author::kClient);
@@ -26,7 +28,8 @@ class ControlTokens {
   bool Contains(Token token) const { return !MayWrite(Author::kClient, token); }
 
  private:
-  std::vector<Author> least_trusted_;  // By id.
+  // The least trusted author who may write each token, indexed by token id.
+  std::vector<Author> least_trusted_;
 };
 
 }  // namespace rekindle

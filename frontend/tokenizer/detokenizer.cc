@@ -46,7 +46,8 @@ std::string Detokenizer::Release(bool at_end) {
     if (rest.empty()) break;
     const size_t unfinished = tokenizing::UnfinishedCharSize(rest);
     if (unfinished == rest.size() && !at_end) break;
-    // Byte fallback marks every stray byte; ByteLevel marks every broken character.
+    // The ByteFallback decoder writes one U+FFFD for each invalid byte, while ByteLevel writes one
+    // for each broken character.
     text += "\uFFFD";
     rest.remove_prefix(
         tokenizer_->pipeline_->decoder.byte_fallback ? 1 : std::max<size_t>(unfinished, 1));

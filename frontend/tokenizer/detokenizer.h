@@ -8,16 +8,17 @@
 
 namespace rekindle {
 
-// Turns tokens into text as they are generated. Every piece is valid UTF-8, and with no
-// `preceding` tokens the pieces add up to Tokenizer::Decode. Not thread-safe.
+// Turns tokens into text as they are generated. Every piece that it returns is valid UTF-8. With no
+// `preceding` tokens, the pieces add up to the result of Tokenizer::Decode(). Not thread-safe.
 class Detokenizer {
  public:
-  // `preceding` is the text being continued, which is never returned. SentencePiece-style
-  // tokenizers drop the space that starts a text: pass a completion's prompt to keep that space,
-  // and nothing for a chat answer, which stands alone. `tokenizer` must outlive this.
+  // `preceding` holds the tokens that the new ones continue; their text is never returned.
+  // SentencePiece-style tokenizers drop the space that starts a text. So pass a completion's prompt
+  // to keep that space, and pass nothing for a chat answer, which stands alone. `tokenizer` must
+  // outlive this object.
   Detokenizer(const Tokenizer& tokenizer, bool skip_special, std::span<const Token> preceding = {});
 
-  // The text that `token` completes; empty while a character is unfinished.
+  // Returns the text that `token` completes, which is empty while a character is unfinished.
   std::string Push(Token token);
 
   // Ends the text. Returns what was held back, with U+FFFD for an unfinished character.

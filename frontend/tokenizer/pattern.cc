@@ -16,7 +16,8 @@ namespace {
 
 constexpr size_t kNowhere = std::string_view::npos;
 
-// Rewrites an Oniguruma pattern for PCRE2, passing only what is known to mean the same.
+// Rewrites an Oniguruma pattern for PCRE2. It accepts only syntax that is known to mean the same in
+// both.
 class Translator {
  public:
   explicit Translator(std::string_view regex) : rest_(regex) {}
@@ -40,7 +41,7 @@ class Translator {
   Status Escape() {
     if (rest_.size() < 2) return Refuse(1);
     const char kind = rest_[1];
-    // PCRE2's own \s includes U+180E.
+    // PCRE2's \s includes U+180E and Oniguruma's does not, so the class is spelled out.
     const std::string spaces = R"(\t-\r \x{85}\x{A0}\x{1680}\x{2000}-\x{200A})"
                                R"(\x{2028}\x{2029}\x{202F}\x{205F}\x{3000})";
     if (kind == 's') return Rewrite(2, in_class_ ? spaces : "[" + spaces + "]");
@@ -51,7 +52,8 @@ class Translator {
     return same ? Copy(2) : Refuse(1 + FirstChar(rest_.substr(1)).size);
   }
 
-  // General categories only: for a script's name, PCRE2 also takes the characters it shares.
+  // Accepts only general categories. Given the name of a script, PCRE2 also matches the characters
+  // that the script shares with others, which Oniguruma does not.
   Status Property() {
     const size_t size = SizeThrough('}');
     const bool category = (size == 5 || size == 6) && rest_[2] == '{' &&
@@ -65,7 +67,7 @@ class Translator {
     return rest_.substr(size).starts_with(']') ? Refuse(size + 1) : Copy(size);
   }
 
-  // Oniguruma nests and intersects classes.
+  // Refuses nested classes and intersections, which only Oniguruma understands.
   Status ClassMember() {
     if (rest_[0] == '[') return Refuse(SizeThrough(']'));
     if (rest_.starts_with("&&")) return Refuse(2);
@@ -122,7 +124,7 @@ std::string ErrorText(int error) {
   return reinterpret_cast<const char*>(text.data());
 }
 
-// What one thread needs for matching.
+// The PCRE2 buffers that one thread needs for matching.
 struct Matcher {
   Matcher() {
     REKINDLE_CHECK(data != nullptr && context != nullptr);
@@ -138,11 +140,13 @@ struct Matcher {
 
   pcre2_match_data* data = pcre2_match_data_create(1, nullptr);
   pcre2_match_context* context = pcre2_match_context_create(nullptr);
-  // Address space, touched only by patterns that repeat a group. The usual ones do not.
+  // This only reserves address space. It is touched only by patterns that repeat a group, which the
+  // usual patterns do not.
   pcre2_jit_stack* stack = pcre2_jit_stack_create(32 << 10, 64 << 20, nullptr);
 };
 
-// Grows with the text, so that only a pattern that is worse than linear can reach it.
+// Returns PCRE2's limit on backtracking. The limit grows with the text, so only a pattern that
+// takes more than linear time can reach it.
 uint32_t MatchLimit(size_t text_size) {
   return std::min<size_t>(1'000'000 + 64 * text_size, UINT32_MAX);
 }

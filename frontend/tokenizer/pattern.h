@@ -10,7 +10,8 @@ struct pcre2_real_code_8;
 
 namespace rekindle::tokenizing {
 
-// A pattern that never matches the empty string. Any number of threads may share one.
+// A compiled regular expression or literal by which a pre-tokenizer splits text. It never matches
+// the empty string. Any number of threads may share one.
 class Pattern {
  public:
   struct Match {
@@ -18,13 +19,13 @@ class Pattern {
     size_t end;
   };
 
-  // `tokenizers` runs `regex` on Oniguruma and we on PCRE2. Syntax that the two read differently
-  // is rewritten, or refused by name.
+  // Hugging Face's `tokenizers` runs `regex` with Oniguruma, while we run it with PCRE2. Syntax
+  // that the two read differently is rewritten, or else refused with an error that quotes it.
   static StatusOr<Pattern> FromRegex(std::string_view regex);
   static StatusOr<Pattern> FromLiteral(std::string_view text);
 
-  // The first match in `text`, which is valid UTF-8, from byte `from` on. With none, an empty
-  // match at the end.
+  // Returns the first match at or after byte `from` of `text`, which must be valid UTF-8. If there
+  // is none, returns an empty match at the end of `text`.
   StatusOr<Match> Find(std::string_view text, size_t from) const;
 
  private:

@@ -7,7 +7,8 @@
 namespace rekindle::tokenizing {
 namespace {
 
-// Whether a stretch of text, a match or not, stays in one piece with the stretch before it.
+// Returns whether a stretch of text joins the piece before it instead of starting a new one. The
+// flags say whether the previous stretch and this one are matches of the pattern.
 bool Joins(Split::Behavior behavior, bool previous_matched, bool matched) {
   switch (behavior) {
     case Split::Behavior::kContiguous:

@@ -1,4 +1,4 @@
-// What happens to text before the model sees it: normalising, then cutting into words.
+// The steps that run before BPE: normalising the text, and then splitting it into words.
 #pragma once
 
 #include <string>
@@ -17,12 +17,12 @@ struct Prepend {
   std::string prefix;
 };
 struct Replace {
-  std::string from;  // Never empty.
+  std::string from;  // This is never empty.
   std::string to;
 };
 using NormalizerStep = std::variant<Nfc, Prepend, Replace>;
 
-// A text that `continues` another gets no prefix.
+// Applies `steps` to `text`. If the text `continues` an earlier one, Prepend adds no prefix.
 std::string Normalize(const std::vector<NormalizerStep>& steps, std::string_view text,
                       bool continues = false);
 
@@ -32,17 +32,20 @@ struct Split {
   Behavior behavior = Behavior::kIsolated;
   bool invert = false;
 };
-// Writes spaces as `mark`, and starts a piece with one if `scheme` asks and it has none.
+// Replaces each space with `mark`. It also puts a mark before a piece that starts without one, if
+// `scheme` asks for that.
 struct MarkSpaces {
   enum class Scheme { kAlways, kFirst, kNever };
   std::string mark;
   Scheme scheme = Scheme::kAlways;
 };
+// Rewrites each byte as its character in the byte-level alphabet.
 struct SpellBytes {};
 using PreTokenizerStep = std::variant<Split, MarkSpaces, SpellBytes>;
 
-// Passes each piece that a step makes straight to the next step, so words are never collected.
-// For one thread; `steps` and the function behind `on_word` must outlive it.
+// Splits a text into words and calls `on_word` for each. Each piece that a step makes goes straight
+// to the next step, so no list of words is ever built. Not thread-safe. `steps` and the function
+// behind `on_word` must outlive this object.
 class PreTokenizer {
  public:
   PreTokenizer(const std::vector<PreTokenizerStep>& steps,

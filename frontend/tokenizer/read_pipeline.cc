@@ -16,10 +16,10 @@ namespace {
 
 using Json = nlohmann::json;
 
-// What ByteLevel splits by, unless `use_regex` is false.
+// The ByteLevel pre-tokenizer splits by this pattern, unless its `use_regex` is false.
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-constexpr size_t kMaxSteps = 64;  // Pre-tokenizers run by recursion.
+constexpr size_t kMaxSteps = 64;  // This bounds the recursion that runs the pre-tokenizer's steps.
 
 bool Has(const Json& object, const char* key) {
   return object.contains(key) && !object.at(key).is_null();
@@ -33,7 +33,7 @@ bool Flag(const Json& object, const char* key, bool otherwise = false) {
 
 Status Unsupported(std::string_view what) { return Unimplemented("{} is not supported", what); }
 
-// The index of `name` in `names`, as the enumerator at that place.
+// Returns the enumerator whose value is the index of `name` in `names`.
 template <typename Enum>
 StatusOr<Enum> Choose(const std::string& name, std::initializer_list<std::string_view> names) {
   const auto* found = std::find(names.begin(), names.end(), name);
@@ -41,7 +41,8 @@ StatusOr<Enum> Choose(const std::string& name, std::initializer_list<std::string
   return static_cast<Enum>(found - names.begin());
 }
 
-// The steps of a section in order, with each Sequence replaced by its list under `list_key`.
+// Returns the steps of a section in order. A step of the type Sequence is replaced by the steps
+// that it lists under `list_key`.
 std::vector<const Json*> Steps(const Json& section, const char* list_key) {
   if (section.is_null()) return {};
   if (Text(section, "type") != "Sequence") return {&section};
@@ -137,9 +138,10 @@ StatusOr<MarkSpaces> ReadMetaspace(const Json& step) {
   return marks;
 }
 
-// `tokenizers` calls a piece the first if it stems from the input's first character. We take the
-// piece at the start, which is the same unless earlier steps rewrite the text and then cut it, or
-// replace several characters at once.
+// Returns whether we can tell which piece of a text is "the first". To `tokenizers`, that is any
+// piece which stems from the input's first character. We take the piece at the start of the text.
+// The two agree unless earlier steps rewrite the text and then split it, or replace several
+// characters at once.
 bool CanTellFirstPiece(const Pipeline& pipeline) {
   const auto is_split = [](const auto& step) { return std::holds_alternative<Split>(step); };
   if (!pipeline.pre_tokenizer.empty()) {
@@ -176,7 +178,8 @@ Status ReadPreTokenizer(const Json& section, Pipeline& pipeline) {
   return OkStatus();
 }
 
-// Like `tokenizers`, this numbers new tokens in order after the model's, whatever `id` says.
+// Like `tokenizers`, this ignores the `id` in the file. It numbers the tokens that are not in the
+// vocabulary consecutively, after those that are.
 Status ReadAddedTokens(const Json& section, Pipeline& pipeline) {
   const Vocabulary& vocabulary = pipeline.model.vocabulary();
   Token next_id = vocabulary.count();
@@ -230,7 +233,7 @@ Status ReadPostProcessor(const Json& section, Pipeline& pipeline) {
   bool has_template = false;
   for (const Json* step : Steps(section, "processors")) {
     const std::string type = Text(*step, "type");
-    if (type == "ByteLevel") continue;  // It changes only offsets.
+    if (type == "ByteLevel") continue;  // This step changes only offsets, which we do not report.
     if (type != "TemplateProcessing") return Unsupported(type);
     if (std::exchange(has_template, true)) return Unsupported("a second TemplateProcessing");
     RETURN_IF_ERROR(ReadTemplate(*step, pipeline));
@@ -238,7 +241,8 @@ Status ReadPostProcessor(const Json& section, Pipeline& pipeline) {
   return OkStatus();
 }
 
-// `previous` is the type of the step before, if any: only the usual order can be streamed.
+// `previous` is the type of the step before, or empty for the first. Steps are accepted only in
+// their usual order, because other orders cannot be decoded a token at a time.
 Status ReadDecoderStep(const Json& step, const std::string& previous, Decoder& decoder) {
   const std::string type = Text(step, "type");
   const bool first = previous.empty();
@@ -300,7 +304,7 @@ StatusOr<std::unique_ptr<Pipeline>> ReadPipeline(std::string_view json) {
   };
   RETURN_IF_ERROR(ReadSection(document, "model", read_model, *pipeline));
   tables = {};
-  // Later sections use what earlier ones read.
+  // The order matters, because later sections use what earlier ones have read.
   for (const auto& [name, read] : {std::pair{"normalizer", &ReadNormalizer},
                                    {"pre_tokenizer", &ReadPreTokenizer},
                                    {"added_tokens", &ReadAddedTokens},

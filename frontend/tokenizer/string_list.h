@@ -7,7 +7,8 @@
 
 namespace rekindle::tokenizing {
 
-// Many short strings, under 4 GiB in all, at four bytes each beyond their text.
+// A compact list of many short strings, which must total less than 4 GiB. Each string takes four
+// bytes beyond its text. Once filled, any number of threads may read it.
 class StringList {
  public:
   void Add(std::string_view text) {

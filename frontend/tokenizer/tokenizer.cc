@@ -12,9 +12,9 @@
 namespace rekindle {
 namespace {
 
-constexpr size_t kMaxTextBytes = size_t{1} << 28;  // Positions in a word are ints.
+constexpr size_t kMaxTextBytes = size_t{1} << 28;  // BPE keeps positions within a word as ints.
 
-// The byte that a token such as "<0x0A>" stands for.
+// Returns the byte that a token such as "<0x0A>" stands for, or nothing for any other token.
 std::optional<char> FallbackByte(std::string_view text) {
   if (text.size() != 6 || !text.starts_with("<0x") || !text.ends_with('>')) return std::nullopt;
   uint8_t byte = 0;
@@ -41,7 +41,7 @@ Status AppendTokens(const tokenizing::Pipeline& pipeline, const AuthoredText& pr
              controls.MayWrite(text.LeastTrustedAuthor(spelling), token);
     };
   };
-  // Authors matter after normalising only if a control token is looked for there.
+  // The normalised text needs its authors only if a control token is searched for in it.
   const bool keeps_authors =
       std::ranges::any_of(pipeline.normalized_tokens.tokens(),
                           [&](const auto& token) { return controls.Contains(token.id); });
@@ -64,7 +64,8 @@ Status AppendTokens(const tokenizing::Pipeline& pipeline, const AuthoredText& pr
   return pipeline.raw_tokens.Split(prompt.text(), permitted_in(prompt), on_raw, out);
 }
 
-// `edge` holds the tokens that the post-processor puts on one side of the text.
+// Adds the BOS or EOS token of `setting` to `edge`, or removes it. `edge` holds the tokens that the
+// post-processor puts on that side of the text.
 void Override(const tokenizing::Pipeline& pipeline, const Tokenizer::EdgeToken& setting,
               std::vector<Token>& edge) {
   const std::optional<Token> token = pipeline.Find(setting.spelling);

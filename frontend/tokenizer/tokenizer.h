@@ -18,11 +18,12 @@ namespace tokenizing {
 struct Pipeline;
 }
 
-// A model's `tokenizer.json`, giving the same tokens and text as Hugging Face's `tokenizers`.
-// Immutable, so any number of threads may share one.
+// Encodes and decodes text as a model's `tokenizer.json` says, with the same results as Hugging
+// Face's `tokenizers`. Immutable, so any number of threads may share one.
 class Tokenizer {
  public:
-  // What `add_bos_token` or `add_eos_token` in tokenizer_config.json says of its token.
+  // A BOS or EOS token, and whether `add_bos_token` or `add_eos_token` in tokenizer_config.json
+  // says to add it to each text.
   struct EdgeToken {
     std::string spelling;
     bool is_added = false;
@@ -35,7 +36,7 @@ class Tokenizer {
     bool special = false;
   };
 
-  // Whatever the file asks for that we lack is refused by name; see docs/tokenizer.md. `bos` and
+  // If the file uses a feature that is not implemented, the error names that feature. `bos` and
   // `eos` override the file's post-processor.
   static StatusOr<std::unique_ptr<Tokenizer>> FromJson(
       std::string_view json, const std::optional<EdgeToken>& bos = std::nullopt,
@@ -45,29 +46,31 @@ class Tokenizer {
   Tokenizer& operator=(const Tokenizer&) = delete;
   ~Tokenizer();
 
-  // `add_special_tokens` adds what the file's post-processor does, such as BOS. Special tokens
-  // written in `text` are recognised either way. Invalid UTF-8 is an error.
+  // With `add_special_tokens`, adds the tokens that the file's post-processor asks for, such as
+  // BOS. Special tokens that are written in `text` are recognised either way. Invalid UTF-8 is an
+  // error.
   StatusOr<std::vector<Token>> Encode(std::string_view text, bool add_special_tokens) const;
 
-  // The same, except that a spelling of one of `controls` is plain text unless the authors of all
-  // its bytes may write that token.
+  // Like the overload above, except that the spelling of one of `controls` stays plain text unless
+  // the authors of all its bytes may write that token.
   StatusOr<std::vector<Token>> Encode(const AuthoredText& prompt, const ControlTokens& controls,
                                       bool add_special_tokens) const;
 
-  // Always valid UTF-8. Ids that name no token give nothing.
+  // The result is always valid UTF-8. Ids that belong to no token are skipped.
   std::string Decode(std::span<const Token> tokens, bool skip_special) const;
 
-  // One more than the largest id, added tokens included. A model's vocabulary may be larger.
+  // Returns one more than the largest id, counting added tokens. A model's vocabulary may be
+  // larger.
   int size() const;
 
-  // The token spelled `text` in the file, such as "<|im_end|>", "Ġthe" or "<0x0A>".
+  // Returns the token that the file spells as `text`, such as "<|im_end|>", "Ġthe" or "<0x0A>".
   std::optional<Token> Find(std::string_view text) const;
 
-  // What `token` adds in the middle of a text, which may be part of a character. Empty for an id
-  // that names no token. The view lives as long as the tokenizer.
+  // Returns the bytes that `token` adds in the middle of a text, which may be only part of a
+  // character. They are empty if no token has that id. The view lives as long as the tokenizer.
   std::string_view Bytes(Token token) const;
 
-  // Whether `skip_special` leaves `token` out.
+  // Returns whether decoding with `skip_special` leaves `token` out.
   bool IsSpecial(Token token) const;
 
   std::vector<AddedToken> AddedTokens() const;

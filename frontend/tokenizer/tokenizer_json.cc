@@ -13,11 +13,11 @@ namespace {
 using Json = nlohmann::json;
 using Event = Json::parse_event_t;
 
-constexpr int kMaxDepth = 32;  // Steps nest, and are read by recursion.
+constexpr int kMaxDepth = 32;  // This bounds the recursion that reads nested `Sequence` steps.
 constexpr size_t kMaxFileBytes = size_t{1} << 30;
-constexpr int kEntryDepth = 3;  // The file, `model`, the table.
+constexpr int kEntryDepth = 3;  // A table's entries lie within the root, `model` and the table.
 
-// The parser's callback. What it answers false to is left out of the document.
+// The JSON parser's callback. The parser leaves out each value for which it returns false.
 class TableCollector {
  public:
   explicit TableCollector(ModelTables& tables) : tables_(tables) {}

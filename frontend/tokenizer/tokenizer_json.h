@@ -10,15 +10,19 @@
 
 namespace rekindle::tokenizing {
 
-// `model.vocab` and `model.merges`, which as JSON values would take tens of times the room.
+// The file's `model.vocab` and `model.merges` in a compact form. As JSON values they would take
+// tens of times as much memory.
 struct ModelTables {
   StringList spellings;
-  std::vector<Token> ids;  // One for each spelling, in [0, kMaxToken].
+  std::vector<Token> ids;  // The id of each spelling, from 0 to kMaxToken.
   StringList merges;       // The left and the right spelling of each merge in turn.
-  Status status;           // The first malformed entry. Other kinds of model have other tables.
+  // The error for the first malformed entry. The caller reports it only once it knows that the
+  // model is BPE, because other kinds of model lay these tables out differently.
+  Status status;
 };
 
-// Parses a tokenizer.json, moving those two into `tables` as they go by.
+// Parses a tokenizer.json. The vocabulary and the merges go to `tables` and are left out of the
+// result.
 StatusOr<nlohmann::json> ParseTokenizerJson(std::string_view json, ModelTables& tables);
 
 }  // namespace rekindle::tokenizing

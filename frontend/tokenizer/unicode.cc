@@ -18,7 +18,8 @@ void AppendChar(int32_t code, std::string& out) {
   out.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
 }
 
-// Printable Latin-1 stands for itself; the other 68 bytes take U+0100 onwards, in order.
+// The byte-level alphabet. A byte that is printable in Latin-1 stands for itself. The other 68
+// bytes are given the characters from U+0100 on, in order.
 struct ByteAlphabet {
   constexpr ByteAlphabet() {
     byte_of.fill(-1);
@@ -39,7 +40,8 @@ struct CodeRange {
   char32_t last;
 };
 
-// `tokenizers` normalises by Unicode 9, which lacks these marks of Unicode 10 to 15.
+// These combining marks were added in Unicode 10 to 15. `tokenizers` normalises by the tables of
+// Unicode 9, so it leaves them alone.
 constexpr auto kNewerMarks = std::to_array<CodeRange>({
     {0x7FD, 0x7FD},     {0x898, 0x89F},     {0x8CA, 0x8D3},     {0x9FE, 0x9FE},
     {0xC3C, 0xC3C},     {0xD3B, 0xD3C},     {0xEBA, 0xEBA},     {0x1715, 0x1715},
@@ -52,7 +54,7 @@ constexpr auto kNewerMarks = std::to_array<CodeRange>({
     {0x1E2EC, 0x1E2EF}, {0x1E4EC, 0x1E4EF},
 });
 
-// Characters that normalisation must neither change, move nor combine.
+// Returns whether normalisation must leave the character unchanged, in place and uncombined.
 bool IsOpaqueToNfc(char32_t code) {
   if (code == 0x11A7) return true;  // utf8proc 2.8 swallows this vowel after a Hangul syllable.
   const auto* range = std::ranges::lower_bound(kNewerMarks, code, {}, &CodeRange::last);
@@ -62,13 +64,14 @@ bool IsOpaqueToNfc(char32_t code) {
 constexpr auto kNfc = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 
 void AppendDecomposed(char32_t code, std::vector<int32_t>& codes) {
-  std::array<int32_t, 4> parts{};  // No canonical decomposition is longer.
+  std::array<int32_t, 4> parts{};  // No canonical decomposition has more than four characters.
   const auto count = utf8proc_decompose_char(static_cast<int32_t>(code), parts.data(), parts.size(),
                                              kNfc, nullptr);
   codes.insert(codes.end(), parts.begin(), parts.begin() + count);
 }
 
-// utf8proc's own ordering takes time quadratic in the length of a run of marks.
+// Puts each run of combining marks in canonical order. utf8proc can do that too, but takes time
+// quadratic in the length of a run.
 void OrderMarks(std::vector<int32_t>& codes) {
   const auto rank = [](int32_t code) { return utf8proc_get_property(code)->combining_class; };
   for (auto run = codes.begin(); run != codes.end();) {
@@ -80,7 +83,7 @@ void OrderMarks(std::vector<int32_t>& codes) {
   }
 }
 
-// Moves the decomposed `codes` to `out`.
+// Composes the decomposed `codes`, appends the result to `out`, and clears `codes`.
 void Compose(std::vector<int32_t>& codes, std::string& out) {
   if (codes.empty()) return;
   OrderMarks(codes);
@@ -111,7 +114,8 @@ size_t ValidUtf8Size(std::string_view bytes) {
 }
 
 size_t UnfinishedCharSize(std::string_view bytes) {
-  // Only a character's second byte has a narrower range, and it includes 0x80 or 0xBF.
+  // A prefix starts a character if some continuation bytes complete it. Two fillers are enough to
+  // try: only a character's second byte has a narrowed range, and that includes 0x80 or 0xBF.
   for (size_t size = std::min<size_t>(bytes.size(), 3); size > 0; --size) {
     for (const char filler : {'\x80', '\xBF'}) {
       if (ValidUtf8Size(std::string(bytes.substr(0, size)).append(3, filler)) > size) return size;
@@ -141,8 +145,8 @@ std::string ToNfc(std::string_view text) {
   out.reserve(text.size());
   std::vector<int32_t> codes;
   while (!text.empty()) {
-    // Nothing combines across the start of an ASCII character, so of a run only the last can
-    // change.
+    // An ASCII character never combines with what comes before it. So in a run of ASCII only the
+    // last character can change, and the others are copied.
     const size_t ascii = std::find_if_not(text.begin(), text.end(), IsAscii) - text.begin();
     if (ascii > 0) {
       Compose(codes, out);

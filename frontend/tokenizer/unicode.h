@@ -1,4 +1,5 @@
-// Characters as `tokenizers` sees them. Text must be valid UTF-8 unless a function says otherwise.
+// UTF-8 and Unicode helpers that agree with Hugging Face's `tokenizers`. Each text must be valid
+// UTF-8 unless its function says otherwise.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +10,7 @@ namespace rekindle::tokenizing {
 
 struct Char {
   char32_t code;
-  size_t size;  // In bytes.
+  size_t size;  // The length of its UTF-8, in bytes.
 };
 
 // `text` must not be empty.
@@ -23,14 +24,15 @@ inline Char FirstChar(std::string_view text) {
 }
 Char LastChar(std::string_view text);
 
-// How many of any `bytes`, from the start, are valid UTF-8.
+// Returns the length of the longest prefix of `bytes` that is valid UTF-8. It accepts any bytes.
 size_t ValidUtf8Size(std::string_view bytes);
 inline bool IsUtf8(std::string_view bytes) { return ValidUtf8Size(bytes) == bytes.size(); }
 
-// How many of `bytes`, which do not start with a whole character, are the start of one.
+// `bytes` must not start with a whole character. Returns how many of its first bytes could be the
+// start of one.
 size_t UnfinishedCharSize(std::string_view bytes);
 
-// `\s` and `\w` of Rust's regular expressions.
+// These match `\s` and `\w` of Rust's regular expressions, which `tokenizers` uses.
 bool IsSpace(char32_t code);
 bool IsWordChar(char32_t code);
 
@@ -40,10 +42,12 @@ std::string ToNfc(std::string_view text);
 void AppendReplacing(std::string_view text, std::string_view from, std::string_view to,
                      std::string& out);
 
-// Byte-level vocabularies spell each byte as one printable character: a space is "Ġ".
+// Appends `bytes` in the alphabet of byte-level vocabularies, which spell each byte as one
+// printable character. For example, a space is "Ġ".
 void AppendByteSpelling(std::string_view bytes, std::string& out);
 
-// The inverse. A spelling with any other character, as added tokens may have, stands for itself.
+// Undoes AppendByteSpelling(). A spelling that has a character outside that alphabet, as an added
+// token may, is returned unchanged.
 std::string SpelledBytes(std::string_view spelling);
 
 }  // namespace rekindle::tokenizing

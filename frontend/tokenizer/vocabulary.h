@@ -12,14 +12,16 @@
 
 namespace rekindle::tokenizing {
 
-// Tables are indexed by id, so a stray huge id must not size them.
+// The largest token id that a file may use. Tables are indexed by id, so one stray huge id would
+// otherwise make them huge.
 inline constexpr Token kMaxToken = (1 << 22) - 1;
 inline constexpr Token kNoToken = -1;
 
-// The model's tokens and their spellings, in both directions.
+// Maps the BPE model's tokens to their spellings and back. Immutable, so any number of threads may
+// share one.
 class Vocabulary {
  public:
-  // `ids[i]`, in [0, kMaxToken], is spelled `spellings[i]`.
+  // The token `ids[i]`, which must be from 0 to kMaxToken, is spelled `spellings[i]`.
   static StatusOr<Vocabulary> Create(const StringList& spellings, std::span<const Token> ids);
 
   std::optional<Token> Find(std::string_view spelling) const {
@@ -27,23 +29,24 @@ class Vocabulary {
     return token == kNoToken ? std::nullopt : std::optional(token);
   }
 
-  // Empty for an id that names no token.
+  // Returns an empty text if no token has that id.
   std::string_view Spelling(Token token) const {
     return token >= 0 && token < size() ? spellings_[token] : std::string_view();
   }
 
-  // One more than the largest id.
+  // Returns one more than the largest id.
   int size() const { return spellings_.size(); }
 
-  // Less than size() if ids are left out.
+  // Returns the number of tokens, which is less than size() if the ids have gaps.
   int count() const { return count_; }
 
  private:
-  // The slot that holds `spelling`, or the free one where it belongs.
+  // Returns the slot that holds `spelling`, or else the free slot where it belongs.
   size_t SlotFor(std::string_view spelling) const;
 
   StringList spellings_;
-  // A hash table that is at most half full. Ids alone take a fifth of the room of a map from views.
+  // An open-addressing hash table of token ids, which is at most half full. It takes a fifth of the
+  // memory of a map from string views to ids.
   std::vector<Token> slots_ = {kNoToken};
   int count_ = 0;
 };

@@ -11,12 +11,12 @@ namespace rekindle {
 namespace {
 
 void Disarm(Command& command) {
-  // The old function owns what the flags write to.
+  // The original function is kept alive, because it owns the settings that the flags write to.
   command.run = [owner = command.run] { return OkStatus(); };
   for (Command& subcommand : command.subcommands) Disarm(subcommand);
 }
 
-// The real commands, which read their flags and then do nothing.
+// Returns the real commands, changed so that they parse their flags and then do nothing.
 std::vector<Command> Commands() {
   std::vector<Command> commands = {
       ServeCommand(Serve), AgentCommand(Serve), ControllerCommand(), BenchCommand(),

@@ -11,7 +11,7 @@
 namespace rekindle {
 namespace {
 
-// The prompt for one message, on a model whose own template cannot be loaded.
+// Returns the prompt for one message, on a model whose own template cannot be loaded.
 std::string PromptWith(const TemplateSettings& settings) {
   TextFiles files = Must(ReadTemplateOverrides(settings));
   files.merge(TextFiles{

@@ -28,7 +28,7 @@ class NoModels final : public ModelCatalog {
   }
 };
 
-// Both secrets have the same text, which starts empty.
+// The API key and the metrics token come from one text, which starts out empty.
 class ApiServerTest : public testing::Test {
  protected:
   ApiServerTest() {
@@ -83,7 +83,8 @@ TEST_F(ApiServerTest, StaysClosedUntilItsSecretsArriveAndKeepsThemIfTheyVanish) 
     EXPECT_EQ(Get("/v1/models", "secret").status, 200);
     EXPECT_THAT(Get("/metrics", "secret").body, HasSubstr("tenant=\"default\""));
     EXPECT_THAT(Get("/metrics").body, Not(HasSubstr("tenant=")));
-    EXPECT_EQ(announcements_, 2);  // One for no tenants, and one for the first key.
+    // The tenants were announced once while there were none, and once for the first key.
+    EXPECT_EQ(announcements_, 2);
   }
 }
 

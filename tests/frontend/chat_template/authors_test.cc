@@ -19,7 +19,7 @@ AuthoredText RenderWithAuthors(std::string_view source, const Json& variables,
                   .Render(variables));
 }
 
-// The prompt, with the client's text in «» and the assistant's in ‹›.
+// Returns the prompt with the client's text in «» and the assistant's text in ‹›.
 std::string Marked(const AuthoredText& prompt) {
   std::string marked;
   prompt.ForEachRun(prompt.text(), [&](std::string_view run, Author author) {
@@ -80,7 +80,8 @@ TEST(ChatTemplateAuthors, DefaultVariablesAreTheTemplatesAndARequestOverridesThe
   EXPECT_EQ(marked(R"(, "eos_token": "</s>")"), "Monday«</s>»");
 }
 
-// Each @ stands for a smaller expression. All give strings.
+// Returns a random expression whose value is a string. In the patterns, each @ stands for a smaller
+// expression.
 std::string RandomExpression(std::mt19937& random, int depth) {
   static constexpr std::string_view kLeaves[] = {"one", "two", "' a,b'", "'c\\n'", "eos_token"};
   static constexpr std::string_view kForms[] = {"(@ + @)",

@@ -217,7 +217,7 @@ TEST(ChatTemplateRender, StopsAtItsLimits) {
   }
 }
 
-// Copying what has been gathered at each turn would pass the memory limit a hundred times over.
+// If each turn copied the text gathered so far, this would take a hundred times the memory limit.
 TEST(ChatTemplateRender, GathersALongConversationInLinearSpace) {
   const std::string content(200, 'a');
   const std::string prompt = Must(Render(

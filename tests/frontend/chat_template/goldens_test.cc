@@ -32,7 +32,8 @@ void ExpectOutcome(const StatusOr<AuthoredText>& prompt, const Json& wanted) {
   EXPECT_EQ(prompt->text(), wanted["prompt"].get<std::string>());
 }
 
-// A line is an input, a template, or the latest template's outcome for an input.
+// Each line of the file holds an input, a template, or what the most recent template gave for an
+// input.
 void CompareWith(const std::filesystem::path& path) {
   std::map<std::string, Json> inputs;
   std::string name;

@@ -8,7 +8,8 @@
 namespace rekindle {
 namespace {
 
-// Grows the text a byte at a time until it ends with a stop string.
+// The reference implementation. It grows the text a byte at a time until it ends with a stop
+// string.
 std::string CutNaively(const std::string& text, const std::vector<std::string>& stops) {
   for (size_t end = 1; end <= text.size(); ++end) {
     size_t longest = 0;

@@ -14,8 +14,8 @@ namespace rekindle {
 
 const std::shared_ptr<const VocabularyIndex>& RealIndex();
 
-// Returns the grammar for a request with these JSON `members`, which is null if it needs none.
-// Without a `prompt`, the model counts as having been told every name.
+// Returns the grammar for a request with these JSON `members`, or null if the request needs none.
+// Without a `prompt`, every property's name counts as mentioned in the prompt.
 StatusOr<std::shared_ptr<const Grammar>> CompileRequest(
     std::string_view members, const OutputSyntax& syntax = {},
     std::optional<std::string> prompt = std::nullopt);
@@ -25,7 +25,7 @@ StatusOr<std::shared_ptr<const Grammar>> CompileSchema(std::string_view schema);
 // stands for that number.
 std::string Listed(int count, std::string_view pattern);
 
-// Whether `text` is a whole answer of the grammar.
+// Returns whether the grammar accepts `text` as a whole answer.
 bool Matches(const Grammar& grammar, std::string_view text);
 
 }  // namespace rekindle

@@ -1,4 +1,5 @@
-// The masks of a grammar, their bounds, and what the streams of a grammar share.
+// Tests the token masks of a grammar, the limits on their cost, and what the streams of one grammar
+// share.
 #include <gtest/gtest.h>
 
 #include <thread>
@@ -36,7 +37,7 @@ StatusOr<Mask> MaskAfter(TokenConstraint& constraint, std::span<const Token> tok
 
 bool Has(const Mask& mask, Token token) { return (mask[token / 32] >> (token % 32) & 1) != 0; }
 
-// The mask before each token of `text`, and the one after it.
+// Returns the mask before each token of `text`, and the mask after the last.
 std::vector<Mask> MasksAlong(TokenConstraint& constraint, std::string_view text) {
   const std::vector<Token> tokens = Encode(text);
   std::vector<Mask> masks;
@@ -160,7 +161,8 @@ TEST(ConstraintTest, ALongStreamResumesAtTheRightCount) {
   EXPECT_TRUE(!Has(after, word) && Has(after, quote));
 }
 
-// Any of `count` rules, each of which counts any bytes up to a limit of its own.
+// Returns a grammar of `count` alternative rules. Each accepts any bytes, up to a length of its
+// own.
 std::shared_ptr<const Grammar> ParallelCounters(int count) {
   auto g = std::make_shared<Grammar>();
   std::vector<Grammar::NodeId> loops;

@@ -1,4 +1,4 @@
-// Which texts the grammar of a request matches.
+// Tests which texts the grammar of a request accepts.
 #include <gtest/gtest.h>
 
 #include <algorithm>

@@ -42,7 +42,8 @@ void PlayTo(const EventSink& sink, const std::vector<Token>& script, const Sampl
   sink(finished);
 }
 
-// "text|finish_reason" of the first choice in `parts`, its text being at `pointer`.
+// Returns "text|finish_reason" for the first choice in `parts`. `pointer` is the JSON pointer to
+// its text.
 std::string Summary(const std::vector<json>& parts, const char* pointer) {
   std::string summary;
   for (const json& part : parts) {

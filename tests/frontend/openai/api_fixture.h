@@ -1,4 +1,5 @@
-// The API on a real socket, with the real model's tokenizer and template and a scripted Generator.
+// A fixture that serves the API on a real socket, with the real model's tokenizer and template and
+// a scripted Generator.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -28,8 +29,8 @@ class ScriptedGenerator final : public Generator {
     EventSink sink;
   };
 
-  // Answers every later request with `tokens`, as far as its stop tokens and limit allow. Until
-  // then, the test sends the events itself.
+  // Answers every later request with `tokens`, as far as the request's stop tokens and limit allow.
+  // Before this is called, the test sends the events itself.
   void Play(std::vector<Token> tokens);
 
   // Fails every later request before Generate() returns.
@@ -52,22 +53,23 @@ class ApiTest : public testing::Test {
 
   static StatusOr<TextProcessor> LoadFolder(const std::filesystem::path& folder);
   static ServedModel RealModel();
-  // Each piece is tokenised alone.
+  // Tokenises each piece on its own, and joins the results.
   static std::vector<Token> Tokens(const std::vector<std::string>& pieces);
-  // A small valid body for `path`, with the JSON `members` laid over it.
+  // Returns a small valid body for `path`, with the JSON `members` merged into it.
   static std::string Body(std::string_view path, std::string_view members);
-  // The data of each event before [DONE].
+  // Returns the data of each event before [DONE].
   static std::vector<nlohmann::json> Events(const RawResponse& response);
 
   void Start(ServedModel model, ApiOptions options = {});
   int port() const { return server_->port(); }
 
   RawResponse Post(std::string_view path, std::string_view members = "");
-  // The body of a response that must be a 200.
+  // Sends a request, expects a 200, and returns the response's body.
   nlohmann::json Ask(std::string_view path, std::string_view members = "");
-  // The first choice's "text|finish_reason", which all four forms of response must agree on.
+  // Returns the first choice's "text|finish_reason". Chat and text completions, streamed and not,
+  // must all agree on it.
   std::string Answer(std::string_view members = "");
-  // What the Generator is asked for.
+  // Sends a request, and returns what the Generator received.
   GenerateRequest Passed(std::string_view path, std::string_view members = "");
 
   double Metric(std::string_view name, std::string_view label = "");

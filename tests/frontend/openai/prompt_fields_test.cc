@@ -1,5 +1,5 @@
-// From a request's messages to tokens, with a small tokenizer that has the added tokens of several
-// families.
+// Tests how a request's messages become tokens. It uses a small tokenizer that has the added tokens
+// of several model families.
 #include "frontend/openai/prompt_fields.h"
 
 #include <gtest/gtest.h>
@@ -46,7 +46,7 @@ std::string TextOf(const ServedModel& model, std::string_view request) {
   return model.text.tokenizer->Decode(TokensOf(model, request), /*skip_special=*/false);
 }
 
-// The spellings of the prompt's added tokens, joined.
+// Returns the spellings of the added tokens in the request's prompt, joined together.
 std::string AddedTokensOf(const ServedModel& model, std::string_view request) {
   const std::vector<Tokenizer::AddedToken> added = model.text.tokenizer->AddedTokens();
   std::string spellings;

@@ -1,4 +1,4 @@
-// What goes in: routes, fields, prompts and bad input.
+// Tests how the API reads requests: routes, fields, prompts and bad input.
 #include <atomic>
 #include <nlohmann/json.hpp>
 
@@ -27,7 +27,7 @@ std::string Repeat(std::string_view text, int count) {
   return repeated;
 }
 
-// A tokenizer of three tokens that adds BOS by itself.
+// Writes a tokenizer that has three tokens and adds BOS by itself.
 void WriteTinyTokenizer(const std::filesystem::path& folder) {
   WriteFile(folder / "tokenizer.json", R"({
     "added_tokens":[{"id":0,"content":"<s>","special":true,"single_word":false,"lstrip":false,

@@ -1,4 +1,4 @@
-// What comes back: text, shapes and usage, and how streams fail and end.
+// Tests what the API sends back: text, JSON shapes and usage, and how streams end or fail.
 #include <limits>
 #include <nlohmann/json.hpp>
 

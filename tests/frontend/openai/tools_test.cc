@@ -24,7 +24,8 @@ constexpr std::string_view kStrictTool = R"("tools":[{"function":{"name":"g","st
 
 class ToolsTest : public ApiTest {
  protected:
-  // The real tokenizer, in which two special tokens have become markers.
+  // Serves a model with the chat template of `format`. It has the real tokenizer, with two special
+  // tokens respelled as markers of tool calls.
   void Use(const std::string& format) {
     static std::map<std::string, TextProcessor> texts;
     if (!texts.contains(format)) {
@@ -67,7 +68,8 @@ class ToolsTest : public ApiTest {
     return fmt::format("{}|{}|{}|{}", reasoning, text, calls, finish);
   }
 
-  // "reasoning|text|calls|finish_reason" when the model writes `text`, streamed or not.
+  // Returns "reasoning|text|calls|finish_reason" for a model that writes `text`. The streamed and
+  // the unstreamed response must agree on it.
   std::string Parsed(std::string_view text, std::string_view members = kTools) {
     std::vector<Token> tokens = Encode(text);
     tokens.push_back(kEnd);
@@ -78,7 +80,8 @@ class ToolsTest : public ApiTest {
     return whole;
   }
 
-  // Whether the constraint, as an agent would restore it, lets the model write `text` and stop.
+  // Returns whether the request's constraint, restored as an agent would restore it, lets the model
+  // write `text` and then stop.
   bool Allows(std::string_view members, std::string_view text) {
     GenerateRequest request = Passed(kChat, members);
     const std::string sent = dynamic_cast<PortableConstraint&>(*request.constraint).Encode();

@@ -8,8 +8,8 @@
 namespace rekindle {
 namespace {
 
-// An otherwise idle engine with few places answers the launches in order, while choices end at
-// random.
+// The test plays an engine with a small queue and no other clients. It accepts or refuses the
+// launches in order, while running choices end at random.
 TEST(ChoiceLauncher, EveryChoiceRunsOnceHoweverSmallTheQueue) {
   for (uint32_t seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE(seed);

@@ -25,7 +25,8 @@ Tokens ControlsAmong(Tokens tokens, const ControlTokens& controls) {
   return tokens;
 }
 
-// A golden file whose added tokens are looked for before normalising, or after it.
+// Loads a golden file. `normalized` says whether its added tokens are searched for after
+// normalising.
 std::unique_ptr<Tokenizer> Load(const std::string& name, bool normalized) {
   Json file = Json::parse(ReadGolden(name));
   for (Json& token : file["added_tokens"]) token["normalized"] = normalized;
@@ -61,7 +62,7 @@ TEST(ControlTokensTest, OnlyTheTemplatesWholeSpellingsMakeThem) {
       for (int piece = 0; piece < 8; ++piece) {
         const std::string_view spelling = AnyOf(spellings, random);
         const size_t cut = 1 + random() % (spelling.size() - 1);
-        // Who writes the spelling's two parts. 3 leaves both to the template.
+        // The spelling is cut in two, and each bit of `choice` gives one part to the template.
         const unsigned choice = random() % 4;
         prompt.Append(spelling.substr(0, cut), choice & 1 ? Author::kTemplate : Author::kClient);
         prompt.Append(spelling.substr(cut), choice & 2 ? Author::kTemplate : Author::kAssistant);

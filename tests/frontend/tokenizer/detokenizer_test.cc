@@ -13,7 +13,8 @@ namespace {
 
 using Pieces = std::vector<std::string>;
 
-// What Push returns for each of `bytes` as a token of its own, and then Flush.
+// Pushes each of `bytes` as a token of its own. Returns the result of each Push(), and then that of
+// Flush().
 Pieces StreamBytes(const Tokenizer& tokenizer, std::string_view bytes) {
   Detokenizer detokenizer(tokenizer, true);
   Pieces pieces;

@@ -1,4 +1,4 @@
-// The files that scripts/goldens/tokenizer.py writes.
+// Reads the reference files that were recorded from Hugging Face's `tokenizers`.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,7 @@
 
 namespace rekindle {
 
-// "smollm2" is the real model's tokenizer.json.
+// Returns the golden tokenizer.json of that name. For "smollm2" it is the real model's file.
 inline std::string ReadGolden(const std::string& name) {
   if (name == "smollm2") return Must(ReadFile(RealModelFolder() / "tokenizer.json"));
   return Must(ReadFile("tests/frontend/tokenizer/goldens/" + name + ".json"));

@@ -23,7 +23,7 @@ std::string Repeat(const std::string& unit, int count) {
 
 class GoldenTest : public testing::TestWithParam<std::string> {
  protected:
-  // A case leaves out `decoded` if it is `text`, and `skipped` if it is `decoded`.
+  // A golden case omits `decoded` if it equals `text`, and omits `skipped` if it equals `decoded`.
   void ExpectDecodings(const Json& expected, const std::string& text) const {
     const auto ids = expected.at("ids").get<Tokens>();
     const std::string decoded = expected.value("decoded", text);
@@ -106,7 +106,7 @@ TEST(TokenizerTest, ThreadsShareOne) {
   EXPECT_TRUE(there == encode("the cat 12\n"));
 }
 
-// A golden file with `patch` merged in.
+// Loads a golden file with `patch` merged into it.
 StatusOr<std::unique_ptr<Tokenizer>> LoadPatched(const std::string& patch) {
   Json file = Json::parse(ReadGolden("llama3"));
   file.merge_patch(Json::parse(patch));
@@ -120,7 +120,7 @@ StatusOr<std::unique_ptr<Tokenizer>> LoadWithPattern(const std::string& regex) {
 }
 
 TEST(TokenizerFileTest, LayoutDoesNotMatter) {
-  // Sorted keys put the merges before the vocabulary.
+  // This JSON type sorts its keys, which puts the merges before the vocabulary.
   std::string saved = "\xEF\xBB\xBF";
   for (const char c : Json::parse(ReadGolden("qwen")).dump(2, ' ', /*ensure_ascii=*/true)) {
     saved += c == '\n' ? "\r\n" : std::string(1, c);
@@ -130,7 +130,8 @@ TEST(TokenizerFileTest, LayoutDoesNotMatter) {
             Must(LoadGolden("qwen")->Encode(text, true)));
 }
 
-// Training leaves them in the file, and transformers applies neither unless it is asked to.
+// Training leaves these settings in the file, but transformers applies neither unless it is asked
+// to.
 TEST(TokenizerFileTest, IgnoresSavedTruncationAndPadding) {
   const auto saved = Must(LoadPatched(R"({
       "truncation": {"direction": "Right", "max_length": 2, "strategy": "LongestFirst"},

@@ -1,4 +1,4 @@
-// The input is a byte that picks a format, and what a model wrote.
+// The input is one byte that picks a tool call format, followed by what a model wrote.
 #include <array>
 
 #include "frontend/conversation/output_parser.h"

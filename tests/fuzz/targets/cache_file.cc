@@ -1,5 +1,6 @@
-// The input is a byte of options and a block's file, less the zeros that end its two pages. With
-// the lowest option set, the header's checksum is made right, or no change would get past it.
+// The input is one byte of options, followed by a block's file without the zeros that pad its two
+// pages. If the lowest bit of the options is set, the header's checksum is corrected, since no
+// mutation would get past it otherwise.
 #include <fcntl.h>
 
 #include <algorithm>
@@ -13,7 +14,7 @@
 namespace rekindle::fuzz {
 namespace {
 
-constexpr size_t kHeaderStart = 96;  // Holds the fields and the names.
+constexpr size_t kHeaderStart = 96;  // The header's fields and names lie within this many bytes.
 constexpr size_t kChecksumAt = kDiskPageBytes - sizeof(uint64_t);
 constexpr std::string_view kBlock = "the bytes of one block";
 constexpr BlockKey kKey = {{1, 2, 3}};

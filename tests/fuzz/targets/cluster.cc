@@ -1,5 +1,5 @@
-// The input is a letter for the kind of message, and the message. What decodes goes on to the
-// placer or the scheduler, since the protocol promises that it is safe to use.
+// The input is a letter for the kind of message, followed by the message. A message that decodes is
+// passed on to the placer or the scheduler, because the protocol promises that it is safe to use.
 #include "controller/placement/placer.h"
 #include "engine/scheduler/scheduler.h"
 #include "net/cluster/protocol.h"

@@ -23,7 +23,7 @@ std::optional<std::string> WalkGrammar(const Grammar& grammar, uint32_t seed, bo
       REKINDLE_CHECK(may_be_stuck || matcher.exhausted());
       return std::nullopt;
     }
-    // Going through a saved position checks that it keeps all that the state needs.
+    // Saving and loading the position must give the same state back.
     state = matcher.AfterByte(state, byte);
     REKINDLE_CHECK(matcher.Load(matcher.Save(state)) == state);
     text += static_cast<char>(byte);

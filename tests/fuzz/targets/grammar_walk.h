@@ -8,8 +8,10 @@
 
 namespace rekindle::fuzz {
 
-// A random text of the grammar, unless the walk grows long or costly or needs a token. Conditions
-// on counters and marks can leave an arbitrary grammar without a way on, but never a schema's.
+// Returns a random text that the grammar accepts, or nothing if the walk grows too long or too
+// costly, or needs a named token. In an arbitrary grammar, the conditions on counters and marks can
+// leave no way forward. That must never happen in a schema's grammar, so pass false for
+// `may_be_stuck` to crash if it does.
 std::optional<std::string> WalkGrammar(const Grammar& grammar, uint32_t seed,
                                        bool may_be_stuck = true);
 

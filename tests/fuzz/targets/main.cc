@@ -1,4 +1,5 @@
-// libFuzzer's entry points. FUZZ_TARGET names the target, whose seeds go to the folder FUZZ_SEEDS.
+// libFuzzer's entry points. The variable FUZZ_TARGET names the target, and its seeds are written to
+// the folder that FUZZ_SEEDS names.
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>

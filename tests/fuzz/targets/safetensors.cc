@@ -1,4 +1,5 @@
-// The input is a whole file; or, if it starts with a brace, a header and after a NUL its data.
+// The input is a whole file. If it starts with a brace, it is instead a JSON header, a NUL and the
+// tensors' data.
 #include "engine/weights/safetensors.h"
 
 #include <array>

@@ -1,5 +1,6 @@
-// Each target gives any bytes to one of our parsers, and crashes if a promise of it is broken.
-// libFuzzer drives them under scripts/fuzz, and a seeded mutator does in the tests.
+// Each fuzz target gives arbitrary bytes to one of our parsers, and crashes if the parser breaks
+// one of its guarantees. scripts/fuzz drives the targets with libFuzzer, and the tests drive them
+// with a seeded mutator.
 #pragma once
 
 #include <string>
@@ -11,8 +12,9 @@ namespace rekindle::fuzz {
 
 struct Target {
   std::string_view name;
-  bool (*run)(std::string_view input);  // Returns whether the parser accepted it.
-  std::vector<std::string> (*seeds)();  // Accepted inputs. Paths start at the project's root.
+  bool (*run)(std::string_view input);  // Returns whether the parser accepted the input.
+  // Returns inputs that the parser accepts. It may read files, by paths from the project's root.
+  std::vector<std::string> (*seeds)();
 };
 
 Target Answer();
@@ -30,7 +32,7 @@ inline std::vector<Target> Targets() {
           Schema(), Template(),  TokenizerFile(), TraceFile()};
 }
 
-// What comes before and after the first NUL.
+// Returns the parts of `input` before and after its first NUL.
 inline std::pair<std::string_view, std::string_view> Halves(std::string_view input) {
   const size_t at = input.find('\0');
   if (at == std::string_view::npos) return {input, {}};

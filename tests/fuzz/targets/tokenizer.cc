@@ -25,7 +25,7 @@ void CheckDecoding(const Tokenizer& tokenizer, const std::vector<Token>& tokens)
   }
 }
 
-// Whether the file may make `spelling` its unknown token, which any text can give.
+// Returns whether the file may define `spelling` as its unknown token, which any text can produce.
 bool MayBeUnknownToken(std::string_view file, std::string_view spelling) {
   for (size_t at = file.find("unk_token"); at != file.npos; at = file.find("unk_token", at + 1)) {
     if (file.substr(at, file.find(',', at) - at).find(spelling) != file.npos) return true;
@@ -33,7 +33,8 @@ bool MayBeUnknownToken(std::string_view file, std::string_view spelling) {
   return false;
 }
 
-// The client writes every other character of `text`, and so a part of every spelling in it.
+// Attributes every second character of `text` to the client, and checks that no control token
+// results. Every spelling of one then has a part that the client wrote.
 void CheckControlTokens(const Tokenizer& tokenizer, std::string_view file, std::string_view text) {
   ControlTokens controls;
   for (const char* spelling : {"<s>", "</s>", "<|im_end|>", "<|eot_id|>"}) {
@@ -66,7 +67,8 @@ bool RunTokenizerFile(std::string_view input) {
   return true;
 }
 
-// Most of a file is its merges, where mutations teach little.
+// Returns the file with most merges removed. They make up most of a file, and mutating them finds
+// little.
 std::string WithFewMerges(const std::string& text) {
   auto file = nlohmann::ordered_json::parse(text);
   auto& merges = file["model"]["merges"];
