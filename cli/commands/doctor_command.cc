@@ -67,7 +67,7 @@ Command DoctorCommand() {
                 {"profile", options.profile, PathValue("FILE"),
                  "Write a hardware profile for rekindle simulate"},
                 {"shapes", options.small, ChoiceValue<bool>({{"full", false}, {"small", true}}),
-                 "Small ones take seconds, and their figures mean nothing"}},
+                 "The sizes to measure; small takes seconds, but its figures mean nothing"}},
       .run = [settings] { return Doctor(*settings); },
   };
 }

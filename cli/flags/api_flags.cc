@@ -24,21 +24,22 @@ std::vector<Flag> LimitFlags(ApiSettings& to) {
   const FlagType<absl::Duration> timeout = TimeValue(absl::Milliseconds(100));
   return {
       {"max-body-size", server.max_body_bytes, Unsigned(SizeValue(kKiB, kGiB)),
-       "Of a request; more gets a 413"},
+       "The largest request body; more gets a 413"},
       {"max-header-size", server.max_header_bytes, Unsigned(SizeValue(kKiB, kLargestHeaderBytes)),
-       "Of all a request's headers; more gets a 431"},
+       "The largest total of a request's headers; more gets a 431"},
       {"max-json-depth", request.json_depth,
        Unsigned(IntegerValue(4, RequestLimits::kLargestJsonDepth)), "Levels of nesting in a body"},
       {"max-json-values", request.json_values, count, "Values in a body"},
       {"max-messages", request.messages, count, "Messages in a chat"},
-      {"max-connections", server.max_connections, count, "Open at once; more get a 429"},
+      {"max-connections", server.max_connections, count,
+       "Connections open at once; more get a 429"},
       {"idle-timeout", server.idle_timeout, timeout, "Closes a connection that has no request"},
       {"client-timeout", server.client_timeout, timeout,
-       "To send a request, plus 1s for each 16 KiB; and to read on in a response"},
+       "How long a client may take to send a request (plus 1s per 16 KiB), or pause in reading"},
       {"max-template-steps", request.rendering.steps, count,
-       "Of the chat template, for one request"},
+       "Steps that the chat template may take for one request"},
       {"max-template-memory", request.rendering.memory_bytes, Unsigned(SizeValue(kMiB)),
-       "Of the chat template, for one request"},
+       "Memory that the chat template may use for one request"},
   };
 }
 
@@ -57,7 +58,8 @@ std::vector<Flag> ApiFlags(ApiSettings& to) {
       {"request-log", to.request_log, PathValue("FILE"),
        "A JSON line for each request; - is standard output"},
       {"tls-cert", to.tls_cert, PathValue("FILE"), "Serves the API over HTTPS with this PEM chain"},
-      {"tls-key", to.tls_key, PathValue("FILE"), "Its private key [in the same file]"},
+      {"tls-key", to.tls_key, PathValue("FILE"),
+       "The private key of --tls-cert [in the same file]"},
   };
   AppendFlags(flags, LimitFlags(to));
   return flags;

@@ -44,7 +44,7 @@ std::vector<Flag> PriceFlags(Prices& prices, PowerModel& power) {
       {"buy-nvme-tib", prices.buy_nvme_tib, dollars, "Purchase price of NVMe"},
       {"buy-shared-tib", prices.buy_shared_tib, dollars, "Purchase price of the shared volume"},
       {"lifetime-years", prices.lifetime_years, AmountValue("YEARS", 0.01),
-       "Over which purchases are spread"},
+       "The years over which purchase prices are spread"},
       {"watts-gpu-idle", power.gpu_idle_watts, watts,
        "Drawn by an idle GPU, if not measured [100]"},
       {"watts-gpu-busy", power.gpu_busy_watts, watts, "Drawn by a busy GPU, if not measured [700]"},

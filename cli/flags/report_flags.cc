@@ -15,7 +15,8 @@ std::vector<Flag> ReportFlags(ReportSettings& settings) {
   return {
       {"slo-ttft", settings.options.slo_ttft, target, "Target for the time to the first token"},
       {"slo-itl", settings.options.slo_itl, target, "Target for the mean time between tokens"},
-      {"definitions", settings.options.definitions, definitions, "Whose figures to report"},
+      {"definitions", settings.options.definitions, definitions,
+       "The tool whose definitions of the figures to use"},
       {"json", settings.json, PathValue("FILE"), "Write the report as JSON"},
       {"html", settings.html, PathValue("FILE"), "Write the report as a page with charts"},
   };

@@ -150,10 +150,10 @@ std::vector<Flag> WorkloadFlags(WorkloadSettings& settings) {
       {"concurrency", settings.concurrency, SweepValue(true, kMaxClients),
        "Requests in flight; a list makes one run for each"},
       {"rate", settings.rate, SweepValue(false, kMaxClients), "Requests a second"},
-      {"arrivals", settings.arrivals, arrivals, "How --rate spaces them [poisson]"},
+      {"arrivals", settings.arrivals, arrivals, "How --rate spaces the requests [poisson]"},
       {"users", settings.users, SweepValue(true, kMaxClients), "Users who pause between requests"},
       {"think-time", settings.think_time, TimeValue(),
-       "Their mean pause [10s]; for documents, the time from question to question [20s]"},
+       "The mean pause of --users [10s]; for documents, the time from question to question [20s]"},
       {"copies", settings.copies, SweepValue(false, kMaxClients),
        "Copies of the trace at once; may be a fraction [1]"},
       {"input-tokens", settings.input_tokens, SweepValue(true, kMaxTokens),
@@ -165,8 +165,8 @@ std::vector<Flag> WorkloadFlags(WorkloadSettings& settings) {
       {"requests", settings.requests, IntegerValue(1), "Measure this many requests"},
       {"duration", settings.duration, TimeValue(absl::Milliseconds(1)),
        "Measure the requests that are due within this time"},
-      {"warmup", settings.warmup, TimeValue(), "Unmeasured load before them"},
-      {"cooldown", settings.cooldown, TimeValue(), "Unmeasured load after them"},
+      {"warmup", settings.warmup, TimeValue(), "Unmeasured load before the measured requests"},
+      {"cooldown", settings.cooldown, TimeValue(), "Unmeasured load after the measured requests"},
       {"seed", settings.seed, IntegerValue(0), "Decides the prompts and their times"},
   };
 }
