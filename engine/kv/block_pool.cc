@@ -103,6 +103,7 @@ void BlockPool::Release(BlockId id) {
   block.older = std::exchange(blocks_.back().older, id);
   blocks_[block.older].newer = id;
   ++cached_;
+  // The clock ticks at each release, so that blocks released together keep their order.
   block.idle.used_ns = ++now_ns_;
   if (victims_) victims_->Offer(id, block.idle);
 }

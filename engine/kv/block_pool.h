@@ -16,7 +16,8 @@ namespace rekindle {
 
 class BlockPool;
 
-// Keeps one block from being evicted or reused. A copy is one more pin. Must not outlive its pool.
+// Keeps one block from being evicted or reused. Copying a pin adds another. A pin must not outlive
+// its pool.
 class BlockPin {
  public:
   BlockPin() = default;
@@ -41,14 +42,15 @@ class BlockPin {
   BlockId id_ = 0;
 };
 
-// Owns one engine's KV blocks. A block is always in exactly one state:
+// Owns one engine's KV blocks. A full block is published under its key, so that other requests can
+// find it, and is never written again. A block is always in exactly one state:
 //   free      holds nothing
 //   pinned    in use by a request or a transfer; never evicted
-//   cached    published, and used by nobody; evictable
-// A published block is never written. Not thread-safe.
+//   cached    published, and used by nobody; may be evicted
+// Not thread-safe.
 class BlockPool {
  public:
-  // Without `victims`, the block unpinned longest ago is evicted first.
+  // Without `victims`, the block that has been unpinned for longest is evicted first.
   explicit BlockPool(int size, std::optional<EvictionQueue> victims = std::nullopt);
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
@@ -60,24 +62,25 @@ class BlockPool {
   bool Holds(const BlockKey& key) const { return published_.contains(key); }
   bool IsPinned(const BlockKey& key) const;
 
-  // Empty if no block is published under `key`.
+  // Returns an empty pin if no block is published under `key`.
   BlockPin Find(const BlockKey& key);
 
-  // A block to write to, evicting one if none is free. Requires available() > 0.
+  // Returns a block to write to, and evicts one if none is free. Requires available() > 0.
   BlockPin Allocate();
 
-  // Names `block`, which is full. If another has that name already, `block` is pointed at that one
-  // instead, and the result is false.
+  // Publishes `block`, which is full. If another block already has that key, it points `block` at
+  // that one instead and returns false.
   bool Publish(const BlockKey& key, BlockPin& block);
 
-  // What `victims` goes by. A block's age counts from when it loses its last pin.
+  // These two give the eviction queue its inputs. A block's age counts from when it loses its last
+  // pin.
   void SetTime(absl::Time now) { now_ns_ = std::max(now_ns_, absl::ToUnixNanos(now)); }
   void Classify(const BlockPin& block, ReuseClass kind) { blocks_[block.id()].idle.kind = kind; }
 
-  // What was published and evicted since the last call.
+  // Returns the keys that were published and evicted since the last call.
   std::vector<BlockChange> TakeChanges() { return std::exchange(changes_, {}); }
 
-  // Compares its states with `holders`, the pins that each block ought to have.
+  // Checks that each block is in one state, and has the number of pins that `holders` gives for it.
   Status Audit(const std::vector<int>& holders) const;
 
  private:
@@ -86,7 +89,9 @@ class BlockPool {
   struct Block {
     int pins = 0;
     std::optional<BlockKey> key;
-    BlockId older = 0;  // Cached blocks form a ring through the last element of `blocks_`.
+    // The cached blocks form a circular list in LRU order. The last element of `blocks_` is its
+    // sentinel, and is not a real block.
+    BlockId older = 0;
     BlockId newer = 0;
     IdleBlock idle;
   };
@@ -97,7 +102,8 @@ class BlockPool {
   void Unlink(BlockId id);
 
   std::vector<Block> blocks_;
-  std::vector<BlockId> free_;  // A stack, so that memory never needed is never touched.
+  // This is a stack, so that memory that is never needed is never touched.
+  std::vector<BlockId> free_;
   int cached_ = 0;
   std::optional<EvictionQueue> victims_;
   int64_t now_ns_ = 0;

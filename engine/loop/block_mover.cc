@@ -20,7 +20,7 @@ BlockMover::BlockMover(Backend& backend, BlockStore& store, Executor& loop, int6
 
 void BlockMover::Load(const BlockTransfer& transfer) {
   store_.Load(
-      transfer.key, transfer.where, loop_, [this, transfer](std::unique_ptr<LoadedBlock> block) {
+      transfer.key, transfer.hint, loop_, [this, transfer](std::unique_ptr<LoadedBlock> block) {
         if (block == nullptr || halted_) return listener_.OnLoad(transfer.id, std::nullopt);
         const std::span<const std::byte> bytes = block->bytes();
         auto done = [this, id = transfer.id, block = std::move(block)](bool copied) mutable {
@@ -61,7 +61,8 @@ Backend::CopyDone BlockMover::Track(Direction& direction, absl::AnyInvocable<voi
       direction.last_end = end;
       direction.traffic.bytes += block_bytes_;
       direction.traffic.busy_s += seconds;
-      // One copy that a step or the operating system held up must not pass for a slow link.
+      // A copy's time is capped, so that one which a step or the operating system held up does not
+      // make the link look slow.
       direction.block_s += (std::min(seconds, 4 * direction.block_s) - direction.block_s) / 16;
       done(true);
     });

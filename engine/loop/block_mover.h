@@ -13,13 +13,15 @@
 
 namespace rekindle {
 
-// Totals for one direction of the link between host memory and the device.
+// The totals for one direction of the link between host memory and the device.
 struct LinkTraffic {
   int64_t bytes = 0;
   double busy_s = 0;
 };
 
-// Carries out a plan's loads and stores, and measures the link. Lives on the engine's loop.
+// Carries out a plan's loads and stores by copying between the BlockStore and the Backend, and
+// measures the link between them. Only the engine's loop may call it, and it calls its listener
+// there.
 class BlockMover {
  public:
   class Listener {
@@ -27,7 +29,7 @@ class BlockMover {
     virtual ~Listener() = default;
     virtual void OnLoad(TransferId id, std::optional<Tier> source) = 0;
     virtual void OnStore(TransferId id) = 0;
-    // Comes before the end of the transfer that met it.
+    // This is called before the OnLoad() or OnStore() of the transfer that failed.
     virtual void OnDeviceError(const Status& error) = 0;
   };
 
@@ -37,7 +39,7 @@ class BlockMover {
   void Load(const BlockTransfer& transfer);
   void Store(const BlockTransfer& transfer);
 
-  // No more copies are started: loads miss and stores are dropped.
+  // After this no copy is started: loads miss and stores are dropped.
   void Halt() { halted_ = true; }
 
   Link link_to_device() const;
@@ -52,7 +54,8 @@ class BlockMover {
     double block_s = 0;  // A moving average of one copy's time.
   };
 
-  // The callback for a copy that starts now. It calls `done` on the loop, saying if it succeeded.
+  // Returns the callback for a copy that starts now. That callback calls `done` on the loop, with
+  // true if the copy succeeded.
   Backend::CopyDone Track(Direction& direction, absl::AnyInvocable<void(bool)> done);
 
   Backend& backend_;

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "engine/scheduler/scheduler.h"
+#include "engine/scheduler/scheduler_options.h"
 
 namespace rekindle {
 namespace {
 
-// The first pays for cold caches and lazy set-up, and the operating system may hold up any other.
-// A token's time is the small difference of two steps, so one delay would multiply it.
+// Each size is timed this often. The first run pays for cold caches and lazy set-up, and the
+// operating system may hold up any other. A token's time is the small difference between two steps,
+// so one delay would multiply it.
 constexpr int kRounds = 4;
 
 }  // namespace

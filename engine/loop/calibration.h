@@ -1,4 +1,4 @@
-// The timings from which an engine's rates start, before it has served anyone.
+// Takes the timings that an engine's step-time model starts from, before it has served any request.
 #pragma once
 
 #include <map>
@@ -9,7 +9,8 @@
 
 namespace rekindle {
 
-// The quickest of several steps of each size, by its tokens. `time_step` runs one.
+// Runs several steps of each calibration size, and returns the quickest time for each number of
+// tokens. `time_step` runs one step and returns its time.
 StatusOr<std::map<int, absl::Duration>> TimeFirstSteps(
     int max_tokens, absl::FunctionRef<StatusOr<absl::Duration>(int tokens)> time_step);
 

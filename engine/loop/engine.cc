@@ -33,7 +33,7 @@ StatusOr<std::unique_ptr<Engine>> Engine::Start(SchedulerOptions options,
       new Engine(options, std::move(backend), store, std::move(observer)));
   RETURN_IF_ERROR(engine->Calibrate(std::min(options.max_step_tokens, options.context_tokens)));
   // Nothing is posted yet, so the loop is not touching the scheduler.
-  Plan nothing;
+  SchedulerPlan nothing;
   engine->Publish(nothing);
   return engine;
 }
@@ -55,7 +55,7 @@ Engine::Engine(const SchedulerOptions& options, std::unique_ptr<Backend> backend
 Engine::~Engine() {
   ShutAndWait(absl::InfiniteDuration());
   loop_.Stop();
-  backend_.reset();  // Its threads post to the loop, so they end before that is destroyed.
+  backend_.reset();  // Its threads post to the loop, so they must end before the loop is destroyed.
 }
 
 void Engine::ShutAndWait(absl::Duration timeout) {
@@ -66,7 +66,7 @@ void Engine::ShutAndWait(absl::Duration timeout) {
     on_idle_ = std::move(idle);
     PlanSoon();
   });
-  // Any longer could overflow the clock that it is added to.
+  // A longer time could overflow the clock that it is added to.
   done.wait_for(absl::ToChronoNanoseconds(std::min(timeout, absl::Hours(24 * 365))));
 }
 
@@ -99,8 +99,8 @@ Status Engine::Calibrate(int max_tokens) {
     std::promise<Status> promise;
     std::future<Status> result = promise.get_future();
     const absl::Time start = MonotonicNow();
-    backend_->Run(std::move(step), [promise = std::move(promise)](const auto& drawn) mutable {
-      promise.set_value(drawn.status());
+    backend_->Run(std::move(step), [promise = std::move(promise)](const auto& sampled) mutable {
+      promise.set_value(sampled.status());
     });
     RETURN_IF_ERROR(WithContext(result.get(), name_ + " failed its first step"));
     return MonotonicNow() - start;
@@ -111,7 +111,7 @@ Status Engine::Calibrate(int max_tokens) {
 }
 
 std::unique_ptr<Generation> Engine::Generate(GenerateRequest request, EventSink sink) {
-  // Hashing a long prompt here keeps it from delaying a step.
+  // The prompt is hashed on the caller's thread, so that a long one does not delay a step.
   std::vector<BlockKey> keys;
   ExtendBlockKeys(request.tenant, request.salt, request.prompt, keys);
   const RequestId id = ++last_id_;
@@ -149,7 +149,7 @@ void Engine::PlanSoon() {
 void Engine::PlanNow() {
   plan_is_due_ = false;
   if (mover_) scheduler_.SetLinks(mover_->link_to_device(), store_->links());
-  Plan plan = scheduler_.NextPlan(MonotonicNow());
+  SchedulerPlan plan = scheduler_.NextPlan(MonotonicNow());
   step_deadline_ = absl::ToChronoNanoseconds(scheduler_.step_deadline() - absl::UnixEpoch());
   if (plan.step) {
     RunStep(*std::move(plan.step));
@@ -159,7 +159,7 @@ void Engine::PlanNow() {
   if (plan.plan_again && std::exchange(plan_again_, *plan.plan_again) != *plan.plan_again) {
     loop_.PostAfter(plan_again_ - MonotonicNow(), [this] { PlanSoon(); });
   }
-  for (Lookup& lookup : plan.lookups) {
+  for (StoreLookup& lookup : plan.lookups) {
     store_->Lookup(std::move(lookup.keys), std::move(lookup.tenant), std::move(lookup.peer), loop_,
                    [this, id = lookup.request](StoredPrefix stored) {
                      scheduler_.OnLookup(id, std::move(stored), MonotonicNow());
@@ -168,18 +168,19 @@ void Engine::PlanNow() {
   }
   if (store_ != nullptr) store_->ExpectLoads(plan.expected_loads);
   for (const BlockTransfer& load : plan.loads) mover_->Load(load);
-  for (HostPrefetch& warm : plan.prefetches) store_->Prefetch(warm.source, std::move(warm.keys));
+  for (HostPrefetch& prefetch : plan.prefetches)
+    store_->Prefetch(prefetch.source, std::move(prefetch.keys));
   for (const BlockTransfer& store : plan.stores) mover_->Store(store);
-  for (PrefixUse& visit : plan.touches) store_->Touch(std::move(visit));
+  for (PrefixUse& use : plan.touches) store_->Touch(std::move(use));
   Publish(plan);
   if (on_idle_ && scheduler_.idle()) std::exchange(on_idle_, std::nullopt)->set_value();
 }
 
 void Engine::RunStep(Step step) {
-  backend_->Run(std::move(step), [this](StatusOr<std::vector<SampledToken>> drawn) {
-    loop_.Post([this, drawn = std::move(drawn), end = MonotonicNow()]() mutable {
-      if (!drawn.ok()) OnDeviceError(drawn.status());
-      scheduler_.OnStep(std::move(drawn), end);
+  backend_->Run(std::move(step), [this](StatusOr<std::vector<SampledToken>> sampled) {
+    loop_.Post([this, sampled = std::move(sampled), end = MonotonicNow()]() mutable {
+      if (!sampled.ok()) OnDeviceError(sampled.status());
+      scheduler_.OnStep(std::move(sampled), end);
       PlanSoon();
     });
   });
@@ -188,7 +189,7 @@ void Engine::RunStep(Step step) {
 void Engine::ComputeMask(MaskRequest request) {
   const std::string tenant = request.tenant;
   // The queue needs no bound, since a request asks for one mask at a time.
-  REKINDLE_CHECK(masks_.TryPost(tenant, 0, [this, request = std::move(request)] {
+  REKINDLE_CHECK(mask_workers_.TryPost(tenant, 0, [this, request = std::move(request)] {
     const std::shared_ptr<TokenConstraint> constraint = request.constraint.lock();
     if (constraint == nullptr) return;
     StatusOr<std::vector<uint32_t>> mask = std::vector<uint32_t>((vocab_ + 31) / 32);
@@ -200,7 +201,7 @@ void Engine::ComputeMask(MaskRequest request) {
   }));
 }
 
-void Engine::Publish(Plan& plan) {
+void Engine::Publish(SchedulerPlan& plan) {
   observer_({.load = scheduler_.Load(MonotonicNow()),
              .changes = std::move(plan.changes),
              .to_device = mover_ ? mover_->to_device() : LinkTraffic(),

@@ -23,7 +23,7 @@ namespace rekindle {
 
 struct EngineStatus {
   EngineLoad load;
-  std::vector<BlockChange> changes;  // Since the last status.
+  std::vector<BlockChange> changes;  // The device tier's changes since the last status.
   LinkTraffic to_device;
   LinkTraffic to_host;
 };
@@ -32,13 +32,14 @@ struct EngineStatus {
 // error it fails every request and reports itself not ready.
 class Engine final : public Generator, private BlockMover::Listener {
  public:
-  // Called on the engine's thread whenever something has happened, and before requests hear of it:
-  // whoever has seen a stream's event has seen a status that includes it.
+  // An observer is called on the engine's thread whenever something has happened, and before any
+  // request hears of it. So whoever has seen a stream's event can rely on a status that includes
+  // it.
   using Observer = std::function<void(EngineStatus)>;
 
-  // Times a few steps, so that the cost model has rates from the first request on. `store` may be
-  // null; it and the backend's device must outlive the engine. `options.pipeline_depth` and
-  // `options.has_store` are set here.
+  // Starts an engine, after timing a few steps so that the cost model has rates from the first
+  // request on. `store` may be null. It and the backend's device must outlive the engine.
+  // `options.pipeline_depth` and `options.has_store` are overwritten.
   static StatusOr<std::unique_ptr<Engine>> Start(SchedulerOptions options,
                                                  std::unique_ptr<Backend> backend,
                                                  BlockStore* store, Observer observer);
@@ -49,16 +50,16 @@ class Engine final : public Generator, private BlockMover::Listener {
 
   // Fails the requests in progress, and all later ones. Thread-safe.
   void Shut();
-  // Calls `done` on the engine's thread. Thread-safe.
+  // Calls `done`, on the engine's thread, with each tenant's device time so far. Thread-safe.
   void ReadAccount(std::function<void(const DeviceTotals&)> done);
-  // Whether a step is long overdue. Thread-safe, and true even if the step holds the engine's
+  // Whether a step is long overdue. Thread-safe, and it works even if that step blocks the engine's
   // thread.
   bool IsStuck(absl::Time now) const {
     return now - absl::UnixEpoch() > absl::FromChrono(step_deadline_.load());
   }
-  // Shuts it, and waits up to `timeout` for its finished blocks to reach the store.
+  // Calls Shut(), and waits up to `timeout` for the finished blocks to reach the store.
   void ShutAndWait(absl::Duration timeout);
-  // Offers the store a block again, if the device has it, and then lets go of `until_offered`.
+  // Offers the store a block again, if the device has it, and then releases `until_offered`.
   // Thread-safe.
   void StoreAgain(const BlockKey& key, std::shared_ptr<void> until_offered);
 
@@ -73,12 +74,13 @@ class Engine final : public Generator, private BlockMover::Listener {
   void OnStore(TransferId id) override;
   void OnDeviceError(const Status& error) override;
 
-  // Plans after whatever is posted already, so that a burst of arrivals shares a step.
+  // Plans once the tasks that are already posted have run, so that a burst of arrivals shares a
+  // step.
   void PlanSoon();
   void PlanNow();
   void RunStep(Step step);
   void ComputeMask(MaskRequest request);
-  void Publish(Plan& plan);
+  void Publish(SchedulerPlan& plan);
 
   const std::string name_;
   const int vocab_;
@@ -88,18 +90,18 @@ class Engine final : public Generator, private BlockMover::Listener {
   std::atomic<RequestId> last_id_ = 0;
   std::atomic<std::chrono::nanoseconds> step_deadline_ = std::chrono::nanoseconds::max();
 
-  // The rest belongs to `loop_`.
+  // Only the thread of `loop_` uses the members from here on.
   Scheduler scheduler_;
-  std::optional<BlockMover> mover_;  // If there is a store.
+  std::optional<BlockMover> mover_;  // This is set if there is a store.
   absl::flat_hash_map<RequestId, EventSink> sinks_;
   bool plan_is_due_ = false;
   absl::Time plan_again_;  // The latest time that a timer has been set for.
   bool broken_ = false;
   std::optional<std::promise<void>> on_idle_;
   EventLoop loop_;
-  // A tenant's masks take one thread at a time, so a costly schema slows only that tenant. Its
-  // tasks post to the loop, so it is destroyed first.
-  WorkQueue masks_{{.name = "masks", .threads = 1, .spare_threads = 3}};
+  // A tenant's masks take one thread at a time, so a costly schema slows only that tenant. The
+  // tasks post to the loop, so this is declared last and destroyed first.
+  WorkQueue mask_workers_{{.name = "masks", .threads = 1, .spare_threads = 3}};
 };
 
 }  // namespace rekindle

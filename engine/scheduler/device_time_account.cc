@@ -5,9 +5,9 @@
 namespace rekindle {
 namespace {
 
-void Charge(double DeviceTime::*use, double seconds, DeviceTime& tenant, Sequence* request) {
+void Charge(double DeviceTime::*use, double seconds, DeviceTime& tenant, EngineJob* job) {
   tenant.*use += seconds;
-  if (request != nullptr) request->usage.device.*use += seconds;
+  if (job != nullptr) job->usage.device.*use += seconds;
 }
 
 double DeviceTime::*UseOf(const QueuedStep::Part& part) {
@@ -24,23 +24,24 @@ double DeviceTimeAccount::SecondsUntil(absl::Time now) {
 
 void DeviceTimeAccount::ChargeGap(absl::Time now, Find find) {
   const double seconds = SecondsUntil(now);
-  if (restoring_.empty()) totals_.idle_s += seconds;
-  for (const auto& [request, tenant] : restoring_) {
-    Charge(&DeviceTime::restore_s, seconds / std::ssize(restoring_), *tenant, find(request));
+  if (loading_.empty()) totals_.idle_s += seconds;
+  for (const auto& [request, tenant] : loading_) {
+    Charge(&DeviceTime::restore_s, seconds / std::ssize(loading_), *tenant, find(request));
   }
 }
 
-void DeviceTimeAccount::BeginGap(std::span<Sequence* const> running) {
-  restoring_.clear();
-  for (const Sequence* sequence : running) {
-    if (sequence->loads_left > 0) restoring_.emplace_back(sequence->id, sequence->account);
+void DeviceTimeAccount::BeginGap(std::span<EngineJob* const> running) {
+  loading_.clear();
+  for (const EngineJob* job : running) {
+    if (job->kv.loads_left() > 0) loading_.emplace_back(job->id, job->account);
   }
 }
 
 void DeviceTimeAccount::ChargeStep(const QueuedStep& step, const StepTimeModel& model,
                                    absl::Time now, Find find) {
-  restoring_.clear();
-  // Never zero, so that a model which knows nothing yet shares the step out equally.
+  loading_.clear();
+  // The fixed time is kept above zero, so that a model that has no timings yet divides the step
+  // equally.
   const double fixed_s = std::max(model.fixed_s, 1e-9);
   const double scale = SecondsUntil(now) / (fixed_s + model.MarginalSeconds(step.work));
   const double share_s = fixed_s / std::ssize(step.parts);
@@ -50,12 +51,12 @@ void DeviceTimeAccount::ChargeStep(const QueuedStep& step, const StepTimeModel& 
   }
 }
 
-void DeviceTimeAccount::Anticipate(const QueuedStep& step, const StepTimeModel& model,
-                                   Sequence& sequence) {
-  const auto part = std::ranges::find(step.parts, sequence.id, &QueuedStep::Part::request);
+void DeviceTimeAccount::AddPredictedTime(const QueuedStep& step, const StepTimeModel& model,
+                                         EngineJob& job) {
+  const auto part = std::ranges::find(step.parts, job.id, &QueuedStep::Part::request);
   if (part == step.parts.end()) return;
-  sequence.usage.device.*UseOf(*part) += model.fixed_s / std::ssize(step.parts) +
-                                         model.SliceSeconds(part->begin, part->end - part->begin);
+  job.usage.device.*UseOf(*part) += model.fixed_s / std::ssize(step.parts) +
+                                    model.SliceSeconds(part->begin, part->end - part->begin);
 }
 
 }  // namespace rekindle

@@ -7,10 +7,10 @@ namespace {
 
 class CostQueue final : public QueuePolicy {
  public:
-  // All requests earn credit at one rate, so their order is settled on arrival. The backlog is
-  // left out: it is what this order decides.
+  // All requests earn credit for waiting at the same rate, so their order can be settled on
+  // arrival. The cost of the backlog is left out, because this order is what decides it.
   double Rank(const RequestCost& cost, absl::Time arrival, int priority) const override {
-    // Logarithmic, so that no value is a wait without end.
+    // Priority counts logarithmically, so that even the largest value means a bounded wait.
     const double levels = std::copysign(std::log2(1 + std::abs(1.0 * priority)), priority);
     const double arrival_s = absl::ToDoubleSeconds(arrival - absl::UnixEpoch());
     return cost.transfer_s + cost.compute_s + cost.memory_s +

@@ -1,4 +1,5 @@
-// The scheduler's choices. Baselines and ablations are other implementations, never flags.
+// The scheduler's replaceable decisions. The simulator's baselines and ablations are other
+// implementations of these interfaces, so the scheduler needs no flags for them.
 #pragma once
 
 #include "absl/time/time.h"
@@ -10,7 +11,8 @@ class QueuePolicy {
  public:
   virtual ~QueuePolicy() = default;
 
-  // The lowest rank is admitted first and prefilled first. `cost` is of the work that is left.
+  // The request with the lowest rank is admitted first and prefilled first. `cost` is the estimate
+  // for the work that it has left.
   virtual double Rank(const RequestCost& cost, absl::Time arrival, int priority) const = 0;
 };
 
@@ -18,7 +20,8 @@ class RestorePolicy {
  public:
   virtual ~RestorePolicy() = default;
 
-  // How many of the blocks below the host tier, from the front, to compute rather than load.
+  // Returns how many of the request's blocks below the host tier to compute instead of load,
+  // counted from the front.
   virtual int BlocksToCompute(const RequestDemand& demand, const EngineLoad& engine,
                               const PerTier<Link>& links) const = 0;
 };
@@ -27,15 +30,19 @@ class AdmissionPolicy {
  public:
   virtual ~AdmissionPolicy() = default;
 
-  // Whether the head of the queue, which does not fit yet, starts on `spare_blocks`.
+  // Whether the request at the head of the queue, which does not fit yet, should start on
+  // `spare_blocks`.
   virtual bool StartOnPart(int spare_blocks) const = 0;
-  // Whether a request waits for another that is computing their `shared_blocks`.
+  // Whether a request should wait for a running one that is computing the `shared_blocks` at the
+  // start of both prompts.
   virtual bool WaitForPrefix(int shared_blocks) const = 0;
 };
 
 // The cheapest request goes first, and waiting makes a request cheaper, so that none starves.
 const QueuePolicy& QueueByCost();
+// Follows the cost model's BlocksToRecompute().
 const RestorePolicy& RestoreByCost();
+// Starts on any spare block, and waits for any shared block.
 const AdmissionPolicy& AdmitEagerly();
 
 }  // namespace rekindle

@@ -1,152 +1,70 @@
-// The part of Scheduler that takes blocks from running requests: when answers outgrow the pool, and
-// when one tenant keeps another from its share.
+#include "engine/scheduler/preemption.h"
+
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "engine/scheduler/scheduler.h"
 
 namespace rekindle {
 namespace {
 
 constexpr double kHalfOfTheEngine = 0.5;
 
-// A request that has been preempted gets a block further than it was before it can lose its
-// tenant's last place again, so that it ends however often others arrive.
-bool HasHadItsTurn(const Sequence& sequence) {
-  return !sequence.was_preempted || sequence.planned >= sequence.preempted_at + kBlockTokens;
-}
-
-// The blocks that it would give back.
-int UnsharedPages(const Sequence& sequence) {
-  return static_cast<int>(std::ranges::count_if(
-      sequence.pages, [](const Page& page) { return !page.block || page.block.is_last(); }));
+EngineJob& LastOfLargestTenant(const RunningSet& running) {
+  const std::span<EngineJob* const> jobs = running.jobs();
+  return **std::ranges::max_element(jobs.rbegin(), jobs.rend(), {},
+                                    [](const EngineJob* job) { return job->tenant->standing(); });
 }
 
 }  // namespace
 
-bool Scheduler::TransferWillFreeBlock() {
-  const auto is_running = [this](RequestId id) {
-    const Sequence* sequence = Find(id);
-    return sequence != nullptr && !sequence->pages.empty();
-  };
-  return transfers_.WillFreeBlock(is_running);
+EngineJob& VictimOfGrowth(const RunningSet& running, TenantShares& tenants) {
+  if (!running.prefetches().empty()) return *running.prefetches().front();
+  if (running.partial() != nullptr) return *running.partial();
+  if (!tenants.several()) return *running.jobs().back();
+  tenants.Weigh(running.jobs());
+  return LastOfLargestTenant(running);
 }
 
-bool Scheduler::GrowOrPreempt() {
-  for (size_t i = 0; i < running_.size();) {
-    Sequence& sequence = *running_[i];
-    if (!sequence.CanDecode() || sequence.HasPageForNextToken()) {
-      ++i;
-    } else if (pool_.available() > 0) {
-      sequence.pages.push_back({.block = pool_.Allocate()});
-    } else if (TransferWillFreeBlock()) {
-      break;
-    } else if (!steps_.empty()) {
-      return false;  // That step may end a request, and its victim's work would be lost.
-    } else {
-      Preempt(Victim());
-      i = 0;
-    }
+std::vector<TenantClaim> FindClaims(const RunningSet& running, const WaitQueue& queue,
+                                    const TenantShares& tenants, const PendingPrefixes& pending) {
+  std::vector<TenantClaim> claims;
+  if (Sequence* const partial = running.partial()) {
+    claims.push_back({partial, partial->tenant->share, partial->tenant->slots == 1});
   }
-  return true;
-}
-
-Sequence& Scheduler::Victim() {
-  for (Sequence* sequence : running_) {
-    if (sequence->request.prefetch_only) return *sequence;
-  }
-  if (partial_ != nullptr) return *partial_;
-  if (!tenants_.several()) return *running_.back();
-  tenants_.Weigh(running_);
-  return LastOfLargestTenant();
-}
-
-// Of the tenant that has most of the engine, the last admitted at its lowest priority.
-Sequence& Scheduler::LastOfLargestTenant() {
-  return **std::ranges::max_element(running_.rbegin(), running_.rend(), {},
-                                    [](const Sequence* one) { return one->tenant->standing(); });
-}
-
-void Scheduler::Preempt(Sequence& sequence) {
-  if (sequence.request.prefetch_only) return EndPrefetch(sequence);
-  std::erase(running_, &sequence);
-  sequence.preempted_at = std::max(sequence.preempted_at, sequence.planned);
-  ReleasePages(sequence);
-  queued_.Set(sequence);
-  sequence.was_preempted = true;
-  sequence.warming = Sequence::Warming::kUndecided;
-  ++preemptions_;
-  if (!options_.has_store || sequence.keys.empty()) return Enqueue(sequence, last_step_end_);
-  ++lookups_in_flight_;
-  if (!sequence.output().empty()) returning_.push_back(sequence.id);
-  transfers_.LookupAfterStores(
-      {sequence.id, sequence.keys, sequence.request.peer, sequence.request.tenant});
-}
-
-bool Scheduler::ServeClaim(absl::Time now, bool& may_step) {
-  if (!tenants_.several() || (waiting_.empty() && partial_ == nullptr)) return false;
-  tenants_.Weigh(running_);
-  for (const Claim& claim : Claims()) {
-    Sequence& sequence = *claim.sequence;
-    const bool has_place = &sequence == partial_ || std::ssize(running_) < options_.max_running;
-    if (&sequence != partial_ && has_place && Fits(sequence)) {
-      // Only a larger request of another tenant holds it back.
-      if (!claim.is_first || claim.share > tenants_.equal_share()) continue;
-      std::erase_if(waiting_, [&](const Waiting& one) { return one.sequence == &sequence; });
-      Admit(sequence, now);
-      sequence.BackPages(pool_, sequence.unbacked);
-      return true;
-    }
-    Sequence* const victim = VictimOf(claim);
-    if (victim == nullptr || (has_place && TransferWillFreeBlock())) continue;
-    if (!steps_.empty()) {
-      may_step = false;
-      return false;
-    }
-    const RequestId id = victim->id;
-    tenants_.EndTurn(*victim->tenant);
-    Preempt(*victim);
-    std::erase(returning_, id);  // Its room is not being kept for it.
-    return true;
-  }
-  return false;
-}
-
-std::vector<Scheduler::Claim> Scheduler::Claims() const {
-  std::vector<Claim> claims;
-  if (partial_ != nullptr) {
-    claims.push_back({partial_, partial_->tenant->share, partial_->tenant->places == 1});
-  }
-  const std::vector<const Sequence*> prefilling = Prefilling();
   absl::flat_hash_set<const TenantState*> seen;
-  std::optional<Claim> least;
-  const auto order = [](const Claim& claim) {
+  std::optional<TenantClaim> least;
+  const auto order = [](const TenantClaim& claim) {
     return std::pair(claim.share, claim.sequence->tenant->last_turn);
   };
-  for (const auto& [sequence, tenant] : waiting_) {
+  for (const auto& [sequence, tenant] : queue.ready()) {
     if (least && tenant->share > least->share) continue;
-    if (seen.contains(tenant) || PrefixIsOnItsWay(*sequence, prefilling)) continue;
+    if (seen.contains(tenant) || pending.ShouldWait(*sequence)) continue;
     seen.insert(tenant);
-    const int blocks = sequence->pages_at_admission() - PinnedPrefixBlocks(*sequence);
-    const Claim claim{sequence, tenants_.ShareWith(*tenant, 1, blocks), tenant->places == 0};
+    const int blocks = sequence->kv.pages_at_admission() - sequence->kv.PinnedPrefixBlocks();
+    const TenantClaim claim{sequence, tenants.ShareWith(*tenant, 1, blocks), tenant->slots == 0};
     if (!least || order(claim) < order(*least)) least = claim;
   }
   if (least) claims.push_back(*least);
   return claims;
 }
 
-// Neither rule lets the victim's tenant claim the room straight back.
-Sequence* Scheduler::VictimOf(const Claim& claim) {
-  if (running_.empty() || (!claim.is_first && claim.share > tenants_.equal_share())) return nullptr;
-  Sequence* victim = &LastOfLargestTenant();
-  if (partial_ != nullptr && partial_->tenant == victim->tenant) victim = partial_;
+EngineJob* VictimOfClaim(const TenantClaim& claim, const RunningSet& running,
+                         const TenantShares& tenants) {
+  if (running.jobs().empty()) return nullptr;
+  if (!claim.is_first && claim.share > tenants.equal_share()) return nullptr;
+  EngineJob* victim = &LastOfLargestTenant(running);
+  Sequence* const partial = running.partial();
+  if (partial != nullptr && partial->tenant == victim->tenant) victim = partial;
   const TenantState& giver = *victim->tenant;
   const TenantState& taker = *claim.sequence->tenant;
   if (&giver == &taker) return nullptr;
-  const double left = tenants_.ShareWith(giver, -1, -UnsharedPages(*victim));
+  const double left = tenants.ShareWith(giver, -1, -victim->kv.UnsharedPages());
   const bool evens_out = left >= claim.share && left > taker.share;
   const bool has_too_much = giver.share > kHalfOfTheEngine && claim.is_first &&
-                            claim.share <= kHalfOfTheEngine && HasHadItsTurn(*victim);
+                            claim.share <= kHalfOfTheEngine &&
+                            victim->kv.planned() >= victim->protected_until;
   return evens_out || has_too_much ? victim : nullptr;
 }
 

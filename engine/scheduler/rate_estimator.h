@@ -7,18 +7,19 @@
 
 namespace rekindle {
 
-// What an engine learns of its hardware and its traffic while it runs.
+// Learns an engine's speed and the shape of its traffic from the steps and requests that end. Not
+// thread-safe.
 class RateEstimator {
  public:
   void ObserveStep(const StepWork& work, absl::Duration took, absl::Time now);
-  // For a step that served nobody.
+  // Learns from a step that served no request, so it does not count towards utilisation.
   void Calibrate(const StepWork& work, absl::Duration took) {
     fit_.Observe(work, absl::ToDoubleSeconds(took));
   }
   void ObserveUsage(const Usage& usage);
 
   const StepTimeModel& step_time() const { return fit_.model(); }
-  // Sets the fields of `load` that are learned.
+  // Sets the fields of `load` that this class learns.
   void Describe(absl::Time now, EngineLoad& load) const;
 
  private:
@@ -27,7 +28,8 @@ class RateEstimator {
   StepTimeFit fit_;
   double utilisation_ = 0;
   absl::Time utilisation_time_ = absl::InfinitePast();
-  double output_tokens_ = 256;  // A guess, until the first answers replace it.
+  // These three are moving averages over requests. This one starts at a guess.
+  double output_tokens_ = 256;
   double prompt_tokens_ = 0;
   double cached_tokens_ = 0;
   int requests_ = 0;

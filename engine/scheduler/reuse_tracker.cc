@@ -1,18 +1,17 @@
 #include "engine/scheduler/reuse_tracker.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace rekindle {
 
-std::optional<EvictionQueue> ReuseTracker::Victims(bool is_last_tier) const {
-  if (options_.eviction == EvictionMode::kLru) return std::nullopt;
-  return EvictionQueue(model_, is_last_tier);
+std::optional<EvictionQueue> ReuseTracker::MakeEvictionQueue() const {
+  if (!is_adaptive()) return std::nullopt;
+  return EvictionQueue(model_, /*is_last_tier=*/!options_.has_store);
 }
 
-void ReuseTracker::Begin(const Sequence& sequence, BlockPool& pool) const {
-  if (options_.eviction == EvictionMode::kLru) return;
-  const std::vector<BlockKey>& keys = sequence.keys;
+void ReuseTracker::OnArrival(const SequenceKv& kv, BlockPool& pool) const {
+  if (!is_adaptive()) return;
+  const std::vector<BlockKey>& keys = kv.keys();
   auto end = std::ranges::find_if(keys, [&](const BlockKey& key) { return !pool.Holds(key); });
   while (end != keys.begin()) pool.Classify(pool.Find(*--end), kInDemandClass);
 }
@@ -20,32 +19,28 @@ void ReuseTracker::Begin(const Sequence& sequence, BlockPool& pool) const {
 RequestEnding ReuseTracker::EndingOf(const Sequence& sequence, FinishReason reason) const {
   if (reason == FinishReason::kCancelled) return RequestEnding::kCancelled;
   const std::span<const Token> output = sequence.output();
-  if (std::ranges::find_first_of(output, options_.tool_call_tokens) != output.end()) {
+  if (std::ranges::find_first_of(output, options_.reuse.tool_call_tokens) != output.end()) {
     return RequestEnding::kToolCall;
   }
   return reason == FinishReason::kStop ? RequestEnding::kStop : RequestEnding::kLength;
 }
 
-PrefixUse ReuseTracker::End(Sequence& sequence, FinishReason reason, const StepTimeModel& step_time,
-                            BlockPool& pool, absl::Time now) {
+PrefixUse ReuseTracker::OnEnd(Sequence& sequence, FinishReason reason,
+                              const StepTimeModel& step_time, absl::Time now) {
   const GenerateRequest& request = sequence.request;
-  const int blocks = static_cast<int>(sequence.keys.size());
-  PrefixUse visit = {
-      .keys = std::move(sequence.keys),
-      .prompt_blocks = static_cast<int>(request.prompt.size()) / kBlockTokens,
-      .tenant = request.tenant,
-      .salt = request.salt,
-      .session = request.session,
-      .ending = EndingOf(sequence, reason),
-      .took = now - sequence.arrival,
-      .block_compute_s = std::max(step_time.SliceSeconds(0, blocks * kBlockTokens) / blocks, 1e-9)};
-  if (options_.sketch) visit.embedding = options_.sketch->Pool(request.prompt);
-  if (options_.eviction == EvictionMode::kLru) return visit;
-  const ReuseForecast forecast = model_.Observe(visit, now).forecast;
-  for (int i = 0; i < std::ssize(sequence.pages); ++i) {
-    if (sequence.pages[i].block) pool.Classify(sequence.pages[i].block, forecast.ClassOf(i));
-  }
-  return visit;
+  const int blocks = static_cast<int>(sequence.kv.keys().size());
+  const double compute_s = step_time.SliceSeconds(0, int64_t{blocks} * options_.block_tokens);
+  PrefixUse use = {.keys = sequence.kv.TakeKeys(),
+                   .prompt_blocks = static_cast<int>(request.prompt.size()) / options_.block_tokens,
+                   .tenant = request.tenant,
+                   .salt = request.salt,
+                   .session = request.session,
+                   .ending = EndingOf(sequence, reason),
+                   .took = now - sequence.arrival,
+                   .block_compute_s = std::max(compute_s / blocks, 1e-9)};
+  if (options_.reuse.sketch) use.embedding = options_.reuse.sketch->Pool(request.prompt);
+  if (is_adaptive()) sequence.kv.Classify(model_.Observe(use, now).forecast);
+  return use;
 }
 
 }  // namespace rekindle

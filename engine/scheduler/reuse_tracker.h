@@ -1,43 +1,41 @@
 #pragma once
 
-#include <memory>
 #include <optional>
-#include <vector>
 
 #include "core/step_time.h"
 #include "engine/kv/block_pool.h"
 #include "engine/kv/retention/eviction_queue.h"
 #include "engine/kv/retention/reuse_model.h"
-#include "engine/kv/retention/token_sketch.h"
+#include "engine/scheduler/scheduler_options.h"
 #include "engine/scheduler/sequence.h"
 
 namespace rekindle {
 
-struct ReuseOptions {
-  EvictionMode eviction = EvictionMode::kLru;   // Of device memory.
-  std::vector<Token> tool_call_tokens;          // An answer that has one of them calls a tool.
-  std::shared_ptr<const TokenSketch> sketch{};  // If set, visits carry an embedding.
-};
-
-// Turns one engine's requests into visits, and learns from them what its device should keep.
+// Describes each request that ends as a PrefixUse for the store. With adaptive eviction, it also
+// learns from those which blocks the device's pool should keep. Not thread-safe.
 class ReuseTracker {
  public:
-  explicit ReuseTracker(ReuseOptions options) : options_(std::move(options)) {}
+  // `options` must outlive this.
+  explicit ReuseTracker(const SchedulerOptions& options)
+      : options_(options), model_(kDeviceAnchors, options.block_tokens) {}
 
-  // For the pool. It must not outlive this.
-  std::optional<EvictionQueue> Victims(bool is_last_tier) const;
+  // Returns the pool's eviction order, or nothing for LRU. The result must not outlive this.
+  std::optional<EvictionQueue> MakeEvictionQueue() const;
 
-  // Shields what the pool has of a new request's prefix while that waits.
-  void Begin(const Sequence& sequence, BlockPool& pool) const;
-  // Call it before the sequence lets go of its pages. Takes its keys.
-  PrefixUse End(Sequence& sequence, FinishReason reason, const StepTimeModel& step_time,
-                BlockPool& pool, absl::Time now);
+  // Marks the blocks of a new job's prefix that are in the pool as in demand, so that they are not
+  // evicted while the job waits.
+  void OnArrival(const SequenceKv& kv, BlockPool& pool) const;
+  // Call this before the request releases its pages. It takes the request's keys, of which there
+  // must be at least one.
+  PrefixUse OnEnd(Sequence& sequence, FinishReason reason, const StepTimeModel& step_time,
+                  absl::Time now);
 
  private:
+  bool is_adaptive() const { return options_.reuse.eviction != EvictionMode::kLru; }
   RequestEnding EndingOf(const Sequence& sequence, FinishReason reason) const;
 
-  const ReuseOptions options_;
-  ReuseModel model_{kDeviceAnchors, kBlockTokens};
+  const SchedulerOptions& options_;
+  ReuseModel model_;
 };
 
 }  // namespace rekindle

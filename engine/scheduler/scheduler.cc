@@ -4,37 +4,24 @@
 #include <functional>
 #include <utility>
 
+#include "engine/scheduler/pending_prefixes.h"
+#include "engine/scheduler/preemption.h"
+#include "engine/scheduler/request_limits.h"
+#include "engine/scheduler/step_builder.h"
+
 namespace rekindle {
 namespace {
 
+// A step is not stuck until it has taken this many times its predicted time.
 constexpr double kStuckStepFactor = 20;
-// That are being looked up. They take no place in the queue.
-constexpr int kMostPrefetches = 256;
-// Room in a plan for the starts and ends of requests, beside a step's tokens.
+// The room that a plan reserves for the starts and ends of requests, beside a step's tokens.
 constexpr size_t kSpareEvents = 16;
-// How long the next step waits for the masks that the last one's tokens call for, as a fraction of
-// a step's fixed time. Most masks come sooner, and without them their streams would miss the step.
+// The longest that a step waits for masks, as a fraction of a step's fixed time.
 constexpr double kMaskWait = 0.5;
-
-Status CheckTokens(const GenerateRequest& request, int vocab) {
-  if (request.prompt.empty()) return InvalidArgument("the prompt has no tokens");
-  std::vector<Token> named = request.sampling.stop_tokens;
-  for (const auto& [token, bias] : request.sampling.logit_bias) named.push_back(token);
-  for (const auto* tokens : {&request.prompt, &request.generated, &std::as_const(named)}) {
-    for (const Token token : *tokens) {
-      if (token >= 0 && token < vocab) continue;
-      return InvalidArgument("token id {} is outside the vocabulary, 0 to {}", token, vocab - 1);
-    }
-  }
-  return OkStatus();
-}
 
 }  // namespace
 
-Scheduler::Scheduler(SchedulerOptions options)
-    : options_(std::move(options)),
-      reuse_tracker_(options_.reuse),
-      pool_(options_.blocks, reuse_tracker_.Victims(!options_.has_store)) {
+Scheduler::Scheduler(SchedulerOptions options) : options_(std::move(options)) {
   REKINDLE_CHECK(options_.pipeline_depth == 1 || options_.pipeline_depth == 2);
 }
 
@@ -43,48 +30,26 @@ Sequence* Scheduler::Find(RequestId id) {
   return found == sequences_.end() ? nullptr : &found->second;
 }
 
-int Scheduler::max_sequence_tokens() const {
-  return static_cast<int>(
-      std::min<int64_t>(options_.context_tokens, int64_t{options_.blocks} * kBlockTokens));
+EngineJob* Scheduler::FindJob(RequestId id) {
+  Sequence* const sequence = Find(id);
+  return sequence != nullptr ? sequence : prefetches_.Find(id);
 }
 
-bool Scheduler::queue_full() const {
-  const int64_t places = queue_is_stuck_ ? 0 : options_.max_running - std::ssize(running_);
-  return queued_.size() >= options_.max_waiting + places;
-}
-
-bool Scheduler::HasRoomFor(const GenerateRequest& request) const {
-  if (request.prefetch_only) return new_prefetches_ < kMostPrefetches;
-  return !queue_full() || request.was_accepted || queued_.Admits(request.tenant);
-}
-
-absl::Time Scheduler::step_deadline() const {
-  if (steps_.empty()) return absl::InfiniteFuture();
-  const double expected_s = meter_.step_time().Seconds(steps_.front().work);
-  return std::max(steps_.front().queued, last_step_end_) +
-         std::max(options_.step_timeout, absl::Seconds(kStuckStepFactor * expected_s));
+void Scheduler::SetTime(absl::Time now) {
+  if (now <= now_) return;
+  if (loading_jobs_ > 0) transfer_wait_ += loading_jobs_ * (now - now_);
+  now_ = now;
+  pool_.SetTime(now);
 }
 
 Status Scheduler::CheckRequest(const GenerateRequest& request) const {
   RETURN_IF_ERROR(shut_);
-  RETURN_IF_ERROR(CheckTokens(request, options_.vocab));
-  const int64_t tokens = std::ssize(request.prompt) + std::ssize(request.generated);
-  if (tokens >= options_.context_tokens) {
-    return OutOfRange(
-        "prompt has {} tokens but this model's context is {}, answer included; "
-        "shorten it",
-        tokens, options_.context_tokens);
-  }
-  if (tokens >= max_sequence_tokens()) {
-    return OutOfRange(
-        "prompt has {} tokens but the engine's KV memory holds {}, answer included; "
-        "shorten it, or raise --device-cache",
-        tokens, max_sequence_tokens());
-  }
-  if (!HasRoomFor(request)) {
-    if (request.prefetch_only) return ResourceExhausted("too many prefetches are under way");
+  RETURN_IF_ERROR(CheckRequestLimits(request, options_));
+  if (request.prefetch_only) {
+    if (!prefetches_.has_room()) return ResourceExhausted("too many prefetches are under way");
+  } else if (!queue_.HasRoomFor(request, running_.free_slots())) {
     return ResourceExhausted("the queue is full ({} requests are waiting); try again later",
-                             queued_.size());
+                             queue_.size());
   }
   return OkStatus();
 }
@@ -98,123 +63,226 @@ void Scheduler::Add(RequestId id, GenerateRequest request, std::vector<BlockKey>
   plan_.events.emplace_back(id, Accepted{options_.engine_name});
   ++accepted_;
   SetTime(now);
-  Sequence& sequence = sequences_[id];
-  sequence.id = id;
-  sequence.arrival = now;
-  sequence.tokens = request.prompt;
-  sequence.tokens.insert(sequence.tokens.end(), request.generated.begin(), request.generated.end());
-  sequence.max_size = static_cast<int>(std::min<int64_t>(
-      max_sequence_tokens(), std::ssize(request.prompt) + request.sampling.max_tokens));
-  sequence.keys = std::move(keys);
-  ExtendBlockKeys(request.tenant, request.salt, sequence.tokens, sequence.keys);
-  sequence.usage.prompt_tokens = static_cast<int>(request.prompt.size());
-  sequence.request = std::move(request);
-  if (sequence.request.prefetch_only) ++new_prefetches_;
-  tenants_.Join(sequence);
-  queued_.Set(sequence);
-  account_.Open(sequence);
-  reuse_tracker_.Begin(sequence, pool_);
+  std::vector<Token> tokens = request.prompt;
+  tokens.insert(tokens.end(), request.generated.begin(), request.generated.end());
+  EngineJob job = {.id = id,
+                   .priority = request.priority,
+                   .tenant = &tenants_.Join(request.tenant),
+                   .account = &account_.Open(request.tenant),
+                   .kv = SequenceKv(pool_, options_.block_tokens, std::move(keys)),
+                   .peer = request.peer};
+  job.usage.prompt_tokens = static_cast<int>(request.prompt.size());
+  job.kv.Extend(request.tenant, request.salt, tokens);
+  reuse_.OnArrival(job.kv, pool_);
+  if (request.prefetch_only) return prefetches_.Add(std::move(job));
 
-  if (sequence.size() >= sequence.max_size) return Finish(sequence, FinishReason::kLength);
-  if (!options_.has_store || sequence.keys.empty()) return Enqueue(sequence, now);
-  ++lookups_in_flight_;
-  plan_.lookups.push_back({id, sequence.keys, sequence.request.peer, sequence.request.tenant});
-}
-
-void Scheduler::Cancel(RequestId id) {
-  if (Sequence* sequence = Find(id)) Finish(*sequence, FinishReason::kCancelled);
-}
-
-void Scheduler::Shut(const Status& reason) {
-  if (shut_.ok()) shut_ = reason;
-  std::vector<RequestId> ids;
-  for (const auto& [id, sequence] : sequences_) ids.push_back(id);
-  std::ranges::sort(ids);
-  for (const RequestId id : ids) {
-    plan_.events.emplace_back(id, Failed{shut_});
-    Remove(*Find(id), FinishReason::kCancelled);
-  }
-}
-
-void Scheduler::StoreAgain(const BlockKey& key) {
-  if (BlockPin block = pool_.Find(key)) transfers_.Store(key, std::move(block));
+  const int max_size = MaxSequenceSize(request, options_);
+  Sequence arrived = {std::move(job), std::move(request), std::move(tokens), max_size, now};
+  Sequence& sequence = sequences_.emplace(id, std::move(arrived)).first->second;
+  queue_.Enter(sequence);
+  if (sequence.size() >= max_size) return Finish(sequence, FinishReason::kLength);
+  if (!transfers_.LookUp(sequence)) MakeReady(sequence, now);
 }
 
 void Scheduler::OnLookup(RequestId id, StoredPrefix stored, absl::Time now) {
-  --lookups_in_flight_;
-  std::erase(returning_, id);
+  transfers_.EndLookup();
+  queue_.EndPauseFor(id);
   if (Sequence* sequence = Find(id)) {
-    sequence->stored = std::move(stored);
-    Enqueue(*sequence, now);
+    sequence->kv.set_stored(std::move(stored));
+    MakeReady(*sequence, now);
+  } else if (EngineJob* prefetch = prefetches_.Find(id)) {
+    prefetch->kv.set_stored(std::move(stored));
+    prefetches_.OnLookup(*prefetch);
   }
 }
 
-void Scheduler::OnLoad(TransferId id, std::optional<Tier> source) {
-  transfers_.EndLoad(id, source, Find(transfers_.LoadOwner(id)));
+void Scheduler::MakeReady(Sequence& sequence, absl::Time now) {
+  UpdateCost(sequence, running_.Rates(now));
+  queue_.MakeReady(sequence);
 }
 
-void Scheduler::SetTime(absl::Time now) {
-  if (now <= now_) return;
-  if (waited_for_loads_ > 0) transfer_wait_ += waited_for_loads_ * (now - now_);
-  now_ = now;
-  pool_.SetTime(now);
+// Estimates the request's cost from where its blocks are now, and ranks it by that.
+RequestDemand Scheduler::UpdateCost(Sequence& sequence, const EngineLoad& rates) {
+  const RequestDemand demand = sequence.DemandWith(sequence.kv.UpdateHeldBlocks());
+  sequence.cost = EstimateCost(demand, rates, transfers_.links());
+  sequence.UpdateRank(*options_.queue_policy);
+  return demand;
 }
 
-void Scheduler::Enqueue(Sequence& sequence, absl::Time now) {
-  if (sequence.request.prefetch_only) return StartPrefetch(sequence, now);
-  Estimate(sequence, sequence.DemandOn(pool_), Rates(now));
-  queued_.Set(sequence);
-  waiting_.insert(std::ranges::upper_bound(waiting_, &sequence, GoesBefore, &Waiting::sequence),
-                  {&sequence, sequence.tenant});
-}
-
-void Scheduler::Estimate(Sequence& sequence, const RequestDemand& demand,
-                         const EngineLoad& rates) const {
-  sequence.held_blocks = 0;
-  for (const int blocks : demand.held_blocks.values) sequence.held_blocks += blocks;
-  sequence.cost = EstimateCost(demand, rates, links_);
-  Rank(sequence);
-}
-
-void Scheduler::Rank(Sequence& sequence) const {
-  sequence.rank =
-      options_.queue_policy->Rank(sequence.cost, sequence.arrival, sequence.request.priority);
-}
-
-const DeviceTotals& Scheduler::Account(absl::Time now) {
-  if (steps_.empty()) account_.ChargeGap(now, std::bind_front(&Scheduler::Find, this));
-  return account_.totals();
-}
-
-Plan Scheduler::NextPlan(absl::Time now) {
+SchedulerPlan Scheduler::NextPlan(absl::Time now) {
   SetTime(now);
   Account(now);
-  bool may_step = can_queue_step() && GrowOrPreempt();
+  // Running answers get the blocks that they need before any new request does.
+  bool may_step = can_queue_step() && GrowAnswers();
+  // Ending a prefetch or serving a claim changes who fits, so admission runs again after either.
   do {
     AdmitWaiting(now);
     transfers_.SendLoads();
-  } while (FinishPrefetches() || ServeClaim(now, may_step));
+  } while (prefetches_.EndFinished() || ServeClaim(now, may_step));
   if (may_step) plan_.plan_again = WaitForMasks(now);
   if (may_step && !plan_.plan_again) PlanStep(now);
-  if (steps_.empty()) account_.BeginGap(running_);
-  waited_for_loads_ = transfers_.waiting();
+  if (steps_.empty()) account_.BeginGap(running_.jobs());
+  loading_jobs_ = transfers_.loading_jobs();
   plan_.changes = pool_.TakeChanges();
   return std::exchange(plan_, {});
 }
 
-bool Scheduler::FinishPrefetches() {
-  const size_t before = running_.size();
-  for (size_t i = running_.size(); i-- > 0;) {
-    Sequence& sequence = *running_[i];
-    if (sequence.request.prefetch_only && (sequence.loads_left == 0 || !waiting_.empty())) {
-      EndPrefetch(sequence);
+// Gives a page to each answer whose next token needs one, and preempts if the pool is exhausted.
+// Returns false if no step should be planned until the steps in flight have ended.
+bool Scheduler::GrowAnswers() {
+  for (size_t i = 0; i < running_.sequences().size();) {
+    Sequence& sequence = *running_.sequences()[i];
+    if (!sequence.CanDecode() || sequence.kv.HasPageForNextToken()) {
+      ++i;
+    } else if (pool_.available() > 0) {
+      sequence.kv.AddPage();
+    } else if (TransferWillFreeBlock()) {
+      break;  // The answers that lack a page sit out this step.
+    } else if (!steps_.empty()) {
+      // The step in flight may end a request and so free blocks. Preempting now would also lose
+      // that step's work on the victim.
+      return false;
+    } else {
+      Preempt(VictimOfGrowth(running_, tenants_), /*keep_its_room=*/true);
+      i = 0;
     }
   }
-  return running_.size() < before;
+  return true;
 }
 
+void Scheduler::AdmitWaiting(absl::Time now) {
+  const bool blocked = !queue_.ready().empty() && !AdmitInOrder(now);
+  queue_.set_blocked(blocked);
+  if (running_.partial() != nullptr) running_.FeedPartial(now);
+  if (blocked) prefetches_.PrefetchForQueue(now);
+}
+
+// Admits ready requests until one does not fit. Returns true if it reached the end of the queue, so
+// that any requests still there are only waiting for a shared prefix.
+bool Scheduler::AdmitInOrder(absl::Time now) {
+  PendingPrefixes pending(running_, *options_.admission_policy);
+  size_t passed = 0;  // The requests at the front that are waiting for a shared prefix.
+  bool by_turns = tenants_.several();
+  while (passed < queue_.ready().size() && !queue_.is_paused() && running_.free_slots() > 0) {
+    if (by_turns) tenants_.Weigh(running_.jobs());
+    const std::optional<size_t> turn = by_turns ? queue_.NextInTurn(passed, pending) : std::nullopt;
+    by_turns = turn.has_value();  // If no tenant's request can start, a new search would not help.
+    Sequence& sequence = *queue_.ready()[turn.value_or(passed)].sequence;
+
+    // Only a request of the same tenant that ranks before the partial request may overtake it.
+    if (const Sequence* partial = running_.partial()) {
+      const bool overtakes = partial->tenant == sequence.tenant && !GoesBefore(partial, &sequence);
+      if (!overtakes && !running_.FeedPartial(now)) break;
+    }
+    if (pending.ShouldWait(sequence)) {
+      ++passed;
+      continue;
+    }
+    const bool fits = running_.Fits(sequence.kv, sequence.max_size);
+    if (!fits && !running_.MayStartAsPartial(sequence, now)) break;
+    Admit(sequence, fits, now);
+    if (!fits) break;
+    pending.Add(sequence);
+  }
+  return passed == queue_.ready().size();
+}
+
+// Moves a request from the queue to the running set, as the partial request unless it `fits`.
+void Scheduler::Admit(Sequence& sequence, bool fits, absl::Time now) {
+  queue_.Leave(sequence);
+  tenants_.EndTurn(*sequence.tenant);
+  AskForMask(sequence);
+  // Another request may have computed its prefix while it waited, so the estimate is made again.
+  const EngineLoad rates = running_.Rates(now);
+  const RequestDemand demand = UpdateCost(sequence, rates);
+  // When a disk is slow, the first stored blocks are computed while the rest load. Blocks that have
+  // been prefetched are always loaded, since the disk is reading them anyway.
+  const int blocks_to_compute =
+      sequence.queue_prefetch == Sequence::QueuePrefetch::kSent
+          ? 0
+          : options_.restore_policy->BlocksToCompute(demand, rates, transfers_.links());
+  running_.Add(sequence, blocks_to_compute, fits);
+}
+
+// Helps a tenant that is kept from its share, by admitting its request out of order or by
+// preempting another tenant's job. Returns true if it did either. Clears `may_step` if a preemption
+// has to wait until the steps in flight have ended.
+bool Scheduler::ServeClaim(absl::Time now, bool& may_step) {
+  const Sequence* const partial = running_.partial();
+  if (!tenants_.several() || (queue_.ready().empty() && partial == nullptr)) return false;
+  tenants_.Weigh(running_.jobs());
+  const PendingPrefixes pending(running_, *options_.admission_policy);
+  for (const TenantClaim& claim : FindClaims(running_, queue_, tenants_, pending)) {
+    Sequence& sequence = *claim.sequence;
+    const bool has_slot = &sequence == partial || running_.free_slots() > 0;
+    if (&sequence != partial && has_slot && running_.Fits(sequence.kv, sequence.max_size)) {
+      // It fits, so only a request in front of it holds it back. It may pass that one if its tenant
+      // has nothing running and would stay within an equal share.
+      if (!claim.is_first || claim.share > tenants_.equal_share()) continue;
+      Admit(sequence, /*fits=*/true, now);
+      return true;
+    }
+    EngineJob* const victim = VictimOfClaim(claim, running_, tenants_);
+    if (victim == nullptr || (has_slot && TransferWillFreeBlock())) continue;
+    if (!steps_.empty()) {
+      may_step = false;
+      return false;
+    }
+    tenants_.EndTurn(*victim->tenant);
+    Preempt(*victim, /*keep_its_room=*/false);
+    return true;
+  }
+  return false;
+}
+
+// A constrained answer needs a new mask after each token, and misses the next step without it. Most
+// masks come quickly, so that step waits briefly. Returns the time until which it should, if any.
+std::optional<absl::Time> Scheduler::WaitForMasks(absl::Time now) const {
+  const absl::Time until =
+      last_step_end_ + absl::Seconds(kMaskWait * estimator_.step_time().fixed_s);
+  const int64_t last_ended = planned_steps_ - std::ssize(steps_);
+  const auto is_awaited = [&](const Sequence* sequence) {
+    return sequence->awaits_mask && sequence->kv.decoding() && sequence->last_step == last_ended;
+  };
+  if (now >= until || std::ranges::none_of(running_.sequences(), is_awaited)) return std::nullopt;
+  return until;
+}
+
+void Scheduler::PlanStep(absl::Time now) {
+  StepBuilder builder(planned_steps_ + 1, options_, estimator_.step_time());
+  if (!builder.Fill(running_, tenants_)) return;
+  ++planned_steps_;
+  plan_.step = builder.TakeStep();
+  steps_.emplace_back(builder.TakeRecord()).queued = now;
+}
+
+// Whether a block will come free when a load or store ends, which is cheaper than preempting.
+bool Scheduler::TransferWillFreeBlock() {
+  return transfers_.WillFreeBlock([this](RequestId id) {
+    const EngineJob* job = FindJob(id);
+    return job != nullptr && job->kv.pages() > 0;
+  });
+}
+
+// Takes a running job's slot and blocks. A prefetch ends, and a request goes back to the queue. If
+// `keep_its_room` is set and the request's answer has begun, the queue pauses until it is back.
+void Scheduler::Preempt(EngineJob& job, bool keep_its_room) {
+  Sequence* const sequence = Find(job.id);
+  if (sequence == nullptr) return prefetches_.End(job);
+  ++preemptions_;
+  job.protected_until = std::max(job.protected_until, job.kv.planned() + options_.block_tokens);
+  sequence->was_preempted = true;
+  sequence->queue_prefetch = Sequence::QueuePrefetch::kUndecided;
+  running_.Remove(job);
+  queue_.Enter(*sequence);
+  // Its own blocks may still be on their way to the store, and the lookup should find them.
+  if (!transfers_.LookUpAfterStores(job)) return MakeReady(*sequence, last_step_end_);
+  if (keep_its_room && !sequence->output().empty()) queue_.PauseFor(job.id);
+}
+
+// Does nothing unless the request needs a mask and has not asked for it yet.
 void Scheduler::AskForMask(Sequence& sequence) {
-  if (sequence.may_draw() || std::exchange(sequence.awaits_mask, true)) return;
+  if (sequence.may_sample() || std::exchange(sequence.awaits_mask, true)) return;
   const std::span<const Token> output = sequence.output();
   plan_.masks.push_back({sequence.id, sequence.request.tenant, sequence.request.constraint,
                          std::vector(output.begin(), output.end())});
@@ -223,84 +291,33 @@ void Scheduler::AskForMask(Sequence& sequence) {
 void Scheduler::OnMask(RequestId id, StatusOr<std::vector<uint32_t>> mask) {
   Sequence* const sequence = Find(id);
   if (sequence == nullptr) return;
-  if (!mask.ok()) {
-    plan_.events.emplace_back(id, Failed{mask.status()});
-    return Remove(*sequence, FinishReason::kCancelled);
-  }
+  if (!mask.ok()) return Fail(*sequence, mask.status());
   sequence->awaits_mask = false;
   sequence->mask = *std::move(mask);
 }
 
-std::optional<absl::Time> Scheduler::WaitForMasks(absl::Time now) const {
-  const absl::Time until = last_step_end_ + absl::Seconds(kMaskWait * meter_.step_time().fixed_s);
-  const int64_t last_ended = planned_steps_ - std::ssize(steps_);
-  const auto is_awaited = [&](const Sequence* sequence) {
-    return sequence->awaits_mask && sequence->decoding && sequence->last_step == last_ended;
-  };
-  if (now >= until || std::ranges::none_of(running_, is_awaited)) return std::nullopt;
-  return until;
+void Scheduler::OnLoad(TransferId id, std::optional<Tier> source) {
+  transfers_.EndLoad(id, source, FindJob(transfers_.LoadOwner(id)));
 }
 
-void Scheduler::PlanStep(absl::Time now) {
-  const std::optional<TenantStepBudget> share =
-      tenants_.BeginStep(running_, meter_.step_time(), options_.max_step_tokens);
-  StepBuilder builder(planned_steps_ + 1, options_.max_step_tokens, options_.vocab,
-                      meter_.step_time(), options_.target_itl, share);
-  builder.Reserve(running_.size());
-  std::vector<Sequence*> decoding;
-  std::vector<Sequence*> prefilling;
-  decoding.reserve(running_.size());
-  for (Sequence* sequence : running_) {
-    if (!sequence->decoding) {
-      if (!sequence->request.prefetch_only) prefilling.push_back(sequence);
-    } else if (sequence->CanDecode() && sequence->HasPageForNextToken()) {
-      decoding.push_back(sequence);
-    }
-  }
-  // Where a tenant's answers do not all fit its share of the step, they take turns.
-  if (share) std::ranges::stable_sort(decoding, {}, &Sequence::last_step);
-  for (Sequence* sequence : decoding) builder.AddDecode(*sequence);
-  std::ranges::sort(prefilling, GoesBefore);
-  tenants_.PutNextTenantFirst(prefilling);
-  for (Sequence* sequence : prefilling) {
-    const double seconds = builder.AddPrefill(*sequence);
-    if (seconds == 0) continue;
-    sequence->cost.compute_s -= seconds;
-    Rank(*sequence);
-  }
-  if (builder.empty()) return;
-  ++planned_steps_;
-  plan_.step = builder.TakeStep();
-  steps_.emplace_back(builder.TakeRecord()).queued = now;
-}
-
-void Scheduler::OnStep(StatusOr<std::vector<SampledToken>> drawn, absl::Time now) {
+void Scheduler::OnStep(StatusOr<std::vector<SampledToken>> sampled, absl::Time now) {
   const QueuedStep step = std::move(steps_.front());
   steps_.pop_front();
   SetTime(now);
-  account_.ChargeStep(step, meter_.step_time(), now, std::bind_front(&Scheduler::Find, this));
-  if (!drawn.ok()) return Shut(drawn.status());
-  meter_.ObserveStep(step.work, now - std::max(step.queued, last_step_end_), now);
+  account_.ChargeStep(step, estimator_.step_time(), now, std::bind_front(&Scheduler::Find, this));
+  if (!sampled.ok()) return Shut(sampled.status());
+  estimator_.ObserveStep(step.work, now - std::max(step.queued, last_step_end_), now);
   last_step_end_ = now;
 
   plan_.events.reserve(plan_.events.size() + step.parts.size() + kSpareEvents);
-  auto next_token = drawn->begin();
+  auto next_token = sampled->begin();
   for (const QueuedStep::Part& part : step.parts) {
-    const auto token = part.samples ? next_token++ : drawn->end();
+    const auto token = part.samples ? next_token++ : sampled->end();
     Sequence* sequence = Find(part.request);
     if (sequence == nullptr) continue;
-    PublishPages(*sequence, part);
+    sequence->kv.Commit(part.begin, part.end,
+                        std::bind_front(&TransferManager::Store, &transfers_));
     if (part.samples) Append(*sequence, std::move(*token));
-  }
-}
-
-// Blocks are written down as they fill, so that evicting one later costs nothing.
-void Scheduler::PublishPages(Sequence& sequence, const QueuedStep::Part& part) {
-  for (int i = part.begin / kBlockTokens; i < part.end / kBlockTokens; ++i) {
-    BlockPin& block = sequence.pages[i].block;
-    if (pool_.Publish(sequence.keys[i], block) && options_.has_store) {
-      transfers_.Store(sequence.keys[i], block, i < sequence.stored.disk_blocks);
-    }
   }
 }
 
@@ -308,7 +325,7 @@ void Scheduler::Append(Sequence& sequence, SampledToken token) {
   const GenerateRequest& request = sequence.request;
   const bool stops = std::ranges::count(request.sampling.stop_tokens, token.token) > 0;
   sequence.tokens.push_back(token.token);
-  ExtendBlockKeys(request.tenant, request.salt, sequence.tokens, sequence.keys);
+  sequence.kv.Extend(request.tenant, request.salt, sequence.tokens);
   sequence.usage.output_tokens = static_cast<int>(sequence.output().size());
   token.usage = sequence.usage;
   plan_.events.emplace_back(sequence.id, std::move(token));
@@ -318,105 +335,101 @@ void Scheduler::Append(Sequence& sequence, SampledToken token) {
   AskForMask(sequence);
 }
 
+void Scheduler::Cancel(RequestId id) {
+  if (Sequence* sequence = Find(id)) {
+    Finish(*sequence, FinishReason::kCancelled);
+  } else if (EngineJob* prefetch = prefetches_.Find(id)) {
+    prefetches_.Drop(*prefetch, Finished{FinishReason::kCancelled, prefetch->usage});
+  }
+}
+
+void Scheduler::Shut(const Status& reason) {
+  if (shut_.ok()) shut_ = reason;
+  std::vector<RequestId> ids;
+  for (const auto& [id, sequence] : sequences_) ids.push_back(id);
+  for (const auto& [id, prefetch] : prefetches_.jobs()) ids.push_back(id);
+  std::ranges::sort(ids);  // A hash map's order would differ from run to run.
+  for (const RequestId id : ids) {
+    if (Sequence* sequence = Find(id)) {
+      Fail(*sequence, shut_);
+    } else {
+      prefetches_.Drop(*prefetches_.Find(id), Failed{shut_});
+    }
+  }
+}
+
 void Scheduler::Finish(Sequence& sequence, FinishReason reason) {
   sequence.usage.output_tokens = static_cast<int>(sequence.output().size());
-  if (sequence.usage.output_tokens > 0) meter_.ObserveUsage(sequence.usage);
-  for (const QueuedStep& step : steps_)
-    DeviceTimeAccount::Anticipate(step, meter_.step_time(), sequence);
+  if (sequence.usage.output_tokens > 0) estimator_.ObserveUsage(sequence.usage);
+  for (const QueuedStep& step : steps_) {
+    DeviceTimeAccount::AddPredictedTime(step, estimator_.step_time(), sequence);
+  }
   plan_.events.emplace_back(sequence.id, Finished{reason, sequence.usage});
   Remove(sequence, reason);
 }
 
+void Scheduler::Fail(Sequence& sequence, const Status& error) {
+  plan_.events.emplace_back(sequence.id, Failed{error});
+  Remove(sequence, FinishReason::kCancelled);
+}
+
 void Scheduler::Remove(Sequence& sequence, FinishReason reason) {
-  if (sequence.request.prefetch_only && sequence.pages.empty()) --new_prefetches_;
-  if (!sequence.keys.empty() && !sequence.request.prefetch_only) {
-    PrefixUse visit = reuse_tracker_.End(sequence, reason, meter_.step_time(), pool_, now_);
-    if (options_.has_store) transfers_.TouchAfterStores(std::move(visit));
+  if (!sequence.kv.keys().empty()) {
+    transfers_.TouchAfterStores(reuse_.OnEnd(sequence, reason, estimator_.step_time(), now_));
   }
-  if (sequence.pages.empty()) {
-    queued_.Erase(sequence);
-    std::erase_if(waiting_, [&](const Waiting& one) { return one.sequence == &sequence; });
+  if (sequence.kv.pages() > 0) {
+    running_.Remove(sequence);
   } else {
-    std::erase(running_, &sequence);
+    queue_.Leave(sequence);
   }
-  ReleasePages(sequence);
-  tenants_.Leave(sequence);
+  tenants_.Leave(*sequence.tenant);
   sequences_.erase(RequestId{sequence.id});
 }
 
-void Scheduler::ReleasePages(Sequence& sequence) {
-  if (partial_ == &sequence) partial_ = nullptr;
-  transfers_.Forget(sequence);
-  sequence.ReleasePages();
-}
-
-EngineLoad Scheduler::Rates(absl::Time now) const {
-  EngineLoad load;
-  load.running = static_cast<int>(running_.size());
-  load.max_running = options_.max_running;
-  load.block_bytes = options_.block_bytes;
-  load.blocks = pool_.size();
-  load.free_blocks = pool_.free();
-  load.pinned_blocks = pool_.size() - pool_.available();
-  load.target_ttft_s = absl::ToDoubleSeconds(options_.target_ttft);
-  load.host_link = host_link_;
-  load.host_link.queued_bytes += transfers_.unsent_loads() * options_.block_bytes;
-  meter_.Describe(now, load);
-  StepWork decodes;
-  for (const Sequence* sequence : running_) {
-    decodes.Add(sequence->size(), 1);
-    load.backlog_s += load.step_time.MarginalSeconds(sequence->PrefillWork());
-  }
-  load.decode_step_s = load.step_time.Seconds(decodes);
-  return load;
+void Scheduler::StoreAgain(const BlockKey& key) {
+  if (BlockPin block = pool_.Find(key)) transfers_.Store(key, std::move(block), /*to_disk=*/true);
 }
 
 EngineLoad Scheduler::Load(absl::Time now) const {
-  EngineLoad load = Rates(now);
+  EngineLoad load = running_.Rates(now);
   load.ready = shut_.ok();
-  load.queue_full = queue_full();
-  load.waiting = queued_.size();
+  load.queue_full = queue_.IsFull(running_.free_slots());
+  load.waiting = queue_.size();
   load.preemptions = preemptions_;
   load.accepted = accepted_;
   load.queued_steps = static_cast<int>(steps_.size());
   load.slice_s = std::min(load.step_time.SliceSeconds(0, options_.max_step_tokens),
                           std::max(absl::ToDoubleSeconds(options_.target_itl) - load.decode_step_s,
                                    load.step_time.fixed_s));
-  for (const Sequence* sequence : running_) {
-    if (sequence->request.prefetch_only) continue;
-    load.promised_blocks +=
-        sequence->unbacked +
-        std::max<int64_t>(0, ExpectedBlocks(sequence->Size(), load) - std::ssize(sequence->pages));
-    load.longest_prefill_s =
-        std::max(load.longest_prefill_s, load.step_time.MarginalSeconds(sequence->PrefillWork()));
-  }
-  queued_.AddTo(load);
+  running_.AddNeedsTo(load);
+  queue_.AddNeedsTo(load);
   return load;
 }
 
-Status Scheduler::Audit() const {
-  const int64_t unstarted = std::ssize(sequences_) - std::ssize(running_) - new_prefetches_;
-  if (queued_.size() != unstarted) {
-    return Internal("{} requests are queued, not {}", unstarted, queued_.size());
-  }
-  for (const auto& [sequence, tenant] : waiting_) {
-    if (!queued_.IsCurrent(*sequence))
-      return Internal("request {} is queued as it was", sequence->id);
-  }
-  std::vector<int> holders(pool_.size());
-  const auto count = [&](const BlockPin& pin) {
-    if (pin) ++holders[pin.id()];
-  };
-  for (const Sequence* sequence : running_) {
-    for (const Page& page : sequence->pages) count(page.block);
-  }
-  for (const QueuedStep& step : steps_) std::ranges::for_each(step.copy_sources, count);
-  transfers_.ForEachPin(count);
-  return pool_.Audit(holders);
+const DeviceTotals& Scheduler::Account(absl::Time now) {
+  if (steps_.empty()) account_.ChargeGap(now, std::bind_front(&Scheduler::FindJob, this));
+  return account_.totals();
 }
 
 bool Scheduler::idle() const {
-  return sequences_.empty() && steps_.empty() && transfers_.idle() && lookups_in_flight_ == 0;
+  return sequences_.empty() && prefetches_.jobs().empty() && steps_.empty() && transfers_.idle();
+}
+
+absl::Time Scheduler::step_deadline() const {
+  if (steps_.empty()) return absl::InfiniteFuture();
+  const double expected_s = estimator_.step_time().Seconds(steps_.front().work);
+  return std::max(steps_.front().queued, last_step_end_) +
+         std::max(options_.step_timeout, absl::Seconds(kStuckStepFactor * expected_s));
+}
+
+Status Scheduler::Audit() const {
+  RETURN_IF_ERROR(queue_.Audit(std::ssize(sequences_) - std::ssize(running_.sequences())));
+  std::vector<int> holders(pool_.size());
+  const auto count = [&](const BlockPin& pin) { ++holders[pin.id()]; };
+  for (const EngineJob* job : running_.jobs()) job->kv.ForEachPin(count);
+  for (const QueuedStep& step : steps_) std::ranges::for_each(step.copy_sources, count);
+  transfers_.ForEachPin(count);
+  return pool_.Audit(holders);
 }
 
 }  // namespace rekindle

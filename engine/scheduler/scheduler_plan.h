@@ -20,26 +20,28 @@ namespace rekindle {
 using RequestId = uint64_t;
 using TransferId = uint64_t;
 
-struct Lookup {
+// Asks the store which of a job's leading blocks it holds.
+struct StoreLookup {
   RequestId request = 0;
   std::vector<BlockKey> keys;
   std::optional<PeerPrefix> peer{};
   std::string tenant{};
 };
 
-// Blocks to bring to the host tier.
+// Asks the store to bring blocks to the host tier. It needs no answer.
 struct HostPrefetch {
   PrefetchSource source = PrefetchSource::kQueue;
   std::vector<BlockKey> keys;
 };
 
-// One block, between the device and the BlockStore. It is pinned until the transfer has ended.
+// Copies one block between the device and the BlockStore. The block stays pinned until the transfer
+// has ended.
 struct BlockTransfer {
   TransferId id = 0;
   BlockKey key;
   BlockId block = 0;
-  SourceHint where{};   // Of a load.
-  bool to_disk = true;  // Of a store.
+  SourceHint hint{};    // Only a load uses this.
+  bool to_disk = true;  // Only a store uses this.
 };
 
 // Asks for the tokens that a request's constraint allows next. That can take far longer than a
@@ -47,25 +49,27 @@ struct BlockTransfer {
 struct MaskRequest {
   RequestId request = 0;
   std::string tenant;
-  std::weak_ptr<TokenConstraint> constraint;  // Expires when nobody needs the mask any more.
+  std::weak_ptr<TokenConstraint> constraint;  // It expires when nobody needs the mask.
   std::vector<Token> generated;
 };
 
-// The step, and each lookup, load and store, must be answered exactly once. The scheduler relies
-// on the order that Backend promises: it hands out a block that a queued step still uses, because
-// whatever writes to it next is queued behind that step.
-struct Plan {
+// The orders that one call of Scheduler::NextPlan() gives. The step, and each lookup, load and
+// store, must be answered exactly once. The scheduler relies on the order that Backend promises: it
+// may hand out a block that a queued step still uses, because whatever writes to that block next is
+// queued behind the step.
+struct SchedulerPlan {
   std::optional<Step> step;
-  std::vector<Lookup> lookups;
+  std::vector<StoreLookup> lookups;
   std::vector<MaskRequest> masks;  // Each needs an answer unless its request has ended.
   // If set, a step is being held back, and NextPlan() should be called again by then.
   std::optional<absl::Time> plan_again;
   std::vector<BlockTransfer> loads;
   std::vector<BlockTransfer> stores;
-  PerTier<int> expected_loads;  // A change in those that later plans will ask for.
+  // The change in the number of loads that have been decided on and that later plans will order.
+  PerTier<int> expected_loads;
   std::vector<HostPrefetch> prefetches;
   std::vector<PrefixUse> touches;
-  std::vector<BlockChange> changes;  // To the device tier.
+  std::vector<BlockChange> changes;  // The blocks that the device tier has gained or lost.
   std::vector<std::pair<RequestId, GenerateEvent>> events;
 };
 

@@ -2,26 +2,55 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "engine/sampling/make_sample_spec.h"
 
 namespace rekindle {
 namespace {
 
-// Slices are cut to multiples of this, which suits the kernels' tiles. One such piece is granted
-// whatever the time, so that prompts advance under any target.
+// A slice that exceeds a time budget is cut to a multiple of this many tokens, which suits the
+// kernels' tiles. The first slice may have this many whatever they cost, so that prompts advance
+// under any target.
 constexpr int kSliceQuantum = 16;
-// With nobody decoding, a step's length delays only new arrivals and cancellations.
+// When nobody is decoding, a long step delays only new arrivals and cancellations. It may then take
+// this many times the inter-token latency target.
 constexpr double kPrefillOnlyFactor = 5;
 
 }  // namespace
 
+bool StepBuilder::Fill(const RunningSet& running, TenantShares& tenants) {
+  tenant_budget_ = tenants.BeginStep(running.jobs(), step_time_, options_.max_step_tokens);
+  const size_t most_slices = running.sequences().size();
+  step_.slices.reserve(most_slices);
+  record_.parts.reserve(most_slices);
+  std::vector<Sequence*> decoding;
+  std::vector<Sequence*> prefilling;
+  decoding.reserve(most_slices);
+  for (Sequence* sequence : running.sequences()) {
+    if (!sequence->kv.decoding()) {
+      prefilling.push_back(sequence);
+    } else if (sequence->CanDecode() && sequence->kv.HasPageForNextToken()) {
+      decoding.push_back(sequence);
+    }
+  }
+  // If a tenant's answers do not all fit its budget, the one that has waited longest goes first.
+  if (tenant_budget_) std::ranges::stable_sort(decoding, {}, &Sequence::last_step);
+  for (Sequence* sequence : decoding) AddDecode(*sequence);
+  std::ranges::sort(prefilling, GoesBefore);
+  tenants.PutNextTenantFirst(prefilling);
+  for (Sequence* sequence : prefilling) AddPrefill(*sequence);
+  return !step_.slices.empty();
+}
+
 void StepBuilder::AddDecode(Sequence& sequence) {
   if (tokens_left_ == 0) return;
-  if (share_) {
+  if (tenant_budget_) {
     TenantState::StepUse& use = sequence.tenant->step;
-    const double seconds = use.decode_s + step_time_.SliceSeconds(sequence.planned, 1);
-    if (use.decodes > 0 && (use.decodes >= share_->decodes || seconds > share_->seconds)) return;
+    const double seconds = use.decode_s + step_time_.SliceSeconds(sequence.kv.planned(), 1);
+    const bool exceeds =
+        use.decodes >= tenant_budget_->decodes || seconds > tenant_budget_->seconds;
+    if (use.decodes > 0 && exceeds) return;
     ++use.decodes;
     use.decode_s = seconds;
   }
@@ -29,21 +58,23 @@ void StepBuilder::AddDecode(Sequence& sequence) {
 }
 
 double StepBuilder::PrefillSecondsAllowed() const {
-  const double target_s = absl::ToDoubleSeconds(target_itl_);
-  if (empty()) return kPrefillOnlyFactor * std::max(target_s, step_time_.fixed_s);
-  // Slices cheaper than the step's fixed part would spend most of the device on reading weights.
+  const double target_s = absl::ToDoubleSeconds(options_.target_itl);
+  if (step_.slices.empty()) return kPrefillOnlyFactor * std::max(target_s, step_time_.fixed_s);
+  // Prompts get at least the step's fixed time. With less, the device would spend most of its time
+  // on reading weights.
   return std::max(target_s - step_time_.Seconds(record_.work), step_time_.fixed_s);
 }
 
-double StepBuilder::AddPrefill(Sequence& sequence) {
-  sequence.SkipFullPages();
-  int count = sequence.ComputableTokens(tokens_left_);
-  if (count == 0) return 0;
+void StepBuilder::AddPrefill(Sequence& sequence) {
+  SequenceKv& kv = sequence.kv;
+  kv.SkipFullPages(sequence.usage);
+  int count = kv.ComputableTokens(tokens_left_, sequence.may_sample());
+  if (count == 0) return;
 
   const bool first = !prefill_seconds_left_;
   double& seconds_left =
       first ? prefill_seconds_left_.emplace(PrefillSecondsAllowed()) : *prefill_seconds_left_;
-  const auto seconds = [&] { return step_time_.SliceSeconds(sequence.planned, count); };
+  const auto seconds = [&] { return step_time_.SliceSeconds(kv.planned(), count); };
   const auto cut_to = [&](double limit_s, bool is_first) {
     while (count > (is_first ? kSliceQuantum : 0) && seconds() > limit_s) {
       count = (count - 1) / kSliceQuantum * kSliceQuantum;
@@ -51,54 +82,41 @@ double StepBuilder::AddPrefill(Sequence& sequence) {
   };
   double& tenant_s = sequence.tenant->step.prefill_s;
   cut_to(seconds_left, first);
-  if (share_) cut_to(share_->seconds - tenant_s, tenant_s == 0);
-  if (count == 0) return 0;
+  if (tenant_budget_) cut_to(tenant_budget_->seconds - tenant_s, tenant_s == 0);
+  if (count == 0) return;
   const double added_s = seconds();
   seconds_left -= added_s;
   tenant_s += added_s;
 
-  if (sequence.pages[sequence.planned / kBlockTokens].state == Page::State::kFull) {
-    CopyLastPage(sequence);
-  }
+  kv.CopyLastPageIfFull(step_.copies, record_.copy_sources);
   AddSlice(sequence, count);
-  return added_s;
-}
-
-// A published block is never written, so a wholly cached prompt computes its last token in a copy.
-// The page that admission set aside for the next token takes that copy.
-void StepBuilder::CopyLastPage(Sequence& sequence) {
-  const auto shared = sequence.pages.begin() + sequence.planned / kBlockTokens;
-  step_.copies.push_back({shared->block.id(), sequence.pages.back().block.id()});
-  record_.copy_sources.push_back(std::move(shared->block));
-  sequence.pages.erase(shared);
+  // A prompt is ranked by the work that it has left, so it moves up as it advances.
+  sequence.cost.compute_s -= added_s;
+  sequence.UpdateRank(*options_.queue_policy);
 }
 
 void StepBuilder::AddSlice(Sequence& sequence, int count) {
-  const int begin = sequence.planned;
+  const int begin = sequence.kv.planned();
   const int end = begin + count;
+  const bool decodes = sequence.kv.decoding();
+  const bool samples = end >= sequence.size();
   Slice& slice = step_.slices.emplace_back();
   slice.position = begin;
   if (begin == sequence.size()) {
     slice.tokens.push_back(0);
-    slice.carried_from = sequence.draw_index;
+    slice.carried_from = sequence.sample_index;
   } else if (count == 1) {
     slice.tokens.push_back(sequence.tokens[begin]);
   } else {
     slice.tokens.assign(sequence.tokens.begin() + begin, sequence.tokens.begin() + end);
   }
-  slice.blocks.resize(BlocksFor(end));
-  for (size_t i = 0; i < slice.blocks.size(); ++i) slice.blocks[i] = sequence.pages[i].block.id();
-
-  const bool decodes = sequence.decoding;
-  const bool samples = end >= sequence.size();
+  slice.blocks = sequence.kv.PlanTokens(count, sequence.usage);
   if (samples) {
     slice.sample =
         MakeSampleSpec(sequence.request, sequence.output(), end - sequence.usage.prompt_tokens,
-                       vocab_, std::exchange(sequence.mask, {}));
-    sequence.draw_index = draws_++;
-    sequence.decoding = true;
+                       options_.vocab, std::exchange(sequence.mask, {}));
+    sequence.sample_index = samples_++;
   }
-  sequence.MarkPlanned(count);
   sequence.last_step = number_;
   tokens_left_ -= count;
   record_.parts.push_back({sequence.id, begin, end, samples, decodes, sequence.account});

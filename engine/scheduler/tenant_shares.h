@@ -12,69 +12,77 @@
 
 namespace rekindle {
 
-// One tenant's part in an engine. It outlasts the tenant's requests, or one that sends them singly
-// would always go first.
+// What one tenant has of an engine. It is kept after the tenant's last job has ended, because a
+// tenant that sends one request at a time would otherwise always look new and go first.
 struct TenantState {
-  // The lowest goes first. It is the tenant's share, and then when its last turn was.
+  // Orders tenants by share, and then by how long ago their last turn was. The lowest is admitted
+  // first, and the highest is preempted first.
   using Standing = std::pair<double, int64_t>;
   Standing standing() const { return {share, last_turn}; }
 
-  int requests = 0;
+  int jobs = 0;  // Both running and waiting jobs count.
   int64_t last_turn = 0;
 
-  // As of TenantShares::Weigh(). A block that several requests share counts once.
-  int places = 0;
-  double blocks = 0;
-  double share = 0;  // The larger of its fractions of the engine's places and of its blocks.
+  // These three are as of the last TenantShares::Weigh().
+  int slots = 0;
+  double blocks = 0;  // A block that several of its jobs share counts once.
+  double share = 0;   // The larger of its fractions of the engine's slots and of its blocks.
 
-  // What it has in the step that is being planned.
+  // What it has used of the step that is being planned.
   struct StepUse {
     int running = 0;
     int decodes = 0;
     double decode_s = 0;
     double prefill_s = 0;
   } step;
+
+  std::string name;
 };
 
 // The most that one tenant may put into a step. Its first decode and its first small slice of a
 // prompt are granted whatever they cost.
 struct TenantStepBudget {
-  double seconds = 0;  // For its decodes, and as much again for its prompts.
+  double seconds = 0;  // It may spend this on decodes, and as much again on prompts.
   int decodes = 0;
 };
 
-// Shares an engine among tenants. Cost and priority order requests only within a tenant, since
-// clients choose both.
+// Measures each tenant's share of an engine, so that admission, preemption and steps can be fair
+// among tenants. Cost and priority order requests only within a tenant, since clients choose both.
+// Not thread-safe.
 class TenantShares {
  public:
-  TenantShares(int places, int blocks) : places_(places), blocks_(blocks) {}
+  TenantShares(int slots, int blocks) : slots_(slots), blocks_(blocks) {}
 
-  void Join(Sequence& sequence);
-  // Puts the tenant behind those that have an equal share.
+  // Call Join() when a job arrives, and Leave() when it ends.
+  TenantState& Join(const std::string& name);
+  void Leave(TenantState& tenant);
+  // Puts the tenant behind the others that have the same share.
   void EndTurn(TenantState& tenant) { tenant.last_turn = ++turns_; }
-  void Leave(const Sequence& sequence);
+  // Whether more than one tenant has a job.
   bool several() const { return present_.size() > 1; }
   double equal_share() const { return 1.0 / static_cast<double>(present_.size()); }
 
-  // Brings up to date the standing of every tenant that has a request.
-  void Weigh(std::span<Sequence* const> running);
-  // The share that `tenant` would have with that many more places and blocks, or fewer.
-  double ShareWith(const TenantState& tenant, int places, double blocks) const;
+  // Updates the share of every tenant that has a job.
+  void Weigh(std::span<EngineJob* const> running);
+  // Returns the share that `tenant` would have with that many more slots and blocks. Both numbers
+  // may be negative.
+  double ShareWith(const TenantState& tenant, int slots, double blocks) const;
 
   // Clears each tenant's use of the step, and returns what each may use of this one. Returns
   // nothing if the engine has only ever had one tenant, who may then use the whole step.
-  std::optional<TenantStepBudget> BeginStep(std::span<Sequence* const> running,
+  std::optional<TenantStepBudget> BeginStep(std::span<EngineJob* const> running,
                                             const StepTimeModel& step_time, int max_step_tokens);
-  // Lets the tenants of `prefilling` go first in turn, a step each. Keeps the order otherwise.
+  // Groups `prefilling` by tenant, with a different tenant in front at each call. Each tenant's
+  // requests keep their order.
   void PutNextTenantFirst(std::vector<Sequence*>& prefilling);
 
  private:
-  const int places_;
+  const int slots_;
   const int blocks_;
   std::map<std::string, TenantState> tenants_;
-  std::vector<TenantState*> present_;  // Those that have a request.
+  std::vector<TenantState*> present_;  // The tenants that have a job.
   int64_t turns_ = 0;
-  std::string last_first_;
+  std::string last_first_;  // The tenant that PutNextTenantFirst() last put in front.
 };
 
 }  // namespace rekindle

@@ -8,69 +8,98 @@
 #include "absl/container/btree_map.h"
 #include "absl/functional/function_ref.h"
 #include "engine/kv/block_pool.h"
+#include "engine/scheduler/engine_job.h"
+#include "engine/scheduler/scheduler_options.h"
 #include "engine/scheduler/scheduler_plan.h"
-#include "engine/scheduler/sequence.h"
 
 namespace rekindle {
 
-// The scheduler's traffic with the BlockStore. A transfer owns a pin, so its block is not reused
-// before it ends, whatever becomes of the request. Methods add their orders to the plan.
+// Tracks the scheduler's traffic with the BlockStore: lookups, loads, stores and prefetches. Its
+// methods add their orders to the plan. A load or store pins its block until it has ended, whatever
+// becomes of the job, so the block cannot be reused while it is being copied. Not thread-safe.
 class TransferManager {
  public:
-  TransferManager(BlockPool& pool, Plan& plan) : pool_(pool), plan_(plan) {}
+  // The arguments must outlive this.
+  TransferManager(const SchedulerOptions& options, BlockPool& pool, SchedulerPlan& plan)
+      : options_(options), pool_(pool), plan_(plan) {}
 
-  // Takes on the sequence's pages that are to load, behind those of earlier sequences.
-  void Restore(Sequence& sequence);
-  // Call before a sequence lets go of its pages.
-  void Forget(Sequence& sequence);
-  // Asks for the next pages that have blocks, keeping a bounded number in flight.
+  void SetLinks(const Link& host, const PerTier<Link>& below_host) {
+    host_link_ = host;
+    links_ = below_host;
+  }
+  // These are the links as last set, with the bytes that have been decided on since then.
+  const PerTier<Link>& links() const { return links_; }
+  Link host_link() const;
+
+  // Asks which blocks of the job's prefix are stored. Returns false, and asks nothing, if there is
+  // no store or the job has no full block.
+  bool LookUp(const EngineJob& job);
+  // Does the same once the stores begun so far have ended, so that the answer includes them.
+  bool LookUpAfterStores(const EngineJob& job);
+  void EndLookup() { --lookups_in_flight_; }
+  // Reports a request's end to the store, also once the stores begun so far have ended.
+  void TouchAfterStores(PrefixUse use);
+
+  // Queues the loads of a job that has just opened its pages, behind those of earlier jobs. Its
+  // next load from a tier begins only while fewer than `window` loads from there are in flight.
+  void QueueLoads(EngineJob& job, int window);
+  // Drops the job's loads that have not begun. Call it before the job releases its pages.
+  void CancelLoads(const EngineJob& job);
+  // Begins each queued load that has a block and fits its job's window.
   void SendLoads();
-  int unsent_loads() const { return unsent_loads_; }
+  RequestId LoadOwner(TransferId id) const { return loads_.at(id).job; }
+  // `source` is empty after a miss. `owner` is null if the job has ended.
+  void EndLoad(TransferId id, std::optional<Tier> source, EngineJob* owner);
   bool is_loading() const { return unsent_loads_ > 0 || !loads_.empty(); }
-  // Requests that lack blocks which are to be loaded.
-  int waiting() const { return waiting_; }
-  RequestId LoadOwner(TransferId id) const { return loads_.at(id).request; }
-  // `source` is empty after a miss. `owner` is null if the request has ended.
-  void EndLoad(TransferId id, std::optional<Tier> source, Sequence* owner);
+  // The number of running jobs that have loads left.
+  int loading_jobs() const { return loading_jobs_; }
 
-  void Store(const BlockKey& key, BlockPin block, bool to_disk = true);
+  // Asks the store to read the blocks of `kv` that are on NVMe or the shared volume into the host
+  // tier. Returns false if there are none.
+  bool PrefetchToHost(const SequenceKv& kv, PrefetchSource source);
+
+  // Does nothing if there is no store.
+  void Store(const BlockKey& key, BlockPin block, bool to_disk);
   void EndStore(TransferId id);
 
-  // Both wait for the stores made so far, since they concern those blocks too.
-  void LookupAfterStores(Lookup lookup);
-  void TouchAfterStores(PrefixUse visit);
-
-  bool idle() const { return loads_.empty() && stores_.empty(); }
+  bool idle() const { return loads_.empty() && stores_.empty() && lookups_in_flight_ == 0; }
   void ForEachPin(absl::FunctionRef<void(const BlockPin&)> visit) const;
-  // Whether some block becomes available by waiting alone.
+  // Whether a transfer holds a block that no running job needs, which will come free by itself.
   bool WillFreeBlock(absl::FunctionRef<bool(RequestId)> is_running) const;
 
  private:
-  struct Load {
-    RequestId request = 0;
-    int page = 0;
-    BlockKey key;
-    BlockPin block;
-    Tier tier = Tier::kHost;
+  struct QueuedJob {
+    EngineJob* job = nullptr;
+    int window = 0;
   };
+  struct ActiveLoad {
+    RequestId job = 0;
+    SequenceKv::PageLoad page;
+  };
+  // A call that is held back until no store with an id up to `after` is in flight.
   struct Deferred {
     TransferId after = 0;
-    std::variant<Lookup, PrefixUse> call;
+    std::variant<StoreLookup, PrefixUse> call;
   };
 
-  // Says whether it has none left to ask for.
-  bool SendLoadsOf(Sequence& sequence);
+  std::optional<StoreLookup> BeginLookup(const EngineJob& job);
+  // Returns true if the job has no more loads to begin.
+  bool SendLoadsOf(const QueuedJob& queued);
   void CountUnsent(Tier tier, int change);
   void SendDeferred();
 
+  const SchedulerOptions& options_;
   BlockPool& pool_;
-  Plan& plan_;
+  SchedulerPlan& plan_;
+  Link host_link_;
+  PerTier<Link> links_;
   TransferId last_id_ = 0;
-  std::vector<Sequence*> restoring_;
+  int lookups_in_flight_ = 0;
+  std::vector<QueuedJob> queued_;  // The jobs that may have loads to begin, oldest first.
   int unsent_loads_ = 0;
-  int waiting_ = 0;
-  PerTier<int> loads_by_tier_;
-  absl::btree_map<TransferId, Load> loads_;
+  int loading_jobs_ = 0;
+  PerTier<int> loads_in_flight_;
+  absl::btree_map<TransferId, ActiveLoad> loads_;
   absl::btree_map<TransferId, BlockPin> stores_;
   std::deque<Deferred> deferred_;
 };

@@ -55,7 +55,7 @@ class Driver {
 
     const auto start = std::chrono::steady_clock::now();
     if (plan_.step) scheduler_.OnStep(std::move(drawn), now_);
-    for (const Lookup& lookup : plan_.lookups) scheduler_.OnLookup(lookup.request, {}, now_);
+    for (const StoreLookup& lookup : plan_.lookups) scheduler_.OnLookup(lookup.request, {}, now_);
     for (const BlockTransfer& store : plan_.stores) scheduler_.OnStore(store.id);
     for (auto& [request, keys] : arrivals) {
       scheduler_.Add(++last_id_, std::move(request), std::move(keys), now_);
@@ -94,7 +94,7 @@ class Driver {
   Scheduler scheduler_{Options()};
   std::mt19937 random_{1};
   absl::Time now_ = absl::UnixEpoch();
-  Plan plan_;
+  SchedulerPlan plan_;
   EngineLoad load_;
   RequestId last_id_ = 0;
   int open_ = 0;

@@ -1,12 +1,12 @@
-// Drives a Scheduler against a toy model whose every token depends on all the KV before it, so a
-// block that is stale, shared wrongly or reused early changes the output. The test decides when
-// each step, lookup and transfer ends.
+// Drives a Scheduler against a toy model. Each of that model's tokens depends on all the KV before
+// it, so a block that is stale, wrongly shared or reused too early changes the output. The test
+// decides when each step, lookup and transfer ends.
 #pragma once
 
-#include <array>
+#include <gtest/gtest.h>
+
 #include <deque>
 #include <map>
-#include <random>
 #include <vector>
 
 #include "engine/scheduler/scheduler.h"
@@ -14,20 +14,26 @@
 namespace rekindle {
 
 inline constexpr int kToyVocab = 1000;
+inline constexpr int kBlock = kBlockTokens;
 
 std::vector<Token> Tokens(int count, uint32_t seed);
 GenerateRequest Request(std::vector<Token> prompt, int max_tokens);
-// What the toy model answers, worked out without any scheduler.
+// Returns a request of that tenant for two tokens.
+GenerateRequest TenantRequest(const char* tenant, int prompt_tokens, uint32_t seed,
+                              int priority = 0);
+// Returns the toy model's answer, worked out without any scheduler.
 std::vector<Token> Answer(const std::vector<Token>& prompt, size_t count);
 SchedulerOptions ToyOptions(int blocks);
 
-// Allows only the token that the toy model gives next, which the rig checks at every draw. It fails
-// once `fail_after` tokens have been generated.
+// Returns a constraint that allows only the toy model's next token. The rig checks the mask
+// whenever a token is sampled. The constraint fails once `fail_after` tokens have been generated.
 std::shared_ptr<TokenConstraint> ToyConstraint(std::vector<Token> prompt,
                                                size_t fail_after = SIZE_MAX);
 
+// All that the scheduler has said about one request.
 struct Stream {
   std::vector<Token> prompt;
+  bool is_prefetch = false;
   bool accepted = false;
   std::vector<Token> tokens;
   std::optional<Finished> finished;
@@ -38,14 +44,15 @@ struct Stream {
 
 class Rig {
  public:
-  using BlockKv = std::array<uint32_t, kBlockTokens>;
+  using BlockKv = std::vector<uint32_t>;  // One value for each token.
 
   explicit Rig(const SchedulerOptions& options);
 
   RequestId Add(GenerateRequest request);
   void Cancel(RequestId id);
 
-  // Each ends the oldest operation of its kind, and says whether there was one.
+  // Each ends the oldest operation of its kind, or the one at index `which`, and then plans. It
+  // returns false if there was none.
   bool EndStep();
   bool EndLookup();
   bool EndLoad(size_t which = 0);
@@ -53,9 +60,10 @@ class Rig {
   bool EndMask(size_t which = 0);
   // Ends operations until none is left.
   void Drain();
-  // Adds a request and drains.
+  // Adds a request and calls Drain().
   const Stream& Run(GenerateRequest request);
 
+  // Carries out plans until one has no step.
   void Plan();
   EngineLoad Load() const { return scheduler.Load(now); }
 
@@ -68,21 +76,40 @@ class Rig {
   PerTier<Link> links;
   std::vector<Step> steps_planned;
   int64_t tokens_computed = 0;
-  int64_t warmed = 0;
+  int64_t prefetched_blocks = 0;
   std::deque<BlockTransfer> loads;
   std::deque<BlockTransfer> stores;
   std::deque<MaskRequest> masks;
   std::optional<absl::Time> plan_again;  // What the last plan asked for.
 
  private:
-  void Take(rekindle::Plan plan);
-  // Runs the step at once, which is the earliest that a backend could; only its end comes later.
+  void Take(SchedulerPlan plan);
+  // Computes the step at once, which is the earliest that a backend could. Its end is reported
+  // later.
   void Compute(const Step& step);
 
+  const int block_tokens_;
   std::vector<BlockKv> device_;
-  std::vector<Token> last_drawn_;
+  std::vector<Token> last_sampled_;
   std::deque<std::pair<std::vector<SampledToken>, StepWork>> steps_;
-  std::deque<Lookup> lookups_;
+  std::deque<StoreLookup> lookups_;
+};
+
+// Checks that the stream has ended with the toy model's first `tokens` tokens, and that its usage
+// counts each token once.
+void ExpectAnswered(const Stream& stream, size_t tokens);
+int CachedTokens(const Stream& stream);
+// Returns what answering `prompts` leaves in a store.
+std::map<BlockKey, Rig::BlockKv> StoreOf(const std::vector<std::vector<Token>>& prompts);
+
+// Runs a test with one step in flight, and again with two.
+class Pipelined : public testing::TestWithParam<int> {
+ protected:
+  static SchedulerOptions Options(int blocks) {
+    SchedulerOptions options = ToyOptions(blocks);
+    options.pipeline_depth = GetParam();
+    return options;
+  }
 };
 
 }  // namespace rekindle

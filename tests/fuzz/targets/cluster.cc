@@ -38,7 +38,7 @@ void Use(const cluster::Commands& commands) {
   RequestId id = 0;
   for (const auto& [stream, request] : commands.generate) scheduler.Add(++id, request, {}, kNow);
   for (int i = 1; i <= 4; ++i) {
-    const Plan plan = scheduler.NextPlan(kNow + absl::Seconds(i));
+    const SchedulerPlan plan = scheduler.NextPlan(kNow + absl::Seconds(i));
     if (!plan.step) break;
     scheduler.OnStep(std::vector<SampledToken>(plan.step->slices.size()), kNow + absl::Seconds(i));
   }

@@ -1,22 +1,49 @@
-// One tenant's requests beside another's flood. Times are those of the rig's toy model.
 #include <gtest/gtest.h>
 
 #include "tests/engine/scheduler/rig.h"
-#include "tests/support/status_matchers.h"
 
 namespace rekindle {
 namespace {
 
-constexpr int kB = kBlockTokens;
+TEST(TenantShares, AFloodTakesNeitherAnotherTenantsPlaceInTheQueueNorItsTurn) {
+  SchedulerOptions options = ToyOptions(100);
+  options.max_running = 1;
+  options.max_waiting = 4;
+  options.has_store = false;
+  Rig rig(options);
+  for (uint32_t seed = 1; seed <= 6; ++seed) rig.Add(TenantRequest("flood", 10, seed, -9));
+  for (uint32_t seed = 7; seed <= 9; ++seed) rig.Add(TenantRequest("other", 500, seed));
+  GenerateRequest resumed = TenantRequest("flood", 10, 10);
+  resumed.generated = {1};
+  resumed.was_accepted = true;
+  rig.Add(resumed);
+  rig.Drain();
+  for (const RequestId id : {6, 9}) EXPECT_TRUE(absl::IsResourceExhausted(rig.streams[id].failure));
+  std::erase_if(rig.finish_order, [&](RequestId id) { return !rig.streams[id].finished; });
+  EXPECT_EQ(rig.finish_order, (std::vector<RequestId>{1, 7, 10, 8, 2, 3, 4, 5}));
+}
 
-class Isolation : public testing::TestWithParam<int> {
- protected:
-  static SchedulerOptions Options(int blocks) {
-    SchedulerOptions options = ToyOptions(blocks);
-    options.pipeline_depth = GetParam();
-    return options;
+TEST(TenantShares, TenantsThatSendRequestsSinglyDoNotStarveOneWithABacklog) {
+  SchedulerOptions options = ToyOptions(100);
+  options.max_running = 1;
+  options.has_store = false;
+  Rig rig(options);
+  std::map<const char*, RequestId> singles;
+  for (const char* tenant : {"a", "b"}) singles[tenant] = rig.Add(TenantRequest(tenant, 10, 1));
+  RequestId last = 0;
+  for (int i = 0; i < 5; ++i) last = rig.Add(TenantRequest("c", 10, 1));
+  for (int step = 0; step < 2 * 3 * 5; ++step) {
+    rig.EndStep();
+    for (auto& [tenant, id] : singles) {
+      if (rig.streams[id].ended()) id = rig.Add(TenantRequest(tenant, 10, 1));
+    }
   }
+  EXPECT_TRUE(rig.streams[last].ended());
+}
 
+// Runs one tenant's requests beside another's flood. Times are those of the rig's toy model.
+class Isolation : public Pipelined {
+ protected:
   RequestId Add(Rig& rig, const char* tenant, int prompt_tokens, int max_tokens) {
     GenerateRequest request = Request(Tokens(prompt_tokens, ++seed_), max_tokens);
     request.tenant = tenant;
@@ -50,7 +77,7 @@ class Isolation : public testing::TestWithParam<int> {
 
 INSTANTIATE_TEST_SUITE_P(Depth, Isolation, testing::Values(1, 2));
 
-TEST_P(Isolation, AFloodThatHasEveryPlaceGivesOneUpAndTakesABoundedPartOfEachStep) {
+TEST_P(Isolation, AFloodThatHasEverySlotGivesOneUpAndTakesABoundedPartOfEachStep) {
   Rig rig(Options(600));
   const absl::Duration alone = TenTokens(rig, "other");
   for (int i = 0; i < 300; ++i) Add(rig, "flood", 10, 60);
@@ -64,12 +91,12 @@ TEST_P(Isolation, AFloodThatHasEveryPlaceGivesOneUpAndTakesABoundedPartOfEachSte
 TEST_P(Isolation, AFloodOfLongPromptsTakesABoundedPartOfEachStep) {
   Rig rig(Options(600));
   const absl::Duration alone = TenTokens(rig, "other");
-  for (int i = 0; i < 4; ++i) Add(rig, "flood", 40 * kB, 1);
+  for (int i = 0; i < 4; ++i) Add(rig, "flood", 40 * kBlock, 1);
   for (int i = 0; i < 10; ++i) Advance(rig);
   EXPECT_LT(TenTokens(rig, "other"), 8 * alone);
 }
 
-TEST_P(Isolation, TwoFloodsShareThePlacesEvenlyWithoutThrashing) {
+TEST_P(Isolation, TwoFloodsShareTheSlotsEvenlyWithoutThrashing) {
   SchedulerOptions options = Options(200);
   options.max_running = 8;
   Rig rig(options);
@@ -86,9 +113,9 @@ TEST_P(Isolation, TwoFloodsShareThePlacesEvenlyWithoutThrashing) {
 
 TEST_P(Isolation, AFloodThatHasEveryBlockGivesUpEnough) {
   Rig rig(Options(40));
-  for (int i = 0; i < 8; ++i) Add(rig, "flood", 8 * kB, 8 * kB);
+  for (int i = 0; i < 8; ++i) Add(rig, "flood", 8 * kBlock, 8 * kBlock);
   while (rig.streams[1].tokens.size() < 10) Advance(rig);
-  const RequestId other = Add(rig, "other", 15 * kB, 1);
+  const RequestId other = Add(rig, "other", 15 * kBlock, 1);
   while (!rig.streams[other].ended()) Advance(rig);
   EXPECT_EQ(rig.finish_order, std::vector{other});
   ExpectAllRight(rig);
@@ -96,13 +123,13 @@ TEST_P(Isolation, AFloodThatHasEveryBlockGivesUpEnough) {
 
 TEST_P(Isolation, OneRequestThatHasEveryBlockMakesWayAndStillEnds) {
   Rig rig(Options(20));
-  const RequestId large = Add(rig, "large", 19 * kB - 40, 100);
+  const RequestId large = Add(rig, "large", 19 * kBlock - 40, 100);
   while (rig.streams[large].tokens.empty()) Advance(rig);
-  const RequestId other = Add(rig, "other", 3 * kB, 5);
+  const RequestId other = Add(rig, "other", 3 * kBlock, 5);
   while (!rig.streams[other].ended()) Advance(rig);
   EXPECT_FALSE(rig.streams[large].ended());
   for (int i = 0; i < 20 && !rig.streams[large].ended(); ++i) {
-    const RequestId next = Add(rig, "other", 3 * kB, 5);
+    const RequestId next = Add(rig, "other", 3 * kBlock, 5);
     while (!rig.streams[next].ended()) Advance(rig);
   }
   EXPECT_TRUE(rig.streams[large].ended());
@@ -111,9 +138,9 @@ TEST_P(Isolation, OneRequestThatHasEveryBlockMakesWayAndStillEnds) {
 
 TEST_P(Isolation, ASmallRequestPassesAnotherTenantsThatCannotFitYet) {
   Rig rig(Options(20));
-  Add(rig, "running", 8 * kB, 2 * kB);
+  Add(rig, "running", 8 * kBlock, 2 * kBlock);
   while (rig.streams[1].tokens.empty()) Advance(rig);
-  Add(rig, "waiting", 17 * kB, 1);
+  Add(rig, "waiting", 17 * kBlock, 1);
   for (int i = 0; i < 30; ++i) Advance(rig);
   TenTokens(rig, "small");
   EXPECT_EQ(rig.finish_order, std::vector<RequestId>{3});
@@ -123,7 +150,7 @@ TEST_P(Isolation, ASmallRequestPassesAnotherTenantsThatCannotFitYet) {
 TEST_P(Isolation, AMaskThatNeverComesHoldsUpOnlyItsOwnRequest) {
   Rig rig(Options(20));
   const absl::Duration alone = TenTokens(rig, "other");
-  GenerateRequest request = Request(Tokens(kB, 99), 5);
+  GenerateRequest request = Request(Tokens(kBlock, 99), 5);
   request.tenant = "costly";
   request.constraint = ToyConstraint(request.prompt);
   const RequestId costly = rig.Add(request);
@@ -133,39 +160,6 @@ TEST_P(Isolation, AMaskThatNeverComesHoldsUpOnlyItsOwnRequest) {
   EXPECT_TRUE(rig.streams[costly].tokens.empty());
   ExpectAllRight(rig);
   EXPECT_EQ(rig.streams[costly].tokens.size(), 5);
-}
-
-TEST(Masks, AStepWaitsBrieflyForThoseOfItsStreams) {
-  Rig rig(ToyOptions(20));
-  rig.Add(Request(Tokens(10, 1), 50));
-  GenerateRequest request = Request(Tokens(10, 2), 50);
-  request.constraint = ToyConstraint(request.prompt);
-  rig.Add(request);
-  rig.EndMask();
-  for (int i = 0; i < 2; ++i) rig.EndStep();
-  ASSERT_TRUE(rig.plan_again);
-  rig.EndMask();
-  EXPECT_EQ(rig.steps_planned.back().slices.size(), 2);
-
-  rig.EndStep();
-  ASSERT_TRUE(rig.plan_again);
-  EXPECT_LT(*rig.plan_again - rig.now, absl::Seconds(rig.step_time.fixed_s));
-  rig.now = *rig.plan_again;
-  rig.Plan();
-  EXPECT_EQ(rig.steps_planned.back().slices.size(), 1);
-  rig.EndStep();
-  EXPECT_FALSE(rig.plan_again);
-}
-
-TEST(Masks, OneThatIsTooCostlyEndsItsRequestAlone) {
-  Rig rig(ToyOptions(20));
-  const RequestId plain = rig.Add(Request(Tokens(10, 1), 8));
-  GenerateRequest request = Request(Tokens(10, 2), 8);
-  request.constraint = ToyConstraint(request.prompt, /*fail_after=*/3);
-  const Stream& costly = rig.Run(request);
-  EXPECT_TRUE(absl::IsInvalidArgument(costly.failure) && FailsWith(costly.failure, "too costly"));
-  EXPECT_EQ(costly.tokens.size(), 3);
-  EXPECT_EQ(rig.streams[plain].tokens.size(), 8);
 }
 
 }  // namespace

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "core/generator.h"
+#include "engine/kv/sequence_kv.h"
+#include "engine/scheduler/scheduler_plan.h"
+
+namespace rekindle {
+
+struct TenantState;
+
+// Something that takes a slot and blocks of an engine on a tenant's behalf. A job is either a
+// Sequence, which generates tokens, or a prefetch, which only loads blocks and needs no more state
+// than this.
+struct EngineJob {
+  RequestId id = 0;
+  int priority = 0;               // Lower goes first, but only within a tenant.
+  TenantState* tenant = nullptr;  // It outlives the job.
+  DeviceTime* account = nullptr;  // The tenant's total. It outlives the job.
+  SequenceKv kv;
+  Usage usage{};
+  std::optional<PeerPrefix> peer{};  // Another agent that may hold the prefix.
+  // This is zero until the job is preempted, and then one block past the furthest that
+  // kv.planned() had come. See VictimOfClaim().
+  int protected_until = 0;
+};
+
+}  // namespace rekindle

@@ -1,0 +1,42 @@
+// Chooses the running job to preempt, which is called the victim. There are two reasons to preempt:
+// answers have outgrown the pool, or one tenant keeps another from its share of the engine.
+#pragma once
+
+#include <vector>
+
+#include "engine/scheduler/pending_prefixes.h"
+#include "engine/scheduler/running_set.h"
+#include "engine/scheduler/tenant_shares.h"
+#include "engine/scheduler/wait_queue.h"
+
+namespace rekindle {
+
+// Returns the job that gives up its blocks when an answer needs one and the pool has none. It is a
+// prefetch if there is one, or else the partial request. Otherwise it belongs to the tenant with
+// the largest share, and is the last to be admitted at that tenant's least urgent priority.
+EngineJob& VictimOfGrowth(const RunningSet& running, TenantShares& tenants);
+
+// A request that lacks a slot or blocks, and may be entitled to take them from another tenant.
+struct TenantClaim {
+  Sequence* sequence = nullptr;
+  double share = 0;       // The share that its tenant would have with this request running.
+  bool is_first = false;  // Whether its tenant has no other job running.
+};
+
+// Returns up to two claims: that of the partial request, and then the smallest among the tenants'
+// first waiting requests. Call TenantShares::Weigh() before this and VictimOfClaim().
+std::vector<TenantClaim> FindClaims(const RunningSet& running, const WaitQueue& queue,
+                                    const TenantShares& tenants, const PendingPrefixes& pending);
+
+// Returns a job of the tenant with the largest share, or null if the claim does not justify
+// preempting one. It does in two cases, and in neither can the victim's tenant claim the room
+// straight back:
+//   - The victim's tenant is left with at least the share that is claimed.
+//   - The victim's tenant has over half of the engine, and the claim is a tenant's first and is for
+//     at most half. The victim must also have got past EngineJob::protected_until, so that it ends
+//     however often others arrive.
+// A tenant that has a job running cannot claim more than an equal share.
+EngineJob* VictimOfClaim(const TenantClaim& claim, const RunningSet& running,
+                         const TenantShares& tenants);
+
+}  // namespace rekindle
