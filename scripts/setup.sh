@@ -181,11 +181,39 @@ use_kubernetes() {
   export PATH=$folder/bin:$PATH
 }
 
+# Downloads every tool that the tests will ask for, so that a caller can overlap that with a build.
+fetch_test_tools() {
+  use_prometheus
+  [[ -z $(cluster_obstacle) ]] || return 0
+  use_cluster_tools
+  use_kubernetes "${oldest_tools[@]}"
+  use_kubernetes "${newest_tools[@]}"
+}
+
 use_test_model() {
   if [[ -z ${REKINDLE_TEST_MODEL:-} ]]; then
     REKINDLE_TEST_MODEL=$("$root/build/rekindle" download HuggingFaceTB/SmolLM2-135M-Instruct)
   fi
   export REKINDLE_TEST_MODEL
+}
+
+# run_module PYTHON MODULE [ARGUMENT]...: replaces the shell with one of the repository's Python
+# modules. Their imports start at the repository's root.
+run_module() {
+  PYTHONPATH=$root exec "$1" -B -u -m "${@:2}"
+}
+
+# own_venv NAME PIP_ARGUMENT...: sets `python` to that of a separate environment, for a benchmark
+# whose packages the tests do not need.
+own_venv() {
+  local venv=$dev_cache/$1
+  python=$venv/bin/python
+  [[ ! -e $venv/complete ]] || return 0
+  install_packages python3-venv
+  echo "Installing Python packages into $venv" >&2
+  /usr/bin/python3 -m venv --clear "$venv" >&2
+  "$python" -m pip install --quiet "${@:2}" >&2
+  touch "$venv/complete"
 }
 
 set_up_for_building() {

@@ -2,17 +2,14 @@
 
 import base64
 import contextlib
-import importlib.util
 import json
-import re
 import ssl
 import urllib.request
 
-from kube import (
+from tests.cluster.kube import (
     CHART,
     CONTROL_IP,
     FOLDER,
-    ROOT,
     apply,
     condition,
     get,
@@ -21,14 +18,17 @@ from kube import (
     manifest,
     name_of,
     pods,
-    wait_for,
 )
+from tests.harness.metrics import series_values
+from tests.harness.mock_hub import MockHub
+from tests.harness.models import files_of
+from tests.harness.waiting import PATIENCE_S, wait_for
 
 MODELS = FOLDER / "models"
 
 
 def small_spec(**fields):
-    """A pool of the tiny model. Many fit on a node."""
+    """Returns the spec of a pool of the tiny model, many of whose agents fit on a node."""
     agent = {"name": "agent", "resources": {"requests": {"cpu": "20m"}}}
     engine = {"deviceCache": "16Mi", "threads": 1} | fields.pop("engine", {})
     return {
@@ -41,7 +41,7 @@ def small_spec(**fields):
 
 
 def lasting_caches(name):
-    """Folders that do not exist yet: one on each node, and one that all nodes see."""
+    """Returns cache tiers in folders that do not exist yet: one on each node, and one shared."""
     return {
         "nvme": {"size": "256Mi", "volume": {"hostPath": {"path": f"/var/lib/nvme-{name}"}}},
         "shared": {"size": "256Mi", "volume": {"hostPath": {"path": str(FOLDER / f"kv-{name}")}}},
@@ -49,7 +49,10 @@ def lasting_caches(name):
 
 
 def claim_models(namespace):
-    """The restricted level allows no hostPath in a pod, but does allow one behind a claim."""
+    """Returns a spec's `model` that finds the tiny model through a new volume claim.
+
+    Pod Security's restricted level allows no hostPath in a pod, but allows one behind a claim.
+    """
     size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
     volume = modes | {"capacity": size, "hostPath": {"path": str(MODELS)}}
     volume |= {"claimRef": {"namespace": namespace, "name": "models"}}
@@ -59,25 +62,17 @@ def claim_models(namespace):
     return {"path": "first", "volume": {"persistentVolumeClaim": {"claimName": "models"}}}
 
 
-def files_of(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
-
-
 @contextlib.contextmanager
 def hub_with(model_id, folder):
-    """A hub that pods can reach. Its `container` points an agent at it."""
-    spec = importlib.util.spec_from_file_location("mock_hub", ROOT / "tests/agent/hub/mock_hub.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.MODEL = model_id
-    with module.MockHub(FOLDER, host=CONTROL_IP) as hub:
+    """Yields a mock hub that pods can reach. Its `container`, in a spec, points an agent at it."""
+    with MockHub(FOLDER, host=CONTROL_IP, model=model_id) as hub:
         hub.files = files_of(folder)
         hub.container = {"name": "agent", "env": [{"name": "HF_ENDPOINT", "value": hub.api.url}]}
         yield hub
 
 
 class Endpoint:
-    """Each request has a connection of its own, and none is retried."""
+    """A client of a Service or a pod. Each request has its own connection, and none is retried."""
 
     def __init__(self, url, key=None, authority=None):
         self.url = url
@@ -92,10 +87,10 @@ class Endpoint:
     def open(self, path, body=None):
         data = body and json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, self._headers)
-        return urllib.request.urlopen(request, context=self._context, timeout=180)
+        return urllib.request.urlopen(request, context=self._context, timeout=PATIENCE_S)
 
     def stream(self, model, messages="Hello", **fields):
-        """The response, once its head has come."""
+        """Starts a streamed chat, and returns the response once its headers have come."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         body = {"model": model, "messages": messages, "max_tokens": 16, "ignore_eos": True}
@@ -110,13 +105,12 @@ class Endpoint:
             return response.read().decode()
 
     def metric(self, name, **labels):
-        series = re.findall(rf"^{name}{{(.*)}} (\S+)$", self.text("/metrics"), re.MULTILINE)
-        wanted = [f'{label}="{value}"' for label, value in labels.items()]
-        return sum(float(value) for found, value in series if all(w in found for w in wanted))
+        """Returns the sum of the series that have these labels, which is 0 if there are none."""
+        return sum(series_values(self.text("/metrics"), name, **labels))
 
 
 class Answer:
-    """A stream that has been read to its proper end."""
+    """Reads a stream, and checks that it ends with [DONE] and has no error."""
 
     def __init__(self, response):
         with response:
@@ -178,7 +172,7 @@ class Pool:
         return {pod["spec"].get("nodeName") for pod in self.pods()}
 
     def wait_for_reason(self, reason, kind="Ready"):
-        """Returns the condition's message."""
+        """Waits until a condition gives this reason for the present spec. Returns its message."""
 
         def reached():
             pool = self.read()
@@ -205,7 +199,10 @@ class Pool:
 
 
 class Release:
-    def __init__(self, namespace, name, prefix=None):
+    """A Helm release. Its objects' names begin with `prefix`, and every upgrade gives `values`."""
+
+    def __init__(self, namespace, name, prefix=None, values=None):
+        self._values = values or {}
         self.namespace, self.name, self.prefix = namespace, name, prefix or name
 
     def kubectl(self, *arguments):
@@ -215,10 +212,11 @@ class Release:
         return helm(verb, "-n", self.namespace, self.name, *arguments, stdin=stdin)
 
     def upgrade(self, *flags, **values):
+        values = self._values | values
         return self.helm("upgrade", CHART, "--install", "-f", "-", *flags, stdin=values)
 
     def endpoint(self, **access):
-        """Unless a key is given, it sends the one that the controllers generated."""
+        """Returns a client of the Service, by default with the key that a controller generated."""
         if "key" not in access:
             access["key"] = self.key()
         service = get(f"/api/v1/namespaces/{self.namespace}/services/{self.prefix}")["spec"]

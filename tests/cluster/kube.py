@@ -1,4 +1,4 @@
-"""kubectl, Helm and the API server of the cluster that `testcluster` runs these tests in."""
+"""Runs kubectl and Helm, and reads the API server, of the cluster that `testcluster` started."""
 
 import base64
 import functools
@@ -6,16 +6,17 @@ import json
 import os
 import ssl
 import subprocess
-import time
 import urllib.error
 import urllib.request
 from pathlib import Path
 
 import yaml
 
-ROOT = Path(__file__).parents[2]
+from tests.harness.program import ROOT
+from tests.harness.waiting import PATIENCE_S
+
 FOLDER = Path(os.environ.get("TESTCLUSTER_DIR", "."))
-CHART = FOLDER / "rekindle.tgz"  # What `helm package` gives; conftest.py makes it.
+CHART = FOLDER / "rekindle.tgz"  # conftest.py packages the chart into this file.
 CONTROL_IP = "10.77.0.1"
 NODES = ["node1", "node2", "node3"]
 
@@ -46,13 +47,8 @@ def manifest(api_version, kind, name, namespace=None, **fields):
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 
-def wait_for(condition, what, timeout=180):
-    """Polls until `condition` gives something true, and returns that."""
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
-    return result
+def manual_text():
+    return "".join(page.read_text() for page in sorted((ROOT / "docs").rglob("*.md")))
 
 
 def admin_config():
@@ -69,11 +65,11 @@ def _access():
 
 
 def get(path):
-    """The object, or None if there is none. It costs far less than kubectl, so polls use it."""
+    """Returns the object, or None if it is absent. Polls use this, as kubectl costs more."""
     server, headers, context = _access()
     try:
         request = urllib.request.Request(server + path, headers=headers)
-        with urllib.request.urlopen(request, context=context, timeout=60) as response:
+        with urllib.request.urlopen(request, context=context, timeout=PATIENCE_S) as response:
             return json.load(response)
     except urllib.error.HTTPError as error:
         if error.code == 404:
@@ -98,11 +94,3 @@ def create_namespace(name, security="privileged"):
     namespace = manifest("v1", "Namespace", name)
     namespace["metadata"]["labels"] = {"pod-security.kubernetes.io/enforce": security}
     apply(namespace)
-
-
-def make_certificate(name, *options):
-    """Returns the files of a certificate and its key. It is self-signed, unless given a -CA."""
-    certificate, key = FOLDER / f"{name}.crt", FOLDER / f"{name}.key"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split()  # noqa: SIM905
-    run(*request, "-subj", f"/CN={name}", "-out", certificate, "-keyout", key, *options)
-    return certificate, key

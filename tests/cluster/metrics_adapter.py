@@ -1,62 +1,22 @@
-"""A real Prometheus that scrapes the release, and the least that an HPA needs to read it."""
+"""The smallest adapter for external metrics through which an HPA can read a Prometheus."""
 
 import contextlib
 import json
-import ssl
-import subprocess
 import threading
 import urllib.parse
 import urllib.request
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import yaml
-from kube import CONTROL_IP, FOLDER, apply, kubectl, make_certificate, manifest
+from tests.cluster.kube import CONTROL_IP, FOLDER, apply, kubectl, manifest
+from tests.harness.certificates import make_certificate, server_context
 
 GROUP = "external.metrics.k8s.io"
 VERSION = f"{GROUP}/v1beta1"
-PROMETHEUS = "127.0.0.1:9099"
-
-
-def query(expression):
-    """The series, or none while Prometheus is starting."""
-    url = f"http://{PROMETHEUS}/api/v1/query?query={urllib.parse.quote(expression)}"
-    try:
-        with urllib.request.urlopen(url) as response:
-            return json.load(response)["data"]["result"]
-    except OSError:
-        return []
-
-
-@contextlib.contextmanager
-def prometheus(pods):
-    """Scrapes `pods`, adding their namespace as it would for the chart's PodMonitor."""
-    targets = [
-        {
-            "targets": [f"{pod['status']['podIP']}:9090"],
-            "labels": {"namespace": pod["metadata"]["namespace"]},
-        }
-        for pod in pods
-    ]
-    job = {"job_name": "rekindle", "static_configs": targets}
-    config = FOLDER / "prometheus.yaml"
-    config.write_text(
-        yaml.safe_dump({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
-    )
-    flags = [f"--config.file={config}", f"--storage.tsdb.path={FOLDER / 'tsdb'}"]
-    with (FOLDER / "prometheus.log").open("w") as log:
-        process = subprocess.Popen(
-            ["prometheus", *flags, f"--web.listen-address={PROMETHEUS}"], stderr=log
-        )
-    try:
-        yield
-    finally:
-        process.kill()
-        process.wait()
 
 
 class Adapter(BaseHTTPRequestHandler):
-    """Answers with the query that docs/autoscaling.md gives for prometheus-adapter."""
+    """Answers with the query that the manual gives for prometheus-adapter."""
 
     def do_GET(self):
         url = urllib.parse.urlparse(self.path)
@@ -69,6 +29,7 @@ class Adapter(BaseHTTPRequestHandler):
             namespace, metric = url.path.split("/")[-2:]
             label, value = urllib.parse.parse_qs(url.query)["labelSelector"][0].split("=")
             matchers = f'namespace="{namespace}",{label}="{value}"'
+            query = self.server.prometheus.query
             items = [
                 {
                     "metricName": metric,
@@ -93,10 +54,11 @@ class Adapter(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def external_metrics():
+def external_metrics(prometheus):
+    """Registers the adapter as the cluster's API for external metrics, during a `with` block."""
     server = ThreadingHTTPServer((CONTROL_IP, 0), Adapter)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(*make_certificate("adapter"))
+    server.prometheus = prometheus
+    context = server_context(*make_certificate(FOLDER, "adapter"))
     server.socket = context.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever).start()
     subset = {"addresses": [{"ip": CONTROL_IP}], "ports": [{"port": server.server_port}]}

@@ -4,17 +4,20 @@ import urllib.error
 
 import pytest
 import yaml
-from installation import Pool, at_pod, lasting_caches, small_spec
-from kube import CHART, helm, kubectl, wait_for
-from metrics_adapter import external_metrics, prometheus, query
-from traffic import Load
 
-# An agent has places for four requests, and wants help at 80% of them.
+from tests.cluster.installation import Pool, at_pod, lasting_caches, small_spec
+from tests.cluster.kube import CHART, helm
+from tests.cluster.metrics_adapter import external_metrics
+from tests.cluster.traffic import Load
+from tests.harness.prometheus import Prometheus
+from tests.harness.waiting import wait_for
+
+# An agent has places for four requests, and the pool grows when 80% of them are taken.
 SMALL = {"engine": {"maxNumSeqs": 4}, "scaleDownDelay": "2s"}
 
 
 def crowd(endpoint, model):
-    """Six requests at all times, which call for a second agent on any machine."""
+    """Keeps six requests open, which calls for a second agent however fast the machine is."""
     body = {"model": model, "prompt": "Hello", "max_tokens": 2000, "ignore_eos": True}
     return Load(lambda: endpoint.open("/v1/completions", body).read(), workers=6, pause=0)
 
@@ -29,7 +32,8 @@ def test_the_operator_follows_the_load_to_zero_and_back(release, endpoint, start
         assert endpoint.chat("auto", document).cached == 0
     pool.settle(0)
 
-    # The leader knows nothing of this request. The new agent has only the shared tier.
+    # The follower has to wake the pool, since the leader knows nothing of this request. The new
+    # agent can find the document only in the shared tier.
     _, follower = release.leader_and_follower()
     assert at_pod(follower, 8000, key=release.key()).chat("auto", document).cached >= 960
     assert "a request is waiting" in pool.kubectl("describe")
@@ -41,10 +45,13 @@ def test_a_request_waits_for_a_bounded_time(endpoint, start_pool):
         endpoint.chat("stopped")
 
 
-def test_an_hpa_follows_the_load_and_the_operator_leaves_it_alone(release, endpoint):
+def test_an_hpa_follows_the_load_and_the_operator_leaves_it_alone(release, endpoint, tmp_path):
     values = {"pools": {"hpa": small_spec(autoscaling={"maxReplicas": 2}, **SMALL)}}
-    pool = Pool("llm", "hpa")
-    with prometheus(release.settle().controllers()), external_metrics():
+    pool = Pool(release.namespace, "hpa")
+    targets = [f"{pod['status']['podIP']}:9090" for pod in release.settle().controllers()]
+    # The chart's PodMonitor would add this label.
+    labels = {"namespace": release.namespace}
+    with Prometheus(tmp_path, targets, labels=labels) as prometheus, external_metrics(prometheus):
         try:
             release.upgrade(autoscaler="hpa", **values)
             pool.settle(1)
@@ -60,15 +67,17 @@ def test_an_hpa_follows_the_load_and_the_operator_leaves_it_alone(release, endpo
             # An HPA that added up the controllers, or multiplied by its replicas, would stay at 2.
             pool.settle(1)
 
-            assert len(query('rekindle_desired_agents{pool="hpa"}')) == 2
-            assert len(query(keda_query(values))) == 1
-            assert "Scaled" not in kubectl("-n", "llm", "events", "--for", "modelpool/hpa")
+            assert len(prometheus.query('rekindle_desired_agents{pool="hpa"}')) == 2
+            assert len(prometheus.query(keda_query(release, values))) == 1
+            assert "Scaled" not in release.kubectl("events", "--for", "modelpool/hpa")
         finally:
             release.upgrade(pools={})
 
 
-def keda_query(values):
+def keda_query(release, values):
     values = values | {"autoscaler": "keda", "keda": {"prometheusUrl": "http://prometheus"}}
     only = ["--show-only", "templates/scalers.yaml"]
-    scaler = yaml.safe_load(helm("template", CHART, "-n", "llm", "-f", "-", *only, stdin=values))
+    scaler = yaml.safe_load(
+        helm("template", CHART, "-n", release.namespace, "-f", "-", *only, stdin=values)
+    )
     return scaler["spec"]["triggers"][0]["metadata"]["query"]

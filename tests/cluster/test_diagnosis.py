@@ -2,8 +2,11 @@
 
 import json
 
-from installation import MODELS
-from kube import CHART, apply, helm, kubectl, wait_for
+import pytest
+
+from tests.cluster.installation import MODELS
+from tests.cluster.kube import CHART, apply, helm, kubectl
+from tests.harness.waiting import wait_for
 
 
 def test_a_gpu_pool_is_scheduled_onto_gpus_and_misses_the_driver(start_pool):
@@ -53,12 +56,13 @@ def test_a_pool_scales_while_its_new_spec_is_refused(start_pool):
 
 
 def test_a_pod_that_the_kubelet_turns_out_is_reported(start_pool):
-    # Naming a node goes past the scheduler, so it is the kubelet that finds no room.
+    # Naming a node bypasses the scheduler, so it is the kubelet that finds no room.
     greedy = [{"name": "agent", "resources": {"requests": {"cpu": "1000"}}}]
     pool = start_pool("greedy", pod={"nodeName": "node1", "containers": greedy})
     assert "OutOfcpu" in pool.wait_for_reason("Evicted")
 
 
+@pytest.mark.exclusive
 def test_a_stale_crd_is_reported_until_the_documented_step_upgrades_it(release, start_pool):
     pool = start_pool("stale", replicas=0)
     pool.wait_for_reason("Current", kind="CrdCurrent")

@@ -9,15 +9,20 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from installation import Answer, at_pod, lasting_caches
-from kube import FOLDER, NODES, apply, get, kubectl, manifest, name_of, pods, wait_for
-from traffic import Conversations, Load
+import pytest
+
+from tests.cluster.installation import Answer, at_pod, lasting_caches
+from tests.cluster.kube import FOLDER, NODES, apply, get, kubectl, manifest, name_of, pods
+from tests.cluster.traffic import Conversations, Load
+from tests.harness.waiting import wait_for
 
 
 @contextlib.contextmanager
 def staying_warm(release, endpoint, pool):
+    """Holds conversations during the block, and checks that it cost them under 1% of their hits."""
     talks = Conversations(endpoint, pool.name)
-    # Under so light a load, the controller would leave some agents with nothing to lose.
+    # The first turns go straight to the agents. Under so light a load, the controller would leave
+    # some of them with no cache to lose.
     agents = [at_pod(pod, 8000, key=release.token()) for pod in pool.pods()]
     for number in range(talks.SESSIONS):
         talks.next_turn(agents[number % len(agents)])
@@ -29,12 +34,14 @@ def staying_warm(release, endpoint, pool):
     assert sum(load.results) >= 0.99 * undisturbed > 0
 
 
-def test_sessions_stay_warm_through_an_update_a_scale_down_and_a_drain(
-    release, endpoint, start_pool
-):
-    # No NVMe, so only the shared tier and peers can save them. Three agents leave no spare node.
-    caches = lasting_caches("warm") | {"nvme": {"size": 0}}
-    pool = start_pool("warm", replicas=3, cache=caches).settle(3)
+def without_nvme(name):
+    """With these caches, only the shared tier and peers can keep a stopped agent's sessions."""
+    return lasting_caches(name) | {"nvme": {"size": 0}}
+
+
+def test_sessions_stay_warm_through_an_update_and_a_scale_down(release, endpoint, start_pool):
+    # Three agents leave no spare node.
+    pool = start_pool("warm", replicas=3, cache=without_nvme("warm")).settle(3)
     old_pods = pool.pod_names()
     with staying_warm(release, endpoint, pool):
         pool.restart()
@@ -44,6 +51,10 @@ def test_sessions_stay_warm_through_an_update_a_scale_down_and_a_drain(
         pool.scale(2)
         pool.settle(2)
 
+
+@pytest.mark.exclusive
+def test_sessions_stay_warm_through_the_drain_of_a_node(release, endpoint, start_pool):
+    pool = start_pool("drained", replicas=2, cache=without_nvme("drained")).settle(2)
     node = min(pool.nodes())
     try:
         with staying_warm(release, endpoint, pool):
@@ -76,7 +87,11 @@ def test_an_update_keeps_warm_nodes_and_a_scale_down_the_dearest_agent(
 
 def test_an_upgrade_and_a_new_cluster_token_fail_no_request(release, endpoint, start_pool):
     def give(*tokens):
-        apply(manifest("v1", "Secret", "given", "llm", stringData={"token": "\n".join(tokens)}))
+        apply(
+            manifest(
+                "v1", "Secret", "given", release.namespace, stringData={"token": "\n".join(tokens)}
+            )
+        )
 
     def refuses_old(pod):
         try:
@@ -111,7 +126,7 @@ def test_a_stream_outlives_its_agents_pod(release, endpoint, start_pool):
     with Load(lambda: endpoint.chat("deleted")) as load:
         stream = endpoint.stream("deleted", max_tokens=16000)
         (victim,) = (one for one in pool.pod_names() if one in stream.headers["x-rekindle-engine"])
-        kubectl("-n", "llm", "delete", "pod", victim, "--wait=false")
+        release.kubectl("delete", "pod", victim, "--wait=false")
         assert Answer(stream).usage["completion_tokens"] == 16000
         assert victim not in pool.settle(2).pod_names()
         load.wait_for_more(5)
@@ -122,9 +137,10 @@ def test_a_stream_outlives_its_agents_pod(release, endpoint, start_pool):
 def test_an_update_goes_on_where_a_quota_forbids_a_surge(release, start_pool):
     pool = start_pool("rationed").settle(1)
     old_pods = pool.pod_names()
-    release.kubectl("create", "quota", "pods", f"--hard=pods={len(pods('llm'))}")
+    release.kubectl("create", "quota", "pods", f"--hard=pods={len(pods(release.namespace))}")
     try:
-        wait_for(lambda: get("/api/v1/namespaces/llm/resourcequotas/pods")["status"], "the quota")
+        quota = f"/api/v1/namespaces/{release.namespace}/resourcequotas/pods"
+        wait_for(lambda: get(quota)["status"], "the quota")
         pool.restart()
         assert "exceeded quota" in pool.wait_for_reason("PodRefused")
         assert not pool.settle(1).pod_names() & old_pods
@@ -152,7 +168,9 @@ def test_a_single_agent_surges_to_another_model(endpoint, start_pool):
     assert min(ready.results) == 1
 
 
-def test_a_single_agent_makes_way_only_if_that_helps_and_no_node_is_coming(endpoint, start_pool):
+def test_a_single_agent_makes_way_only_if_that_helps_and_no_node_is_coming(
+    release, endpoint, start_pool
+):
     def confine(pool, labels):
         """Updates the pool, and returns the new pod, which fits no node."""
         pool.patch(podTemplate={"spec": {"nodeSelector": labels}})
@@ -168,7 +186,7 @@ def test_a_single_agent_makes_way_only_if_that_helps_and_no_node_is_coming(endpo
     pod = confine(announced, own_node(announced))["metadata"]
     about = {"kind": "Pod"} | {field: pod[field] for field in ("namespace", "name", "uid")}
     event = {"type": "Normal", "reason": "TriggeredScaleUp", "involvedObject": about}
-    apply(manifest("v1", "Event", "scale-up", "llm", **event))
+    apply(manifest("v1", "Event", "scale-up", release.namespace, **event))
     with Load(lambda: [endpoint.chat(pool.name) for pool in pools], pause=1):
         # This one is the last to start waiting, so the others have waited longer when it ends.
         confine(full, own_node(full))
@@ -199,7 +217,7 @@ def test_the_leader_finishes_its_requests_and_another_takes_over(release, endpoi
         late.scale(1)
         assert held.result().usage["completion_tokens"] == 16
 
-    # The next leader is lost without a word, with its Lease in hand.
+    # The next leader freezes, and so never gives up its Lease.
     leader, follower = release.leader_and_follower()
     os.kill(process_of(leader), signal.SIGSTOP)
     with Load(lambda: at_pod(follower, 8000, key=key).chat("steady")):
@@ -212,7 +230,7 @@ def test_the_leader_finishes_its_requests_and_another_takes_over(release, endpoi
 
 
 def process_of(pod):
-    """The nodes share this test's PID namespace."""
+    """Returns the pid of a pod's program. The nodes share this test's PID namespace."""
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             is_ours = (process / "comm").read_text() == "rekindle\n"
@@ -223,9 +241,10 @@ def process_of(pod):
 
 def api_server_is_ready():
     with contextlib.suppress(OSError):
-        return get("/api/v1/namespaces/llm")
+        return get("/api/v1/namespaces/default")
 
 
+@pytest.mark.exclusive
 def test_routing_goes_on_without_the_api_server_and_watches_recover(release, endpoint, start_pool):
     pool = start_pool("alone").settle(1)
     leader, follower = release.leader_and_follower()
@@ -247,7 +266,7 @@ def test_routing_goes_on_without_the_api_server_and_watches_recover(release, end
                 lambda: controller.metric("rekindle_ready_engines", pool="alone") == 2,  # noqa: B023
                 "each controller to find the new agent",
             )
-    # A new API server remembers no old versions.
+    # A restarted API server cannot resume a watch, so the controllers had to list again.
     assert "again: too old resource version" in log_of(leader) + log_of(follower)
 
 

@@ -1,8 +1,11 @@
 """Pools whose model comes from the hub."""
 
 import pytest
-from installation import MODELS, files_of, hub_with, lasting_caches
-from kube import pods, wait_for
+
+from tests.cluster.installation import MODELS, hub_with, lasting_caches
+from tests.cluster.kube import pods
+from tests.harness.models import files_of
+from tests.harness.waiting import wait_for
 
 
 @pytest.fixture
@@ -67,4 +70,4 @@ def test_agents_stay_on_one_commit_until_a_refresh(release, endpoint, start_pool
     pool.patch(model={"refresh": "today"})
     assert pool.settle(1).read()["status"]["commit"] == second
     assert endpoint.chat("pinned").text != answer
-    wait_for(lambda: not pods("llm", "rekindle.dev/resolver"), "the resolvers to go")
+    wait_for(lambda: not pods(release.namespace, "rekindle.dev/resolver"), "the resolvers to go")

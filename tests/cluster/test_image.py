@@ -4,7 +4,8 @@ import json
 import shutil
 import tarfile
 
-from kube import ROOT, run
+from tests.cluster.kube import run
+from tests.harness.program import BINARY, ROOT
 
 
 def make_library(file):
@@ -25,7 +26,7 @@ def make_library(file):
 def test_the_loader_finds_a_driver_that_the_runtime_adds(tmp_path):
     """Empty libraries stand for the CUDA module and the driver, so that it needs no nvcc."""
     program, archive, root = tmp_path / "rekindle", tmp_path / "image.tar", tmp_path / "root"
-    shutil.copy(ROOT / "build/rekindle", program)
+    shutil.copy(BINARY, program)
     make_library(tmp_path / "librekindle_cuda.so")
     run("env", f"REKINDLE_BINARY={program}", ROOT / "scripts/image", "--cuda", archive)
     with tarfile.open(archive) as image:

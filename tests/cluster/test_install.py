@@ -1,32 +1,48 @@
 """A release's life, from `helm install` to `helm uninstall`."""
 
+import contextlib
 import json
+import re
 import urllib.error
 
 import pytest
-from installation import Pool, Release, at_pod, claim_models, small_spec
-from kube import (
+
+from tests.cluster.installation import Pool, Release, at_pod, claim_models, small_spec
+from tests.cluster.kube import (
+    FOLDER,
     Refused,
     apply,
     create_namespace,
     get,
     kubectl,
-    make_certificate,
     manifest,
     name_of,
     pods,
-    wait_for,
 )
+from tests.harness.certificates import make_certificate
+from tests.harness.waiting import wait_for
 
 ASSIGNED_ID = 1000800000
 
 
 def everything(*namespaces):
-    """Events are left out: they expire by themselves."""
-    kinds = kubectl("api-resources", "--namespaced", "--verbs=list", "-o", "name").split()
+    """Returns the objects in the namespaces, and the cluster's roles and their bindings.
+
+    It leaves out events, which expire by themselves, and the roles of other tests' releases.
+    """
+    kinds = wait_for(listable_kinds, "every API group to answer")
     kinds = ",".join(kind for kind in kinds if not kind.startswith("events"))
     found = {(space, one) for space in namespaces for one in names(kinds, "-n", space)}
-    return found | set(names("clusterroles,clusterrolebindings"))
+    of_others = re.compile(rf"/rekindle:(?!({'|'.join(namespaces)}):)")
+    return found | {
+        one for one in names("clusterroles,clusterrolebindings") if not of_others.search(one)
+    }
+
+
+def listable_kinds():
+    # This fails for a moment while another test registers or removes the API for external metrics.
+    with contextlib.suppress(Refused):
+        return kubectl("api-resources", "--namespaced", "--verbs=list", "-o", "name").split()
 
 
 def names(*query):
@@ -37,7 +53,7 @@ def test_install_scale_upgrade_and_uninstall():
     for namespace in ("strict", "tenant"):
         create_namespace(namespace, security="restricted")
     spec, guest_spec = (small_spec(model=claim_models(space)) for space in ("strict", "tenant"))
-    certificate, key = make_certificate("api")
+    certificate, key = make_certificate(FOLDER, "api")
     release = Release("strict", "my-llm")
     release.kubectl("create", "secret", "tls", "tls", f"--cert={certificate}", f"--key={key}")
     release.kubectl(
@@ -145,8 +161,9 @@ def test_a_renamed_release_is_open_only_while_it_is_asked_to_be():
         release.helm("uninstall")
 
 
+@pytest.mark.exclusive
 def test_pods_leave_their_ids_to_openshift():
-    """OpenShift's API group and its refusal of other ids are imitated; it does not run here."""
+    """OpenShift does not run here. The test imitates its API group and its refusal of other ids."""
     schema = {"openAPIV3Schema": {"type": "object"}}
     group = {"group": "security.openshift.io", "scope": "Cluster"}
     group["names"] = {"kind": "Imitation", "plural": "imitations"}
@@ -197,8 +214,8 @@ def test_helm_test_asks_each_pool(release):
     try:
         release.upgrade(pools={"tested": small_spec()})
         release.helm("test")
-        Pool("llm", "tested").patch(servedModelNames=["renamed"], replicas=0)
-        Pool("llm", "tested").settle(0)
+        Pool(release.namespace, "tested").patch(servedModelNames=["renamed"], replicas=0)
+        Pool(release.namespace, "tested").settle(0)
         with pytest.raises(Refused, match="rekindle-test"):
             release.helm("test")
     finally:
@@ -225,7 +242,7 @@ def test_what_is_deleted_or_edited_comes_back(release, start_pool):
     release.kubectl("delete", *generated, "deployment/kept-agent")
     assert (release.token(), release.metrics_token(), release.key()) == secrets
 
-    deployment = "/apis/apps/v1/namespaces/llm/deployments/kept-agent"
+    deployment = f"/apis/apps/v1/namespaces/{release.namespace}/deployments/kept-agent"
     wait_for(lambda: get(deployment), "the Deployment")
     release.kubectl("scale", "deployment/kept-agent", "--replicas=2")
     wait_for(lambda: get(deployment)["spec"]["replicas"] == 0, "the edit to be undone")

@@ -5,7 +5,10 @@ import subprocess
 
 import pytest
 import yaml
-from kube import FOLDER, ROOT, admin_config, create_namespace, kubectl, make_certificate
+
+from tests.cluster.kube import FOLDER, admin_config, create_namespace, kubectl
+from tests.harness.certificates import make_certificate
+from tests.harness.program import BUILD, run_rekindle
 
 
 def write_kubeconfig(name, user=None, cluster=None):
@@ -21,7 +24,7 @@ def write_kubeconfig(name, user=None, cluster=None):
 
 def run_client_tests(kubeconfig, *flags):
     return subprocess.run(
-        [ROOT / "build/tests/cluster/kube_client_test", *flags],
+        [BUILD / "tests/cluster/kube_client_test", *flags],
         env=os.environ | {"KUBECONFIG": str(kubeconfig)},
         capture_output=True,
         text=True,
@@ -35,14 +38,14 @@ def test_the_client_with_a_client_certificate():
         "-n", "client", "create", "rolebinding", "a", "--clusterrole=cluster-admin", "--user=ada"
     )
     signer = ["-CA", FOLDER / "client-ca.crt", "-CAkey", FOLDER / "client-ca.key"]
-    certificate, key = make_certificate("ada", *signer)
+    certificate, key = make_certificate(FOLDER, "ada", *signer)
     user = {"client-certificate": certificate.name, "client-key": key.name}
     done = run_client_tests(write_kubeconfig("ada.yaml", user))
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_a_server_that_another_authority_signed_is_refused():
-    authority, _ = make_certificate("stranger")
+    authority, _ = make_certificate(FOLDER, "stranger")
     config = write_kubeconfig("stranger.yaml", cluster={"certificate-authority": str(authority)})
     done = run_client_tests(config, "--gtest_filter=*ListsInPages")
     assert "the given authority may not have signed" in done.stdout
@@ -58,8 +61,7 @@ def test_a_server_that_another_authority_signed_is_refused():
     ],
 )
 def test_a_controller_that_cannot_work_says_why(flags, message):
-    config = write_kubeconfig("wrong.yaml", {"token": "wrong"})
-    command = [ROOT / "build/rekindle", "controller", "--port=0", f"--kubeconfig={config}", *flags]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    config = write_kubeconfig(f"wrong-{os.getpid()}.yaml", {"token": "wrong"})
+    done = run_rekindle("controller", "--port=0", f"--kubeconfig={config}", *flags)
     assert done.returncode != 0
     assert message in done.stderr.splitlines()[-1]

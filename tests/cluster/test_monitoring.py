@@ -2,7 +2,9 @@
 
 import pytest
 import yaml
-from kube import CHART, ROOT, Refused, helm, run
+
+from tests.cluster.kube import CHART, Refused, helm, run
+from tests.harness.program import ROOT
 
 FILES = ROOT / "dashboards"
 

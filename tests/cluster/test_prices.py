@@ -3,9 +3,10 @@
 import re
 import time
 
-from installation import at_pod, lasting_caches
-from kube import wait_for
 from pytest import approx
+
+from tests.cluster.installation import at_pod, lasting_caches
+from tests.harness.waiting import wait_for
 
 HOUR, MONTH, TIB = 3600, 730 * 3600, 2**40
 
@@ -15,15 +16,19 @@ def dollars(pod, component):
 
 
 def assert_rate(pod, component, expected):
-    """The counter moves once a second, so each reading is up to that old."""
-    start, before = time.monotonic(), dollars(pod, component)
-    time.sleep(4)
-    counted_s = (dollars(pod, component) - before) / expected
-    assert 2 < counted_s < time.monotonic() - start + 2
+    """The counter is updated once a second. A late update spoils a try, so this tries again."""
+
+    def has_the_rate():
+        start, before = time.monotonic(), dollars(pod, component)
+        time.sleep(4)
+        counted_s = (dollars(pod, component) - before) / expected
+        return abs(counted_s - (time.monotonic() - start)) < 1.5
+
+    wait_for(has_the_rate, f"{component} to cost {expected} a second")
 
 
 def node_to_gpu(agent):
-    """The ratio of the two rates, over the next moments."""
+    """Returns the node's cost divided by the GPU's, over the next update of the counters."""
 
     def counted():
         pattern = r'^rekindle_cost_dollars_total{component="(\w+)".* (\S+)$'

@@ -1,18 +1,18 @@
-"""The commands of docs/kubernetes.md, with default values and a trained model."""
+"""Runs the manual's commands for a first installation, with default values and a trained model."""
 
 import json
-import os
 import re
 import urllib.error
-from pathlib import Path
 
 import pytest
-from installation import Endpoint, Pool, Release, at_pod, hub_with
-from kube import ROOT, run
+
+from tests.cluster.installation import Endpoint, Pool, Release, at_pod, hub_with
+from tests.cluster.kube import manual_text, run
+from tests.harness.models import TRAINED_MODEL_ID
+from tests.harness.program import ROOT
 
 pytestmark = pytest.mark.oldest
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FACTS = (
     "You answer questions about Ada, a lighthouse keeper on a small island in the north. Ada gets "
     "up before dawn, cleans the great lamp, writes the weather in her book, and then walks down to "
@@ -21,18 +21,21 @@ FACTS = (
 
 
 def documented_commands(hub):
-    """The nodes have the image already, as with kind. They cannot reach the real hub, and other
-    tests use the namespace `llm`."""
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.S)
-    script = next(block for block in blocks if "helm install" in block)
+    """Returns the manual's script, adapted to this cluster.
+
+    The nodes have the image already and cannot reach the real hub, and the test gets a namespace of
+    its own.
+    """
+    blocks = re.findall(r"```sh\n(.*?)```", manual_text(), re.S)
+    (script,) = (block for block in blocks if "helm install" in block and "port-forward" in block)
     script = re.sub(r"--set image\.\S+", "", script).replace(" llm ", " quick ")
     mirror = json.dumps({"spec": {"containers": [hub.container]}})
     return script.replace("\nEND\n", f"\n  podTemplate: {mirror}\nEND\n")
 
 
-def test_the_second_turn_comes_from_the_cache_closed_and_encrypted():
+def test_the_second_turn_comes_from_the_cache_closed_and_encrypted(trained_model):
     release, pool = Release("quick", "rekindle"), Pool("quick", "chat")
-    with hub_with(MODEL, Path(os.environ["REKINDLE_TEST_MODEL"])) as hub:
+    with hub_with(TRAINED_MODEL_ID, trained_model) as hub:
         script = f"cd {ROOT}\ntrap 'kill $(jobs -p)' EXIT\n{documented_commands(hub)}"
         printed = run("timeout", "600", "bash", "-ec", script)
     assert json.loads(printed[printed.index('{"id"') :].splitlines()[0])["choices"][0]["message"]

@@ -7,7 +7,18 @@ from pathlib import Path
 
 import pytest
 import yaml
-from kube import CHART, ROOT, Refused, apply, helm, kubectl, manifest
+
+from tests.cluster.kube import (
+    CHART,
+    Refused,
+    apply,
+    create_namespace,
+    helm,
+    kubectl,
+    manifest,
+    manual_text,
+)
+from tests.harness.program import ROOT
 
 pytestmark = [pytest.mark.usefixtures("release"), pytest.mark.oldest]
 
@@ -63,8 +74,8 @@ def test_sizes_are_numbers_or_have_units():
 
 
 def test_the_pools_in_the_docs_are_accepted():
-    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    examples = re.findall(r"^apiVersion: rekindle.dev/.*?(?=^```|^END)", text, re.M | re.S)
+    create_namespace("llm")
+    examples = re.findall(r"^apiVersion: rekindle.dev/.*?(?=^```|^END)", manual_text(), re.M | re.S)
     assert examples
     for example in examples:
         apply(example, "--dry-run=server")
@@ -126,7 +137,7 @@ def test_two_renders_are_identical():
 
 
 def test_values_from_before_the_newer_ones_existed_render_as_the_defaults_do():
-    """`helm upgrade --reuse-values` adds no defaults, and null removes one."""
+    """`helm upgrade --reuse-values` adds no new defaults. A null imitates that, by removing one."""
     newer = "fullnameOverride commonLabels serviceAccount ingress httpRoute metricsToken"
     values = dict.fromkeys(newer.split())
     values |= {"image": {"digest": None}, "apiKeys": {"open": None}}

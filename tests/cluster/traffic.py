@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 
-from kube import wait_for
+from tests.harness.waiting import wait_for
 
 MAX_SECONDS = 600
 
@@ -47,8 +47,11 @@ class Load:
 
 
 class Conversations:
-    """Sessions that take turns, and share no prefix. They are many and each is slow, so the loss
-    of one agent's sessions costs well over 1% of a run's cached tokens."""
+    """Sessions that take turns, and share no prefix.
+
+    There are many, and each gets few turns, so losing the cache of one agent's sessions costs well
+    over 1% of a run's cached tokens.
+    """
 
     SESSIONS = 30
 
@@ -66,7 +69,7 @@ class Conversations:
         return " ".join(random.Random(seed).choices(words, k=count))
 
     def next_turn(self, endpoint=None):
-        """Returns the tokens that were cached."""
+        """Runs a turn of the session that has waited longest, and returns its cached tokens."""
         messages = self._waiting.get()
         try:
             asked = [*messages, {"role": "user", "content": self._words(len(messages), 20)}]
@@ -78,7 +81,7 @@ class Conversations:
             self._waiting.put(messages)
 
     def replay(self):
-        """The cached tokens of the same requests, from a cold start."""
+        """Sends all requests again under a new salt, and returns the sum of their cached tokens."""
         salt = uuid.uuid4().hex
         return sum(
             self._endpoint.chat(self._model, asked, cache_salt=salt).cached for asked in self._sent

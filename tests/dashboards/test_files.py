@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-ROOT = Path(__file__).parents[2]
+from tests.harness.program import ROOT
+
 RULES = ROOT / "dashboards/rules.yaml"
 UNIT_TESTS = Path(__file__).with_name("alerts.yaml")
 BOARDS = sorted((ROOT / "dashboards").glob("*.json"))

@@ -1,4 +1,4 @@
-"""llama.cpp, behind the same method as Rekindle: `compute`."""
+"""Drives llama.cpp through the same `compute` method that the class Rekindle has."""
 
 import logging
 import time
@@ -7,8 +7,9 @@ from pathlib import Path
 
 import llama_cpp
 import numpy as np
-from ours import Sequences
-from to_gguf import TYPES
+
+from bench.micro.kernels.ours import Sequences
+from bench.micro.kernels.to_gguf import TYPES
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class LlamaCpp:
             batch.logits[row] = begin + offset == end - 1
 
     def compute(self, sequences: Sequences, begin: int, end: int, slice_tokens: int) -> float:
-        """As Rekindle.compute."""
+        """Has the contract of Rekindle.compute."""
         for sequence in range(len(sequences)):
             memory = llama_cpp.llama_get_memory(self._context)
             llama_cpp.llama_memory_seq_rm(memory, sequence, begin, -1)
@@ -73,7 +74,7 @@ class LlamaCpp:
         return seconds
 
     def shortfalls(self, tokens: list[int]) -> list[float]:
-        """How far below its sequence's highest logit each token's is, after the last slice."""
+        """Returns how far each token's logit is below the highest of its sequence's last step."""
         vocab = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self._model))
         pointer = llama_cpp.llama_get_logits(self._context)
         logits = np.ctypeslib.as_array(pointer, (len(tokens), vocab))

@@ -1,4 +1,4 @@
-"""Rekindle's CPU backend, and the options of scripts/bench-cpu."""
+"""Drives Rekindle's CPU backend, and parses the options of scripts/bench-cpu."""
 
 import argparse
 import json
@@ -7,6 +7,8 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from tests.harness.processes import memory_bytes
 
 Sequences = list[list[int]]
 
@@ -33,14 +35,13 @@ class Rekindle:
         return self._reply()
 
     def compute(self, sequences: Sequences, begin: int, end: int, slice_tokens: int) -> float:
-        """Seconds to compute tokens [begin, end) of all sequences, a slice of each at a time."""
+        """Computes tokens [begin, end) of all sequences, in slices, and returns the seconds."""
         reply = self.ask(sequences=sequences, begin=begin, end=end, slice=slice_tokens)
         self.next_tokens = reply["next"]
         return reply["seconds"]
 
     def peak_resident_bytes(self) -> int:
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+        return memory_bytes(self._process.pid, "VmHWM")
 
     def close(self) -> None:
         self._process.communicate()

@@ -7,7 +7,8 @@ from typing import Any
 import gguf
 import numpy as np
 import safetensors
-from workloads import read_config
+
+from bench.micro.kernels.workloads import read_config
 
 TYPES = {"f16": gguf.GGMLQuantizationType.F16, "bf16": gguf.GGMLQuantizationType.BF16}
 

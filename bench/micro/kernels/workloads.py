@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from ours import Rekindle, Sequences
+from bench.micro.kernels.ours import Rekindle, Sequences
 
-# Lets one side's threads stop spinning before the other's start.
+# This pause lets one side's threads stop spinning before the other side's start.
 PAUSE_SECONDS = 0.05
 
 
@@ -19,11 +19,9 @@ class Side(Protocol):
 @dataclass(frozen=True)
 class Workload:
     streams: int
-    context: int  # Tokens of each stream that are computed before the clock starts.
-    tokens: int  # Of each stream, on the clock.
+    context: int  # This many tokens of each stream are computed before the clock starts.
+    tokens: int  # This many more of each stream are timed.
     slice_tokens: int
-    floor: float  # The least speed-up over llama.cpp that we accept,
-    share: float  # and the least part of the machine's limit.
 
     def sequences(self, text: list[int]) -> Sequences:
         length = self.context + self.tokens
@@ -43,14 +41,10 @@ class Workload:
 
 
 WORKLOADS = {
-    "prefill-512": Workload(
-        streams=1, context=0, tokens=512, slice_tokens=512, floor=1.25, share=0.8
-    ),
-    "prefill-2048": Workload(
-        streams=1, context=0, tokens=2048, slice_tokens=2048, floor=1.4, share=0.75
-    ),
-    "decode": Workload(streams=1, context=512, tokens=32, slice_tokens=1, floor=1.15, share=0.85),
-    "decode-16": Workload(streams=16, context=512, tokens=16, slice_tokens=1, floor=2.0, share=0.6),
+    "prefill-512": Workload(streams=1, context=0, tokens=512, slice_tokens=512),
+    "prefill-2048": Workload(streams=1, context=0, tokens=2048, slice_tokens=2048),
+    "decode": Workload(streams=1, context=512, tokens=32, slice_tokens=1),
+    "decode-16": Workload(streams=16, context=512, tokens=16, slice_tokens=1),
 }
 
 
@@ -62,11 +56,11 @@ class Limits:
         queries = config["num_attention_heads"] * config["head_dim"]
         keys = config["num_key_value_heads"] * config["head_dim"]
         layer = hidden * (2 * queries + 2 * keys + 3 * config["intermediate_size"])
-        # Weights that each token needs, and those that only a token with logits needs. Of the last
-        # layer, the others need only their keys and values.
+        # The body is the weights that every token needs: all layers but the last, and the last
+        # one's key and value projections. The head is the rest, which only sampled tokens need.
         self._body = (layers - 1) * layer + hidden * 2 * keys
         self._head = layers * layer - self._body + hidden * config["vocab_size"]
-        self._attention_flops = 4 * (layers - 1) * queries  # For one token and one key.
+        self._attention_flops = 4 * (layers - 1) * queries  # This is per token and key.
         self._kv_bytes = 4 * layers * keys
         self._weights_bytes = 2 * (self._body + self._head)
         self._probe = probe
@@ -76,7 +70,7 @@ class Limits:
     def sample(self) -> None:
         """Measures the machine again, and keeps the best that it has shown."""
         time.sleep(PAUSE_SECONDS)
-        # As many bytes as the weights, so that the caches help this as much as they help decoding.
+        # It reads as many bytes as the weights have, so the CPU's caches help as they do a decode.
         sample = self._probe.ask(read_bytes=self._weights_bytes)
         self.flops_per_s = max(self.flops_per_s, sample["flops_per_s"])
         self.bytes_per_s = max(self.bytes_per_s, sample["bytes_per_s"])

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from routers import REKINDLE, Experiment, race, race_from_above, sweep
-from runs import NO_TIERS, print_row
+from bench.studies.runs import NO_TIERS, print_row
+from bench.studies.simulated.routers import REKINDLE, Experiment, race, race_from_above, sweep
 
 # By the flag that names the trace: the best setting of each router in its sweep, the best first.
 TUNED = {

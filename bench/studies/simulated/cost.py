@@ -2,8 +2,9 @@
 
 import subprocess
 
-from runs import BINARY, PLAIN_CACHE, Run, print_row, report
-from validate import SAMSUNG
+from bench.studies.runs import PLAIN_CACHE, print_row, report
+from bench.studies.simulated.validate import SAMSUNG
+from tests.harness.program import BINARY, Run
 
 PRICES = ["--buy-gpu=30000", "--buy-node=40000", "--buy-nvme-tib=200", "--price-kwh=0.12"]
 PRICED = [*SAMSUNG, *PRICES, "--warmup=300s", "--duration=100s", "--cooldown=15s"]

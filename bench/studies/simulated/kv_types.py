@@ -3,11 +3,12 @@
 import tempfile
 from pathlib import Path
 
-from runs import print_row, simulate_each
-from scheduling import SAMSUNG_WINDOW
-from validate import SAMSUNG
+from bench.studies.runs import print_row, simulate_each
+from bench.studies.simulated.scheduling import SAMSUNG_WINDOW
+from bench.studies.simulated.validate import SAMSUNG
+from tests.harness.program import ROOT
 
-PROFILE = Path(__file__).parents[1] / "simulator/profiles/samsung.yaml"
+PROFILE = ROOT / "tools/simulate/profiles/samsung.yaml"
 DECODE_KEY = "step-per-decode-context: "
 
 

@@ -5,10 +5,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from retrieval import write_retrieval_trace
-from runs import BINARY, Run, print_row, simulate_each
-from scheduling import SAMSUNG_WINDOW, SLOW_STORAGE
-from validate import SAMSUNG
+from bench.studies.runs import print_row, simulate_each
+from bench.studies.simulated.retrieval import write_retrieval_trace
+from bench.studies.simulated.scheduling import SAMSUNG_WINDOW, SLOW_STORAGE
+from bench.studies.simulated.validate import SAMSUNG
+from tests.harness.program import BUILD, Run
 
 SPILLING = [SLOW_STORAGE, "--shared-cache=0"]
 ONE_GPU = [*SPILLING, "--gpus-per-node=1", "--host-cache=64GB"]  # Its share of an h100 node.
@@ -61,7 +62,7 @@ def prefetching(conversations: Path, agents: Path) -> None:
 
 def retention(conversations: Path, agents: Path) -> None:
     """Token hits, in percent, of one cache of 512-token blocks."""
-    replay = Path(BINARY).parent / "bench/micro/retention/bench_retention"
+    replay = BUILD / "bench/micro/retention/bench_retention"
     with tempfile.TemporaryDirectory() as folder:
         cases = {
             conversations: (1000, 3000, 10_000, 20_000, 30_000, 100_000),

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from runs import BINARY, Run, print_row, simulate
+from bench.studies.runs import print_row, simulate
+from tests.harness.program import BINARY, Run
 
 # Derived as the terms of mi100.yaml are, for 1.56 billion weights.
 GPT2_XL = """layers: 48

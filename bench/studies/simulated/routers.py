@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runs import BINARY, COARSE_BINARY, Run, print_row, report
+from bench.studies.runs import COARSE_BINARY, print_row, report
+from tests.harness.program import BINARY, Run
 
 STEP = 1.015  # The precision of a capacity.
 REKINDLE = "rekindle"

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from runs import NO_TIERS, Run, print_row, simulate, simulate_each
-from validate import SAMSUNG
+from bench.studies.runs import NO_TIERS, print_row, simulate, simulate_each
+from bench.studies.simulated.validate import SAMSUNG
+from tests.harness.program import Run
 
 FIRST_COME = "--without=cost-order"
 SLOW_STORAGE = "--storage-rate=3GB"

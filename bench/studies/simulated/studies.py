@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import cluster
-import near_memory
-from cost import samsung_cost
-from kv_types import samsung_8bit
-from learning import prefetching, retention, rhythm
-from runs import simulate
-from scheduling import (
+from bench.studies.runs import simulate
+from bench.studies.simulated import cluster, near_memory
+from bench.studies.simulated.cost import samsung_cost
+from bench.studies.simulated.kv_types import samsung_8bit
+from bench.studies.simulated.learning import prefetching, retention, rhythm
+from bench.studies.simulated.scheduling import (
     SAMSUNG_WINDOW,
     SLOW_STORAGE,
     mechanisms,
@@ -20,7 +19,7 @@ from scheduling import (
     samsung_capacity,
     slow_storage,
 )
-from validate import SAMSUNG, against_h100, against_samsung
+from bench.studies.simulated.validate import SAMSUNG, against_h100, against_samsung
 
 
 def speed(trace: Path) -> None:

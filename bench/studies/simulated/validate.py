@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from runs import NO_TIERS, print_row, simulate, simulate_each
+from bench.studies.runs import NO_TIERS, print_row, simulate, simulate_each
 
 SAMSUNG = ["--hardware=samsung", "--scenario=documents"]
 

@@ -5,15 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from mock_hub import MODEL, NEEDED, UNNEEDED, WEIGHTS, MockHub, blob_name, contents
+
+from tests.harness.mock_hub import HUB_MODEL, NEEDED, UNNEEDED, WEIGHTS, blob_name
+from tests.harness.models import files_of
 
 INDEX = "model.safetensors.index.json"
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with MockHub(tmp_path) as hub:
-        yield hub
 
 
 def shard(hub, *names):
@@ -31,7 +27,7 @@ def huggingface_hub(hub, code):
 def test_fetches_only_what_is_needed_and_only_once(hub):
     folder = hub.download()
     assert folder == hub.repo / "snapshots" / hub.commit
-    assert contents(folder) == NEEDED
+    assert files_of(folder) == NEEDED
     hub.requests.clear()
     assert hub.download() == folder
     assert (len(hub.requests), hub.log) == (1, "")
@@ -48,25 +44,25 @@ def test_fetches_the_shards_that_the_index_names(hub):
     assert hub.download(HF_HUB_OFFLINE="1") == folder
     (folder / "b.safetensors").resolve().unlink()
     assert "lacks b.safetensors" in hub.refusal(HF_HUB_OFFLINE="1")
-    assert contents(hub.download())["b.safetensors"] == b"b.safetensors"
+    assert files_of(hub.download())["b.safetensors"] == b"b.safetensors"
 
 
 def test_huggingface_hub_uses_our_download(hub):
     folder = hub.download()
     code = f"""
 assert not hf.scan_cache_dir().warnings
-hf.hf_hub_download({MODEL!r}, {WEIGHTS!r})
-print(hf.snapshot_download({MODEL!r}, local_files_only=True))"""
+hf.hf_hub_download({HUB_MODEL!r}, {WEIGHTS!r})
+print(hf.snapshot_download({HUB_MODEL!r}, local_files_only=True))"""
     assert huggingface_hub(hub, code) == str(folder)
     assert len(hub.transfers()) == 1
 
 
 def test_we_use_a_download_by_huggingface_hub(hub):
-    huggingface_hub(hub, f"for name in {list(NEEDED)}: hf.hf_hub_download({MODEL!r}, name)")
-    assert contents(hub.download(HF_HUB_OFFLINE="1")) == NEEDED
+    huggingface_hub(hub, f"for name in {list(NEEDED)}: hf.hf_hub_download({HUB_MODEL!r}, name)")
+    assert files_of(hub.download(HF_HUB_OFFLINE="1")) == NEEDED
     hub.commit = "b" * 40
     hub.files["config.json"] = b'{"new": true}'
-    assert contents(hub.download()) == NEEDED | {"config.json": b'{"new": true}'}
+    assert files_of(hub.download()) == NEEDED | {"config.json": b'{"new": true}'}
     assert len(hub.transfers()) == 1
     assert (hub.repo / "refs/main").read_text() == hub.commit
 
@@ -74,8 +70,8 @@ def test_we_use_a_download_by_huggingface_hub(hub):
 @pytest.mark.parametrize("revision", ["v1.0", "refs/pr/1", "a" * 40])
 def test_a_revision_is_remembered(hub, revision):
     hub.revisions = {revision}
-    folder = hub.download(MODEL, "--revision", revision)
-    assert hub.download(MODEL, "--revision", revision, HF_HUB_OFFLINE="true") == folder
+    folder = hub.download(HUB_MODEL, "--revision", revision)
+    assert hub.download(HUB_MODEL, "--revision", revision, HF_HUB_OFFLINE="true") == folder
     assert "no such revision" in hub.refusal()
 
 
@@ -98,7 +94,7 @@ def test_a_revision_resolves_to_its_commit_and_size_without_the_weights(hub, sha
     size = sum(len(data) for name, data in hub.files.items() if name not in UNNEEDED)
 
     def resolve(**env):
-        assert hub.run(MODEL, "--resolve-to", "found", **env) == (0, ""), hub.log
+        assert hub.run(HUB_MODEL, "--resolve-to", "found", **env) == (0, ""), hub.log
         return (hub.home / "found").read_text()
 
     first = f"{hub.commit} {size}\n"
@@ -130,7 +126,7 @@ def test_a_failed_update_keeps_the_snapshot_before_it(hub):
 def test_a_mirror_without_hashes_gives_the_same_files(hub):
     hub.bare_mirror = True
     folder = hub.download()
-    assert contents(folder) == NEEDED
+    assert files_of(folder) == NEEDED
     config = folder / "config.json"
     assert config.resolve() == hub.repo / "blobs" / blob_name(config.name, config.read_bytes())
 
@@ -145,7 +141,7 @@ def test_a_shard_cannot_lie_outside_the_snapshot(hub, name):
 def test_neither_can_a_commit_or_a_revision(hub):
     hub.commit = "../../escaped"
     assert "as the commit" in hub.refusal()
-    assert "not a branch" in hub.refusal(MODEL, "--revision", "../../escaped")
+    assert "not a branch" in hub.refusal(HUB_MODEL, "--revision", "../../escaped")
     assert not list(hub.home.iterdir())
 
 
@@ -172,9 +168,9 @@ def test_a_cache_that_cannot_be_written_is_named(hub):
 
 
 def test_a_local_path_never_reaches_the_hub(hub):
-    (hub.home / MODEL).mkdir(parents=True)
+    (hub.home / HUB_MODEL).mkdir(parents=True)
     (hub.home / WEIGHTS).touch()
-    assert str(hub.download(HF_HUB_DOWNLOAD_TIMEOUT="nonsense")) == MODEL
+    assert str(hub.download(HF_HUB_DOWNLOAD_TIMEOUT="nonsense")) == HUB_MODEL
     assert "is a file; name the model's folder" in hub.refusal(WEIGHTS)
     for path in ["./owner/tniy", f"{hub.home}/tniy", "~/tniy", "owner/tiny/x", "owner/tniy/"]:
         assert "no such folder, and not a hub id" in hub.refusal(path)

@@ -5,28 +5,21 @@ import contextlib
 import os
 import select
 import socket
-import subprocess
 import threading
 import time
 
 import pytest
-from mock_hub import NEEDED, WEIGHTS, MockHub, Request, Server, contents
 
-
-@pytest.fixture
-def hub(tmp_path):
-    with MockHub(tmp_path) as hub:
-        yield hub
+from tests.harness.certificates import make_certificate, server_context
+from tests.harness.mock_hub import NEEDED, WEIGHTS, HubRequest, MockHub, Origin
+from tests.harness.models import files_of
 
 
 @pytest.fixture
 def tls_hub(tmp_path):
-    pem = tmp_path / "certificate.pem"
-    command = "openssl req -x509 -nodes -newkey ed25519 -subj /CN=hub"
-    command += " -addext subjectAltName=IP:127.0.0.1 -keyout /dev/stdout"
-    pem.write_bytes(subprocess.run(command.split(), check=True, capture_output=True).stdout)
-    with MockHub(tmp_path, pem) as hub:
-        hub.env["SSL_CERT_FILE"] = str(pem)
+    certificate, key = make_certificate(tmp_path, "hub")
+    with MockHub(tmp_path, server_context(certificate, key)) as hub:
+        hub.env["SSL_CERT_FILE"] = str(certificate)
         yield hub
 
 
@@ -70,7 +63,7 @@ def limit_rate(headers):
 def test_a_rate_limit_is_waited_out(hub, headers):
     hub.faults[WEIGHTS] = [limit_rate(headers)]
     start = time.monotonic()
-    assert contents(hub.download()) == NEEDED
+    assert files_of(hub.download()) == NEEDED
     assert time.monotonic() - start > 2
     assert "higher with HF_TOKEN; trying again in 3s" in hub.log
     assert len(hub.transfers()) == 2
@@ -106,14 +99,14 @@ def test_a_gated_model_needs_a_token_which_storage_never_sees(hub):
     hub.token = "secret"
     assert f"gated; ask for access at {hub.api.url}/owner/tiny and set HF_TOKEN" in hub.refusal()
     assert "the account that your token belongs to" in hub.refusal(HF_TOKEN="other")
-    assert contents(hub.download(HF_TOKEN="secret\n")) == NEEDED
+    assert files_of(hub.download(HF_TOKEN="secret\n")) == NEEDED
     assert [r.headers["Authorization"] for r in hub.requests if r.server is hub.storage] == [None]
 
 
 def test_the_token_of_a_login_is_used(hub):
     hub.token = "secret"
     (hub.home / "token").write_text("secret\r\n")
-    assert contents(hub.download(HF_HOME=str(hub.home))) == NEEDED
+    assert files_of(hub.download(HF_HOME=str(hub.home))) == NEEDED
 
 
 def test_a_bad_token_is_not_shown(hub):
@@ -126,7 +119,7 @@ def test_a_bad_token_is_not_shown(hub):
 @pytest.mark.parametrize("fault", [cut_short, fall_silent])
 def test_a_broken_transfer_resumes(hub, fault):
     hub.faults[WEIGHTS] = [fault]
-    assert contents(hub.download(HF_HUB_DOWNLOAD_TIMEOUT="2")) == NEEDED
+    assert files_of(hub.download(HF_HUB_DOWNLOAD_TIMEOUT="2")) == NEEDED
     assert hub.transfers()[0] is None
     assert 400_000 < int(hub.transfers()[-1].strip("bytes=-")) <= 500_000
 
@@ -134,7 +127,7 @@ def test_a_broken_transfer_resumes(hub, fault):
 @pytest.mark.parametrize("faults", [[be_busy], [cut_short, send_whole], [flip_a_bit]])
 def test_a_passing_fault_is_overcome(hub, faults):
     hub.faults[WEIGHTS] = list(faults)
-    assert contents(hub.download()) == NEEDED
+    assert files_of(hub.download()) == NEEDED
     assert len(hub.transfers()) == 2
 
 
@@ -144,7 +137,7 @@ def test_wrong_bytes_never_enter_the_cache(hub, name, fault, what):
     hub.faults[name] = [fault, fault]
     assert f"{name}: what arrived does not have the {what}" in hub.refusal()
     assert not (hub.repo / "snapshots" / hub.commit / name).exists()
-    assert contents(hub.download()) == NEEDED
+    assert files_of(hub.download()) == NEEDED
 
 
 def test_a_second_download_waits_and_takes_over_from_a_killed_one(hub):
@@ -159,7 +152,7 @@ def test_a_second_download_waits_and_takes_over_from_a_killed_one(hub):
         with hub.start() as second:
             assert any("waiting for another download" in line for line in second.stderr)
             first.kill()
-            assert contents(second.communicate()[0].strip()) == NEEDED
+            assert files_of(second.communicate()[0].strip()) == NEEDED
     assert [bool(resumed) for resumed in hub.transfers()] == [False, True]
 
 
@@ -199,7 +192,7 @@ def test_progress_is_a_bar_only_on_a_terminal(hub):
 
 
 def test_a_certificate_must_be_trusted(tls_hub):
-    assert contents(tls_hub.download()) == NEEDED
+    assert files_of(tls_hub.download()) == NEEDED
     tls_hub.requests.clear()
     tls_hub.download(SSL_CERT_FILE=os.devnull)
     assert "TLS handshake failed" in tls_hub.log
@@ -212,7 +205,9 @@ def test_https_is_never_left_for_http(tls_hub, hub):
     assert not hub.requests
 
 
-class Tunnel(Request):
+class Tunnel(HubRequest):
+    """An HTTP proxy that connects only to the mock hub, and records each client's login."""
+
     def do_CONNECT(self):
         self.server.logins.append(self.headers["Proxy-Authorization"])
         with socket.create_connection(self.server.targets[self.path]) as target:
@@ -231,12 +226,12 @@ class Tunnel(Request):
 
 
 def test_goes_through_a_proxy_unless_exempt(tls_hub):
-    with Server(Tunnel) as proxy:
+    with Origin(Tunnel) as proxy:
         servers = [tls_hub.api, tls_hub.storage]
         proxy.targets = {f"127.0.0.1:{one.server_port}": one.server_address for one in servers}
         proxy.logins = []
         url = proxy.url.replace("//", "//user:p%40ss@")
-        assert contents(tls_hub.download(HTTPS_PROXY=url)) == NEEDED
+        assert files_of(tls_hub.download(HTTPS_PROXY=url)) == NEEDED
         tls_hub.download(HTTPS_PROXY=url, NO_PROXY="127.0.0.1")
         login = "Basic " + base64.b64encode(b"user:p@ss").decode()
         assert proxy.logins == [login] * (len(tls_hub.requests) - 1)

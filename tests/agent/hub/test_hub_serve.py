@@ -5,31 +5,26 @@ import fcntl
 import json
 import re
 import threading
-import time
-import urllib.error
-import urllib.request
-from pathlib import Path
 
 import pytest
-from mock_hub import MODEL, REKINDLE, WEIGHTS, MockHub, blob_name, contents
 
-TINY = Path(__file__).parents[2] / "engine/models/data/qwen2"
-EMULATED = REKINDLE.parent / "tests/librekindle_cuda_emulated.so"
-BYTES = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
-TOKENIZER = {
-    "model": {"type": "BPE", "vocab": {"a": 0}, "merges": []},
-    "pre_tokenizer": BYTES,
-    "decoder": BYTES,
-}
-SERVE = (MODEL, "--port=0")
+from tests.harness.metrics import series_values
+from tests.harness.mock_hub import HUB_MODEL, WEIGHTS, blob_name
+from tests.harness.models import FAMILY_CHECKPOINTS, files_of, plain_tokenizer
+from tests.harness.program import EMULATED_CUDA
+from tests.harness.waiting import wait_for
+from tests.harness.web import http
+
+SERVE = (HUB_MODEL, "--port=0")
 CPU = (*SERVE, "--device=cpu", "--threads=1")
 
 
 @pytest.fixture
-def hub(tmp_path):
-    with MockHub(tmp_path) as hub:
-        hub.files = contents(TINY) | {"tokenizer.json": json.dumps(TOKENIZER).encode()}
-        yield hub
+def hub(hub):
+    """The mock hub, with a model that can be served."""
+    hub.files = files_of(FAMILY_CHECKPOINTS / "qwen2")
+    hub.files["tokenizer.json"] = plain_tokenizer("a").encode()
+    return hub
 
 
 def patch(hub, name, **fields):
@@ -86,7 +81,7 @@ def test_what_cannot_be_served_is_refused_before_its_weights(hub, name, fields, 
 
 def test_the_doctor_checks_the_config_first_too(hub):
     patch(hub, "config.json", model_type="gpt2")
-    assert "gpt2" in hub.refusal(MODEL, "--device=cpu", verb="doctor")
+    assert "gpt2" in hub.refusal(HUB_MODEL, "--device=cpu", verb="doctor")
     assert not hub.transfers()
 
 
@@ -96,7 +91,7 @@ def test_the_driver_is_checked_before_the_hub_is_asked(hub):
     assert not hub.requests
 
 
-@pytest.mark.skipif(not EMULATED.exists(), reason="built without the CUDA Toolkit")
+@pytest.mark.needs_cuda_toolkit
 @pytest.mark.parametrize(
     ("fields", "flags", "message"),
     [
@@ -106,10 +101,10 @@ def test_the_driver_is_checked_before_the_hub_is_asked(hub):
     ],
 )
 def test_the_gpu_is_checked_before_the_weights(hub, fields, flags, message):
-    hub.files["config.json"] = (TINY.parent / "llama3/config.json").read_bytes()
+    hub.files["config.json"] = (FAMILY_CHECKPOINTS / "llama3/config.json").read_bytes()
     patch(hub, "config.json", **fields)
     flags = (*SERVE, "--device=cuda", *flags)
-    assert message in hub.refusal(*flags, verb="serve", REKINDLE_CUDA_MODULE=str(EMULATED))
+    assert message in hub.refusal(*flags, verb="serve", REKINDLE_CUDA_MODULE=str(EMULATED_CUDA))
     assert not hub.transfers()
 
 
@@ -127,20 +122,16 @@ def test_the_cost_of_a_start_is_scraped_while_it_accrues(hub):
         url = read_until(r"metrics at (\S+)/metrics")[1]
 
         def dollars_and_idle_seconds():
-            with urllib.request.urlopen(f"{url}/metrics") as response:
-                page = response.read().decode()
-            return [
-                sum(map(float, re.findall(rf"^rekindle_{series}.* (\S+)$", page, re.MULTILINE)))
-                for series in ('cost.*"gpu"', 'cost.*"node"', 'device_seconds.*"idle"')
-            ]
+            page = http(f"{url}/metrics")[2].decode()
+            return (
+                sum(series_values(page, "rekindle_cost_dollars_total", component="gpu")),
+                sum(series_values(page, "rekindle_cost_dollars_total", component="node")),
+                sum(series_values(page, "rekindle_device_seconds_total", use="idle")),
+            )
 
         try:
-            deadline = time.monotonic() + 120
-            while min(dollars_and_idle_seconds()) < 0.5:
-                assert time.monotonic() < deadline
-                time.sleep(0.05)
-            with pytest.raises(urllib.error.HTTPError, match="503"):
-                urllib.request.urlopen(f"{url}/healthz")
+            wait_for(lambda: min(dollars_and_idle_seconds()) >= 0.5, "the cost to accrue")
+            assert http(f"{url}/healthz")[0] == 503
         finally:
             release.set()
         read_until("serving")

@@ -4,14 +4,16 @@ import asyncio
 import json
 import threading
 
-TEMPLATE_TOKENS = 7  # For each message.
+TEMPLATE_TOKENS = 7  # The template adds this many tokens to each message.
 
 
 class MockServer:
     """`behave(number, body)` may return an HTTP status, "cut", "drop" or "hang" for a request."""
 
     def __init__(self, tls=None):
-        self.requests = []  # (path, headers, body) of those that are not probes.
+        # This has the path, headers and body of each request. It leaves out those for one token,
+        # with which `rekindle bench` probes the server's tokenizer.
+        self.requests = []
         self.prompt_tokens = []
         self.connections = 0
         self.behave = lambda number, body: None

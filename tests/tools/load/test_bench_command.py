@@ -5,15 +5,16 @@ import os
 import resource
 import signal
 import socket
-import ssl
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
-from mock_openai import MockServer
 
-BINARY = os.environ.get("REKINDLE_BINARY", Path(__file__).parents[3] / "build/rekindle")
+from tests.harness.certificates import make_certificate, server_context
+from tests.harness.program import BINARY
+from tests.harness.waiting import PATIENCE_S
+from tests.tools.load.mock_openai import MockServer
+
 SHORT = "--input-tokens 100 --output-tokens 4"
 
 
@@ -37,7 +38,7 @@ class Bench:
 
     def finish(self, code):
         try:
-            self.output = self.process.communicate(timeout=120)[0]
+            self.output = self.process.communicate(timeout=PATIENCE_S)[0]
         finally:
             self.process.kill()
         assert self.process.returncode == code, self.output
@@ -149,7 +150,7 @@ def test_ctrl_c_still_reports(mock, bench):
     stuck = threading.Event()
     mock.behave = lambda number, _: None if number < 4 else stuck.set() or "hang"
     bench.start(mock.url, f"{SHORT} --concurrency 1,2 --requests 100")
-    assert stuck.wait(120)
+    assert stuck.wait(PATIENCE_S)
     bench.process.send_signal(signal.SIGINT)
     [run] = bench.finish(1)
     assert (run["requests"], run["interrupted"]) == (3, True)
@@ -191,15 +192,10 @@ def test_key_model_and_extra_fields_are_sent(mock, bench):
     ],
 )
 def test_https_checks_the_certificate(bench, tmp_path, name, is_trusted, error):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    files = ["-addext", f"subjectAltName={name}", "-keyout", key, "-out", certificate]
-    subprocess.run([*command.split(), *files], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    certificate, key = make_certificate(tmp_path, "server", valid_for=name)
     if is_trusted:
         bench.env["SSL_CERT_FILE"] = str(certificate)
-    server = MockServer(tls)
+    server = MockServer(server_context(certificate, key))
     try:
         runs = bench(server.url, f"{SHORT} --concurrency 4", code=1 if error else 0)
     finally:

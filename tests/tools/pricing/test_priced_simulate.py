@@ -2,13 +2,11 @@
 
 import html
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
-BINARY = os.environ.get("REKINDLE_BINARY", Path(__file__).parents[3] / "build/rekindle")
+from tests.harness.program import run_rekindle
+
 # A GPU holds 3 documents, and takes 47 ms to compute one.
 DOCUMENTS = (
     "--hardware=samsung --gpus-per-node=2 --device-cache=900MB --nvme-cache=1Ti --slo-ttft=30ms "
@@ -19,9 +17,7 @@ PRICES = "--price-gpu-hour=2 --price-nvme-tib-month=73"
 
 
 def run(flags, *more):
-    return subprocess.run(
-        [BINARY, "simulate", *flags.split(), *more], capture_output=True, text=True
-    )
+    return run_rekindle("simulate", *flags.split(), *more)
 
 
 @pytest.fixture
@@ -43,7 +39,7 @@ def test_one_server_is_priced_with_and_without_nvme(simulate):
     assert (stored["cost"]["estimated_watts"], plain["cost"]["estimated_watts"]) == (502, 500)
     dollars = {"gpu": 4, "node": 0, "host": 0, "nvme": 0.1, "shared": 0, "electricity": 0.502}
     assert stored["cost"]["dollars_per_hour"] == pytest.approx({**dollars, "total": 4.602})
-    # 2 tokens a second for 4.5 dollars an hour.
+    # The server writes 2 tokens a second, and costs 4.5 dollars an hour.
     assert plain["cost"]["dollars_per_million_output_tokens"] == pytest.approx(625, rel=0.1)
     assert all(text in page for text in ("per watt (estimate)", "Load, in users", "without NVMe"))
 

@@ -1,74 +1,64 @@
 """The flags of `rekindle simulate`, on the shipped profiles."""
 
-import json
-import os
-import subprocess
-from pathlib import Path
-
 import pytest
 
-BINARY = os.environ.get("REKINDLE_BINARY", Path(__file__).parents[3] / "build/rekindle")
+from tests.harness.program import reported_runs, run_rekindle
+
 DOCUMENTS = (
     "--hardware=samsung --gpus-per-node=1 --device-cache=1GB --scenario=documents "
     "--document-tokens=2000 --output-tokens=8 --users=20 --warmup=40s --duration=100s"
 )
 
 
-@pytest.fixture
-def simulate(tmp_path):
-    def run(flags):
-        report = tmp_path / "report.json"
-        subprocess.run([BINARY, "simulate", *flags.split(), f"--json={report}"], check=True)
-        return json.loads(report.read_text())["runs"]
-
-    return run
+def simulate(flags):
+    return reported_runs("simulate", *flags.split())
 
 
-def test_slower_storage_delays_the_first_token(simulate):
+def test_slower_storage_delays_the_first_token():
     [fast], [slow] = simulate(DOCUMENTS), simulate(f"{DOCUMENTS} --storage-rate=1GB")
     assert fast["kind"] == "simulated"
     assert fast["ttft_s"]["p50"] < 0.05
-    # 31 blocks of 8 MiB.
+    # A request loads 31 blocks of 8 MiB.
     assert slow["ttft_s"]["p50"] == pytest.approx(0.26, abs=0.03)
 
 
-def test_compact_kv_loads_in_about_half_the_time(simulate):
+def test_compact_kv_loads_in_about_half_the_time():
     [run] = simulate(f"{DOCUMENTS} --storage-rate=1GB --kv-type=8bit")
-    # 31 blocks of 4.06 MiB.
+    # A request loads 31 blocks of 4.06 MiB.
     assert run["ttft_s"]["p50"] == pytest.approx(0.13, abs=0.02)
 
 
-def test_faults_cancel_some_requests(simulate):
+def test_faults_cancel_some_requests():
     [run] = simulate(f"{DOCUMENTS} --faults")
     assert list(run["failures"]) == ["cancelled"]
 
 
-def test_a_tuned_baseline_runs_beside_another_policy(simulate):
+def test_a_tuned_baseline_runs_beside_another_policy():
     flags = "--policy=llm-d --policy=rekindle --policy-setting=prefix-weight=6"
     assert len(simulate(f"{DOCUMENTS} {flags}")) == 2
-    refused = subprocess.run([BINARY, "simulate", "--policy-setting=x=1"], capture_output=True)
-    assert (refused.returncode, b'setting "x"' in refused.stderr) == (1, True)
+    refused = run_rekindle("simulate", "--policy-setting=x=1")
+    assert (refused.returncode, 'setting "x"' in refused.stderr) == (1, True)
 
 
-def test_a_disturbance_reaches_a_cluster_of_several_controllers(simulate):
+def test_a_disturbance_reaches_a_cluster_of_several_controllers():
     cluster = f"{DOCUMENTS} --nodes=2 --controllers=2 --policy=round-robin"
     [calm], [upset] = simulate(cluster), simulate(f"{cluster} --disturb=slow-gpus")
     assert upset["itl_s"]["mean"] > 1.3 * calm["itl_s"]["mean"]
 
 
 def test_the_flags_of_a_search_need_one():
-    refused = subprocess.run([BINARY, "simulate", "--seeds=1"], capture_output=True)
-    assert (refused.returncode, b"--find-capacity" in refused.stderr) == (1, True)
+    refused = run_rekindle("simulate", "--seeds=1")
+    assert (refused.returncode, "--find-capacity" in refused.stderr) == (1, True)
 
 
-def test_capacity_is_just_below_what_prefill_allows(simulate):
+def test_capacity_is_just_below_what_prefill_allows():
     flags = "--gpus-per-node=1 --host-cache=0 --nvme-cache=0 --shared-cache=0 --output-tokens=1"
     [run] = simulate(f"{flags} --rate=20 --warmup=10s --duration=60s --find-capacity")
     # A prompt of 2,000 tokens takes 47 ms.
     assert 18 < run["capacity"] < 23
 
 
-def test_a_rhythm_is_kept_and_fetched_ahead(simulate):
+def test_a_rhythm_is_kept_and_fetched_ahead():
     spilling = f"{DOCUMENTS} --users=12 --warmup=300s --host-cache=2GB --storage-rate=1GB"
     [lru], [adaptive], [both] = (
         simulate(f"{spilling} {flags}")

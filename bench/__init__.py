@@ -1,0 +1,1 @@
+"""Benchmarks and studies, which are not shipped. The scripts/bench-* commands run them."""

@@ -1,0 +1,193 @@
+"""Checks `rekindle serve` on a GPU against transformers, through every tier of its cache."""
+
+import argparse
+import contextlib
+import json
+import statistics
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.studies.runs import report
+from tests.harness.completions import open_completion, random_prompt, time_completion
+from tests.harness.processes import NO_REQUEST_LOG, Process, Server
+from tests.harness.random_checkpoint import LLAMA_8B, SMALL_MODELS, RandomCheckpoint, Scored
+
+BLOCK = 64
+QUESTION = 17  # A long prompt has this many tokens after its last whole block.
+SOURCES = ("computed", "device", "host", "nvme")
+LARGE = "llama-8b"
+
+
+def require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise SystemExit(f"FAILED: {fault}")
+
+
+def ask(server: Process, prompt: list[int], tokens: int = 8, **sampling: object) -> Scored:
+    fields = {"temperature": 0, "logprobs": 5, "skip_special_tokens": False, **sampling}
+    with open_completion(server, prompt=prompt, max_tokens=tokens, **fields) as reply:
+        scores = json.load(reply)["choices"][0]["logprobs"]
+    drawn = [int(token) for token in scores["tokens"]]
+    require(len(drawn) == tokens, f"an answer has {len(drawn)} tokens, not {tokens}")
+    logprobs = [{int(token): p for token, p in top.items()} for top in scores["top_logprobs"]]
+    for given, token, logprob in zip(logprobs, drawn, scores["token_logprobs"], strict=True):
+        given[token] = logprob
+        require(bool(sampling) or logprob == max(given.values()), "greedy missed the likeliest")
+    return Scored(prompt, drawn, logprobs)
+
+
+def prompt_tokens(server: Process) -> dict[str, float]:
+    return {s: server.prompt_tokens_from(s) for s in SOURCES}
+
+
+def first_token(server: Process, prompt: list[int], source: str) -> float:
+    """Returns the seconds to a first token, and checks that every block came from `source`."""
+    before = prompt_tokens(server)[source]
+    answer = time_completion(server, prompt)
+    blocks = len(prompt) - QUESTION
+    cached, counted = (0, len(prompt)) if source == "computed" else (blocks, blocks)
+    require(answer.cached_tokens == cached, f"{source}: {answer.cached_tokens} tokens were cached")
+    after = prompt_tokens(server)
+    require(after[source] - before == counted, f"not all tokens came from {source}: {after}")
+    return answer.seconds
+
+
+@dataclass
+class Check:
+    checkpoint: RandomCheckpoint
+    blocks: int  # A long prompt has this many whole blocks.
+
+    @contextlib.contextmanager
+    def serve(self, *flags: str) -> Iterator[Process]:
+        folder = self.checkpoint.folder
+        on_gpu = ("--device=cuda", "--engines=1", f"--nvme-dir={folder}/kv", NO_REQUEST_LOG)
+        with Server(folder, folder, *on_gpu, *flags) as server:
+            yield server
+
+    def prompts(self, count: int) -> list[list[int]]:
+        return [random_prompt(self.blocks * BLOCK + QUESTION) for _ in range(count)]
+
+    def tight(self, host_prompts: int) -> list[str]:
+        """Returns flags with which the device barely holds one long prompt, and always loads."""
+        size = (self.blocks + 1) * self.checkpoint.block_bytes
+        return [
+            f"--device-cache={size + self.checkpoint.block_bytes}",
+            f"--host-cache={host_prompts * size}",
+            "--nvme-cache=16Gi",
+            "--slo-ttft=1h",
+        ]
+
+    def batches(self, server: Process) -> list[Scored]:
+        """Sends prompts of very different lengths at once. Every other answer is sampled."""
+        lengths = [1, 2, 63, 64, 65, 129, self.blocks * BLOCK // 3, self.blocks * BLOCK + 1]
+        sampled = {"temperature": 0.8, "top_p": 0.9, "top_k": 500, "repetition_penalty": 1.1}
+        with ThreadPoolExecutor(len(lengths)) as pool:
+            asked = [
+                pool.submit(ask, server, random_prompt(length), 24, **(sampled if i % 2 else {}))
+                for i, length in enumerate(lengths)
+            ]
+            return [answer.result() for answer in asked]
+
+    def tiers(self, rounds: int) -> list[Scored]:
+        """The steps after a hit have one shape whatever the tier, so answers must be identical."""
+        prompts = self.prompts(rounds)
+        seconds: dict[str, list[float]] = {source: [] for source in SOURCES}
+        answers: list[Scored] = []
+
+        def restore(server: Process, source: str) -> None:
+            for prompt, answer in zip(prompts, answers, strict=True):
+                seconds[source].append(first_token(server, prompt, source))
+                require(ask(server, prompt) == answer, f"an answer from {source} differs")
+
+        with self.serve(*self.tight(rounds + 3)) as server:
+            for prompt in prompts:
+                seconds["computed"].append(first_token(server, prompt, "computed"))
+                seconds["device"].append(first_token(server, prompt, "device"))
+                answers.append(ask(server, prompt))
+            restore(server, "host")
+        with self.serve(*self.tight(rounds + 3)) as server:
+            restore(server, "nvme")
+        print(f"  first token of {len(prompts[0])}, ms (median, then each):")
+        for source, times in seconds.items():
+            each = " ".join(f"{1e3 * one:.1f}" for one in times)
+            print(f"    {source:10}{1e3 * statistics.median(times):8.1f}   {each}")
+        return answers
+
+    def churn(self) -> list[Scored]:
+        """Runs more conversations than device and host hold, so that blocks move during steps."""
+        documents = [prompt[: len(prompt) // 3] for prompt in self.prompts(12)]
+
+        def converse(server: Process, prompt: list[int]) -> Scored:
+            for _ in range(3):
+                answer = ask(server, prompt, 24)
+                prompt = prompt + answer.tokens + random_prompt(9)
+            return answer
+
+        with self.serve(*self.tight(2)) as server, ThreadPoolExecutor(len(documents)) as pool:
+            answers = list(pool.map(lambda prompt: converse(server, prompt), documents))
+            counts = prompt_tokens(server)
+        require(counts["host"] + counts["nvme"] > 0, f"nothing was restored: {counts}")
+        print("  12 conversations' prompt tokens:", *(f"{n:.0f} {s}" for s, n in counts.items()))
+        return answers
+
+
+def load(server: Process, clients: int, tokens_in: int, tokens_out: int) -> None:
+    flags = [f"--concurrency={clients}", f"--requests={3 * clients}", "--route=token-ids"]
+    flags += [f"--input-tokens={tokens_in}", f"--output-tokens={tokens_out}"]
+    (run,) = report("bench", server.url, *flags)
+    require(run["failed"] == 0, f"requests failed under load: {run['failures']}")
+    print(
+        f"  {clients} clients, {tokens_in} in, {tokens_out} out: "
+        f"{run['output_tokens_per_s']:.0f} tokens/s; median {1e3 * run['itl_s']['p50']:.2f} ms "
+        f"between tokens and {1e3 * run['ttft_s']['p50']:.0f} ms to the first"
+    )
+
+
+def check_model(name: str, folder: Path, blocks: int) -> None:
+    print(name)
+    if name == LARGE:
+        check = Check(RandomCheckpoint(folder, LLAMA_8B, sharpness=1), blocks)
+        flags = ["--host-cache=4Gi"]
+        loads = [(1, 1024, 128), (8, 1024, 128), (32, 2048, 128), (64, 2048, 128)]
+    else:
+        check = Check(RandomCheckpoint(folder, SMALL_MODELS[name], sharpness=3), blocks)
+        flags = ["--host-cache=256Mi", "--device-cache=256Mi"]
+        loads = [(4 * blocks // 5, 4 * blocks, blocks)]
+    with check.serve(*flags, "--nvme-cache=0") as server:
+        prompt_tokens(server)  # Python's own first request takes 30 ms.
+        times = [time_completion(server, random_prompt(8 * blocks)).seconds for _ in range(3)]
+        print(f"  first three prompts of {8 * blocks}, ms:", *(f"{1e3 * t:.1f}" for t in times))
+        answers = check.batches(server)
+        for clients, tokens_in, tokens_out in loads:
+            load(server, clients, tokens_in, tokens_out)
+    answers += check.tiers(rounds=5) + check.churn()
+    ours, theirs = check.checkpoint.worst_errors(answers)
+    print(f"  worst error of a log-probability: {ours:.3f}; transformers' in BF16: {theirs:.3f}")
+    require(ours <= 2 * theirs, "the error is over twice that of transformers")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/check-gpu", description=__doc__)
+    add = parser.add_argument
+    add(
+        "--model",
+        action="append",
+        choices=[*SMALL_MODELS, LARGE],
+        help=f"repeatable; by default all but {LARGE}, which needs a GPU of 80 GB",
+    )
+    add("--blocks", type=int, default=40, help="length of a long prompt, in blocks of 64 tokens")
+    add("--disk", type=Path, default="/var/tmp", help="a folder for checkpoints and the NVMe tier")
+    args = parser.parse_args()
+    if args.blocks < 6:
+        parser.error("--blocks must be at least 6")
+    for name in args.model or SMALL_MODELS:
+        with tempfile.TemporaryDirectory(dir=args.disk) as folder:
+            check_model(name, Path(folder), args.blocks)
+    print("All checks passed.")
+
+
+if __name__ == "__main__":
+    main()

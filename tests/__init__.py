@@ -1,0 +1,1 @@
+"""The tests. Every Python import in the repository starts at its root."""

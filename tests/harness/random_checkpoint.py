@@ -1,0 +1,116 @@
+"""Writes checkpoints with random weights, and scores a server's answers with transformers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from tests.harness.models import plain_tokenizer
+
+SMALL = {
+    "num_hidden_layers": 3,
+    "hidden_size": 256,
+    "intermediate_size": 520,
+    "vocab_size": 32_003,
+    "max_position_embeddings": 8192,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500_000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 8192,
+}
+
+
+def heads(query: int, kv: int, size: int) -> dict[str, int]:
+    return {"num_attention_heads": query, "num_key_value_heads": kv, "head_dim": size}
+
+
+SMALL_MODELS: dict[str, dict[str, Any]] = {
+    "llama2": {"model_type": "llama", **SMALL, **heads(4, 4, 64), "attention_bias": True},
+    "llama3": {
+        "model_type": "llama",
+        **SMALL,
+        **heads(8, 2, 128),
+        "rope_parameters": LLAMA3_ROPE | {"original_max_position_embeddings": 256},
+    },
+    "mistral": {"model_type": "mistral", **SMALL, **heads(6, 2, 128), "sliding_window": None},
+    "qwen2": {"model_type": "qwen2", **SMALL, **heads(14, 2, 64), "tie_word_embeddings": True},
+    "qwen3": {"model_type": "qwen3", **SMALL, **heads(4, 2, 128)},
+}
+LLAMA_8B: dict[str, Any] = {
+    "model_type": "llama",
+    "num_hidden_layers": 32,
+    "hidden_size": 4096,
+    "intermediate_size": 14_336,
+    "vocab_size": 128_256,
+    "max_position_embeddings": 131_072,
+    **heads(32, 8, 128),
+    "rope_parameters": LLAMA3_ROPE,
+}
+
+
+@dataclass
+class Scored:
+    """An answer, with the log-probabilities that the server gave at each of its tokens."""
+
+    prompt: list[int]
+    tokens: list[int]
+    logprobs: list[dict[int, float]]
+
+
+class RandomCheckpoint:
+    """Writes a model into `folder`. The text of each token is its id.
+
+    `sharpness` scales the queries. At 1 attention is so even that a wrong key hardly shows; well
+    above it, a deep model magnifies every rounding.
+    """
+
+    def __init__(self, folder: Path, settings: dict[str, Any], sharpness: float) -> None:
+        self.folder = folder
+        self.block_bytes: int = (
+            64 * 4 * settings["num_hidden_layers"] * settings["num_key_value_heads"]
+        ) * settings["head_dim"]
+        torch.manual_seed(0)
+        config = transformers.AutoConfig.for_model(**settings)
+        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+            self.model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        self.model.eval().requires_grad_(False)
+        for name, tensor in self.model.named_parameters():
+            if tensor.dim() == 2:
+                tensor.normal_(std=tensor.shape[1] ** -0.5)
+            elif name.endswith("bias"):
+                tensor.normal_(std=0.1)
+            else:
+                tensor.uniform_(0.5, 1.5)
+            if name.endswith(("q_proj.weight", "q_norm.weight")):
+                tensor *= sharpness
+        transformers.logging.disable_progress_bar()
+        self.model.save_pretrained(folder, max_shard_size="4GB")
+        tokens = map(str, range(settings["vocab_size"]))
+        (folder / "tokenizer.json").write_text(plain_tokenizer(tokens))
+
+    def _logprobs(self, answer: Scored) -> Any:
+        # The model is fed the server's tokens, so that a near tie cannot make the two diverge.
+        tokens = torch.tensor([answer.prompt + answer.tokens[:-1]], device=self.model.device)
+        logits = self.model(tokens, logits_to_keep=len(answer.tokens), use_cache=False).logits[0]
+        rows = [row for row, given in enumerate(answer.logprobs) for _ in given]
+        columns = [token for given in answer.logprobs for token in given]
+        return logits.float().log_softmax(-1)[rows, columns].cpu()
+
+    def worst_errors(self, answers: list[Scored]) -> tuple[float, float]:
+        """Returns the server's largest error in a log-probability, and transformers' own in BF16.
+
+        Both are against transformers in FP32. This frees the model, so call it only once.
+        """
+        served = torch.tensor([p for a in answers for given in a.logprobs for p in given.values()])
+        rounded = torch.cat([self._logprobs(answer) for answer in answers])
+        self.model.float()
+        exact = torch.cat([self._logprobs(answer) for answer in answers])
+        del self.model
+        torch.cuda.empty_cache()
+        return (served - exact).abs().max().item(), (rounded - exact).abs().max().item()

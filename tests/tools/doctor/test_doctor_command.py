@@ -1,0 +1,138 @@
+"""`rekindle doctor`, on the CPU and on emulated GPUs."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness.models import FAMILY_CHECKPOINTS
+from tests.harness.program import ROOT, run_rekindle
+from tests.harness.waiting import PATIENCE_S
+
+
+def doctor(home, *flags):
+    return run_rekindle("doctor", "--shapes", "small", *flags, home=home)
+
+
+def assert_whole_report(result):
+    assert result.returncode == 0, result.stderr
+    for line in (
+        r"prefill attention +ok",
+        r"sampling +ok",
+        r"memory read +[\d.]+ GB/s",
+        r"prefill attention, prefill 96 +[\d.]+ GFLOP/s +\d+% of the ceiling",
+        r"decode attention, decode 4 x 256 +[\d.]+ GB/s +\d+% of the ceiling",
+        r"prefill 64 +[\d.]+ ms",
+        r"host to device +[\d.]+ GB/s",
+        r"read from \S+ +[\d.]+ GB/s",
+    ):
+        assert re.search(line, result.stdout), result.stdout
+
+
+@pytest.mark.needs_cuda_toolkit
+def test_doctor_checks_and_measures_a_gpu(emulate_gpus, tmp_path):
+    emulate_gpus("0")
+    result = doctor(tmp_path)
+    assert_whole_report(result)
+    assert "Kernels on GPU 0 (emulated GPU" in result.stdout
+    assert "BF16 matrix product" in result.stdout
+
+
+def test_doctor_measures_a_model_on_the_cpu_and_compares_with_files(tmp_path):
+    times = tmp_path / "times"
+    times.mkdir()
+    files = {
+        "a.csv": '\ufeff"tokens",linear_ms,lm_head_ms_if_all_sampled\r\n'
+        "1,5,0.5\r\n64,7,9\r\n,,\r\n",
+        "b.csv": "context,batch_size,attention_ms\n64,1,0.25\n",
+        "c.csv": "tokens,attention_ms\n64,2",
+        "d.csv": "isl,osl,batch_size,silicon_ttft_ms,silicon_tpot_ms\n64,8,2,100,11\n",
+    }
+    for name, text in files.items():
+        (times / name).write_bytes(text.encode())
+    result = doctor(tmp_path, FAMILY_CHECKPOINTS / "llama3", "--device", "cpu", "--compare", times)
+    assert_whole_report(result)
+    assert re.findall(r"reference's ([\d.]+) ms", result.stdout) == ["5.75", "9.50", "11.00"]
+    assert re.search(r"decode 4 x 128 .* no reference", result.stdout)
+    assert not list((tmp_path / "rekindle").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "times.csv: the first line is not a header"),
+        ("tokens;attention_ms\n1;2,5", "times.csv: the first line is not a header"),
+        ("tokens,attention_ms\n1,2\n2,fast", 'times.csv:3: attention_ms is "fast"'),
+        ("tokens,attention_ms\n1", "times.csv:2: 1 fields"),
+    ],
+)
+def test_doctor_names_the_fault_in_a_file_of_times(tmp_path, text, message):
+    (tmp_path / "times.csv").write_text(text)
+    result = doctor(tmp_path, "--device", "cpu", "--compare", tmp_path / "times.csv")
+    assert (result.returncode, message in result.stderr) == (1, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.needs_cuda_toolkit)]
+)
+def test_doctor_writes_a_profile_that_simulate_runs(emulate_gpus, tmp_path, device):
+    emulate_gpus("0,1")
+    profile, report = tmp_path / "here.yaml", tmp_path / "report.json"
+    assert_whole_report(doctor(tmp_path, "--device", device, "--profile", profile))
+    assert f"gpus-per-node: {2 if device == 'cuda' else 1}\n" in profile.read_text()
+    flags = ["--hardware", profile, "--host-cache", "1Gi", "--json", report]
+    result = run_rekindle("simulate", *flags)
+    assert result.returncode == 0, result.stderr
+    [simulated] = json.loads(report.read_text())["runs"]
+    assert (simulated["requests"], simulated["failed"]) == (10, 0)
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.needs_cuda_toolkit)]
+)
+def test_a_profile_of_compact_kv_is_simulated_as_measured(emulate_gpus, tmp_path, device):
+    emulate_gpus("0")
+    profile = tmp_path / "here.yaml"
+    flags = ("--device", device, "--kv-type", "8bit", "--profile", profile)
+    assert_whole_report(doctor(tmp_path, *flags))
+    assert f"kv-bytes-per-token: {2 * 2 * 2 * 66}\nkv-bits: 8\n" in profile.read_text()
+    simulate = ["simulate", "--hardware", profile, "--host-cache", "16Mi"]
+    plain, compact, wide = (
+        run_rekindle(*simulate, *more) for more in ([], ["--kv-type=8bit"], ["--kv-type=16bit"])
+    )
+    assert (compact.returncode, compact.stdout) == (0, plain.stdout)
+    assert (wide.returncode, "for 8-bit KV" in wide.stderr) == (1, True)
+
+
+def test_doctor_refuses_a_profile_that_it_cannot_write_before_it_measures(tmp_path):
+    result = doctor(tmp_path, "--device", "cpu", "--profile", tmp_path / "absent/here.yaml")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "absent/here.yaml: No such file" in result.stderr
+
+
+def test_doctor_fails_on_a_bad_disk_and_still_measures_the_others(tmp_path):
+    (tmp_path / "file").touch()
+    bad, good = tmp_path / "file/kv", tmp_path / "good"
+    result = doctor(tmp_path, "--device", "cpu", "--nvme-dir", bad, "--nvme-dir", good)
+    assert result.returncode == 1
+    assert f"FAILED: {bad}" in result.stdout
+    assert f"read from {good}" in result.stdout
+
+
+@pytest.mark.needs_cuda_toolkit
+def test_the_bundle_takes_only_cublaslt_from_its_host(tmp_path, monkeypatch):
+    subprocess.run([ROOT / "scripts/build-doctor", tmp_path / "bundle.tar.gz"], check=True)
+    subprocess.run(["tar", "-xf", "bundle.tar.gz"], cwd=tmp_path, check=True)
+    monkeypatch.setenv("LD_DEBUG", "libs")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    words = [tmp_path / "rekindle-doctor/doctor", "--shapes", "small"]
+    result = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_S)
+    assert_whole_report(result)
+    assert result.stdout.startswith("No GPU: ")
+    after_the_shell = result.stderr.split(f"calling init: {tmp_path}", 1)[1]
+    loaded = re.findall(r"calling init: (\S+)", after_the_shell)
+    outside = {Path(name).name.split(".")[0] for name in loaded if str(tmp_path) not in name}
+    assert outside - {"libcuda"} == {"libcublasLt"}
