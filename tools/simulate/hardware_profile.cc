@@ -32,7 +32,7 @@ std::optional<std::string> Shipped(const std::string& name) {
 }
 constexpr const char* kShippedNames = "mi100, mi100-pim, h100-host, h100, samsung";
 
-KeyList Keys(HardwareProfile& to) {
+KeyList MainKeys(HardwareProfile& to) {
   return {{"gpus-per-node", &to.gpus_per_node},
           {"kv-bytes-per-token", &to.kv_bytes_per_token},
           {"kv-bits", &to.kv_bits},
@@ -170,7 +170,7 @@ StatusOr<HardwareProfile> FromDocument(const YAML::Node& document) {
   const bool has_unit =
       document["near-memory"] || hardware.near_memory.kind != NearMemory::Kind::kNone;
   std::map<std::string, Target> keys;
-  for (const KeyList& list : {Keys(hardware), NearMemoryKeys(hardware)}) {
+  for (const KeyList& list : {MainKeys(hardware), NearMemoryKeys(hardware)}) {
     keys.insert(list.begin(), list.end());
   }
   std::set<std::string> seen;
@@ -266,7 +266,7 @@ StatusOr<HardwareProfile> LoadHardware(const std::string& name_or_path) {
 
 std::string FormatHardware(const HardwareProfile& hardware) {
   HardwareProfile copy = hardware;
-  KeyList keys = Keys(copy);
+  KeyList keys = MainKeys(copy);
   if (hardware.near_memory.kind != NearMemory::Kind::kNone) {
     std::ranges::copy(NearMemoryKeys(copy), std::back_inserter(keys));
   }

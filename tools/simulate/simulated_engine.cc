@@ -77,10 +77,10 @@ void SimulatedEngine::PlanNow() {
   if (scheduler_.has_waiting()) {
     scheduler_.SetLinks(context_.Describe(to_device_, pcie_time_), cache_.links());
   }
-  Plan plan = scheduler_.NextPlan(context_.clock.time());
+  SchedulerPlan plan = scheduler_.NextPlan(context_.clock.time());
   if (!writes_once_) RewriteEvicted(plan.changes);
   if (plan.step) RunStep(*plan.step);
-  for (Lookup& lookup : plan.lookups) StartLookup(std::move(lookup));
+  for (StoreLookup& lookup : plan.lookups) StartLookup(std::move(lookup));
   cache_.ExpectLoads(plan.expected_loads);
   for (const BlockTransfer& load : plan.loads) StartLoad(load);
   for (HostPrefetch& ahead : plan.prefetches) cache_.Prefetch(ahead.source, std::move(ahead.keys));
@@ -111,7 +111,7 @@ void SimulatedEngine::RunStep(const Step& step) {
                     });
 }
 
-void SimulatedEngine::StartLookup(Lookup lookup) {
+void SimulatedEngine::StartLookup(StoreLookup lookup) {
   cache_.Lookup(std::move(lookup.keys), std::move(lookup.tenant), std::move(lookup.peer),
                 [this, id = lookup.request](StoredPrefix stored) {
                   scheduler_.OnLookup(id, std::move(stored), context_.clock.time());
@@ -120,7 +120,7 @@ void SimulatedEngine::StartLookup(Lookup lookup) {
 }
 
 void SimulatedEngine::StartLoad(const BlockTransfer& load) {
-  cache_.Load(load.key, load.where, [this, id = load.id](const SlotAnswer& answer) {
+  cache_.Load(load.key, load.hint, [this, id = load.id](const SlotAnswer& answer) {
     const auto end = [this, id](std::optional<Tier> source) {
       scheduler_.OnLoad(id, source);
       PlanSoon();

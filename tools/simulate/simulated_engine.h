@@ -46,7 +46,7 @@ class SimulatedEngine {
   void PlanSoon();
   void PlanNow();
   void RunStep(const Step& step);
-  void StartLookup(Lookup lookup);
+  void StartLookup(StoreLookup lookup);
   void StartLoad(const BlockTransfer& load);
   void StartStore(const BlockTransfer& store);
   void RewriteEvicted(const std::vector<BlockChange>& changes);
