@@ -111,10 +111,10 @@ std::vector<Flag> SimulateFlags(SimulateSettings& to) {
   };
   // The flags cannot give a target of zero, so zero means that the profile's target applies.
   to.report.options.slo_ttft = to.report.options.slo_itl = absl::ZeroDuration();
-  for (std::vector<Flag> more : {ReuseFlags(to.reuse), WorkloadFlags(to.workload),
-                                 ReportFlags(to.report), PricingFlags(to.pricing)}) {
-    flags.insert(flags.end(), more.begin(), more.end());
-  }
+  AppendFlags(flags, ReuseFlags(to.reuse));
+  AppendFlags(flags, WorkloadFlags(to.workload));
+  AppendFlags(flags, ReportFlags(to.report));
+  AppendFlags(flags, PricingFlags(to.pricing));
   for (Flag& flag : flags) {
     if (flag.name.starts_with("slo-")) flag.default_text = "the profile's";
   }

@@ -95,8 +95,7 @@ std::vector<Flag> PricingFlags(PricingSettings& settings) {
       {"try-nvme-cache", settings.nvme_sizes, SizeValue(),
        "A size that it tries besides 0; repeatable [a quarter and all of --nvme-cache]"},
   };
-  const std::vector<Flag> prices = PriceFlags(settings.tariff.prices, settings.tariff.power);
-  flags.insert(flags.end(), prices.begin(), prices.end());
+  AppendFlags(flags, PriceFlags(settings.tariff.prices, settings.tariff.power));
   return flags;
 }
 
