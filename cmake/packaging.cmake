@@ -5,7 +5,7 @@
 install(TARGETS rekindle DESTINATION lib/rekindle)
 file(CREATE_LINK ../lib/rekindle/rekindle ${PROJECT_BINARY_DIR}/cli/rekindle.link SYMBOLIC)
 install(FILES ${PROJECT_BINARY_DIR}/cli/rekindle.link DESTINATION bin RENAME rekindle)
-install(FILES README.md CHANGELOG.md DESTINATION share/doc/rekindle)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/rekindle)
 install(DIRECTORY docs DESTINATION share/doc/rekindle)
 install(DIRECTORY charts/rekindle/dashboards DESTINATION share/rekindle)
 

@@ -21,7 +21,7 @@ tests:
           - exp_labels: {severity: critical, pool: failing}
             exp_annotations:
               summary: 10% of the requests to pool "failing" fail.
-              runbook: docs/monitoring.md#rekindlerequestsfailing
+              runbook: docs/operate/monitoring.md#rekindlerequestsfailing
 
   - name: no ready engine
     interval: 1m
@@ -43,11 +43,11 @@ tests:
           - exp_labels: {severity: critical, pool: down}
             exp_annotations:
               summary: Pool "down" has no ready engine.
-              runbook: docs/monitoring.md#rekindlenoreadyengine
+              runbook: docs/operate/monitoring.md#rekindlenoreadyengine
           - exp_labels: {severity: critical, namespace: llm, pool: never-up}
             exp_annotations:
               summary: Pool "never-up" has no ready engine.
-              runbook: docs/monitoring.md#rekindlenoreadyengine
+              runbook: docs/operate/monitoring.md#rekindlenoreadyengine
 
   - name: latency
     interval: 1m
@@ -74,11 +74,11 @@ tests:
           - exp_labels: {severity: warning, pool: slow, target: ttft}
             exp_annotations:
               summary: Pool "slow" misses its ttft target, with a p90 of 9s.
-              runbook: docs/monitoring.md#rekindlelatencytargetmissed
+              runbook: docs/operate/monitoring.md#rekindlelatencytargetmissed
           - exp_labels: {severity: warning, pool: choppy, target: itl}
             exp_annotations:
               summary: Pool "choppy" misses its itl target, with a p90 of 900ms.
-              runbook: docs/monitoring.md#rekindlelatencytargetmissed
+              runbook: docs/operate/monitoring.md#rekindlelatencytargetmissed
 
   - name: hit rate, which changes after five hours
     interval: 1m
@@ -99,7 +99,7 @@ tests:
           - exp_labels: {severity: warning, pool: collapsed}
             exp_annotations:
               summary: The hit rate of pool "collapsed" is 10%, under half of the last day's.
-              runbook: docs/monitoring.md#rekindlehitratecollapsed
+              runbook: docs/operate/monitoring.md#rekindlehitratecollapsed
 
   - name: tier
     interval: 1m
@@ -116,7 +116,7 @@ tests:
           - exp_labels: {severity: warning, pool: failing, instance: a, tier: nvme}
             exp_annotations:
               summary: The nvme tier of a in pool "failing" keeps failing.
-              runbook: docs/monitoring.md#rekindletierfailing
+              runbook: docs/operate/monitoring.md#rekindletierfailing
 
   - name: headroom
     interval: 1m
@@ -134,7 +134,7 @@ tests:
           - exp_labels: {severity: warning, pool: tight, instance: a, from: nvme, to: host}
             exp_annotations:
               summary: The link from nvme to host of a is busy 60% of the time.
-              runbook: docs/monitoring.md#rekindlestorageheadroomlow
+              runbook: docs/operate/monitoring.md#rekindlestorageheadroomlow
 
   - name: paying, where a device-second costs 1 in the first pool and 10 in the second
     interval: 1m
@@ -161,4 +161,4 @@ tests:
           - exp_labels: {severity: info, pool: wasteful, tier: nvme}
             exp_annotations:
               summary: The nvme tier of pool "wasteful" saves 25% of what it costs.
-              runbook: docs/monitoring.md#rekindlestoragenotpaying
+              runbook: docs/operate/monitoring.md#rekindlestoragenotpaying

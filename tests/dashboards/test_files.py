@@ -67,7 +67,7 @@ def test_each_alert_is_tested_both_firing_and_not():
 
 
 def test_each_alert_has_a_runbook():
-    page = "docs/monitoring.md"
+    page = "docs/operate/monitoring.md"
     headings = re.findall(r"^### (Rekindle\w+)$", (ROOT / page).read_text(), re.MULTILINE)
     assert {name: rule["annotations"]["runbook"] for name, rule in alerts().items()} == {
         name: f"{page}#{name.lower()}" for name in headings

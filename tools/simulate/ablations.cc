@@ -18,7 +18,6 @@ class AlwaysLoad final : public RestorePolicy {
   }
 };
 
-// Admits requests as the production policy does, but with either of its two mechanisms off.
 class PartlyEager final : public AdmissionPolicy {
  public:
   PartlyEager(bool partial, bool sharing) : partial_(partial), sharing_(sharing) {}
@@ -37,18 +36,18 @@ class PartlyEager final : public AdmissionPolicy {
 
 }  // namespace
 
-void ApplyAblations(const SimulationContext& context, SchedulerOptions& options) {
+void ApplyAblations(const SimulationContext& world, SchedulerOptions& options) {
   static const FirstComeFirstServed first_come;
   static const AlwaysLoad always_load;
   static const PartlyEager admission[2][2] = {{{false, false}, {false, true}},
                                               {{true, false}, {true, true}}};
-  const bool partial = context.Has(Mechanism::kPartialAdmission);
-  const bool sharing = context.Has(Mechanism::kPrefixSharing);
+  const bool partial = world.Has(Mechanism::kPartialAdmission);
+  const bool sharing = world.Has(Mechanism::kPrefixSharing);
   if (!partial || !sharing) options.admission_policy = &admission[partial][sharing];
-  if (!context.Has(Mechanism::kCostOrder)) options.queue_policy = &first_come;
-  if (!context.Has(Mechanism::kRestoreChoice)) options.restore_policy = &always_load;
-  if (!context.Has(Mechanism::kStepBudget)) options.target_itl = absl::InfiniteDuration();
-  if (!context.Has(Mechanism::kEarlyLoads)) options.host_blocks = 0;
+  if (!world.Has(Mechanism::kCostOrder)) options.queue_policy = &first_come;
+  if (!world.Has(Mechanism::kRestoreChoice)) options.restore_policy = &always_load;
+  if (!world.Has(Mechanism::kStepBudget)) options.target_itl = absl::InfiniteDuration();
+  if (!world.Has(Mechanism::kEarlyLoads)) options.host_blocks = 0;
 }
 
 }  // namespace rekindle

@@ -1,5 +1,3 @@
-// Plainer scheduling policies, which `simulate --without` uses to show what a mechanism
-// contributes.
 #pragma once
 
 #include "engine/scheduler/scheduler.h"
@@ -7,7 +5,7 @@
 
 namespace rekindle {
 
-// Changes `options` so that the scheduler lacks each mechanism that the deployment turns off.
-void ApplyAblations(const SimulationContext& context, SchedulerOptions& options);
+// Puts plainer policies in `options` for the mechanisms that the deployment does without.
+void ApplyAblations(const SimulationContext& world, SchedulerOptions& options);
 
 }  // namespace rekindle

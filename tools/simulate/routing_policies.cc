@@ -30,11 +30,9 @@ size_t LeadingKeys(Keys keys, const auto& set) {
          keys.begin();
 }
 
-// Hands out the values of `--policy-setting`, and remembers which names the policies asked for.
-class PolicySettings {
+class Settings {
  public:
-  explicit PolicySettings(const SimulatedDeployment& deployment)
-      : given_(deployment.policy_settings) {}
+  explicit Settings(const SimulatedDeployment& deployment) : given_(deployment.policy_settings) {}
 
   double Take(const std::string& name, double fallback) {
     known_.insert(name);
@@ -76,10 +74,10 @@ class RoundRobin final : public RoutingPolicy {
   size_t next_ = 0;
 };
 
-// The base of the policies that keep their own count of the requests in flight on each engine.
-class ProxyPolicy : public RoutingPolicy {
+// Keeps its own count of what is in flight on each engine, and breaks ties at random.
+class Proxy : public RoutingPolicy {
  public:
-  explicit ProxyPolicy(SimulationContext& context) : context_(context) {}
+  explicit Proxy(SimulationContext& world) : world_(world) {}
 
   size_t Choose(Keys keys, Candidates candidates, uint64_t /*chance*/) final {
     const size_t chosen = Pick(keys, candidates);
@@ -114,19 +112,16 @@ class ProxyPolicy : public RoutingPolicy {
   struct View {
     int requests = 0;
     double prefill_tokens = 0;
-    absl::flat_hash_map<BlockKey, int> active_blocks;  // It is kept only if `tracks_blocks_`.
+    absl::flat_hash_map<BlockKey, int> active_blocks;  // If `tracks_blocks_`.
   };
 
   virtual size_t Pick(Keys keys, Candidates candidates) = 0;
   virtual int UncachedTokens(const Candidate& candidate) const {
-    return candidate.demand.tokens - Held(candidate, Tier::kDevice) * block_tokens();
+    return candidate.demand.tokens - Held(candidate, Tier::kDevice) * kBlockTokens;
   }
 
   View& ViewOf(const Candidate& candidate) { return views_[candidate.address]; }
 
-  int block_tokens() const { return context_.hardware.block_tokens; }
-
-  // Returns the index of the candidate with the lowest score. Ties are broken at random.
   size_t Lowest(Candidates candidates, absl::FunctionRef<double(const Candidate&)> score) {
     size_t best = 0;
     double lowest = std::numeric_limits<double>::infinity();
@@ -136,12 +131,12 @@ class ProxyPolicy : public RoutingPolicy {
       if (value > lowest) continue;
       ties = value < lowest ? 1 : ties + 1;
       lowest = value;
-      if (context_.Random() * ties < 1) best = i;
+      if (world_.Random() * ties < 1) best = i;
     }
     return best;
   }
 
-  SimulationContext& context_;
+  SimulationContext& world_;
   bool tracks_blocks_ = false;
   std::optional<Fetch> fetch_;
 
@@ -157,11 +152,11 @@ class ProxyPolicy : public RoutingPolicy {
   absl::flat_hash_map<uint64_t, InFlight> in_flight_;
 };
 
-class Dynamo final : public ProxyPolicy {
+class Dynamo final : public Proxy {
  public:
-  Dynamo(SimulationContext& context, PolicySettings& settings, SimulatedVolume& volume)
-      : ProxyPolicy(context),
-        volume_(volume),
+  Dynamo(SimulationContext& world, Settings& settings, const SharedVolume& shared)
+      : Proxy(world),
+        shared_(shared),
         prefill_weight_(settings.Take("prefill-weight", 1)),
         host_(settings.Take("host-credit", 0.75)),
         disk_(settings.Take("disk-credit", 0.25)),
@@ -171,32 +166,27 @@ class Dynamo final : public ProxyPolicy {
 
  private:
   size_t Pick(Keys keys, Candidates candidates) override {
-    // Dynamo's router is told exactly what the shared volume holds.
-    const auto is_shared = [&](const BlockKey& key) {
-      return volume_.Find(key, context_.clock.now()) != nullptr;
-    };
-    const auto in_shared =
-        static_cast<int>(std::ranges::find_if_not(keys, is_shared) - keys.begin());
+    const int in_shared = static_cast<int>(shared_.RunEnd(keys, 0));
     return Lowest(candidates, [&](const Candidate& candidate) {
       const View& view = ViewOf(candidate);
       const double credit = Held(candidate, Tier::kDevice) + host_ * Held(candidate, Tier::kHost) +
                             disk_ * Held(candidate, Tier::kNvme) +
                             shared_credit_ * std::max(0, in_shared - HeldOnNode(candidate));
-      const double prefill = (view.prefill_tokens + candidate.demand.tokens) / block_tokens();
+      const double prefill = (view.prefill_tokens + candidate.demand.tokens) / kBlockTokens;
       const size_t active =
           view.active_blocks.size() + keys.size() - LeadingKeys(keys, view.active_blocks);
       return prefill_weight_ * std::max(0.0, prefill - credit) + static_cast<double>(active);
     });
   }
 
-  SimulatedVolume& volume_;
+  const SharedVolume& shared_;
   const double prefill_weight_, host_, disk_, shared_credit_;
 };
 
-class LlmD final : public ProxyPolicy {
+class LlmD final : public Proxy {
  public:
-  LlmD(SimulationContext& context, PolicySettings& settings)
-      : ProxyPolicy(context),
+  LlmD(SimulationContext& world, Settings& settings)
+      : Proxy(world),
         prefix_(settings.Take("prefix-weight", 3)),
         queue_(settings.Take("queue-weight", 2)),
         memory_(settings.Take("kv-weight", 2)),
@@ -222,15 +212,15 @@ class LlmD final : public ProxyPolicy {
   const double prefix_, queue_, memory_, host_, disk_;
 };
 
-class LlmDSticky final : public ProxyPolicy {
+class LlmDSticky final : public Proxy {
  public:
-  LlmDSticky(SimulationContext& context, PolicySettings& settings)
-      : ProxyPolicy(context),
+  LlmDSticky(SimulationContext& world, Settings& settings)
+      : Proxy(world),
         threshold_(settings.Take("match-threshold", 0.8)),
-        penalty_s_(settings.Take("max-penalty", absl::ToDoubleSeconds(context.hardware.slo_ttft))),
+        penalty_s_(settings.Take("max-penalty", absl::ToDoubleSeconds(world.hardware.slo_ttft))),
         host_(settings.Take("host-credit", 0.8)) {
-    const int tokens = context.deployment.max_batch_tokens;
-    peak_tokens_per_s_ = tokens / context.hardware.step.Seconds(StepWork().Add(0, tokens), 1);
+    const int tokens = world.deployment.max_batch_tokens;
+    peak_tokens_per_s_ = tokens / world.hardware.step.Seconds(StepWork().Add(0, tokens), 1);
   }
 
  private:
@@ -238,7 +228,7 @@ class LlmDSticky final : public ProxyPolicy {
     return Held(candidate, Tier::kDevice) + host_ * Held(candidate, Tier::kHost);
   }
   int UncachedTokens(const Candidate& candidate) const override {
-    return candidate.demand.tokens - static_cast<int>(Matched(candidate) * block_tokens());
+    return candidate.demand.tokens - static_cast<int>(Matched(candidate) * kBlockTokens);
   }
 
   size_t Pick(Keys keys, Candidates candidates) override {
@@ -263,10 +253,10 @@ class LlmDSticky final : public ProxyPolicy {
   double peak_tokens_per_s_ = 0;
 };
 
-class Sglang final : public ProxyPolicy {
+class Sglang final : public Proxy {
  public:
-  Sglang(SimulationContext& context, PolicySettings& settings)
-      : ProxyPolicy(context),
+  Sglang(SimulationContext& world, Settings& settings)
+      : Proxy(world),
         absolute_(settings.Take("balance-abs", 64)),
         relative_(settings.Take("balance-rel", 1.5)),
         threshold_(settings.Take("match-threshold", 0.3)) {}
@@ -294,18 +284,18 @@ class Sglang final : public ProxyPolicy {
   std::map<EngineAddress, absl::flat_hash_set<BlockKey>> routed_;
 };
 
-class Mooncake final : public ProxyPolicy {
+class Mooncake final : public Proxy {
  public:
-  Mooncake(SimulationContext& context, PolicySettings& settings)
-      : ProxyPolicy(context), ratio_(settings.Take("fetch-ratio", 1.2)) {}
+  Mooncake(SimulationContext& world, Settings& settings)
+      : Proxy(world), ratio_(settings.Take("fetch-ratio", 1.2)) {}
 
  private:
   size_t Pick(Keys /*keys*/, Candidates candidates) override {
     const Candidate& holder = *std::ranges::max_element(candidates, {}, HeldOnNode);
     const int longest = HeldOnNode(holder);
-    const bool peers_can_give = context_.hardware.host_cache + context_.hardware.nvme_cache > 0;
+    const bool peers_can_give = world_.hardware.host_cache + world_.hardware.nvme_cache > 0;
     const double block_s =
-        1e-9 * static_cast<double>(context_.BlockTime(context_.hardware.network_rate));
+        1e-9 * static_cast<double>(world_.BlockTime(world_.hardware.network_rate));
     const auto fetches = [&](const Candidate& candidate) {
       return peers_can_give && block_s > 0 && candidate.address.agent != holder.address.agent &&
              longest > ratio_ * HeldOnNode(candidate);
@@ -315,7 +305,7 @@ class Mooncake final : public ProxyPolicy {
       const double local_s = candidate.cost.transfer_s;
       if (!fetches(candidate)) return queue_s + local_s + candidate.cost.compute_s;
       const int tokens = candidate.demand.tokens;
-      const int position = std::min(longest * block_tokens(), tokens - 1);
+      const int position = std::min(longest * kBlockTokens, tokens - 1);
       return queue_s + local_s + (longest - HeldOnNode(candidate)) * block_s +
              candidate.load->step_time.SliceSeconds(position, tokens - position);
     });
@@ -326,17 +316,15 @@ class Mooncake final : public ProxyPolicy {
   const double ratio_;
 };
 
-StatusOr<std::unique_ptr<RoutingPolicy>> CreatePolicy(const std::string& name,
-                                                      SimulationContext& context,
-                                                      SimulatedVolume& volume,
-                                                      PolicySettings& settings) {
+StatusOr<std::unique_ptr<RoutingPolicy>> Create(const std::string& name, SimulationContext& world,
+                                                const SharedVolume& shared, Settings& settings) {
   if (name == "rekindle") return std::make_unique<Rekindle>();
   if (name == "round-robin") return std::make_unique<RoundRobin>();
-  if (name == "dynamo") return std::make_unique<Dynamo>(context, settings, volume);
-  if (name == "llm-d") return std::make_unique<LlmD>(context, settings);
-  if (name == "llm-d-sticky") return std::make_unique<LlmDSticky>(context, settings);
-  if (name == "sglang") return std::make_unique<Sglang>(context, settings);
-  if (name == "mooncake") return std::make_unique<Mooncake>(context, settings);
+  if (name == "dynamo") return std::make_unique<Dynamo>(world, settings, shared);
+  if (name == "llm-d") return std::make_unique<LlmD>(world, settings);
+  if (name == "llm-d-sticky") return std::make_unique<LlmDSticky>(world, settings);
+  if (name == "sglang") return std::make_unique<Sglang>(world, settings);
+  if (name == "mooncake") return std::make_unique<Mooncake>(world, settings);
   return InvalidArgument("there is no policy \"{}\"", name);
 }
 
@@ -348,19 +336,19 @@ const std::vector<std::string>& PolicyNames() {
   return names;
 }
 
-StatusOr<std::unique_ptr<RoutingPolicy>> NewRoutingPolicy(SimulationContext& context,
-                                                          SimulatedVolume& volume) {
-  PolicySettings settings(context.deployment);
-  return CreatePolicy(context.deployment.policy, context, volume, settings);
+StatusOr<std::unique_ptr<RoutingPolicy>> NewRoutingPolicy(SimulationContext& world,
+                                                          const SharedVolume& shared) {
+  Settings settings(world.deployment);
+  return Create(world.deployment.policy, world, shared, settings);
 }
 
 Status CheckPolicySettings(const SimulatedDeployment& deployment,
                            std::span<const std::string> policies) {
-  SimulationContext context(deployment, 0);
-  SimulatedVolume volume;
-  PolicySettings settings(deployment);
+  SimulationContext world(deployment, 0);
+  const SharedVolume shared(0);
+  Settings settings(deployment);
   for (const std::string& name : policies) {
-    RETURN_IF_ERROR(CreatePolicy(name, context, volume, settings).status());
+    RETURN_IF_ERROR(Create(name, world, shared, settings).status());
   }
   return settings.CheckAllTaken();
 }

@@ -1,5 +1,4 @@
-// The placement policies that `simulate --policy` can give a router: Rekindle's own, and baselines
-// that follow the published rules of other systems. The manual lists those rules.
+// Other systems' routers, from their published rules. docs/simulate.md lists them.
 #pragma once
 
 #include <memory>
@@ -9,23 +8,20 @@
 #include <vector>
 
 #include "controller/placement/placer.h"
-#include "tools/simulate/simulated_volume.h"
+#include "tools/simulate/shared_volume.h"
 #include "tools/simulate/simulation_context.h"
 
 namespace rekindle {
 
-// A placement policy that is also told how the requests that it placed go on, as a proxy would see.
-// Not thread-safe.
+// A policy that may also follow the requests that it placed, as a proxy does.
 class RoutingPolicy : public PlacementPolicy {
  public:
   using Fetch = Placement::Peer;
 
-  // The baselines do not estimate what a node could get from the shared volume or from a peer.
-  // Their engines still read the volume.
+  // Other routers have no such estimate. Their engines read the shared volume all the same.
   bool CountsRemoteTiers() const override { return false; }
 
-  // Gives an id to the request of the last Choose(). Returns a prefix that the request's engine
-  // should fetch from a peer, if the policy wants that.
+  // Names the request of the last Choose(), and says what its engine should fetch first.
   virtual std::optional<Fetch> OnPlaced(uint64_t /*request*/) { return std::nullopt; }
   virtual void OnFirstToken(uint64_t /*request*/) {}
   virtual void OnEnd(uint64_t /*request*/) {}
@@ -33,9 +29,9 @@ class RoutingPolicy : public PlacementPolicy {
 
 const std::vector<std::string>& PolicyNames();
 
-// Creates the policy that the deployment names. Settings that it does not have are ignored.
-StatusOr<std::unique_ptr<RoutingPolicy>> NewRoutingPolicy(SimulationContext& context,
-                                                          SimulatedVolume& volume);
+// The deployment's policy. It ignores the settings of others.
+StatusOr<std::unique_ptr<RoutingPolicy>> NewRoutingPolicy(SimulationContext& world,
+                                                          const SharedVolume& shared);
 // Fails on a setting that none of `policies` has.
 Status CheckPolicySettings(const SimulatedDeployment& deployment,
                            std::span<const std::string> policies);

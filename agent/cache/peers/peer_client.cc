@@ -8,7 +8,7 @@
 namespace rekindle {
 namespace {
 
-// Receives an answer piece by piece, and copies it straight into the block's memory.
+// Takes an answer piece by piece, straight into the block's memory.
 class Receiver {
  public:
   explicit Receiver(std::span<std::byte> block) : block_(block) {}

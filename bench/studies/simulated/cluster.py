@@ -1,4 +1,4 @@
-"""The studies of placement, with the length of each one's runs and the load where it starts."""
+"""The studies of placement: their traces, lengths and starting loads."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,8 +6,7 @@ from pathlib import Path
 from bench.studies.runs import NO_TIERS, print_row
 from bench.studies.simulated.routers import REKINDLE, Experiment, race, race_from_above, sweep
 
-# The best setting that the `routers` study found for each router, the best router first. The keys
-# are the flags that name the traces.
+# By the flag that names the trace: the best setting of each router in its sweep, the best first.
 TUNED = {
     "trace": [
         "mooncake fetch-ratio=1",
@@ -38,8 +37,7 @@ def experiments(traces: dict[str, Path], seeds: int, exact: bool) -> Experiments
 
 
 def routers(given: Experiments) -> None:
-    # Above its capacity every setting does badly, so the sweep stays just below.
-    sweep_rates = {"trace": 25}
+    sweep_rates = {"trace": 25}  # Past the cliff, one run says little about a setting.
     for kind, experiment in given.items():
         print(experiment.trace.name)
         race(experiment, sweep(experiment.at(sweep_rates.get(kind, experiment.rate)))[:5])
@@ -63,7 +61,7 @@ def no_tiers(given: Experiments) -> None:
 
 
 def disturbed(given: Experiments) -> None:
-    """Disturbs the cache under the agents, who rely on it most, and the rest under the other."""
+    """What upsets the cache runs on the trace that lives on it, and the rest on the other."""
     ratios = []
     for name, kind, rate in (
         ("slow-storage", "agents", 4.5),
@@ -85,7 +83,7 @@ def shared_alone(given: Experiments) -> None:
 
 
 def block_sizes(given: Experiments) -> None:
-    """Runs each trace once near its capacity with each size of block."""
+    """One run near capacity with each size of block."""
     print_row("trace", "router", "512 tokens", "64 tokens")
     for kind in ("trace", "agents"):
         for router in (REKINDLE, TUNED[kind][0]):

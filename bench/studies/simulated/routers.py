@@ -1,18 +1,15 @@
-"""Compares Rekindle's placement with that of other routers, each at its best settings."""
+"""Rekindle's placement against other routers, each with its settings swept."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bench.studies.runs import print_row, report
-from tests.harness.program import Run
+from bench.studies.runs import COARSE_BINARY, print_row, report
+from tests.harness.program import BINARY, Run
 
-STEP = 1.015  # A search finds a capacity to within this factor.
-# Large blocks make a run several times faster. Mooncake's format names prefixes in pieces of this
-# size, so they lose few hits. A trace without reuse has short prompts, which they would not suit.
-LARGE_BLOCKS = "--block-tokens=512"
+STEP = 1.015  # The precision of a capacity.
 REKINDLE = "rekindle"
 
-# Each string is a router's name, followed by its settings. These are tried on every trace.
+# A router is its name and then its settings. These matter on any trace,
 BALANCING = (
     "round-robin",
     "dynamo",
@@ -25,7 +22,7 @@ BALANCING = (
     "sglang",
     "mooncake",
 )
-# These are tried only on traces whose prompts share prefixes.
+# and these only where prompts share prefixes.
 MATCHING = (
     "dynamo host-credit=1 disk-credit=1",
     "dynamo prefill-weight=4 host-credit=1 disk-credit=0.75",
@@ -44,14 +41,12 @@ MATCHING = (
 
 @dataclass(frozen=True)
 class Experiment:
-    """A cluster and a trace, on which any router can be run."""
-
     trace: Path
-    rate: float  # Searches start here. It is in requests a second for 16 GPUs.
+    rate: float  # Where searches start, in requests a second for 16 GPUs.
     warmup_s: int
     duration_s: int
     has_reuse: bool = True
-    exact: bool = False  # If this is set, a trace with reuse also gets a server's block size.
+    exact: bool = False  # Blocks of 64 tokens, even where there is reuse.
     nodes: int = 2
     seeds: int = 1
     flags: tuple[str, ...] = ()
@@ -69,8 +64,8 @@ class Experiment:
             f"--policy={name}",
             *(f"--policy-setting={setting}" for setting in settings),
             *self.flags,
-            *([LARGE_BLOCKS] if self.has_reuse and not self.exact else []),
             *flags,
+            binary=COARSE_BINARY if self.has_reuse and not self.exact else BINARY,
         )
         return run
 
@@ -83,7 +78,7 @@ class Experiment:
 
 
 def sweep(experiment: Experiment) -> list[str]:
-    """Runs every setting once, and returns each router's best setting, the best router first."""
+    """One run of every setting near capacity. Gives the best of each router, the best first."""
     print_row(f"at {experiment.rate:g} requests/s", "within targets", "p99 TTFT")
     scores = {}
     for router in sorted(BALANCING + (MATCHING if experiment.has_reuse else ())):
@@ -105,7 +100,7 @@ def our_capacity(experiment: Experiment) -> float:
 
 
 def best_capacity(experiment: Experiment, rivals: list[str], best: float = 0) -> float:
-    """Returns the rivals' highest capacity. One that misses a step above `best` is not searched."""
+    """A rival is searched only if it passes one step above the best so far."""
     for router in rivals:
         if best:
             capacity = experiment.search(router, best * STEP, "--only-upward")["capacity"]
@@ -123,6 +118,6 @@ def race(experiment: Experiment, rivals: list[str]) -> float:
 
 
 def race_from_above(experiment: Experiment, rivals: list[str]) -> None:
-    """Checks whether any rival beats Rekindle. That takes fewer runs than finding the margin."""
+    """Takes fewer runs, but does not say by how much Rekindle leads."""
     ours = our_capacity(experiment)
     print(f"at least {ours / best_capacity(experiment, rivals, ours):.3f} times their best")

@@ -1,4 +1,4 @@
-# Prometheus's recording rules and alerts. docs/monitoring.md has a runbook for each alert.
+# Prometheus's recording rules and alerts. docs/operate/monitoring.md has a runbook for each alert.
 # Every selector has the same matcher for `namespace`, which also matches series without that
 # label. The chart narrows it to its own release.
 groups:
@@ -41,7 +41,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $value | humanizePercentage }} of the requests to pool "{{ $labels.pool }}" fail.'
-          runbook: docs/monitoring.md#rekindlerequestsfailing
+          runbook: docs/operate/monitoring.md#rekindlerequestsfailing
 
       # A pool whose first agent never came up has only the desired number. One that is scaled to
       # zero, deleted or renamed desires none.
@@ -56,7 +56,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Pool "{{ $labels.pool }}" has no ready engine.
-          runbook: docs/monitoring.md#rekindlenoreadyengine
+          runbook: docs/operate/monitoring.md#rekindlenoreadyengine
 
       - alert: RekindleLatencyTargetMissed
         expr: |
@@ -67,7 +67,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pool "{{ $labels.pool }}" misses its {{ $labels.target }} target, with a p90 of {{ $value | humanizeDuration }}.
-          runbook: docs/monitoring.md#rekindlelatencytargetmissed
+          runbook: docs/operate/monitoring.md#rekindlelatencytargetmissed
 
       # The last clause keeps a few requests at night from firing it.
       - alert: RekindleHitRateCollapsed
@@ -86,7 +86,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The hit rate of pool "{{ $labels.pool }}" is {{ $value | humanizePercentage }}, under half of the last day's.
-          runbook: docs/monitoring.md#rekindlehitratecollapsed
+          runbook: docs/operate/monitoring.md#rekindlehitratecollapsed
 
       # Blocks go missing in normal use, when a peer or the shared volume evicts them.
       - alert: RekindleTierFailing
@@ -97,7 +97,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.tier }} tier of {{ $labels.instance }} in pool "{{ $labels.pool }}" keeps failing.
-          runbook: docs/monitoring.md#rekindletierfailing
+          runbook: docs/operate/monitoring.md#rekindletierfailing
 
       - alert: RekindleStorageHeadroomLow
         expr: |
@@ -107,7 +107,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The link from {{ $labels.from }} to {{ $labels.to }} of {{ $labels.instance }} is busy {{ $value | humanizePercentage }} of the time.
-          runbook: docs/monitoring.md#rekindlestorageheadroomlow
+          runbook: docs/operate/monitoring.md#rekindlestorageheadroomlow
 
       # A week evens out nights and weekends. A tier gets a day to fill. Where devices have no
       # price, nothing can be said.
@@ -126,4 +126,4 @@ groups:
         labels: {severity: info}
         annotations:
           summary: The {{ $labels.tier }} tier of pool "{{ $labels.pool }}" saves {{ $value | humanizePercentage }} of what it costs.
-          runbook: docs/monitoring.md#rekindlestoragenotpaying
+          runbook: docs/operate/monitoring.md#rekindlestoragenotpaying

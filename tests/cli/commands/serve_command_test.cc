@@ -211,8 +211,8 @@ TEST_F(ServeCommandTest, PrintsItsVersionAndHelp) {
 }
 
 TEST_F(ServeCommandTest, EveryFlagIsDocumented) {
-  const std::string pages = Must(ReadFile("docs/configuration.md")) +
-                            Must(ReadFile("docs/cost.md")) + Must(ReadFile("docs/limits.md"));
+  const std::string pages =
+      Must(ReadFile("docs/reference/configuration.md")) + Must(ReadFile("docs/operate/cost.md"));
   for (const Command& command :
        {ServeCommand(nullptr), AgentCommand(nullptr), ControllerCommand()}) {
     for (const Flag& flag : command.flags) {
