@@ -12,13 +12,13 @@ namespace {
 
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(500);
 
-int64_t BlockBytes(const EngineResources& site) {
-  return kBlockTokens * site.network->shape().kv_bytes_per_token();
+int64_t BlockBytes(const EngineResources& resources) {
+  return kBlockTokens * resources.network->shape().kv_bytes_per_token();
 }
 
-std::vector<GpuSensor> SensorsOf(const std::vector<EngineResources>& sites) {
+std::vector<GpuSensor> SensorsOf(const std::vector<EngineResources>& engines) {
   std::vector<GpuSensor> sensors;
-  for (const EngineResources& site : sites) sensors.push_back(site.sensor);
+  for (const EngineResources& resources : engines) sensors.push_back(resources.sensor);
   return sensors;
 }
 
@@ -38,9 +38,9 @@ StatusOr<std::unique_ptr<Agent>> Agent::Start(AgentOptions options, Metrics& met
   options.cache.engines = static_cast<int>(options.engines.size());
   const int64_t host_bytes = options.cache.host_bytes;
   RETURN_IF_ERROR(agent->StartCache(std::move(options.cache), options.engines.at(0), metrics));
-  for (const EngineResources& site : options.engines) {
-    options.scheduling.host_blocks = host_bytes / BlockBytes(site) / std::ssize(options.engines);
-    RETURN_IF_ERROR(agent->StartEngine(options.scheduling, site));
+  for (const EngineResources& resources : options.engines) {
+    options.scheduling.host_blocks = host_bytes / BlockBytes(resources) / std::ssize(options.engines);
+    RETURN_IF_ERROR(agent->StartEngine(options.scheduling, resources));
   }
   agent->WatchSteps();
   agent->cost_sampler_.Start(agent->engines_);
@@ -86,8 +86,8 @@ void Agent::Save(absl::Duration timeout) {
 }
 
 void Agent::ServeBlocks(ServerRequest request, std::shared_ptr<Responder> responder) {
-  if (block_server_ == nullptr) return responder->Send({404, {}, "this agent's cache is off"});
-  block_server_->Serve(request, std::move(responder));
+  if (peer_server_ == nullptr) return responder->Send({404, {}, "this agent's cache is off"});
+  peer_server_->Serve(request, std::move(responder));
 }
 
 void Agent::Recall(const BlockKey& key, const std::shared_ptr<void>& until_offered) {
@@ -97,13 +97,13 @@ void Agent::Recall(const BlockKey& key, const std::shared_ptr<void>& until_offer
   }
 }
 
-Status Agent::StartCache(CacheOptions options, const EngineResources& site, Metrics& metrics) {
+Status Agent::StartCache(CacheOptions options, const EngineResources& resources, Metrics& metrics) {
   options.model_digest = model_digest_;
-  options.kv_format = site.device->kv_format(site.network->shape().kv_type);
-  options.block_bytes = BlockBytes(site);
+  options.kv_format = resources.device->kv_format(resources.network->shape().kv_type);
+  options.block_bytes = BlockBytes(resources);
   const int64_t memory_bytes = TieredCache::MemoryBytes(options);
   if (memory_bytes == 0) return OkStatus();
-  auto memory = site.device->AllocateHost(memory_bytes);
+  auto memory = resources.device->AllocateHost(memory_bytes);
   RETURN_IF_ERROR(WithContext(memory.status(), "cannot set up the host cache"));
   cache_ = std::make_unique<TieredCache>(
       options, *std::move(memory), metrics,
@@ -111,22 +111,22 @@ Status Agent::StartCache(CacheOptions options, const EngineResources& site, Metr
         drain_.Report({.engine = {}, .changes = std::move(changes), .links = links});
       },
       [this](const BlockKey& key, std::shared_ptr<void> until) { Recall(key, until); });
-  block_server_ = std::make_unique<PeerServer>(options, *cache_, metrics);
+  peer_server_ = std::make_unique<PeerServer>(options, *cache_, metrics);
   return OkStatus();
 }
 
-Status Agent::StartEngine(SchedulerOptions options, const EngineResources& site) {
+Status Agent::StartEngine(SchedulerOptions options, const EngineResources& resources) {
   const int index = static_cast<int>(engines_.size());
   options.engine_name = fmt::format("engine-{}", index);
-  options.vocab = site.network->shape().vocab;
-  options.blocks = site.blocks;
-  options.block_bytes = BlockBytes(site);
-  auto backend = site.device->NewBackend(
-      *site.network, {.blocks = site.blocks,
+  options.vocab = resources.network->shape().vocab;
+  options.blocks = resources.blocks;
+  options.block_bytes = BlockBytes(resources);
+  auto backend = resources.device->NewBackend(
+      *resources.network, {.blocks = resources.blocks,
                       .step_tokens = options.max_step_tokens,
                       .step_slices = std::min(options.max_running, options.max_step_tokens),
                       .context_tokens = options.context_tokens,
-                      .threads = site.threads,
+                      .threads = resources.threads,
                       .warms_up = true});
   RETURN_IF_ERROR(WithContext(backend.status(), "cannot start " + options.engine_name));
   const auto observer = [this, index](EngineStatus status) {
@@ -156,13 +156,13 @@ std::unique_ptr<Generation> Agent::Generate(GenerateRequest request, EventSink s
     sink(Failed{std::move(status)});
     return nullptr;
   }
-  std::shared_ptr<void> on_duty = drain_.BeginStream();
-  if (on_duty == nullptr) {
+  std::shared_ptr<void> stream = drain_.BeginStream();
+  if (stream == nullptr) {
     sink(Failed{Unavailable("the agent is stopping")});
     return nullptr;
   }
   Engine& engine = *engines_[*request.engine];
-  EventSink pricing = [this, on_duty = std::move(on_duty),
+  EventSink pricing = [this, stream = std::move(stream),
                        sink = std::move(sink)](GenerateEvent event) {
     if (auto* token = std::get_if<SampledToken>(&event)) cost_sampler_.Price(token->usage);
     if (auto* finished = std::get_if<Finished>(&event)) cost_sampler_.Price(finished->usage);

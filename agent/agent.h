@@ -84,8 +84,8 @@ class Agent final : public Generator {
 
  private:
   Agent(const AgentOptions& options, Metrics& metrics, ReportSink reports);
-  Status StartCache(CacheOptions options, const EngineResources& site, Metrics& metrics);
-  Status StartEngine(SchedulerOptions options, const EngineResources& site);
+  Status StartCache(CacheOptions options, const EngineResources& resources, Metrics& metrics);
+  Status StartEngine(SchedulerOptions options, const EngineResources& resources);
   Status CheckRequest(const GenerateRequest& request) const;
   void WatchSteps();
   void Recall(const BlockKey& key, const std::shared_ptr<void>& until_offered);
@@ -99,7 +99,7 @@ class Agent final : public Generator {
   std::mutex recall_mutex_;
   std::vector<Engine*> recallable_;           // The engines, as the cache's thread may use them.
   std::unique_ptr<TieredCache> cache_;        // Null if all its tiers are off,
-  std::unique_ptr<PeerServer> block_server_;  // as is this.
+  std::unique_ptr<PeerServer> peer_server_;  // as is this.
   std::vector<std::unique_ptr<Engine>> engines_;
   EventLoop watchdog_{"watchdog"};
 };

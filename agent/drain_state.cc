@@ -49,9 +49,9 @@ std::shared_ptr<void> DrainState::BeginStream() {
   const std::lock_guard lock(mutex_);
   if (stage_ != Stage::kServing) return nullptr;
   ++streams_;
-  return {this, [](DrainState* duty) {
-            const std::lock_guard end_lock(duty->mutex_);
-            if (--duty->streams_ == 0) duty->idle_.notify_all();
+  return {this, [](DrainState* state) {
+            const std::lock_guard end_lock(state->mutex_);
+            if (--state->streams_ == 0) state->idle_.notify_all();
           }};
 }
 

@@ -192,9 +192,9 @@ void ClusterService::FlushSoon(bool with_reports) {
 
 void ClusterService::Flush() {
   flush_is_posted_ = false;
-  cluster::Update news;
-  if (std::exchange(reports_are_due_, false)) news.reports = batcher_.TakeBatch();
-  const std::string reports = sessions_.empty() ? "" : Encode(news);
+  cluster::Update shared;
+  if (std::exchange(reports_are_due_, false)) shared.reports = batcher_.TakeBatch();
+  const std::string reports = sessions_.empty() ? "" : Encode(shared);
   for (auto& [id, session] : sessions_) {
     const cluster::Update& own = session.update;
     if (!reports.empty() || !own.events.empty() || own.activity) Write(session, reports);

@@ -27,9 +27,9 @@ bool ReportBatcher::Add(AgentReport report, absl::Time now) {
     urgent = Availability(engine->load) != Availability(report.engine->load);
     if (IsBusy(engine->load)) last_busy_ = now;
     engine->load = report.engine->load;
-    news_[report.engine->index].engine = report.engine;
+    pending_[report.engine->index].engine = report.engine;
   }
-  if (report.links) news_[std::nullopt].links = links_ = report.links;
+  if (report.links) pending_[std::nullopt].links = links_ = report.links;
   for (const BlockChange& change : report.changes) {
     const bool on_device = change.tier == Tier::kDevice;
     if (on_device && engine == nullptr) continue;
@@ -39,7 +39,7 @@ bool ReportBatcher::Add(AgentReport report, absl::Time now) {
     } else {
       keys.erase(change.key.Short());
     }
-    news_[on_device ? std::optional(report.engine->index) : std::nullopt].changes.push_back(change);
+    pending_[on_device ? std::optional(report.engine->index) : std::nullopt].changes.push_back(change);
   }
   return urgent;
 }
@@ -55,7 +55,7 @@ void ReportBatcher::CountHits(int tokens, absl::Time now) {
 
 std::vector<AgentReport> ReportBatcher::TakeBatch() {
   std::vector<AgentReport> reports;
-  for (auto& [engine, report] : std::exchange(news_, {})) reports.push_back(std::move(report));
+  for (auto& [engine, report] : std::exchange(pending_, {})) reports.push_back(std::move(report));
   return reports;
 }
 

@@ -41,7 +41,7 @@ class ReportBatcher {
   std::map<int, EngineState> engines_;
   PerTier<Keys> below_device_;
   std::optional<PerTier<Link>> links_;
-  std::map<std::optional<int>, AgentReport> news_;  // By engine.
+  std::map<std::optional<int>, AgentReport> pending_;  // By engine.
   absl::Time last_busy_;
   double hits_ = 0;
   absl::Time hits_as_of_;

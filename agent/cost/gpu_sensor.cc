@@ -83,28 +83,28 @@ double ShareOfMemory(int64_t held_bytes, int64_t used_bytes) {
 
 }  // namespace
 
-StatusOr<GpuSensor> OpenGpuSensor(const GpuIdentity& use, const std::string& library) {
+StatusOr<GpuSensor> OpenGpuSensor(const GpuIdentity& gpu, const std::string& library) {
   ASSIGN_OR_RETURN(const Nvml nvml, LoadNvml(library));
-  const unsigned slices = MigSlices(use.name);
+  const unsigned slices = MigSlices(gpu.name);
   NvmlDevice* instance = nullptr;
   NvmlDevice* card = nullptr;
   int error = nvml.init();
   if (error == 0) {
     // For a MIG instance, CUDA gives its own UUID or its card's, depending on the driver.
-    const std::string as_instance = "MIG" + use.uuid.substr(3);
+    const std::string as_instance = "MIG" + gpu.uuid.substr(3);
     const bool is_instance = slices > 0 && nvml.find(as_instance.c_str(), &instance) == 0;
     error =
-        is_instance ? nvml.card_of_instance(instance, &card) : nvml.find(use.uuid.c_str(), &card);
+        is_instance ? nvml.card_of_instance(instance, &card) : nvml.find(gpu.uuid.c_str(), &card);
     if (!is_instance) instance = nullptr;
   }
   if (unsigned long long unused = 0; error == 0) error = nvml.energy(card, &unused);
-  if (error != 0) return Unavailable("NVML says of {}: {}", use.uuid, nvml.describe(error));
+  if (error != 0) return Unavailable("NVML says of {}: {}", gpu.uuid, nvml.describe(error));
 
   unsigned card_slices = 0;
   if (nvml.most_instances(card, &card_slices) != 0) card_slices = kUsualSlices;
   const double slice_share = ShareOfSlices(slices, card_slices);
   NvmlDevice* const memory_owner = slices > 0 ? instance : card;
-  return GpuSensor([nvml, card, slice_share, memory_owner, held_bytes = use.held_bytes] {
+  return GpuSensor([nvml, card, slice_share, memory_owner, held_bytes = gpu.held_bytes] {
     GpuReading reading;
     reading.share = slice_share;
     if (unsigned long long millijoules = 0; nvml.energy(card, &millijoules) == 0) {
@@ -120,8 +120,8 @@ StatusOr<GpuSensor> OpenGpuSensor(const GpuIdentity& use, const std::string& lib
   });
 }
 
-GpuSensor UnmeasuredGpuSensor(const GpuIdentity& use) {
-  return [share = ShareOfSlices(MigSlices(use.name), kUsualSlices)] {
+GpuSensor UnmeasuredGpuSensor(const GpuIdentity& gpu) {
+  return [share = ShareOfSlices(MigSlices(gpu.name), kUsualSlices)] {
     return GpuReading{std::nullopt, std::nullopt, share};
   };
 }

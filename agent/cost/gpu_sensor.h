@@ -29,10 +29,10 @@ struct GpuIdentity {
 };
 
 // Reads NVML, which comes with the driver. An error says why the GPU's energy cannot be read.
-StatusOr<GpuSensor> OpenGpuSensor(const GpuIdentity& use,
+StatusOr<GpuSensor> OpenGpuSensor(const GpuIdentity& gpu,
                                   const std::string& library = "libnvidia-ml.so.1");
 
 // For when that fails: its readings have only the share that the GPU's name implies.
-GpuSensor UnmeasuredGpuSensor(const GpuIdentity& use);
+GpuSensor UnmeasuredGpuSensor(const GpuIdentity& gpu);
 
 }  // namespace rekindle

@@ -19,7 +19,7 @@ constexpr int kThreads = 8;
 
 // Blocks a second, where `move(thread, key)` moves one.
 template <typename Move>
-StatusOr<double> Rate(int64_t blocks_each, Move move) {
+StatusOr<double> BlocksPerSecond(int64_t blocks_each, Move move) {
   const absl::Time start = MonotonicNow();
   std::vector<std::future<Status>> threads;
   for (int thread = 0; thread < kThreads; ++thread) {
@@ -60,10 +60,10 @@ StatusOr<DiskRates> MeasureDisk(const std::filesystem::path& folder, Device& dev
 
   const FileStore store(scratch, {"doctor", "none", block_bytes});
   const int64_t blocks_each = std::max<int64_t>(1, size_bytes / block_bytes / kThreads);
-  ASSIGN_OR_RETURN(const double written, Rate(blocks_each, [&](int thread, const BlockKey& key) {
+  ASSIGN_OR_RETURN(const double written, BlocksPerSecond(blocks_each, [&](int thread, const BlockKey& key) {
                      return store.Write(key, block(thread), absl::Now());
                    }));
-  ASSIGN_OR_RETURN(const double read, Rate(blocks_each, [&](int thread, const BlockKey& key) {
+  ASSIGN_OR_RETURN(const double read, BlocksPerSecond(blocks_each, [&](int thread, const BlockKey& key) {
                      return store.Read(key, block(thread));
                    }));
   const auto size = static_cast<double>(block_bytes);

@@ -46,9 +46,9 @@ RandomModel SmolLm() {
 }
 
 // How large everything is.
-struct Scale {
+struct Sizes {
   RandomModel model;
-  KernelBenchmarkSizes trials;
+  KernelBenchmarkSizes kernels;
   std::vector<StepShape> steps;
   int matrix_side = 0;
   int64_t buffer_bytes = 0;  // For the memory, link and disk rates.
@@ -56,7 +56,7 @@ struct Scale {
   TimingSizes timing;
 };
 
-Scale SmallScale() {
+Sizes SmallSizes() {
   return {Layered("a tiny shape", 2, OneLayerShape(64, 96, 4, 2, 64, 1000)),
           {StepShape::Prefill(32), StepShape::Prefill(96), StepShape::Decode(4, 256)},
           {StepShape::Decode(1, 64), StepShape::Decode(4, 128), StepShape::Prefill(64),
@@ -67,7 +67,7 @@ Scale SmallScale() {
           {32, 2, 64, absl::ZeroDuration()}};
 }
 
-Scale CpuScale() {
+Sizes CpuSizes() {
   return {SmolLm(),
           {StepShape::Prefill(512), StepShape::Prefill(1024), StepShape::Decode(16, 512)},
           {StepShape::Decode(1, 512), StepShape::Decode(16, 512), StepShape::Prefill(512)},
@@ -77,7 +77,7 @@ Scale CpuScale() {
           {512, 8, 4096, absl::Milliseconds(300)}};
 }
 
-Scale GpuScale(int64_t free_bytes) {
+Sizes GpuSizes(int64_t free_bytes) {
   // With less KV, launches take so much of the time that no kernel nears the memory's rate.
   const StepShape decode =
       free_bytes >= 52 * kGiB ? StepShape::Decode(64, 4096) : StepShape::Decode(16, 2048);
@@ -94,15 +94,15 @@ Scale GpuScale(int64_t free_bytes) {
           {4096, 16, 8192, absl::Milliseconds(60)}};
 }
 
-std::string FormatRate(double rate, Bottleneck bound) {
-  if (bound == Bottleneck::kMemory) return fmt::format("{:.2f} GB/s", rate / 1e9);
+std::string FormatRate(double rate, Bottleneck bottleneck) {
+  if (bottleneck == Bottleneck::kMemory) return fmt::format("{:.2f} GB/s", rate / 1e9);
   return rate < 1e13 ? fmt::format("{:.1f} GFLOP/s", rate / 1e9)
                      : fmt::format("{:.1f} TFLOP/s", rate / 1e12);
 }
 
-class Examination {
+class Doctor {
  public:
-  Examination(const Options& options, std::ostream& out) : options_(options), out_(out) {}
+  Doctor(const Options& options, std::ostream& out) : options_(options), out_(out) {}
 
   Status Run() {
     if (options_.profile) RETURN_IF_ERROR(CheckWritable(*options_.profile));
@@ -111,9 +111,9 @@ class Examination {
       ASSIGN_OR_RETURN(config_, ReadModelConfig(*options_.model));
     }
     RETURN_IF_ERROR(options_.gpus.empty() ? OpenCpu() : OpenGpus());
-    if (options_.small) scale_ = SmallScale();
-    scale_.trials.activation_bytes = gpu_ != nullptr ? 2 : 4;
-    const StepTimer timer = {*device_, options_.threads, scale_.min_time};
+    if (options_.small) sizes_ = SmallSizes();
+    sizes_.kernels.activation_bytes = gpu_ != nullptr ? 2 : 4;
+    const StepTimer timer = {*device_, options_.threads, sizes_.min_time};
     RETURN_IF_ERROR(ReportCeilings(timer));
     ASSIGN_OR_RETURN(const std::unique_ptr<Network> network, LoadModel());
     RETURN_IF_ERROR(ReportKernels(timer, *network));
@@ -151,7 +151,7 @@ class Examination {
 
   Status OpenCpu() {
     device_ = NewCpuDevice();
-    scale_ = CpuScale();
+    sizes_ = CpuSizes();
     Line("Kernels on the CPU ({}, {} threads)", device_->kv_format(options_.kv_type),
          options_.threads);
     return ReportCheck(*device_, KvBlockFormat::kOpaque);
@@ -175,17 +175,17 @@ class Examination {
     }
     RETURN_IF_ERROR(first_error);
     ASSIGN_OR_RETURN(const int64_t free_bytes, gpu_->FreeBytes());
-    scale_ = GpuScale(free_bytes);
+    sizes_ = GpuSizes(free_bytes);
     return OkStatus();
   }
 
   Status ReportCeilings(const StepTimer& timer) {
     Heading(gpu_ != nullptr ? fmt::format("Ceilings of GPU {}", gpu_->info().index) : "Ceilings");
     if (gpu_ != nullptr) {
-      ASSIGN_OR_RETURN(arithmetic_rate_, MeasureMatrixRate(timer, scale_.matrix_side));
-      ASSIGN_OR_RETURN(memory_rate_, gpu_->MeasureMemoryRate(scale_.buffer_bytes));
+      ASSIGN_OR_RETURN(arithmetic_rate_, MeasureMatrixRate(timer, sizes_.matrix_side));
+      ASSIGN_OR_RETURN(memory_rate_, gpu_->MeasureMemoryRate(sizes_.buffer_bytes));
     } else {
-      ASSIGN_OR_RETURN(const auto memory, device_->AllocateHost(scale_.buffer_bytes));
+      ASSIGN_OR_RETURN(const auto memory, device_->AllocateHost(sizes_.buffer_bytes));
       std::ranges::fill(memory->bytes(), std::byte{1});
       arithmetic_rate_ = MeasureFlopsPerSecond(options_.threads);
       memory_rate_ = MeasureReadBytesPerSecond(memory->bytes(), options_.threads);
@@ -199,10 +199,10 @@ class Examination {
   StatusOr<std::unique_ptr<Network>> LoadModel() {
     Heading(fmt::format("Kernel rates, for {}", options_.model
                                                     ? options_.model->string()
-                                                    : scale_.model.name + " with random weights"));
-    config_.shape.kv_type = scale_.model.shape.kv_type = options_.kv_type;
+                                                    : sizes_.model.name + " with random weights"));
+    config_.shape.kv_type = sizes_.model.shape.kv_type = options_.kv_type;
     if (options_.model) return LoadTransformer(*options_.model, config_, *device_);
-    return RandomTransformer(scale_.model.shape, {}, 1, *device_);
+    return RandomTransformer(sizes_.model.shape, {}, 1, *device_);
   }
 
   bool HasTargets() const {
@@ -211,26 +211,26 @@ class Examination {
   }
 
   Status ReportKernels(const StepTimer& timer, const Network& network) {
-    for (const KernelBenchmark& trial : KernelBenchmarks(network.shape(), scale_.trials)) {
-      const std::string name = fmt::format("{}, {}", trial.name, trial.workload.Name());
-      const StatusOr<double> rate = MeasureRate(timer, network, trial);
+    for (const KernelBenchmark& benchmark : KernelBenchmarks(network.shape(), sizes_.kernels)) {
+      const std::string name = fmt::format("{}, {}", benchmark.name, benchmark.step_shape.Name());
+      const StatusOr<double> rate = MeasureRate(timer, network, benchmark);
       if (!rate.ok()) {
         RETURN_IF_ERROR(Skip(name, rate.status()));
         continue;
       }
-      const double ceiling = trial.bound == Bottleneck::kMemory ? memory_rate_ : arithmetic_rate_;
-      Line("  {:<44} {:>14} {:>4.0f}% of the ceiling{}", name, FormatRate(*rate, trial.bound),
+      const double ceiling = benchmark.bottleneck == Bottleneck::kMemory ? memory_rate_ : arithmetic_rate_;
+      Line("  {:<44} {:>14} {:>4.0f}% of the ceiling{}", name, FormatRate(*rate, benchmark.bottleneck),
            100 * *rate / ceiling,
-           HasTargets() && trial.h100_target > 0
-               ? fmt::format(" (target {:.0f}%)", 100 * trial.h100_target)
+           HasTargets() && benchmark.h100_target > 0
+               ? fmt::format(" (target {:.0f}%)", 100 * benchmark.h100_target)
                : "");
     }
     return OkStatus();
   }
 
-  std::string Comparison(const StepShape& workload, absl::Duration time) const {
+  std::string Comparison(const StepShape& step_shape, absl::Duration time) const {
     if (options_.references.empty()) return "";
-    const std::optional<absl::Duration> reference = references_.Of(workload);
+    const std::optional<absl::Duration> reference = references_.Of(step_shape);
     if (!reference) return "  no reference";
     return fmt::format("  {:.2f} x the reference's {:.2f} ms{}",
                        absl::FDivDuration(time, *reference), absl::ToDoubleMilliseconds(*reference),
@@ -239,15 +239,15 @@ class Examination {
 
   Status ReportSteps(const StepTimer& timer, const Network& network) {
     Heading("Step times");
-    for (const StepShape& workload : scale_.steps) {
-      const StatusOr<absl::Duration> time = timer.Time(network, workload);
+    for (const StepShape& step_shape : sizes_.steps) {
+      const StatusOr<absl::Duration> time = timer.Time(network, step_shape);
       if (!time.ok()) {
-        RETURN_IF_ERROR(Skip(workload.Name(), time.status()));
+        RETURN_IF_ERROR(Skip(step_shape.Name(), time.status()));
         continue;
       }
-      Line("  {:<44} {:>11.2f} ms {:>8.0f} tokens/s{}", workload.Name(),
-           absl::ToDoubleMilliseconds(*time), workload.tokens() / absl::ToDoubleSeconds(*time),
-           Comparison(workload, *time));
+      Line("  {:<44} {:>11.2f} ms {:>8.0f} tokens/s{}", step_shape.Name(),
+           absl::ToDoubleMilliseconds(*time), step_shape.tokens() / absl::ToDoubleSeconds(*time),
+           Comparison(step_shape, *time));
     }
     return OkStatus();
   }
@@ -258,13 +258,13 @@ class Examination {
       Line("  {:<44} {:>14}", name, FormatRate(rate, Bottleneck::kMemory));
     };
     Heading(fmt::format("Transfers, in blocks of {}", FormatSize(block_bytes)));
-    ASSIGN_OR_RETURN(const LinkRates link, timer.MeasureLink(network, scale_.buffer_bytes));
+    ASSIGN_OR_RETURN(const LinkRates link, timer.MeasureLink(network, sizes_.buffer_bytes));
     report("host to device", link.to_device);
     report("device to host", link.to_host);
     hardware_.pcie_rate = static_cast<int64_t>(link.to_device);
     Status first_error;
     for (const std::filesystem::path& folder : options_.nvme_dirs) {
-      const auto disk = MeasureDisk(folder, *device_, block_bytes, scale_.buffer_bytes);
+      const auto disk = MeasureDisk(folder, *device_, block_bytes, sizes_.buffer_bytes);
       if (disk.ok()) {
         report("write to " + folder.string(), disk->write);
         report("read from " + folder.string(), disk->read);
@@ -287,8 +287,8 @@ class Examination {
           static_cast<int64_t>(std::filesystem::space(folder, ignored).available);
     }
     if (gpu_ == nullptr) return OkStatus();
-    const BackendLimits limits = {.step_tokens = scale_.timing.tokens,
-                                  .step_slices = scale_.timing.streams,
+    const BackendLimits limits = {.step_tokens = sizes_.timing.tokens,
+                                  .step_slices = sizes_.timing.streams,
                                   .context_tokens = static_cast<int>(hardware_.context_tokens)};
     ASSIGN_OR_RETURN(const int64_t blocks, BlocksThatFit(*gpu_, shape, limits));
     hardware_.device_cache = blocks * kBlockTokens * shape.kv_bytes_per_token();
@@ -297,7 +297,7 @@ class Examination {
 
   Status WriteProfile(const StepTimer& timer, const Network& network) {
     Heading(fmt::format("Timing steps for {}", options_.profile->string()));
-    ASSIGN_OR_RETURN(hardware_.step, MeasureStepTiming(timer, network, scale_.timing));
+    ASSIGN_OR_RETURN(hardware_.step, MeasureStepTiming(timer, network, sizes_.timing));
     hardware_.kv_bytes_per_token = network.shape().kv_bytes_per_token();
     hardware_.kv_bits = options_.kv_type == KvType::k8Bit ? 8 : 16;
     hardware_.head_size = network.shape().head_size;
@@ -317,7 +317,7 @@ class Examination {
   ModelConfig config_;  // Of `options_.model`.
   std::unique_ptr<Device> device_;
   Gpu* gpu_ = nullptr;  // `device_`, if it is one.
-  Scale scale_;
+  Sizes sizes_;
   HardwareProfile hardware_;  // As far as it is measured.
   double arithmetic_rate_ = 0;
   double memory_rate_ = 0;
@@ -326,7 +326,7 @@ class Examination {
 }  // namespace
 
 Status RunDoctor(const Options& options, std::ostream& out) {
-  return Examination(options, out).Run();
+  return Doctor(options, out).Run();
 }
 
 }  // namespace rekindle::doctor

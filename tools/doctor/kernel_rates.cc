@@ -10,30 +10,30 @@ using enum Activation;
 
 // Runs a trial's calls after the few that give them real inputs. Those are timed too, so a rate is
 // understated by a few percent. The spare layers keep a backend from skipping work in the last.
-class TrialNetwork final : public Network {
+class BenchmarkNetwork final : public Network {
  public:
-  TrialNetwork(const Network& whole, const KernelBenchmark& trial)
-      : inputs_(whole, [&](const KernelCall& call) { return IsInput(call, trial); }),
-        trial_(
-            whole, [&](const KernelCall& call) { return trial.work(call) > 0; }, 1),
-        repeats_(trial.repeats) {}
+  BenchmarkNetwork(const Network& whole, const KernelBenchmark& benchmark)
+      : inputs_(whole, [&](const KernelCall& call) { return IsInput(call, benchmark); }),
+        timed_(
+            whole, [&](const KernelCall& call) { return benchmark.work(call) > 0; }, 1),
+        repeats_(benchmark.repeats) {}
 
-  const ModelShape& shape() const override { return trial_.shape(); }
+  const ModelShape& shape() const override { return timed_.shape(); }
 
   void Forward(Kernels& kernels) const override {
     inputs_.Forward(kernels);
-    for (int i = 0; i < repeats_; ++i) trial_.Forward(kernels);
+    for (int i = 0; i < repeats_; ++i) timed_.Forward(kernels);
   }
 
  private:
   // The embedding and the norm; for attention, queries; for logits, the rows that draw.
-  static bool IsInput(const KernelCall& call, const KernelBenchmark& trial) {
-    if (call.kernel == Kernel::kKeepRows) return trial.workload.prompt_tokens == 0;
-    return call.index < (trial.work({.kernel = Kernel::kAttend}) > 0 ? 3 : 2);
+  static bool IsInput(const KernelCall& call, const KernelBenchmark& benchmark) {
+    if (call.kernel == Kernel::kKeepRows) return benchmark.step_shape.prompt_tokens == 0;
+    return call.index < (benchmark.work({.kernel = Kernel::kAttend}) > 0 ? 3 : 2);
   }
 
   const FilteredNetwork inputs_;
-  const FilteredNetwork trial_;
+  const FilteredNetwork timed_;
   const int repeats_;
 };
 
@@ -90,11 +90,11 @@ std::vector<KernelBenchmark> KernelBenchmarks(const ModelShape& shape,
 }
 
 StatusOr<double> MeasureRate(const StepTimer& timer, const Network& network,
-                             const KernelBenchmark& trial) {
+                             const KernelBenchmark& benchmark) {
   double work = 0;
-  for (const KernelCall& call : ListCalls(network)) work += trial.repeats * trial.work(call);
+  for (const KernelCall& call : ListCalls(network)) work += benchmark.repeats * benchmark.work(call);
   ASSIGN_OR_RETURN(const absl::Duration time,
-                   timer.Time(TrialNetwork(network, trial), trial.workload));
+                   timer.Time(BenchmarkNetwork(network, benchmark), benchmark.step_shape));
   return work / absl::ToDoubleSeconds(time);
 }
 

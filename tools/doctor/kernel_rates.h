@@ -15,8 +15,8 @@ enum class Bottleneck { kArithmetic, kMemory };
 // Some of a model's calls, timed without the others.
 struct KernelBenchmark {
   std::string name;
-  StepShape workload;
-  Bottleneck bound = Bottleneck::kMemory;
+  StepShape step_shape;
+  Bottleneck bottleneck = Bottleneck::kMemory;
   // The operations, or the least bytes moved, of a call; 0 for a call that is no part of the trial.
   std::function<double(const KernelCall&)> work;
   int repeats = 1;
@@ -35,7 +35,7 @@ std::vector<KernelBenchmark> KernelBenchmarks(const ModelShape& shape,
 
 // Operations or bytes a second.
 StatusOr<double> MeasureRate(const StepTimer& timer, const Network& network,
-                             const KernelBenchmark& trial);
+                             const KernelBenchmark& benchmark);
 
 // Operations a second in the product of two random matrices of `side` squared, a multiple of 256.
 StatusOr<double> MeasureMatrixRate(const StepTimer& timer, int side);

@@ -90,19 +90,19 @@ Status ReferenceTimes::AddFile(const std::filesystem::path& file) {
       file.string());
 }
 
-std::optional<absl::Duration> ReferenceTimes::Of(const StepShape& workload) const {
+std::optional<absl::Duration> ReferenceTimes::Of(const StepShape& step_shape) const {
   const auto find = [&](const char* series, std::initializer_list<int> keys) {
     const auto found = milliseconds_.find({series, {keys.begin(), keys.end()}});
     return found == milliseconds_.end() ? NAN : found->second;
   };
-  const int streams = workload.streams;
-  const int tokens = workload.tokens();
+  const int streams = step_shape.streams;
+  const int tokens = step_shape.tokens();
   double total = 0;
-  if (workload.output_tokens > 0) {
-    total = find("loop", {streams, workload.input_tokens, workload.output_tokens});
+  if (step_shape.output_tokens > 0) {
+    total = find("loop", {streams, step_shape.input_tokens, step_shape.output_tokens});
   } else {
     total = find("linear", {tokens}) + find("logits", {std::max(streams, 1)}) +
-            (streams > 0 ? find("decode", {streams, workload.context}) : find("prefill", {tokens}));
+            (streams > 0 ? find("decode", {streams, step_shape.context}) : find("prefill", {tokens}));
   }
   return std::isnan(total) ? std::nullopt : std::optional(absl::Milliseconds(total));
 }

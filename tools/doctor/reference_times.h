@@ -20,7 +20,7 @@ class ReferenceTimes {
   Status Add(const std::filesystem::path& path);
 
   // Nothing unless the files have exactly this workload's rows.
-  std::optional<absl::Duration> Of(const StepShape& workload) const;
+  std::optional<absl::Duration> Of(const StepShape& step_shape) const;
 
  private:
   Status AddFile(const std::filesystem::path& file);

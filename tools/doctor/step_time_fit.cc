@@ -10,12 +10,12 @@ namespace {
 
 // The workloads take turns, so that a disturbed while costs each one round and no median.
 StatusOr<std::vector<double>> MedianSeconds(const StepTimer& timer, const Network& network,
-                                            std::span<const StepShape> workloads) {
+                                            std::span<const StepShape> step_shapes) {
   constexpr int kRounds = 7;
-  std::vector<std::array<double, kRounds>> seconds(workloads.size());
+  std::vector<std::array<double, kRounds>> seconds(step_shapes.size());
   for (int round = 0; round < kRounds; ++round) {
-    for (size_t i = 0; i < workloads.size(); ++i) {
-      ASSIGN_OR_RETURN(const absl::Duration time, timer.Time(network, workloads[i]));
+    for (size_t i = 0; i < step_shapes.size(); ++i) {
+      ASSIGN_OR_RETURN(const absl::Duration time, timer.Time(network, step_shapes[i]));
       seconds[i][round] = absl::ToDoubleSeconds(time);
     }
   }
@@ -33,16 +33,16 @@ StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Network& ne
                                        const TimingSizes& sizes) {
   const int slice = sizes.tokens / 16;
   enum Role { kOneDraw, kDecodes, kLateDecodes, kSlice, kLateSlice, kFirstPoint };
-  std::vector<StepShape> workloads = {StepShape::Prefill(sizes.streams),
+  std::vector<StepShape> step_shapes = {StepShape::Prefill(sizes.streams),
                                       StepShape::Decode(sizes.streams, 1),
                                       StepShape::Decode(sizes.streams, sizes.context + 1),
                                       StepShape::Prefill(slice),
                                       {.prompt_tokens = slice, .prompt_position = sizes.context}};
   for (int tokens = 1; tokens <= sizes.tokens; tokens *= 2) {
-    workloads.push_back(StepShape::Prefill(tokens));
+    step_shapes.push_back(StepShape::Prefill(tokens));
   }
   const StepTimer in_turns = {timer.device, timer.threads, sizes.turn};
-  ASSIGN_OR_RETURN(const std::vector<double> seconds, MedianSeconds(in_turns, network, workloads));
+  ASSIGN_OR_RETURN(const std::vector<double> seconds, MedianSeconds(in_turns, network, step_shapes));
   const auto slope = [&](Role less, Role more, int units) {
     return std::max(0.0, seconds[more] - seconds[less]) / units;
   };
@@ -52,8 +52,8 @@ StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Network& ne
   timing.decode_context_s = slope(kDecodes, kLateDecodes, sizes.streams * sizes.context);
   timing.prefill_pair_s = slope(kSlice, kLateSlice, slice * sizes.context);
   double rest_s = 1e-6;  // The least that a profile can spell.
-  for (size_t i = kFirstPoint; i < workloads.size(); ++i) {
-    const int tokens = workloads[i].prompt_tokens;
+  for (size_t i = kFirstPoint; i < step_shapes.size(); ++i) {
+    const int tokens = step_shapes[i].prompt_tokens;
     const auto pairs = static_cast<double>(StepWork().Add(0, tokens).prefill_pairs);
     rest_s = std::max(rest_s, seconds[i] - timing.draw_s - timing.prefill_pair_s * pairs);
     timing.by_tokens[tokens] = rest_s;

@@ -39,7 +39,7 @@ class InFlight {
   Status status_;
 };
 
-Step StepOf(const StepShape& workload, int vocab) {
+Step StepOf(const StepShape& step_shape, int vocab) {
   Step step;
   BlockId next_block = 0;
   std::mt19937 random;
@@ -49,12 +49,12 @@ Step StepOf(const StepShape& workload, int vocab) {
     for (int i = 0; i < tokens; ++i) slice.tokens.push_back(static_cast<Token>(random() % vocab));
     for (int i = 0; i < BlocksFor(position + tokens); ++i) slice.blocks.push_back(next_block++);
     SampleSpec& sample = slice.sample.emplace();
-    sample.temperature = workload.top_p > 0 ? 1 : 0;
-    sample.top_p = workload.top_p > 0 ? workload.top_p : 1;
+    sample.temperature = step_shape.top_p > 0 ? 1 : 0;
+    sample.top_p = step_shape.top_p > 0 ? step_shape.top_p : 1;
     sample.uniform = 0.5;
   };
-  for (int i = 0; i < workload.streams; ++i) add(workload.context - 1, 1);
-  if (workload.prompt_tokens > 0) add(workload.prompt_position, workload.prompt_tokens);
+  for (int i = 0; i < step_shape.streams; ++i) add(step_shape.context - 1, 1);
+  if (step_shape.prompt_tokens > 0) add(step_shape.prompt_position, step_shape.prompt_tokens);
   return step;
 }
 
@@ -93,8 +93,8 @@ std::string StepShape::Name() const {
                      : fmt::format("prefill {}", prompt_tokens);
 }
 
-StatusOr<absl::Duration> StepTimer::Time(const Network& network, const StepShape& workload) const {
-  const Step step = StepOf(workload, network.shape().vocab);
+StatusOr<absl::Duration> StepTimer::Time(const Network& network, const StepShape& step_shape) const {
+  const Step step = StepOf(step_shape, network.shape().vocab);
   BackendLimits limits = LimitsFor({step});
   limits.threads = threads;
   ASSIGN_OR_RETURN(const auto kv, RandomKv(device, BlockBytes(network)));

@@ -37,7 +37,7 @@ struct LinkRates {
 struct StepTimer {
   // The time from one step's end to the next, with the pipeline kept full as an engine keeps it.
   // kResourceExhausted if the workload's KV does not fit.
-  StatusOr<absl::Duration> Time(const Network& network, const StepShape& workload) const;
+  StatusOr<absl::Duration> Time(const Network& network, const StepShape& step_shape) const;
 
   StatusOr<LinkRates> MeasureLink(const Network& network, int64_t size_bytes) const;
 

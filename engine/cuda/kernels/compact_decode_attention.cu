@@ -71,7 +71,7 @@ struct ByteAttention : WarpAttention<kHeadSize, 1, kWarpKeys> {
     ApplyScales(scales);
   }
 
-  // After Weigh(), which leaves the weights in `scores` too.
+  // After Softmax(), which leaves the weights in `scores` too.
   __device__ __forceinline__ void AccumulateBytes(uint32_t values, const char* scales) {
     ApplyScales(scales);
     uint32_t scaled[4];
@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
     __syncwarp();  // Each lane has waited only for its own copies.
     attention.ScoreBytes(bytes_of(index, 0), SharedMemory() + scales_of(index, 0), queries);
     attention.Mask([&](int) { return last_key(index); });
-    attention.Weigh(args.log2_scale);
+    attention.Softmax(args.log2_scale);
     attention.AccumulateBytes(bytes_of(index, 1), SharedMemory() + scales_of(index, 1));
     __syncwarp();  // The stage is about to be overwritten.
     load(index + kStages, next_block);

@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
     if (first_key + kBlockTokens - 1 > first_position) {
       attention.Mask([&](int row) { return tile.PositionOf(first_row + row) - first_key; });
     }
-    attention.Weigh(args.log2_scale);
+    attention.Softmax(args.log2_scale);
     advance(0, index + 1, next_block);
     next_block = block_at(index + 2);
     attention.Accumulate(queries + Sides::TileAt(1));

@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
       for (int i = 0; i < 4; ++i) fragment[i] = queries[step][i];
     });
     attention.Mask([&](int) { return last_key(index); });
-    attention.Weigh(args.log2_scale);
+    attention.Softmax(args.log2_scale);
     attention.Accumulate(stage_of(index) + kTileBytes);
     __syncwarp();  // The stage is about to be overwritten.
     load(index + kStages, next_block);

@@ -85,8 +85,8 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
   // After it the next stage has landed for all, and all have left the last one.
   const auto meet = [] {
     WaitForCopies<kStages - 2>();
-    PublishToWarpGroups();
-    MeetFromAnywhere<kThreads>();
+    FenceSharedForWgmma();
+    SyncDivergentWarps<kThreads>();
   };
 
   const int first_row = 16 * Warp();
@@ -100,19 +100,19 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
     const uint64_t from = DescribePanel(stage_of(round));
 #pragma unroll
     for (int step = 0; step < kHeadSize / 16; ++step) {
-      StartProduct<false>(attention.scores[0], queries[step],
+      StartWgmma<false>(attention.scores[0], queries[step],
                           from + (step / 4 * kPanelBytes + step % 4 * 32) / 16, step > 0);
     }
-    CommitProducts();
+    CommitWgmmas();
   };
   const auto start_output = [&](int round) {
     const uint64_t from = DescribePanel(stage_of(round) + kTileBytes, kPanelBytes);
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step) {
-      StartProduct<true>(attention.output[0], attention.weights[0][step],
+      StartWgmma<true>(attention.output[0], attention.weights[0][step],
                          from + step * kPanelRowBytes, true);
     }
-    CommitProducts();
+    CommitWgmmas();
   };
   const bool meets_early = Warp() >= kGroupWarps;
   const int first_position = tile.PositionOf(first_row) - first_key;
@@ -123,27 +123,27 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
         return min(tile.PositionOf(first_row + row) - first_key, keys - 1) - round * kKeys;
       });
     }
-    attention.Weigh(args.log2_scale);
+    attention.Softmax(args.log2_scale);
     if (!meets_early) meet();
   };
 
   meet();
-  BeginProducts(queries);
+  BeginWgmmas(queries);
   start_scores(0);
   load(2);
-  WaitForProducts<0>(attention.scores[0]);
+  WaitForWgmmas<0>(attention.scores[0]);
   weigh(0);
   for (int round = 1; round < rounds; ++round) {
     load(round + 2);
-    BeginProducts(attention.output[0], attention.weights[0]);
+    BeginWgmmas(attention.output[0], attention.weights[0]);
     start_scores(round);
     start_output(round);
-    WaitForProducts<0>(attention.scores[0], attention.output[0]);
+    WaitForWgmmas<0>(attention.scores[0], attention.output[0]);
     weigh(round);
   }
-  BeginProducts(attention.output[0], attention.weights[0]);
+  BeginWgmmas(attention.output[0], attention.weights[0]);
   start_output(rounds);
-  WaitForProducts<0>(attention.output[0]);
+  WaitForWgmmas<0>(attention.output[0]);
 
   attention.Finish(args.log2_scale, work.rows - first_row, [&](int row, float log_sum, auto pair) {
     tile.template Store<kHeadSize / 8>(first_row + row, FragmentColumn(), log_sum, pair);

@@ -39,12 +39,12 @@ namespace rekindle::cuda {
 
 // __syncthreads(), for warps that come to it at different places in the code.
 template <int kThreads>
-__device__ __forceinline__ void MeetFromAnywhere() {
+__device__ __forceinline__ void SyncDivergentWarps() {
   asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
 // Between a thread's writes to shared memory and the barrier after which products read them.
-__device__ __forceinline__ void PublishToWarpGroups() {
+__device__ __forceinline__ void FenceSharedForWgmma() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
@@ -59,7 +59,7 @@ __device__ __forceinline__ void Pin(T (&values)[kCount]) {
 
 // Before a run of products, with those of their operands that other instructions have written.
 template <typename... Registers>
-__device__ __forceinline__ void BeginProducts(Registers&... registers) {
+__device__ __forceinline__ void BeginWgmmas(Registers&... registers) {
   (Pin(registers), ...);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
@@ -88,7 +88,7 @@ __device__ __forceinline__ void BeginProducts(Registers&... registers) {
 // rows of `a` and `sum`, in MultiplyAdd()'s fragments. `b` describes a panel whose rows are b's
 // columns, or with `kByRows` its rows.
 template <bool kByRows, int kFragments>
-__device__ __forceinline__ void StartProduct(float (&sum)[kFragments][4], const uint32_t (&a)[4],
+__device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], const uint32_t (&a)[4],
                                              uint64_t b, bool adds) {
   if constexpr (kFragments == 8) {
     asm volatile(
@@ -110,7 +110,7 @@ __device__ __forceinline__ void StartProduct(float (&sum)[kFragments][4], const 
 
 // The same with `a` in a panel too.
 template <int kFragments>
-__device__ __forceinline__ void StartProduct(float (&sum)[kFragments][4], uint64_t a, uint64_t b,
+__device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], uint64_t a, uint64_t b,
                                              bool adds) {
   if constexpr (kFragments == 28) {
     asm volatile(
@@ -132,14 +132,14 @@ __device__ __forceinline__ void StartProduct(float (&sum)[kFragments][4], uint64
   }
 }
 
-__device__ __forceinline__ void CommitProducts() {
+__device__ __forceinline__ void CommitWgmmas() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 // Waits for the groups of products, except the newest `kPending`. Until then their operands must be
 // left alone.
 template <int kPending, typename... Sums>
-__device__ __forceinline__ void WaitForProducts(Sums&... sums) {
+__device__ __forceinline__ void WaitForWgmmas(Sums&... sums) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   (Pin(sums), ...);
 }
@@ -151,12 +151,12 @@ cudaError_t LaunchPairs(void (*kernel)(Args), int pairs, int threads, int shared
   return Launch<2>(kernel, dim3(2 * pairs), threads, shared_bytes, stream, args);
 }
 
-__device__ __forceinline__ void MeetPair() {
+__device__ __forceinline__ void SyncPair() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 // A barrier takes 8 bytes of shared memory. Its phase ends when it has had `arrivals`, and all the
-// bytes that they expect. MeetPair() must come before its first use.
+// bytes that they expect. SyncPair() must come before its first use.
 __device__ __forceinline__ void InitBarrier(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

@@ -120,17 +120,17 @@ __device__ __forceinline__ void Multiply(const FusedSwiGluArgs& args, Ring<kColu
       WaitForPhase(ring.full(), ring.parity);
       const uint64_t tokens = DescribePanel(ring.tokens() + group_offset);
       const uint64_t weights = DescribePanel(ring.weights());
-      BeginProducts();
+      BeginWgmmas();
 #pragma unroll
       for (int step = 0; step < kPanelColumns / 16; ++step) {
-        StartProduct(sums, tokens + 2 * step, weights + 2 * step, depth + step > 0);
+        StartWgmma(sums, tokens + 2 * step, weights + 2 * step, depth + step > 0);
       }
-      CommitProducts();
-      WaitForProducts<1>();
+      CommitWgmmas();
+      WaitForWgmmas<1>();
       if (depth > 0) leave(last_empty);
       last_empty = ring.empty();
     }
-    WaitForProducts<0>(sums);
+    WaitForWgmmas<0>(sums);
     leave(last_empty);
     Store<kColumns / 8>(args, first_token, first_column, sums);
   });
@@ -145,14 +145,14 @@ __global__ void __launch_bounds__(kThreads, 1)
     InitBarrier(own.full(), 1);
     InitBarrier(own.empty(), 2 * kMultiplyingWarps);
   }
-  MeetPair();
+  SyncPair();
   AwaitPriorKernel();
   if (Warp() == kMultiplyingWarps) {
     Load(operands, ring);
   } else {
     Multiply(operands.args, ring);
   }
-  MeetPair();  // Until then the other thread block may arrive at this one's barriers.
+  SyncPair();  // Until then the other thread block may arrive at this one's barriers.
 }
 
 template <int kColumns>

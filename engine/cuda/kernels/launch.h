@@ -32,7 +32,7 @@ struct KvLayer {
 
 struct EmbedArgs {
   const TokenRow* rows;
-  const Token* drawn;
+  const Token* sampled_tokens;
   const Bf16* table;
   float* residual;
   int hidden;
@@ -208,7 +208,7 @@ struct SampleArgs {
   float* edited;        // Scratch of the same shape.
   int vocab;
   int stride;
-  Token* drawn;
+  Token* sampled_tokens;
   PackedSampleResult* results;
 };
 cudaError_t LaunchSample(const SampleArgs& args, int rows, cudaStream_t stream);

@@ -20,7 +20,7 @@ __device__ __forceinline__ int ThreadInRow() {
 __global__ void __launch_bounds__(1024) Embed(EmbedArgs args) {
   AwaitPriorKernel();
   Token token = args.rows[blockIdx.x].token;
-  if (token < 0) token = args.drawn[~token];
+  if (token < 0) token = args.sampled_tokens[~token];
   const Bf16* from = args.table + int64_t{token} * args.hidden;
   float* to = args.residual + RowStart(args.hidden);
   for (int i = 8 * Thread(); i < args.hidden; i += 8 * Threads()) {

@@ -26,7 +26,7 @@ __device__ __forceinline__ float LogitOfRank(Rank rank) {
 __device__ __forceinline__ Token TokenOfRank(Rank rank) { return static_cast<Token>(~rank); }
 
 // A token's probability, relative to the likeliest's; zero for a token that is not kept.
-struct Weigher {
+struct TokenWeight {
   __device__ __forceinline__ float operator()(float logit) const {
     const float weight = logit == top ? 1 : Exp2((logit - top) * log2_scale);
     return weight >= min_weight && logit >= min_logit ? weight : 0;
@@ -122,7 +122,7 @@ struct Logits {
     return best;
   }
 
-  __device__ __forceinline__ float Total(const Weigher& weigh) const {
+  __device__ __forceinline__ float Total(const TokenWeight& weigh) const {
     float total = 0;
     ForEach([&](Token, float logit) { total += weigh(logit); });
     return ReduceBlock(total, Sum());
@@ -157,7 +157,7 @@ struct Logits {
   // The first token at which the cumulative weight exceeds `share` of all. Each round gives every
   // warp a part of the range, and keeps the part where that happens. Should rounding leave the
   // target out of reach, the last part with any weight is kept.
-  __device__ __forceinline__ Token Pick(const Weigher& weigh, float share) const {
+  __device__ __forceinline__ Token Pick(const TokenWeight& weigh, float share) const {
     float* per_warp = reinterpret_cast<float*>(SharedMemory());
     int begin = 0;
     int end = vocab;
@@ -229,7 +229,7 @@ __device__ __forceinline__ Token Choose(const Logits& logits, const PackedSample
   const Rank best = ReduceBlock(logits.OwnBestBelow(), Largest());
   const float top = LogitOfRank(best);
   if (sample.temperature == 0 || top == kMinusInfinity) return TokenOfRank(best);
-  Weigher weigh = {top, kLog2E / sample.temperature, sample.min_p};
+  TokenWeight weigh = {top, kLog2E / sample.temperature, sample.min_p};
   if (sample.top_k > 0 && sample.top_k < logits.vocab) {
     weigh.min_logit = logits.Cutoff([](float) { return Mass{1}; }, 0, sample.top_k);
   }
@@ -270,7 +270,7 @@ __global__ void __launch_bounds__(1024, 1) Sample(SampleArgs args) {
   const Token token = Choose(Edit(args, sample, raw), sample);
   PackedSampleResult& result = args.results[blockIdx.x];
   if (Thread() == 0) {
-    args.drawn[blockIdx.x] = token;
+    args.sampled_tokens[blockIdx.x] = token;
     result.token = token;
   }
   if (sample.top_logprobs >= 0) ReportLogprobs(raw, token, sample.top_logprobs, result);

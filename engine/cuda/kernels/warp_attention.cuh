@@ -123,7 +123,7 @@ __device__ __forceinline__ void LoadQueries(const QueryTile<kHeadSize>& tile, ui
 }
 
 // Online softmax of `16 * kBands` query rows over tiles of `kKeys` keys. For each tile: Score(),
-// Mask() if need be, Weigh(), Accumulate(). Then Finish().
+// Mask() if need be, Softmax(), Accumulate(). Then Finish().
 template <int kHeadSize, int kBands, int kKeys>
 struct WarpAttention {
   using Tile = SwizzledTile<kHeadSize>;
@@ -132,7 +132,7 @@ struct WarpAttention {
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
       // Finite, so that a row which has seen only masked keys never subtracts infinities.
-      peak[band][0] = peak[band][1] = -1e30f;
+      row_max[band][0] = row_max[band][1] = -1e30f;
     }
   }
 
@@ -172,13 +172,13 @@ struct WarpAttention {
   }
 
   // Turns scores into weights relative to each row's new peak, and rescales what came before.
-  __device__ __forceinline__ void Weigh(float log2_scale) {
+  __device__ __forceinline__ void Softmax(float log2_scale) {
     ForEachRow([&](int band, int half) {
-      float top = peak[band][half];
+      float top = row_max[band][half];
       ForEachOfRow(scores[band], half, [&](float& score) { top = fmaxf(top, score); });
       top = ReduceLanes(top, LargestFloat(), 4);
-      const float decay = Exp2((peak[band][half] - top) * log2_scale);
-      peak[band][half] = top;
+      const float decay = Exp2((row_max[band][half] - top) * log2_scale);
+      row_max[band][half] = top;
       ForEachOfRow(output[band], half, [&](float& value) { value *= decay; });
       const float shift = -top * log2_scale;
       float total = sum[band][half] * decay;
@@ -221,7 +221,7 @@ struct WarpAttention {
       const float inverse = total == 0 ? 0 : __fdividef(1, total);
       const int row = 16 * band + FragmentRow(half);
       if (row >= rows) return;
-      emit(row, peak[band][half] * log2_scale + log2f(total), [&](int i) {
+      emit(row, row_max[band][half] * log2_scale + log2f(total), [&](int i) {
         return float2{output[band][i][2 * half] * inverse, output[band][i][2 * half + 1] * inverse};
       });
     });
@@ -253,7 +253,7 @@ struct WarpAttention {
 
   float output[kBands][kHeadSize / 8][4] = {};
   float sum[kBands][2] = {};  // Of this lane's columns only, until Finish().
-  float peak[kBands][2];
+  float row_max[kBands][2];
   float scores[kBands][kKeys / 8][4];
   uint32_t weights[kBands][kKeys / 16][4];
 };

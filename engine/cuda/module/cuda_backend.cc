@@ -49,20 +49,20 @@ class CudaBackend final : public Backend {
   int pipeline_depth() const override { return 2; }
 
   void Run(Step step, StepDone done) override {
-    StepStaging mail = TakeMail();
+    StepStaging staging = TakeStaging();
     const int64_t number = usage_.Queue(step);
     Attempt([&] {
-      RETURN_IF_ERROR(runner_->Queue(step, mail));
+      RETURN_IF_ERROR(runner_->Queue(step, staging));
       return Check(cudaEventRecord(EndOf(number), steps_->stream()), "recording a step's end");
     });
-    steps_->WhenDone([this, mail = std::move(mail), done = std::move(done)](Status status) mutable {
+    steps_->WhenDone([this, staging = std::move(staging), done = std::move(done)](Status status) mutable {
       StatusOr<std::vector<SampledToken>> result = std::vector<SampledToken>();
       if (status.ok()) {
-        result = UnpackDraws(mail.layout, mail.buffer.get());
+        result = UnpackSamples(staging.layout, staging.buffer.get());
       } else {
         result = std::move(status);
       }
-      ReturnMail(std::move(mail));
+      ReturnStaging(std::move(staging));
       ++steps_ended_;
       done(std::move(result));
     });
@@ -134,30 +134,30 @@ class CudaBackend final : public Backend {
   // A later step may have taken the event over, which only makes a wait longer.
   cudaEvent_t EndOf(int64_t step) const { return step_ends_[step % step_ends_.size()].get(); }
 
-  Status WaitForStep(const CallbackStream& lane, int64_t step) const {
+  Status WaitForStep(const CallbackStream& copies, int64_t step) const {
     if (step <= steps_ended_) return OkStatus();
-    return Check(cudaStreamWaitEvent(lane.stream(), EndOf(step), 0), "ordering a copy");
+    return Check(cudaStreamWaitEvent(copies.stream(), EndOf(step), 0), "ordering a copy");
   }
 
-  StepStaging TakeMail() {
-    const std::lock_guard lock(mail_mutex_);
-    if (spare_mail_.empty()) return {};
-    StepStaging mail = std::move(spare_mail_.back());
-    spare_mail_.pop_back();
-    return mail;
+  StepStaging TakeStaging() {
+    const std::lock_guard lock(staging_mutex_);
+    if (spare_staging_.empty()) return {};
+    StepStaging staging = std::move(spare_staging_.back());
+    spare_staging_.pop_back();
+    return staging;
   }
 
-  void ReturnMail(StepStaging mail) {
-    const std::lock_guard lock(mail_mutex_);
-    spare_mail_.push_back(std::move(mail));
+  void ReturnStaging(StepStaging staging) {
+    const std::lock_guard lock(staging_mutex_);
+    spare_staging_.push_back(std::move(staging));
   }
 
   const int gpu_;
   const int blocks_;
   BlockAccessTracker usage_;
   FirstError error_;
-  std::mutex mail_mutex_;
-  std::vector<StepStaging> spare_mail_;
+  std::mutex staging_mutex_;
+  std::vector<StepStaging> spare_staging_;
   std::array<Event, 2> step_ends_;
   std::atomic<int64_t> steps_ended_ = 0;
   std::unique_ptr<StepRunner> runner_;

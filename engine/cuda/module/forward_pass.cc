@@ -27,7 +27,7 @@ ForwardPass::ForwardPass(const ForwardPassResources& resources, const StepLayout
     : shape_(resources.shape),
       space_(resources.space),
       kv_pool_(resources.kv_pool),
-      gemm_runner_(resources.multiplier),
+      gemm_runner_(resources.gemm_runner),
       is_hopper_(resources.is_hopper),
       multiprocessors_(resources.multiprocessors),
       layout_(layout),
@@ -38,8 +38,8 @@ ForwardPass::ForwardPass(const ForwardPassResources& resources, const StepLayout
       attended_(space_.attended) {}
 
 Status ForwardPass::Finish() {
-  if (const std::optional<Gemm> product = std::exchange(projection_, std::nullopt)) {
-    status_.Update(gemm_runner_.Multiply(*product, stream_));
+  if (const std::optional<Gemm> gemm = std::exchange(projection_, std::nullopt)) {
+    status_.Update(gemm_runner_.Multiply(*gemm, stream_));
   }
   return status_;
 }
@@ -78,7 +78,7 @@ KvLayer ForwardPass::Layer(int layer) const {
 
 void ForwardPass::Embed(const Weights& table) {
   if (!Proceed()) return;
-  const EmbedArgs args = {layout_.rows.In(space_.step), space_.drawn,
+  const EmbedArgs args = {layout_.rows.In(space_.step), space_.sampled_tokens,
                           Matrix(table, shape_.vocab, shape_.hidden).data(), residual_,
                           shape_.hidden};
   Launched(LaunchEmbed(args, rows_, stream_), "the embedding");
@@ -110,7 +110,7 @@ void ForwardPass::MatMul(Activation in, const Weights& matrix, const Weights* bi
     status_ = Unimplemented("on CUDA, a product cannot read the residual or give biased logits");
     return;
   }
-  const Gemm product = {
+  const Gemm gemm = {
       .in = static_cast<const Bf16*>(Address(in)),
       .tokens = rows_,
       .room = room_,
@@ -118,10 +118,10 @@ void ForwardPass::MatMul(Activation in, const Weights& matrix, const Weights* bi
       .bias = Vector(bias, ActivationWidth(out, shape_)),
       .out = Address(out),
       .out_is_float = IsFloat(out)};
-  if (out == Activation::kProjected && bias == nullptr && rows_ >= kAddingProductRows) {
-    projection_ = product;
+  if (out == Activation::kProjected && bias == nullptr && rows_ >= kAddingGemmRows) {
+    projection_ = gemm;
   } else {
-    status_ = gemm_runner_.Multiply(product, stream_);
+    status_ = gemm_runner_.Multiply(gemm, stream_);
   }
 }
 
@@ -188,12 +188,12 @@ void ForwardPass::Attend(int layer) {
 
 void ForwardPass::KeepSampledRows() {
   room_ = space_.slices;
-  if (layout_.all_rows_draw) return;
-  rows_ = layout_.drawing_rows.count;
+  if (layout_.all_rows_sample) return;
+  rows_ = layout_.sampled_rows.count;
   const auto keep = [&]<typename T>(Activation activation, T*& current, T* kept) {
     if (!Proceed()) return;
     const int row_bytes = ActivationWidth(activation, shape_) * static_cast<int>(sizeof(T));
-    const GatherArgs args = {layout_.drawing_rows.In(space_.step), current, kept, row_bytes};
+    const GatherArgs args = {layout_.sampled_rows.In(space_.step), current, kept, row_bytes};
     Launched(LaunchGather(args, rows_, stream_), "the gathering of rows");
     current = kept;
   };

@@ -18,14 +18,14 @@ struct ForwardPassResources {
   const ModelShape& shape;
   const Workspace& space;
   Bf16* kv_pool;
-  GemmRunner& multiplier;
+  GemmRunner& gemm_runner;
   bool is_hopper;
   int multiprocessors;
 };
 
 // From this many rows on, a projection is added to the residual by its own product. That spares the
 // norm half of its bytes.
-inline constexpr int kAddingProductRows = 257;
+inline constexpr int kAddingGemmRows = 257;
 
 // Queues one forward pass on a stream, over the step in Workspace::step. It neither allocates nor
 // waits, so the stream may be capturing a graph.

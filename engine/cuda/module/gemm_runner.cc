@@ -25,20 +25,20 @@ using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
-Status Check(cublasStatus_t status, std::string_view doing) {
+Status CheckCublas(cublasStatus_t status, std::string_view doing) {
   if (status == CUBLAS_STATUS_SUCCESS) return OkStatus();
   return Internal("cuBLASLt failed while {}: {}", doing, cublasLtGetStatusName(status));
 }
 
 template <typename T>
 Status Set(const Operation& operation, cublasLtMatmulDescAttributes_t attribute, T value) {
-  return Check(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(value)),
+  return CheckCublas(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(value)),
                "describing a product");
 }
 
 template <typename T>
 Status Set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t attribute, T value) {
-  return Check(
+  return CheckCublas(
       cublasLtMatmulPreferenceSetAttribute(preference.get(), attribute, &value, sizeof(value)),
       "setting a preference");
 }
@@ -46,13 +46,13 @@ Status Set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t at
 StatusOr<Layout> NewLayout(cudaDataType type, int rows, int columns) {
   cublasLtMatrixLayout_t layout = nullptr;
   RETURN_IF_ERROR(
-      Check(cublasLtMatrixLayoutCreate(&layout, type, rows, columns, rows), "describing a matrix"));
+      CheckCublas(cublasLtMatrixLayoutCreate(&layout, type, rows, columns, rows), "describing a matrix"));
   return Layout(layout);
 }
 
 StatusOr<Operation> NewOperation(const Bf16* bias) {
   cublasLtMatmulDesc_t created = nullptr;
-  RETURN_IF_ERROR(Check(cublasLtMatmulDescCreate(&created, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+  RETURN_IF_ERROR(CheckCublas(cublasLtMatmulDescCreate(&created, CUBLAS_COMPUTE_32F, CUDA_R_32F),
                         "describing a product"));
   Operation operation(created);
   RETURN_IF_ERROR(Set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
@@ -67,7 +67,7 @@ StatusOr<Operation> NewOperation(const Bf16* bias) {
 
 StatusOr<Preference> NewPreference(uint64_t workspace_bytes) {
   cublasLtMatmulPreference_t created = nullptr;
-  RETURN_IF_ERROR(Check(cublasLtMatmulPreferenceCreate(&created), "setting a preference"));
+  RETURN_IF_ERROR(CheckCublas(cublasLtMatmulPreferenceCreate(&created), "setting a preference"));
   Preference preference(created);
   RETURN_IF_ERROR(Set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes));
   // The other ways to split a sum round its parts to BF16.
@@ -84,26 +84,26 @@ int Padded(int tokens, int room) {
   return std::min(room, RoundUp(tokens, std::clamp(step, 8, 64)));
 }
 
-class LtMultiplier final : public GemmRunner {
+class CublasLtRunner final : public GemmRunner {
  public:
-  LtMultiplier(Library library, Preference preference, DeviceBuffer workspace,
+  CublasLtRunner(Library library, Preference preference, DeviceBuffer workspace,
                int64_t workspace_bytes)
       : library_(std::move(library)),
         preference_(std::move(preference)),
         workspace_(std::move(workspace)),
         workspace_bytes_(workspace_bytes) {}
 
-  Status Multiply(const Gemm& product, cudaStream_t stream) override {
-    Gemm& roomiest = kinds_[KindOf(product)];
-    if (product.room > roomiest.room) roomiest = product;
-    return Start(product, stream);
+  Status Multiply(const Gemm& gemm, cudaStream_t stream) override {
+    Gemm& largest = kinds_[KindOf(gemm)];
+    if (gemm.room > largest.room) largest = gemm;
+    return Start(gemm, stream);
   }
 
   Status WarmUp(cudaStream_t stream) override {
-    for (auto [kind, product] : kinds_) {
-      for (product.tokens = 1; product.tokens <= product.room;
-           product.tokens = Padded(product.tokens, product.room) + 1) {
-        RETURN_IF_ERROR(Start(product, stream));
+    for (auto [kind, gemm] : kinds_) {
+      for (gemm.tokens = 1; gemm.tokens <= gemm.room;
+           gemm.tokens = Padded(gemm.tokens, gemm.room) + 1) {
+        RETURN_IF_ERROR(Start(gemm, stream));
       }
     }
     return OkStatus();
@@ -113,29 +113,29 @@ class LtMultiplier final : public GemmRunner {
   using Kind = std::tuple<int, int, bool, bool>;
   using Key = std::pair<Kind, int>;
 
-  static Kind KindOf(const Gemm& product) {
-    return {product.matrix->rows, product.matrix->columns, product.bias != nullptr,
-            product.out_is_float};
+  static Kind KindOf(const Gemm& gemm) {
+    return {gemm.matrix->rows, gemm.matrix->columns, gemm.bias != nullptr,
+            gemm.out_is_float};
   }
 
-  Status Start(Gemm product, cudaStream_t stream) {
-    product.tokens = Padded(product.tokens, product.room);
-    const GpuWeights& matrix = *product.matrix;
-    const Key key = {KindOf(product), product.tokens};
+  Status Start(Gemm gemm, cudaStream_t stream) {
+    gemm.tokens = Padded(gemm.tokens, gemm.room);
+    const GpuWeights& matrix = *gemm.matrix;
+    const Key key = {KindOf(gemm), gemm.tokens};
     auto found = plans_.find(key);
     if (found == plans_.end()) {
-      ASSIGN_OR_RETURN(Plan plan, NewPlan(product));
+      ASSIGN_OR_RETURN(Plan plan, NewPlan(gemm));
       found = plans_.emplace(key, std::move(plan)).first;
     }
     const Plan& plan = found->second;
-    if (product.bias != nullptr) {
-      RETURN_IF_ERROR(Set(plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias));
+    if (gemm.bias != nullptr) {
+      RETURN_IF_ERROR(Set(plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias));
     }
     const float one = 1;
-    const float kept = product.adds ? 1 : 0;
-    return Check(
+    const float kept = gemm.adds ? 1 : 0;
+    return CheckCublas(
         cublasLtMatmul(library_.get(), plan.operation.get(), &one, matrix.data(), plan.matrix.get(),
-                       product.in, plan.in.get(), &kept, product.out, plan.out.get(), product.out,
+                       gemm.in, plan.in.get(), &kept, gemm.out, plan.out.get(), gemm.out,
                        plan.out.get(), &plan.algorithm, workspace_.get(), workspace_bytes_, stream),
         "starting a matrix product");
   }
@@ -148,26 +148,26 @@ class LtMultiplier final : public GemmRunner {
     cublasLtMatmulAlgo_t algorithm = {};
   };
 
-  StatusOr<Plan> NewPlan(const Gemm& product) const {
-    const int rows = RoundUp(product.matrix->rows, kWidthMultiple);
-    const int columns = product.matrix->columns;
+  StatusOr<Plan> NewPlan(const Gemm& gemm) const {
+    const int rows = RoundUp(gemm.matrix->rows, kWidthMultiple);
+    const int columns = gemm.matrix->columns;
     Plan plan;
-    ASSIGN_OR_RETURN(plan.operation, NewOperation(product.bias));
+    ASSIGN_OR_RETURN(plan.operation, NewOperation(gemm.bias));
     ASSIGN_OR_RETURN(plan.matrix, NewLayout(CUDA_R_16BF, columns, rows));
-    ASSIGN_OR_RETURN(plan.in, NewLayout(CUDA_R_16BF, columns, product.tokens));
+    ASSIGN_OR_RETURN(plan.in, NewLayout(CUDA_R_16BF, columns, gemm.tokens));
     ASSIGN_OR_RETURN(
-        plan.out, NewLayout(product.out_is_float ? CUDA_R_32F : CUDA_R_16BF, rows, product.tokens));
+        plan.out, NewLayout(gemm.out_is_float ? CUDA_R_32F : CUDA_R_16BF, rows, gemm.tokens));
 
     const std::string doing = fmt::format("choosing how to multiply {} tokens by a {} x {} matrix",
-                                          product.tokens, rows, columns);
+                                          gemm.tokens, rows, columns);
     cublasLtMatmulHeuristicResult_t best = {};
     int count = 0;
     RETURN_IF_ERROR(
-        Check(cublasLtMatmulAlgoGetHeuristic(library_.get(), plan.operation.get(),
+        CheckCublas(cublasLtMatmulAlgoGetHeuristic(library_.get(), plan.operation.get(),
                                              plan.matrix.get(), plan.in.get(), plan.out.get(),
                                              plan.out.get(), preference_.get(), 1, &best, &count),
               doing));
-    RETURN_IF_ERROR(Check(count == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : best.state, doing));
+    RETURN_IF_ERROR(CheckCublas(count == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : best.state, doing));
     plan.algorithm = best.algo;
     return plan;
   }
@@ -189,12 +189,12 @@ int64_t GemmRunner::WorkspaceBytes(const GpuInfo& gpu) {
 
 StatusOr<std::unique_ptr<GemmRunner>> GemmRunner::Create(const GpuInfo& gpu) {
   cublasLtHandle_t created = nullptr;
-  RETURN_IF_ERROR(Check(cublasLtCreate(&created), "starting"));
+  RETURN_IF_ERROR(CheckCublas(cublasLtCreate(&created), "starting"));
   Library library(created);
   const int64_t size_bytes = WorkspaceBytes(gpu);
   ASSIGN_OR_RETURN(Preference preference, NewPreference(size_bytes));
   ASSIGN_OR_RETURN(DeviceBuffer workspace, AllocateDevice(size_bytes, "cuBLASLt"));
-  return std::make_unique<LtMultiplier>(std::move(library), std::move(preference),
+  return std::make_unique<CublasLtRunner>(std::move(library), std::move(preference),
                                         std::move(workspace), size_bytes);
 }
 

@@ -33,7 +33,7 @@ class GemmRunner {
   virtual ~GemmRunner() = default;
 
   // Remembers the algorithm that cuBLASLt chooses for each shape.
-  virtual Status Multiply(const Gemm& product, cudaStream_t stream) = 0;
+  virtual Status Multiply(const Gemm& gemm, cudaStream_t stream) = 0;
 
   // Repeats each kind of product so far at every size that it can take, spoiling its `out`. Else a
   // step would wait whenever cuBLASLt first chooses an algorithm, or loads one of its kernels.

@@ -43,8 +43,8 @@ struct Arrays {
   }
 
   // For the last row added.
-  void AddDraw(const SampleSpec& sample, int vocab) {
-    drawing_rows.push_back(Count(rows) - 1);
+  void AddSample(const SampleSpec& sample, int vocab) {
+    sampled_rows.push_back(Count(rows) - 1);
     samples.push_back({.temperature = std::max(sample.temperature, 0.0F),
                        .min_p = std::min(sample.min_p, 1.0F),
                        .top_k = sample.top_k,
@@ -63,7 +63,7 @@ struct Arrays {
   std::vector<AttentionSlice> slices;
   std::vector<TokenRow> rows;
   std::vector<int> tables;
-  std::vector<int> drawing_rows;
+  std::vector<int> sampled_rows;
   std::vector<PackedSampleSpec> samples;
   std::vector<PackedLogitEdit> edits;
   std::vector<uint32_t> masks;
@@ -104,7 +104,7 @@ Status StepPacker::CheckSample(const SampleSpec& sample) const {
   return OkStatus();
 }
 
-Status StepPacker::CheckSlice(const Slice& slice, int previous_draws) const {
+Status StepPacker::CheckSlice(const Slice& slice, int previous_samples) const {
   const int tokens = Count(slice.tokens);
   if (tokens == 0 || slice.position < 0 || slice.position > limits_.context_tokens - tokens ||
       Count(slice.blocks) < BlocksFor(slice.position + tokens)) {
@@ -114,17 +114,17 @@ Status StepPacker::CheckSlice(const Slice& slice, int previous_draws) const {
   for (const BlockId block : slice.blocks) RETURN_IF_ERROR(CheckBlock(block));
   if (!slice.carried_from) {
     for (const Token token : slice.tokens) RETURN_IF_ERROR(CheckToken(token));
-  } else if (tokens != 1 || *slice.carried_from < 0 || *slice.carried_from >= previous_draws) {
+  } else if (tokens != 1 || *slice.carried_from < 0 || *slice.carried_from >= previous_samples) {
     return InvalidArgument("a slice of {} tokens cannot carry draw {} of the last step's {}",
-                           tokens, *slice.carried_from, previous_draws);
+                           tokens, *slice.carried_from, previous_samples);
   }
   return slice.sample ? CheckSample(*slice.sample) : OkStatus();
 }
 
-Status StepPacker::Check(const Step& step, int previous_draws) const {
+Status StepPacker::Check(const Step& step, int previous_samples) const {
   int64_t tokens = 0;
   for (const Slice& slice : step.slices) {
-    RETURN_IF_ERROR(CheckSlice(slice, previous_draws));
+    RETURN_IF_ERROR(CheckSlice(slice, previous_samples));
     tokens += Count(slice.tokens);
   }
   if (tokens == 0 || tokens > limits_.step_tokens || Count(step.slices) > limits_.step_slices) {
@@ -141,7 +141,7 @@ PackedStep StepPacker::Pack(const Step& step, int graph_rows) const {
   Arrays arrays;
   for (const Slice& slice : step.slices) {
     arrays.AddSlice(slice);
-    if (slice.sample) arrays.AddDraw(*slice.sample, vocab_);
+    if (slice.sample) arrays.AddSample(*slice.sample, vocab_);
   }
   AttentionPlan plan = planner_.Plan(arrays.slices);
   if (graph_rows > 0) {
@@ -157,13 +157,13 @@ PackedStep StepPacker::Pack(const Step& step, int graph_rows) const {
   layout.prefill = Append(plan.prefill, bytes);
   layout.merges = Append(plan.merges, bytes);
   layout.tables = Append(arrays.tables, bytes);
-  layout.drawing_rows = Append(arrays.drawing_rows, bytes);
+  layout.sampled_rows = Append(arrays.sampled_rows, bytes);
   layout.samples = Append(arrays.samples, bytes);
   layout.device_bytes = bytes.size();
   layout.edits = Append(arrays.edits, bytes);
   layout.masks = Append(arrays.masks, bytes);
   layout.results = Append(std::vector<PackedSampleResult>(arrays.samples.size()), bytes);
-  layout.all_rows_draw = AllRowsDraw(step);
+  layout.all_rows_sample = AllRowsSample(step);
   REKINDLE_CHECK(std::cmp_less_equal(layout.device_bytes, MaxDeviceBytes()));
   REKINDLE_CHECK(plan.partial_rows <= MaxPartialRows());
   return packed;
@@ -181,12 +181,12 @@ int64_t StepPacker::MaxDeviceBytes() const {
                               kArrays * kAlignment);
 }
 
-bool AllRowsDraw(const Step& step) {
+bool AllRowsSample(const Step& step) {
   return std::ranges::all_of(
       step.slices, [](const Slice& slice) { return slice.tokens.size() == 1 && slice.sample; });
 }
 
-std::vector<SampledToken> UnpackDraws(const StepLayout& layout, std::byte* bytes) {
+std::vector<SampledToken> UnpackSamples(const StepLayout& layout, std::byte* bytes) {
   std::vector<SampledToken> tokens(layout.samples.count);
   for (int row = 0; row < layout.samples.count; ++row) {
     const PackedSampleResult& result = layout.results.In(bytes)[row];

@@ -29,7 +29,7 @@ struct StepLayout {
   PackedArray<AttentionWork> prefill;
   PackedArray<MergeWork> merges;
   PackedArray<int> tables;
-  PackedArray<int> drawing_rows;
+  PackedArray<int> sampled_rows;
   PackedArray<PackedSampleSpec> samples;
   // What follows is large at worst and touched once, so it stays in pinned host memory.
   size_t device_bytes = 0;
@@ -37,7 +37,7 @@ struct StepLayout {
   PackedArray<uint32_t> masks;
   PackedArray<PackedSampleResult> results;
 
-  bool all_rows_draw = false;  // Padding aside.
+  bool all_rows_sample = false;  // Padding aside.
 };
 
 struct PackedStep {
@@ -49,8 +49,8 @@ class StepPacker {
  public:
   StepPacker(const ModelShape& shape, const BackendLimits& limits, const GpuInfo& gpu);
 
-  // Refuses whatever would take a kernel out of bounds. The last step made `previous_draws`.
-  Status Check(const Step& step, int previous_draws) const;
+  // Refuses whatever would take a kernel out of bounds. The last step made `previous_samples`.
+  Status Check(const Step& step, int previous_samples) const;
 
   PackedStep Pack(const Step& step) const { return Pack(step, 0); }
 
@@ -64,7 +64,7 @@ class StepPacker {
  private:
   Status CheckBlock(BlockId block) const;
   Status CheckToken(Token token) const;
-  Status CheckSlice(const Slice& slice, int previous_draws) const;
+  Status CheckSlice(const Slice& slice, int previous_samples) const;
   Status CheckSample(const SampleSpec& sample) const;
 
   int vocab_;
@@ -72,9 +72,9 @@ class StepPacker {
   AttentionPlanner planner_;
 };
 
-bool AllRowsDraw(const Step& step);
+bool AllRowsSample(const Step& step);
 
 // What the sampler left in `bytes`, a copy of the packed step's.
-std::vector<SampledToken> UnpackDraws(const StepLayout& layout, std::byte* bytes);
+std::vector<SampledToken> UnpackSamples(const StepLayout& layout, std::byte* bytes);
 
 }  // namespace rekindle::cuda

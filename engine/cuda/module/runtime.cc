@@ -66,11 +66,11 @@ class CudaGpu final : public Gpu {
     return type == KvType::k8Bit ? "cuda-i8-v1" : "cuda-bf16-v1";
   }
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use,
+  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind kind,
                                             std::span<const TensorView> parts) override {
     RETURN_IF_ERROR(UseGpu(info_.index));
     const std::lock_guard lock(upload_mutex_);
-    return uploader_.Upload(use, parts);
+    return uploader_.Upload(kind, parts);
   }
 
   StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) override {

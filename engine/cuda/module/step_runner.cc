@@ -13,7 +13,7 @@ namespace {
 
 // Beyond this a step takes so long that the host launches its kernels in less time.
 constexpr int kMaxGraphRows = 512;
-constexpr size_t kMinMailBytes = 256 * kKiB;
+constexpr size_t kMinStagingBytes = 256 * kKiB;
 
 // 1, 2, 4, 8, 16, 24, ... 64, 80, ... 128, 160, ...
 int NextGraphRows(int rows) {
@@ -58,12 +58,12 @@ Status StepRunner::Allocate(const GpuInfo& gpu, const BackendLimits& limits) {
 Status StepRunner::CaptureGraphs(int max_rows) {
   // Graphs are captured on a stream of their own: no other thread may wait on one that captures.
   ASSIGN_OR_RETURN(const Stream recorder, NewStream());
-  StepStaging mail;
+  StepStaging staging;
   for (int rows = 1; !graphs_.contains(max_rows); rows = std::min(NextGraphRows(rows), max_rows)) {
     // A pass over padding first, so that whatever cuBLASLt loads or allocates on first meeting a
     // shape is done outside the capture.
     const PackedStep padding = packer_.Pack({}, rows);
-    Status status = Send(padding, mail);
+    Status status = Send(padding, staging);
     if (status.ok()) status = Forward(padding.layout, stream_);
     status.Update(Check(cudaStreamSynchronize(stream_), "warming up"));
     RETURN_IF_ERROR(status);
@@ -75,10 +75,10 @@ Status StepRunner::CaptureGraphs(int max_rows) {
 // A prompt first, so that the multiplier has seen the kinds of product that no graph has.
 Status StepRunner::WarmUp(const BackendLimits& limits) {
   Slice slice;
-  slice.tokens.resize(std::min({kAddingProductRows, limits.step_tokens, limits.context_tokens}));
-  slice.blocks.resize(BlocksFor(kAddingProductRows));
-  StepStaging mail;
-  Status status = Queue({{}, {slice}}, mail);
+  slice.tokens.resize(std::min({kAddingGemmRows, limits.step_tokens, limits.context_tokens}));
+  slice.blocks.resize(BlocksFor(kAddingGemmRows));
+  StepStaging staging;
+  Status status = Queue({{}, {slice}}, staging);
   if (status.ok()) status = gemm_runner_->WarmUp(stream_);
   status.Update(Check(cudaStreamSynchronize(stream_), "warming up"));
   return status;
@@ -98,38 +98,38 @@ StatusOr<StepRunner::Graph> StepRunner::Capture(const StepLayout& layout, cudaSt
   return Graph(graph);
 }
 
-Status StepRunner::Queue(const Step& step, StepStaging& mail) {
-  RETURN_IF_ERROR(packer_.Check(step, draws_));
+Status StepRunner::Queue(const Step& step, StepStaging& staging) {
+  RETURN_IF_ERROR(packer_.Check(step, samples_));
   for (const auto [from, to] : step.copies) {
     if (from == to) continue;
     const CopyArgs args = {Block(from), Block(to), static_cast<int64_t>(block_bytes_)};
     RETURN_IF_ERROR(Check(LaunchCopy(args, stream_), "launching the copy of a block"));
   }
   const auto graph =
-      AllRowsDraw(step) ? graphs_.lower_bound(static_cast<int>(step.slices.size())) : graphs_.end();
+      AllRowsSample(step) ? graphs_.lower_bound(static_cast<int>(step.slices.size())) : graphs_.end();
   if (graph == graphs_.end()) {
-    RETURN_IF_ERROR(Send(packer_.Pack(step), mail));
-    RETURN_IF_ERROR(Forward(mail.layout, stream_));
+    RETURN_IF_ERROR(Send(packer_.Pack(step), staging));
+    RETURN_IF_ERROR(Forward(staging.layout, stream_));
   } else {
-    RETURN_IF_ERROR(Send(packer_.Pack(step, graph->first), mail));
+    RETURN_IF_ERROR(Send(packer_.Pack(step, graph->first), staging));
     RETURN_IF_ERROR(Check(cudaGraphLaunch(graph->second.get(), stream_), "launching a graph"));
     pass_.reset();
   }
-  draws_ = mail.layout.samples.count;
-  return draws_ > 0 ? Sample(mail) : OkStatus();
+  samples_ = staging.layout.samples.count;
+  return samples_ > 0 ? Sample(staging) : OkStatus();
 }
 
-Status StepRunner::Send(const PackedStep& packed, StepStaging& mail) {
-  if (mail.capacity_bytes < packed.bytes.size()) {
+Status StepRunner::Send(const PackedStep& packed, StepStaging& staging) {
+  if (staging.capacity_bytes < packed.bytes.size()) {
     // Pinning stalls the GPU, so it must be rare.
-    const size_t capacity_bytes = std::max(kMinMailBytes, 2 * packed.bytes.size());
-    ASSIGN_OR_RETURN(mail.buffer, AllocateMapped(capacity_bytes));
-    mail.capacity_bytes = capacity_bytes;
+    const size_t capacity_bytes = std::max(kMinStagingBytes, 2 * packed.bytes.size());
+    ASSIGN_OR_RETURN(staging.buffer, AllocateMapped(capacity_bytes));
+    staging.capacity_bytes = capacity_bytes;
   }
-  mail.layout = packed.layout;
-  std::ranges::copy(packed.bytes, mail.buffer.get());
-  const CopyArgs args = {mail.buffer.get(), space_.step,
-                         static_cast<int64_t>(mail.layout.device_bytes)};
+  staging.layout = packed.layout;
+  std::ranges::copy(packed.bytes, staging.buffer.get());
+  const CopyArgs args = {staging.buffer.get(), space_.step,
+                         static_cast<int64_t>(staging.layout.device_bytes)};
   return Check(LaunchCopy(args, stream_), "sending a step");
 }
 
@@ -144,18 +144,18 @@ Status StepRunner::Forward(const StepLayout& layout, cudaStream_t stream) {
   return pass.Finish();
 }
 
-Status StepRunner::Sample(const StepStaging& mail) {
-  const StepLayout& layout = mail.layout;
+Status StepRunner::Sample(const StepStaging& staging) {
+  const StepLayout& layout = staging.layout;
   const SampleArgs args = {.samples = layout.samples.In(space_.step),
-                           .edits = layout.edits.In(mail.buffer.get()),
-                           .masks = layout.masks.In(mail.buffer.get()),
+                           .edits = layout.edits.In(staging.buffer.get()),
+                           .masks = layout.masks.In(staging.buffer.get()),
                            .logits = space_.logits,
                            .edited = space_.edited_logits,
                            .vocab = network_.shape().vocab,
                            .stride = StrideOf(Activation::kLogits, network_.shape()),
-                           .drawn = space_.drawn,
-                           .results = layout.results.In(mail.buffer.get())};
-  return Check(LaunchSample(args, draws_, stream_), "launching the sampler");
+                           .sampled_tokens = space_.sampled_tokens,
+                           .results = layout.results.In(staging.buffer.get())};
+  return Check(LaunchSample(args, samples_, stream_), "launching the sampler");
 }
 
 StatusOr<std::vector<float>> StepRunner::Read(Activation activation, int rows) const {

@@ -35,14 +35,14 @@ class StepRunner {
                                                       const BackendLimits& limits,
                                                       cudaStream_t stream);
 
-  // `mail` is in use until the stream has got past the step, even after an error.
-  Status Queue(const Step& step, StepStaging& mail);
+  // `staging` is in use until the stream has got past the step, even after an error.
+  Status Queue(const Step& step, StepStaging& staging);
 
   std::byte* Block(BlockId block) const { return kv_pool_.get() + block * block_bytes_; }
   size_t block_bytes() const { return block_bytes_; }
 
   // Of the last step.
-  int samples() const { return draws_; }
+  int samples() const { return samples_; }
   StatusOr<std::vector<float>> Read(Activation activation, int rows) const;
 
  private:
@@ -55,10 +55,10 @@ class StepRunner {
   Status CaptureGraphs(int max_rows);
   Status WarmUp(const BackendLimits& limits);
   StatusOr<Graph> Capture(const StepLayout& layout, cudaStream_t recorder);
-  Status Send(const PackedStep& packed, StepStaging& mail);
+  Status Send(const PackedStep& packed, StepStaging& staging);
   ForwardPassResources Resources() const;
   Status Forward(const StepLayout& layout, cudaStream_t stream);
-  Status Sample(const StepStaging& mail);
+  Status Sample(const StepStaging& staging);
 
   const Network& network_;
   const cudaStream_t stream_;
@@ -71,7 +71,7 @@ class StepRunner {
   std::unique_ptr<GemmRunner> gemm_runner_;
   std::map<int, Graph> graphs_;      // By rows.
   std::optional<ForwardPass> pass_;  // The last one, for Read().
-  int draws_ = 0;
+  int samples_ = 0;
 };
 
 }  // namespace rekindle::cuda

@@ -54,13 +54,13 @@ void ConvertToBf16(const TensorView& part, int64_t first, std::span<Bf16> to) {
 }
 
 // The shape of `parts` together.
-StatusOr<TensorView> Join(WeightsKind use, std::span<const TensorView> parts) {
-  if (use == WeightsKind::kGateUp && (parts.size() != 2 || parts[0].rows != parts[1].rows)) {
+StatusOr<TensorView> Join(WeightsKind kind, std::span<const TensorView> parts) {
+  if (kind == WeightsKind::kGateUp && (parts.size() != 2 || parts[0].rows != parts[1].rows)) {
     return InvalidArgument("gate and up must be two matrices of one shape");
   }
   TensorView whole;
   for (const TensorView& part : parts) {
-    if (use == WeightsKind::kVector) {
+    if (kind == WeightsKind::kVector) {
       whole = {.rows = 1, .columns = whole.columns + part.rows * part.columns};
     } else if (part.columns == parts[0].columns) {
       whole = {.rows = whole.rows + part.rows, .columns = part.columns};
@@ -84,13 +84,13 @@ StatusOr<WeightUploader> WeightUploader::Create() {
   return uploader;
 }
 
-StatusOr<std::unique_ptr<Weights>> WeightUploader::Upload(WeightsKind use,
+StatusOr<std::unique_ptr<Weights>> WeightUploader::Upload(WeightsKind kind,
                                                           std::span<const TensorView> parts) {
-  ASSIGN_OR_RETURN(const TensorView whole, Join(use, parts));
+  ASSIGN_OR_RETURN(const TensorView whole, Join(kind, parts));
   auto weights = std::make_unique<GpuWeights>();
   weights->rows = static_cast<int>(whole.rows);
   weights->columns = static_cast<int>(whole.columns);
-  const int64_t rows = use == WeightsKind::kVector ? 1 : RoundUp(weights->rows, kWidthMultiple);
+  const int64_t rows = kind == WeightsKind::kVector ? 1 : RoundUp(weights->rows, kWidthMultiple);
   const int64_t row_bytes = whole.columns * int64_t{sizeof(Bf16)};
   ASSIGN_OR_RETURN(weights->buffer, AllocateDevice(rows * row_bytes, "weights"));
 

@@ -28,7 +28,7 @@ class WeightUploader {
  public:
   static StatusOr<WeightUploader> Create();
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use, std::span<const TensorView> parts);
+  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind kind, std::span<const TensorView> parts);
 
  private:
   Status Send(const TensorView& part, std::byte* to);

@@ -30,7 +30,7 @@ void ForEachBuffer(Workspace& space, const ModelShape& shape, const BackendLimit
   visit(space.partial_log_sums, partial_heads);
   visit(space.logits, slices * stride(kLogits));
   visit(space.edited_logits, slices * stride(kLogits));
-  visit(space.drawn, slices);
+  visit(space.sampled_tokens, slices);
   visit(space.rope_frequencies, shape.head_size / 2);
 }
 

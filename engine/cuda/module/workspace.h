@@ -35,7 +35,7 @@ struct Workspace {
   float* partial_log_sums = nullptr;
   float* logits = nullptr;
   float* edited_logits = nullptr;
-  Token* drawn = nullptr;  // By the last step that drew.
+  Token* sampled_tokens = nullptr;  // By the last step that drew.
   float* rope_frequencies = nullptr;
 
   std::vector<DeviceBuffer> allocations;

@@ -17,7 +17,7 @@ using Tokens = StatusOr<std::vector<SampledToken>>;
 constexpr int kVocab = 500;
 constexpr BackendLimits kLimits = {kCheckBlocks, 100, 6, 256};
 
-Slice Drawing(int sequence, int position, int tokens) {
+Slice Sampled(int sequence, int position, int tokens) {
   return SliceOf(sequence, position, tokens, kVocab, true);
 }
 
@@ -68,9 +68,9 @@ using CudaBackend = EmulatedGpuTest;
 
 TEST_F(CudaBackend, ADecodeStepIsOneGraphAndNoLogitsCrossTheLink) {
   const Rig rig(Open());
-  Must(rig.Run({Drawing(0, 0, 9), Drawing(1, 0, 9), Drawing(2, 0, 9)}).get());
+  Must(rig.Run({Sampled(0, 0, 9), Sampled(1, 0, 9), Sampled(2, 0, 9)}).get());
   const emulation::Counts before = emulation::Count();
-  EXPECT_EQ(Must(rig.Run({Drawing(0, 9, 1), Drawing(1, 9, 1), Drawing(2, 9, 1)}).get()).size(), 3);
+  EXPECT_EQ(Must(rig.Run({Sampled(0, 9, 1), Sampled(1, 9, 1), Sampled(2, 9, 1)}).get()).size(), 3);
   const emulation::Counts after = emulation::Count();
   EXPECT_EQ(after.graph_launches - before.graph_launches, 1);
   EXPECT_EQ(after.launches - before.launches, 2);  // The step's way in, and the sampler.
@@ -83,21 +83,21 @@ TEST_F(CudaBackend, AfterWarmingUpNoStepHasAProductOfANewShape) {
   limits.step_tokens = limits.context_tokens = 300;
   limits.warms_up = true;
   rig.backend = Must(rig.gpu->NewBackend(*rig.network, limits));
-  const int64_t before = emulation::Count().first_products;
+  const int64_t before = emulation::Count().first_gemms;
   for (const int tokens : {2, 6, 9, 41, 130, 270, 298}) {
-    Must(rig.Run({Drawing(0, 0, tokens), Drawing(1, 0, 1)}).get());
+    Must(rig.Run({Sampled(0, 0, tokens), Sampled(1, 0, 1)}).get());
   }
-  EXPECT_EQ(emulation::Count().first_products, before);
+  EXPECT_EQ(emulation::Count().first_gemms, before);
 }
 
 TEST_F(CudaBackend, StepsPlannedAheadCarryTheirTokensOnTheDevice) {
   const auto decode = [](int position) {
-    std::vector<Slice> slices = {Drawing(0, position, 1), Drawing(1, position, 1)};
+    std::vector<Slice> slices = {Sampled(0, position, 1), Sampled(1, position, 1)};
     if (position % 2 == 1) std::swap(slices[0], slices[1]);
     for (Slice& slice : slices) slice.sample->top_logprobs = 1;
     return slices;
   };
-  const std::vector<Slice> prompts = {Drawing(0, 0, 5), Drawing(1, 0, 5)};
+  const std::vector<Slice> prompts = {Sampled(0, 0, 5), Sampled(1, 0, 5)};
   const Rig waiting(Open());
   const Rig ahead(Open());
   EXPECT_EQ(ahead.backend->pipeline_depth(), 2);
@@ -125,7 +125,7 @@ TEST_F(CudaBackend, StepsPlannedAheadCarryTheirTokensOnTheDevice) {
 
 TEST_F(CudaBackend, AStoreRightAfterTheStepThatWritesTheBlockHasItsBytes) {
   const Rig rig(Open());
-  const Slice prompt = Drawing(0, 0, kBlockTokens);
+  const Slice prompt = Sampled(0, 0, kBlockTokens);
   emulation::Hold(Held::kEverything);
   auto step = rig.Run({prompt});
   auto store = rig.Store(prompt.blocks[0]);
@@ -139,8 +139,8 @@ TEST_F(CudaBackend, AStoreRightAfterTheStepThatWritesTheBlockHasItsBytes) {
 
 TEST_F(CudaBackend, ALoadWaitsForTheStepThatStillReadsTheBlock) {
   const Rig rig(Open());
-  Must(rig.Run({Drawing(0, 0, kBlockTokens)}).get());
-  Slice next = Drawing(0, kBlockTokens, 1);
+  Must(rig.Run({Sampled(0, 0, kBlockTokens)}).get());
+  Slice next = Sampled(0, kBlockTokens, 1);
   next.sample->top_logprobs = 3;
   const Tokens undisturbed = rig.Run({next}).get();
 
@@ -158,8 +158,8 @@ TEST_F(CudaBackend, StepsRunWhileBlocksAreOnTheMove) {
   emulation::Hold(Held::kCopies);
   auto store = rig.Store(1);
   auto load = rig.Load(2);
-  EXPECT_TRUE(IsOk(rig.Run({Drawing(0, 0, 5)}).get()));
-  EXPECT_TRUE(IsOk(rig.Run({Drawing(0, 5, 1)}).get()));
+  EXPECT_TRUE(IsOk(rig.Run({Sampled(0, 0, 5)}).get()));
+  EXPECT_TRUE(IsOk(rig.Run({Sampled(0, 5, 1)}).get()));
   EXPECT_EQ(store.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
   emulation::Hold(Held::kNothing);
   EXPECT_TRUE(IsOk(store.get()));
@@ -168,14 +168,14 @@ TEST_F(CudaBackend, StepsRunWhileBlocksAreOnTheMove) {
 
 TEST_F(CudaBackend, ACopyDoesNotWaitForStepsThatLeaveItsBlockAlone) {
   const Rig rig(Open());
-  const Slice next = Drawing(0, kBlockTokens, 1);
-  Must(rig.Run({Drawing(0, 0, kBlockTokens)}).get());
+  const Slice next = Sampled(0, kBlockTokens, 1);
+  Must(rig.Run({Sampled(0, 0, kBlockTokens)}).get());
   emulation::Hold(Held::kAllButCopies);
   auto first = rig.Run({next});
-  auto second = rig.Run({Drawing(0, kBlockTokens + 1, 1)});
+  auto second = rig.Run({Sampled(0, kBlockTokens + 1, 1)});
   auto store = rig.Store(next.blocks[0]);
   const std::future_status stored = store.wait_for(std::chrono::minutes(1));
-  auto load = rig.Load(Drawing(1, 0, 1).blocks[0]);
+  auto load = rig.Load(Sampled(1, 0, 1).blocks[0]);
   EXPECT_EQ(stored, std::future_status::ready);
   EXPECT_EQ(load.wait_for(std::chrono::minutes(1)), std::future_status::ready);
   EXPECT_EQ(first.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
@@ -205,9 +205,9 @@ TEST_F(CudaBackend, ABlockMovesBetweenGpusThroughEithersHostMemoryOnAnyThread) {
   emulation::Install({.gpus = {{}, {}}});
   const Rig first(Open(0));
   const Rig second(Open(1));
-  Slice next = Drawing(0, kBlockTokens, 2);
+  Slice next = Sampled(0, kBlockTokens, 2);
   next.sample->top_logprobs = 3;
-  Must(first.Run({Drawing(0, 0, kBlockTokens)}).get());
+  Must(first.Run({Sampled(0, 0, kBlockTokens)}).get());
   ASSERT_TRUE(IsOk(first.Store(next.blocks[0]).get()));
   const Tokens wanted = first.Run({next}).get();
 
@@ -225,18 +225,18 @@ TEST_F(CudaBackend, ACudaErrorFailsEveryPendingAndLaterCallOnThatGpuAlone) {
     const Rig rig(Open(1));
     emulation::Hold(Held::kEverything);
     emulation::FailAfter(1, operations);
-    auto first = rig.Run({Drawing(0, 0, 5)});
-    const BlockId block = Drawing(0, 0, 5).blocks[0];
+    auto first = rig.Run({Sampled(0, 0, 5)});
+    const BlockId block = Sampled(0, 0, 5).blocks[0];
     auto store = rig.Store(block);
-    auto second = rig.Run({Drawing(0, 5, 1)});
+    auto second = rig.Run({Sampled(0, 5, 1)});
     auto load = rig.Load(block);
     emulation::Hold(Held::kNothing);
     for (const Status& status :
          {first.get().status(), second.get().status(), store.get(), load.get(),
-          rig.Run({Drawing(1, 0, 1)}).get().status(), rig.Store(1).get(), rig.Load(1).get()}) {
+          rig.Run({Sampled(1, 0, 1)}).get().status(), rig.Store(1).get(), rig.Load(1).get()}) {
       EXPECT_TRUE(FailsWith(status, "cudaErrorIllegalAddress")) << operations;
     }
-    EXPECT_TRUE(IsOk(healthy.Run({Drawing(0, 0, 5)}).get()));
+    EXPECT_TRUE(IsOk(healthy.Run({Sampled(0, 0, 5)}).get()));
   }
 }
 
@@ -244,7 +244,7 @@ TEST_F(CudaBackend, DestructionWaitsForEveryCallback) {
   Rig rig(Open());
   std::atomic<int> succeeded = 0;
   for (int i = 0; i < 3; ++i) {
-    rig.backend->Run({{}, {Drawing(i, 0, 5)}}, [&](const Tokens& got) { succeeded += got.ok(); });
+    rig.backend->Run({{}, {Sampled(i, 0, 5)}}, [&](const Tokens& got) { succeeded += got.ok(); });
     rig.backend->CopyToHost(i, rig.host->bytes(), [&](const Status& s) { succeeded += s.ok(); });
   }
   rig.backend.reset();
@@ -257,7 +257,7 @@ TEST_F(CudaBackend, EditsOfEveryTokenOutgrowTheUsualRoom) {
   const auto network =
       Must(RandomTransformer(OneLayerShape(8, 8, 1, 1, 64, kLargeVocab), {}, 1, *gpu));
   const auto backend = Must(gpu->NewBackend(*network, kLimits));
-  Slice slice = Drawing(0, 0, 1);
+  Slice slice = Sampled(0, 0, 1);
   Must(RunAndWait(*backend, {{}, {slice}}));
   for (Token token = 0; token < kLargeVocab; ++token) {
     slice.sample->edits.push_back({token, 1, token == 29876 ? 0 : -100.0F});
@@ -271,14 +271,14 @@ TEST_F(CudaBackend, RefusesAStepThatWouldLeaveItsMemory) {
       {[](Slice& s) { s.tokens[0] = -1; }, "token -1 is not in"},
       {[](Slice& s) { s.blocks[0] = kCheckBlocks; }, "block 128 is not in"},
       {[](Slice& s) { s.position = kBlockTokens; }, "do not fit 1 blocks"},
-      {[](Slice& s) { s = Drawing(0, 256, 1); }, "a context of 256"},
-      {[](Slice& s) { s = Drawing(0, 0, 101); }, "101 tokens"},
+      {[](Slice& s) { s = Sampled(0, 256, 1); }, "a context of 256"},
+      {[](Slice& s) { s = Sampled(0, 0, 101); }, "101 tokens"},
       {[](Slice& s) { s.carried_from = 0; }, "cannot carry draw 0"},
       {[](Slice& s) { s.sample->edits = {{kVocab}}; }, "token 500 is not in"},
       {[](Slice& s) { s.sample->mask = {1}; }, "a mask of 1 words"},
       {[](Slice& s) { s.sample->top_logprobs = 21; }, "21 log-probabilities"}};
   for (const auto& [spoil, message] : faults) {
-    Slice slice = Drawing(0, 0, 1);
+    Slice slice = Sampled(0, 0, 1);
     spoil(slice);
     EXPECT_TRUE(FailsWith(Rig(Open()).Run({slice}).get(), message));
   }

@@ -82,7 +82,7 @@ TEST_F(Emulation, AMissingBarrierOrWaitShows) {
       CpAsync(kSharedBase + 16 * Thread(), kOnes, true);
       CommitCopyGroup();
       if (waits) LandCopyGroups(0);
-      if (meets) MeetBlock();
+      if (meets) SyncBlock();
       seen += SharedBytes()[16 * (63 - Thread())] == 1 ? 1 : 0;
       LandCopyGroups(0);
     };
@@ -96,7 +96,7 @@ TEST_F(Emulation, AMissingBarrierOrWaitShows) {
 
 TEST_F(Emulation, StopsAKernelThatBreaksARule) {
   const std::pair<void (*)(), const char*> kernels[] = {
-      {[] { Thread() < 32 ? MeetBlock() : void(); }, "part of a thread block"},
+      {[] { Thread() < 32 ? SyncBlock() : void(); }, "part of a thread block"},
       {[] { Thread() != 5 ? SyncWarp() : void(); }, "part of a warp"},
       {[] { CpAsync(kSharedBase + 8, nullptr, false); }, "misaligned or out of bounds"},
       {[] { CpAsync(kSharedBase + 32, nullptr, false); }, "misaligned or out of bounds"},

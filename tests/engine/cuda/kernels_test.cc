@@ -14,10 +14,10 @@
 namespace rekindle {
 namespace {
 
-constexpr int kVocab = 77;
+constexpr int kSmallVocab = 77;
 
-Slice Drawing(int sequence, int position, int tokens) {
-  return SliceOf(sequence, position, tokens, kVocab, true);
+Slice SampledSlice(int sequence, int position, int tokens) {
+  return SliceOf(sequence, position, tokens, kSmallVocab, true);
 }
 
 class CudaKernels : public EmulatedGpuTest {
@@ -45,12 +45,12 @@ INSTANTIATE_TEST_SUITE_P(Architectures, CudaAttention,
 TEST_P(CudaAttention, TakesAnyGroupSizeAtEitherHeadSize) {
   emulation::Install({.gpus = {{.compute_capability = GetParam().first}}});
   const std::vector<Step> steps = {
-      {{}, {Drawing(0, 0, 65), Drawing(1, 0, 2), Drawing(2, 0, 1), Drawing(3, 0, 15)}},
-      {{}, {Drawing(3, 15, 1), Drawing(0, 65, 7), Drawing(2, 1, 1)}},
-      {{}, {Drawing(0, 72, 1), Drawing(1, 2, 1), Drawing(3, 16, 1)}}};
+      {{}, {SampledSlice(0, 0, 65), SampledSlice(1, 0, 2), SampledSlice(2, 0, 1), SampledSlice(3, 0, 15)}},
+      {{}, {SampledSlice(3, 15, 1), SampledSlice(0, 65, 7), SampledSlice(2, 1, 1)}},
+      {{}, {SampledSlice(0, 72, 1), SampledSlice(1, 2, 1), SampledSlice(3, 16, 1)}}};
   const int shapes[][3] = {{3, 3, 64}, {7, 1, 64}, {19, 1, 64}, {8, 2, 128}, {16, 1, 128}};
   for (const auto& [heads, kv_heads, head_size] : shapes) {
-    EXPECT_TRUE(IsOk(Check({OneLayerShape(40, 8, heads, kv_heads, head_size, kVocab),
+    EXPECT_TRUE(IsOk(Check({OneLayerShape(40, 8, heads, kv_heads, head_size, kSmallVocab),
                             {.head_norms = heads % 2 == 1},
                             steps,
                             Kernel::kAttend})))
@@ -61,15 +61,15 @@ TEST_P(CudaAttention, TakesAnyGroupSizeAtEitherHeadSize) {
 
 // One multiprocessor cuts next to nothing, so pipelines wrap around; many cut all that they can.
 TEST_P(CudaAttention, TakesLongContextsWholeOrInRanges) {
-  const std::vector<Step> steps = {{{}, {Drawing(0, 0, 500)}},
-                                   {{}, {Drawing(0, 500, 11), Drawing(1, 0, 383)}},
-                                   {{}, {Drawing(0, 511, 1), Drawing(1, 383, 2)}},
-                                   {{}, {Drawing(1, 385, 1), Drawing(0, 512, 1)}},
-                                   {{}, {Drawing(0, 513, 70)}}};  // Ranges of 5 blocks.
+  const std::vector<Step> steps = {{{}, {SampledSlice(0, 0, 500)}},
+                                   {{}, {SampledSlice(0, 500, 11), SampledSlice(1, 0, 383)}},
+                                   {{}, {SampledSlice(0, 511, 1), SampledSlice(1, 383, 2)}},
+                                   {{}, {SampledSlice(1, 385, 1), SampledSlice(0, 512, 1)}},
+                                   {{}, {SampledSlice(0, 513, 70)}}};  // Ranges of 5 blocks.
   for (const int multiprocessors : {1, 132}) {
     emulation::Install({.gpus = {{GetParam().first, multiprocessors}}});
-    EXPECT_TRUE(IsOk(Check({OneLayerShape(16, 8, 3, 3, 64, kVocab), {}, steps, Kernel::kAttend})));
-    EXPECT_TRUE(IsOk(Check({OneLayerShape(16, 8, 2, 2, 128, kVocab), {}, steps, Kernel::kAttend})));
+    EXPECT_TRUE(IsOk(Check({OneLayerShape(16, 8, 3, 3, 64, kSmallVocab), {}, steps, Kernel::kAttend})));
+    EXPECT_TRUE(IsOk(Check({OneLayerShape(16, 8, 2, 2, 128, kSmallVocab), {}, steps, Kernel::kAttend})));
   }
 }
 
@@ -78,11 +78,11 @@ TEST_F(CudaKernels, FuseSwiGluWithItsProductInTilesOfEitherWidth) {
   for (const auto& [intermediate, columns, multiprocessors] :
        {std::tuple(376, 128, 2), std::tuple(328, 112, 2), std::tuple(328, 112, 8)}) {
     emulation::Install({.gpus = {{90, multiprocessors}}});
-    ModelShape shape = OneLayerShape(136, intermediate, 1, 1, 64, kVocab);
+    ModelShape shape = OneLayerShape(136, intermediate, 1, 1, 64, kSmallVocab);
     shape.layers = 2;
     const auto plan = cuda::PlanFusedSwiGlu(shape, 381, multiprocessors);
     ASSERT_EQ(plan.value_or(cuda::SwiGluPlan()).tile_columns, columns);
-    EXPECT_TRUE(IsOk(Check({shape, {}, {{{}, {Drawing(0, 0, 381)}}}, Kernel::kSwiGlu})))
+    EXPECT_TRUE(IsOk(Check({shape, {}, {{{}, {SampledSlice(0, 0, 381)}}}, Kernel::kSwiGlu})))
         << intermediate;
   }
 }
@@ -96,17 +96,17 @@ TEST_F(CudaKernels, LeaveSwiGlusProductToCublasWhereTilesFitBadly) {
 }
 
 TEST_F(CudaKernels, TakeRowsWiderThanAThreadBlock) {
-  const std::vector<Step> steps = {{{}, {Drawing(0, 0, 3), SliceOf(1, 0, 2, kVocab, false)}},
-                                   {{}, {SliceOf(1, 2, 1, kVocab, false)}}};
-  EXPECT_TRUE(IsOk(Check({OneLayerShape(8200, 8, 1, 1, 64, kVocab), {}, steps})));
-  EXPECT_TRUE(IsOk(Check({OneLayerShape(8, 2056, 34, 2, 64, kVocab), {.qkv_bias = true}, steps})));
+  const std::vector<Step> steps = {{{}, {SampledSlice(0, 0, 3), SliceOf(1, 0, 2, kSmallVocab, false)}},
+                                   {{}, {SliceOf(1, 2, 1, kSmallVocab, false)}}};
+  EXPECT_TRUE(IsOk(Check({OneLayerShape(8200, 8, 1, 1, 64, kSmallVocab), {}, steps})));
+  EXPECT_TRUE(IsOk(Check({OneLayerShape(8, 2056, 34, 2, 64, kSmallVocab), {.qkv_bias = true}, steps})));
 }
 
 TEST_F(CudaKernels, RotateAccuratelyAtTheEndOfALongContext) {
-  Slice slice = Drawing(0, 0, 3);
+  Slice slice = SampledSlice(0, 0, 3);
   slice.position = 1000001;
   slice.blocks.assign(BlocksFor(slice.position + 3), 0);
-  const ModelShape shape = OneLayerShape(16, 8, 1, 1, 128, kVocab);
+  const ModelShape shape = OneLayerShape(16, 8, 1, 1, 128, kSmallVocab);
   const auto gpu = Open();
   const auto whole = Must(RandomTransformer(shape, {}, 1, *gpu));
   const auto queries = [&](int calls) {

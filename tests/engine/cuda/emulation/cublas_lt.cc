@@ -271,7 +271,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   }
   const bool is_new = library.warm.emplace(product.a_layout, product.b_layout, out).second;
   if (is_new && Driver::capturing != nullptr) return Refuse("a shape's first product is captured");
-  if (is_new) ++driver.counts.first_products;
+  if (is_new) ++driver.counts.first_gemms;
   if (Driver::capturing == nullptr) ++driver.counts.launches;
   return driver.Submit(stream, {.run = product}) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
                                                                 : CUBLAS_STATUS_EXECUTION_FAILED;

@@ -36,7 +36,7 @@ void BreakKernel(const std::string& name);
 struct Counts {
   int64_t launches = 0;  // Of kernels, outside graphs.
   int64_t graph_launches = 0;
-  int64_t first_products = 0;  // Of a shape, for which cuBLASLt may have to load a kernel.
+  int64_t first_gemms = 0;  // Of a shape, for which cuBLASLt may have to load a kernel.
   int64_t bytes_copied_to_host = 0;
   int64_t bank_conflicts = 0;  // In ldmatrix.
   int64_t live_allocations = 0;

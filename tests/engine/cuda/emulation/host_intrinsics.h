@@ -52,7 +52,7 @@ cudaError_t LaunchNamed(const char* name, int cluster, void (*kernel)(Args...), 
 
 inline void AwaitPriorKernel() { emulation::NoteAwait(); }
 
-inline void __syncthreads() { emulation::MeetBlock(); }
+inline void __syncthreads() { emulation::SyncBlock(); }
 inline void __syncwarp() { emulation::SyncWarp(); }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
@@ -109,28 +109,28 @@ T ShuffleXor(T value, int mask) {
 }
 
 template <int kThreads>
-void MeetFromAnywhere() {
+void SyncDivergentWarps() {
   if (kThreads != blockDim.x) emulation::Fault("a barrier counts the wrong number of threads");
-  emulation::MeetBlock();
+  emulation::SyncBlock();
 }
 
-inline void PublishToWarpGroups() {}
-inline void BeginProducts(auto&... /*registers*/) {}
+inline void FenceSharedForWgmma() {}
+inline void BeginWgmmas(auto&... /*registers*/) {}
 template <bool kByRows, int kFragments>
-void StartProduct(float (&sum)[kFragments][4], const uint32_t (&a)[4], uint64_t b, bool adds) {
+void StartWgmma(float (&sum)[kFragments][4], const uint32_t (&a)[4], uint64_t b, bool adds) {
   emulation::Defer([&sum, &a, b, adds] { emulation::Wgmma(sum, a, b, kByRows, adds); });
 }
 template <int kFragments>
-void StartProduct(float (&sum)[kFragments][4], uint64_t a, uint64_t b, bool adds) {
+void StartWgmma(float (&sum)[kFragments][4], uint64_t a, uint64_t b, bool adds) {
   emulation::Defer([&sum, a, b, adds] { emulation::Wgmma(sum, a, b, adds); });
 }
-inline void CommitProducts() { emulation::CommitDeferred(); }
+inline void CommitWgmmas() { emulation::CommitDeferred(); }
 template <int kPending>
-void WaitForProducts(auto&... /*sums*/) {
+void WaitForWgmmas(auto&... /*sums*/) {
   emulation::RunDeferred(kPending);
 }
 
-inline void MeetPair() { emulation::MeetCluster(); }
+inline void SyncPair() { emulation::SyncCluster(); }
 using emulation::ArriveExpecting;
 using emulation::InitBarrier;
 using emulation::PanelMap;

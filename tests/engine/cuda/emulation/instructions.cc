@@ -168,12 +168,12 @@ void CpAsync(uint32_t to, const void* from, bool valid) {
 
 void LdMatrix(uint32_t (&to)[4], uint32_t row, bool transposed) {
   LoadOperands operands = {to, row};
-  MeetWarp(transposed ? LoadForWarp<true> : LoadForWarp<false>, &operands);
+  RunWarpInstruction(transposed ? LoadForWarp<true> : LoadForWarp<false>, &operands);
 }
 
 void Mma(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   MmaOperands operands = {sum, a, {b0, b1}};
-  MeetWarp(MultiplyForWarp, &operands);
+  RunWarpInstruction(MultiplyForWarp, &operands);
 }
 
 void Wgmma(std::span<float[4]> sum, const uint32_t (&a)[4], uint64_t b, bool by_rows, bool adds) {
@@ -181,7 +181,7 @@ void Wgmma(std::span<float[4]> sum, const uint32_t (&a)[4], uint64_t b, bool by_
     for (auto& fragment : sum) std::ranges::fill(fragment, 0.0F);
   }
   WgmmaOperands operands = {sum, a, b, by_rows};
-  MeetWarp(MultiplyDescribedForWarp, &operands);
+  RunWarpInstruction(MultiplyDescribedForWarp, &operands);
 }
 
 void Wgmma(std::span<float[4]> sum, uint64_t a, uint64_t b, bool adds) {
@@ -200,12 +200,12 @@ void Wgmma(std::span<float[4]> sum, uint64_t a, uint64_t b, bool adds) {
 
 uint64_t ShuffleButterfly(uint64_t value, int mask) {
   ShuffleOperands operands = {value, mask, 0};
-  MeetWarp(ShuffleForWarp, &operands);
+  RunWarpInstruction(ShuffleForWarp, &operands);
   return operands.taken;
 }
 
 void SyncWarp() {
-  MeetWarp([](const WarpOperands&) {}, nullptr);
+  RunWarpInstruction([](const WarpOperands&) {}, nullptr);
 }
 
 int64_t BankConflicts() { return bank_conflicts; }

@@ -214,15 +214,15 @@ std::span<char> SharedBytes() { return cluster[running_rank].shared; }
 std::span<char> SharedBytesOf(int rank) { return cluster[rank].shared; }
 int RankInCluster() { return running_rank; }
 
-void MeetBlock() { Suspend(State::kAtBarrier); }
-void MeetCluster() { Suspend(State::kAtClusterBarrier); }
+void SyncBlock() { Suspend(State::kAtBarrier); }
+void SyncCluster() { Suspend(State::kAtClusterBarrier); }
 
 void WaitUntil(std::function<bool()> condition) {
   running->condition = std::move(condition);
   Suspend(State::kAtCondition);
 }
 
-void MeetWarp(WarpInstruction instruction, void* operands) {
+void RunWarpInstruction(WarpInstruction instruction, void* operands) {
   running->instruction = instruction;
   running->operands = operands;
   Suspend(State::kAtWarpInstruction);

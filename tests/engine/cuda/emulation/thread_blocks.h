@@ -44,8 +44,8 @@ std::span<char> SharedBytes();
 std::span<char> SharedBytesOf(int rank);
 int RankInCluster();
 
-void MeetBlock();
-void MeetCluster();
+void SyncBlock();
+void SyncCluster();
 
 // The whole warp must call it. If no warp can go on, that is a fault.
 void WaitUntil(std::function<bool()> condition);
@@ -53,7 +53,7 @@ void WaitUntil(std::function<bool()> condition);
 // Waits until the whole warp has come with the same `instruction`, which then runs once.
 using WarpOperands = std::array<void*, kLanes>;
 using WarpInstruction = void (*)(const WarpOperands&);
-void MeetWarp(WarpInstruction instruction, void* operands);
+void RunWarpInstruction(WarpInstruction instruction, void* operands);
 
 // A copy of 16 bytes spoils its destination at once, and lands only when its thread waits for it.
 // Null `from` gives zeros.
