@@ -39,7 +39,8 @@ StatusOr<std::unique_ptr<Agent>> Agent::Start(AgentOptions options, Metrics& met
   const int64_t host_bytes = options.cache.host_bytes;
   RETURN_IF_ERROR(agent->StartCache(std::move(options.cache), options.engines.at(0), metrics));
   for (const EngineResources& resources : options.engines) {
-    options.scheduling.host_blocks = host_bytes / BlockBytes(resources) / std::ssize(options.engines);
+    options.scheduling.host_blocks =
+        host_bytes / BlockBytes(resources) / std::ssize(options.engines);
     RETURN_IF_ERROR(agent->StartEngine(options.scheduling, resources));
   }
   agent->WatchSteps();
@@ -79,7 +80,8 @@ void Agent::Save(absl::Duration timeout) {
     if (!engine->IsStuck(MonotonicNow())) engine->ShutAndWait(time_left() / 2);
   }
   if (const std::optional<SaveReport> saved = cache_->FinishSaving(time_left())) LogSaved(*saved);
-  // The disks have been writing meanwhile, so they may be done even if the time is up.
+  // The disks kept writing while the shared volume was saved, so the flush gets a moment even if
+  // the time is up.
   if (!cache_->Flush(std::max(time_left(), absl::Milliseconds(100)))) {
     LogWarning("the disk did not take every cached block in time; the rest will be computed again");
   }
@@ -123,11 +125,11 @@ Status Agent::StartEngine(SchedulerOptions options, const EngineResources& resou
   options.block_bytes = BlockBytes(resources);
   auto backend = resources.device->NewBackend(
       *resources.network, {.blocks = resources.blocks,
-                      .step_tokens = options.max_step_tokens,
-                      .step_slices = std::min(options.max_running, options.max_step_tokens),
-                      .context_tokens = options.context_tokens,
-                      .threads = resources.threads,
-                      .warms_up = true});
+                           .step_tokens = options.max_step_tokens,
+                           .step_slices = std::min(options.max_running, options.max_step_tokens),
+                           .context_tokens = options.context_tokens,
+                           .threads = resources.threads,
+                           .warms_up = true});
   RETURN_IF_ERROR(WithContext(backend.status(), "cannot start " + options.engine_name));
   const auto observer = [this, index](EngineStatus status) {
     metrics_.Observe(index, status);

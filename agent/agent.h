@@ -21,65 +21,74 @@ namespace rekindle {
 
 class PeerServer;
 
-// Where one engine runs. Several may share a device and its weights, which outlive the agent.
+// What one engine runs on. Several engines may share a device and its weights. The device and the
+// network must outlive the agent.
 struct EngineResources {
   Device* device = nullptr;
   const Network* network = nullptr;
+  // The size of the engine's KV pool, in blocks.
   int blocks = 0;
   int threads = 1;
-  GpuSensor sensor{};  // Empty if its energy cannot be measured.
+  GpuSensor sensor{};  // Is empty if the device's energy cannot be measured.
 };
 
 struct AgentOptions {
   std::string model_digest;
-  std::vector<EngineResources> engines;  // At least one, all of one kv_format().
-  SchedulerOptions scheduling;  // Its limits and policies; the rest is set for each engine.
-  CacheOptions cache;           // Its sizes and folders.
+  // There must be at least one engine, and all devices must have the same kv_format().
+  std::vector<EngineResources> engines;
+  // The caller sets the limits and policies. The agent fills in each engine's name and sizes.
+  SchedulerOptions scheduling;
+  // The caller sets the tiers' sizes and folders. The agent fills in what depends on the model.
+  CacheOptions cache;
   absl::Duration flush_timeout = absl::Seconds(30);
   Prices prices;
   PowerModel power;
   std::filesystem::path node_share_file;  // See ReadNodeShare().
 };
 
-// One node's engines, over the cache tiers that they share.
+// An agent serves one model on one node. It owns the node's engines and the cache tiers that they
+// share, and reports their load and cached blocks to whoever routes requests. Generate() and the
+// methods marked thread-safe may be called on any thread; one thread should run the shutdown.
 class Agent final : public Generator {
  public:
-  // Called one report at a time, on any thread. Must not block or call the agent.
+  // The agent calls the sink with one report at a time, on any thread. The sink must not block or
+  // call the agent.
   using ReportSink = std::function<void(AgentReport)>;
 
   // Every engine has reported by the time this returns.
   static StatusOr<std::unique_ptr<Agent>> Start(AgentOptions options, Metrics& metrics,
                                                 ReportSink reports);
-  // Calls Save(), with `flush_timeout`, unless that has been done.
+  // Calls Save() with `flush_timeout`, unless Save() has been called already.
   ~Agent() override;
 
-  // `request.engine` must be set.
+  // The router must have set `request.engine` to the engine that is to run the request.
   std::unique_ptr<Generation> Generate(GenerateRequest request, EventSink sink) override;
   std::shared_ptr<TokenCounter> token_counter() override { return metrics_.tokens(); }
 
   // Fails the requests in progress, and all later ones. Thread-safe.
   void Shut();
 
-  // The steps of a drain, before Save(). The first starts to save the cache while streams still
-  // run, since a kill may come early. The third asks routers to move the streams that they can.
+  // A drain calls these four in order, and then Save(). BeginSaving() starts saving the cache while
+  // streams still run, because the process may be killed early. HandOver() asks routers to move the
+  // running streams to other agents where they can.
   void BeginSaving();
   void RefuseNewWork() { drain_.Enter(DrainState::Stage::kRefusing); }
   void HandOver() { drain_.Enter(DrainState::Stage::kHandingOver); }
   void WaitUntilIdle(absl::Duration timeout) { drain_.WaitUntilIdle(timeout); }
 
-  // OK if some engine takes requests. Thread-safe.
+  // Returns OK if at least one engine takes requests. Thread-safe.
   Status Readiness() const { return drain_.Readiness(); }
-  // Destroying the agent would then wait for that engine.
+  // Returns true if an engine is stuck in a step. Destroying the agent would wait for that step.
   bool HasStuckEngine() const;
   // Starts the tenant's counters at zero. Thread-safe.
   void DeclareTenant(const std::string& tenant);
 
-  // Answers a peer's request for a path under /cluster/v1/blocks. The caller has checked its token.
-  // Thread-safe; does not block.
+  // Answers a peer's request for a path under /cluster/v1/blocks. The caller must have checked the
+  // peer's token. It is thread-safe and does not block.
   void ServeBlocks(ServerRequest request, std::shared_ptr<Responder> responder);
 
-  // Shuts the agent, and spends up to `timeout` writing its blocks to where they outlast it. Peers
-  // are served meanwhile. Call it at most once.
+  // Calls Shut(), and then spends up to `timeout` writing cached blocks to the tiers that outlast
+  // the process. Peers are still served meanwhile. Call it at most once.
   void Save(absl::Duration timeout);
 
  private:
@@ -88,6 +97,7 @@ class Agent final : public Generator {
   Status StartEngine(SchedulerOptions options, const EngineResources& resources);
   Status CheckRequest(const GenerateRequest& request) const;
   void WatchSteps();
+  // Asks the engines to hand the cache a block that only device memory may still hold.
   void Recall(const BlockKey& key, const std::shared_ptr<void>& until_offered);
 
   const std::string model_digest_;
@@ -97,9 +107,12 @@ class Agent final : public Generator {
   AgentMetrics metrics_;
   CostSampler cost_sampler_;
   std::mutex recall_mutex_;
-  std::vector<Engine*> recallable_;           // The engines, as the cache's thread may use them.
-  std::unique_ptr<TieredCache> cache_;        // Null if all its tiers are off,
-  std::unique_ptr<PeerServer> peer_server_;  // as is this.
+  // The engines that Recall() may use. It runs on the cache's thread, so `recall_mutex_` guards
+  // them.
+  std::vector<Engine*> recallable_;
+  // The cache and the peer server are null if every tier below the device is off.
+  std::unique_ptr<TieredCache> cache_;
+  std::unique_ptr<PeerServer> peer_server_;
   std::vector<std::unique_ptr<Engine>> engines_;
   EventLoop watchdog_{"watchdog"};
 };

@@ -11,7 +11,8 @@
 
 namespace rekindle {
 
-// An agent's series, summed over its engines; the lower tiers count their own. Thread-safe.
+// Publishes the Prometheus series about an agent's engines, summed over all of them. The cache
+// tiers below the device publish their own series. Thread-safe.
 class AgentMetrics {
  public:
   AgentMetrics(Metrics& metrics, int engines, const SchedulerOptions& scheduling);
@@ -42,7 +43,7 @@ class AgentMetrics {
   const LinkCounters to_host_;
 
   std::mutex mutex_;
-  std::vector<EngineStatus> latest_;  // Without their changes.
+  std::vector<EngineStatus> latest_;  // Each engine's last status, without its block changes.
 };
 
 }  // namespace rekindle

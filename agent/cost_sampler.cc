@@ -14,7 +14,7 @@ CostSampler::CostSampler(const Prices& prices, const PowerModel& power,
       metrics_(metrics),
       meter_(prices, power, static_cast<int>(sensors_.size()), metrics) {}
 
-// The first reading is made here, so that every series exists and the first request has a price.
+// Waits for the first reading, so that every series exists and the first request has a price.
 void CostSampler::Start(std::span<const std::unique_ptr<Engine>> engines) {
   engines_ = engines;
   std::promise<void> read;
@@ -33,7 +33,8 @@ void CostSampler::Read() {
       loop_.Post([this, i, totals] { meter_.OnTotals(i, totals); });
     });
   }
-  // Only the holder of the shared volume's lease gives it a capacity, so it is paid for once.
+  // Only the agent that holds the shared volume's lease reports a capacity for it, so the volume is
+  // paid for once.
   const auto bytes = [&](Tier tier) {
     return static_cast<int64_t>(CacheCapacityBytes(metrics_, tier).Value());
   };

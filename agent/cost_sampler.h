@@ -15,11 +15,12 @@
 
 namespace rekindle {
 
-// Once a second, on a thread of its own, reads an agent's engines, GPUs and links into its
-// counters of cost. Thread-safe. It must outlive the engines, and be stopped before they go.
+// Feeds a CostMeter. Once a second, on a thread of its own, it reads the engines' device time, the
+// GPUs' energy and the tiers' sizes and transfers. Thread-safe. It must be stopped before the
+// engines are destroyed, and must outlive them because they may still call back.
 class CostSampler {
  public:
-  // `sensors` has one for each engine, which may be empty.
+  // `sensors` has one entry for each engine. An entry may be empty.
   CostSampler(const Prices& prices, const PowerModel& power, std::filesystem::path node_share_file,
               std::vector<GpuSensor> sensors, const Metrics& metrics);
 

@@ -12,13 +12,16 @@
 
 namespace rekindle {
 
-// Whether an agent takes work. Reports pass through it, and gain what an engine cannot know of
-// itself: that the agent is leaving, or that the engine is stuck. Thread-safe.
+// Tracks whether an agent takes new work, and how many streams still run. The engines' reports pass
+// through it, and it adds what an engine cannot know about itself: that the agent is draining, or
+// that the engine is stuck in a step. Thread-safe.
 class DrainState {
  public:
+  // From kRefusing on, no engine is reported as ready. In kHandingOver, the reports also ask
+  // routers to move the running streams elsewhere.
   enum class Stage { kServing, kRefusing, kHandingOver };
 
-  // `reports` is called one report at a time.
+  // `reports` is called with one report at a time.
   explicit DrainState(std::function<void(AgentReport)> reports) : reports_(std::move(reports)) {}
 
   void Report(AgentReport report);
@@ -26,8 +29,8 @@ class DrainState {
   void SetStuck(int engine, bool stuck);
   Status Readiness() const;
 
-  // The stream lasts as long as the result. Null if new work is refused, which has then been
-  // reported already.
+  // Counts one stream as running until the result is destroyed. Returns null if new work is
+  // refused, in which case a report has already said so.
   std::shared_ptr<void> BeginStream();
   void WaitUntilIdle(absl::Duration timeout);
 

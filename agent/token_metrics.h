@@ -10,14 +10,14 @@
 
 namespace rekindle {
 
-// An agent's series of prompt and output tokens. Thread-safe.
+// Publishes an agent's Prometheus series of prompt and output tokens, by tenant. Thread-safe.
 class TokenMetrics final : public TokenCounter {
  public:
   explicit TokenMetrics(Metrics metrics);
 
   // Starts the tenant's counters at zero.
   void Declare(const std::string& tenant) { SeriesOf(tenant); }
-  // These rates estimate the time that later hits save.
+  // Sets the model of step times by which later cache hits are converted to time saved.
   void SetStepTime(const StepTimeModel& step_time);
 
   void CountPrompt(const std::string& tenant, const Usage& usage) override;

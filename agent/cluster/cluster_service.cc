@@ -11,11 +11,14 @@
 namespace rekindle {
 namespace {
 
-// News of ordinary steps waits this long for more. That of a request's start or end does not.
+// The reports of ordinary steps are batched for this long. A request's start or end sends them at
+// once.
 constexpr absl::Duration kReportInterval = absl::Milliseconds(50);
-// A controller that is cut off cannot cancel its streams.
+// A session ends after this many heartbeats without a command, because a controller that is cut off
+// cannot cancel its streams.
 constexpr int kMaxSilentHeartbeats = 15;
-// Enough batches of counts to outlast a reconnection, while other controllers go on sending theirs.
+// A controller may resend a batch of token counts after it reconnects. This many ids outlast a
+// reconnection, even while other controllers go on sending batches.
 constexpr size_t kCountsRemembered = 4096;
 
 std::string RandomId() {
@@ -38,7 +41,8 @@ ServerLimits ClusterService::Limits() {
   ServerLimits limits;
   limits.max_body_bytes = limits.max_backlog_bytes = cluster::kMaxMessageBytes;
   limits.max_upload_bytes = 2 * cluster::kMaxMessageBytes;
-  limits.max_unread_bytes = std::numeric_limits<size_t>::max();  // Its readers have the token.
+  // Unread output needs no overall limit, because every reader holds the cluster token.
+  limits.max_unread_bytes = std::numeric_limits<size_t>::max();
   return limits;
 }
 
@@ -110,7 +114,7 @@ ServerResponse ClusterService::Refuse(int status, std::string_view message) {
 
 void ClusterService::Open(const std::shared_ptr<Responder>& responder) {
   if (stopped_) return responder->Send(Refuse(503, "the agent is stopping"));
-  // The others get the news that the snapshot holds already.
+  // Flushes to the other sessions first, because the new session's snapshot includes those reports.
   reports_are_due_ = true;
   Flush();
   const std::string id = RandomId();
@@ -184,7 +188,7 @@ void ClusterService::OnEvent(const std::string& id, cluster::StreamId stream, Ge
   session->second.update.events.emplace_back(stream, std::move(event));
 }
 
-// After whatever is posted already, so that one step's tokens share a message.
+// The flush runs after whatever is posted already, so that one step's tokens share a message.
 void ClusterService::FlushSoon(bool with_reports) {
   reports_are_due_ |= with_reports;
   if (!std::exchange(flush_is_posted_, true)) loop_.Post([this] { Flush(); });

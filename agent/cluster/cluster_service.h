@@ -20,31 +20,34 @@
 
 namespace rekindle {
 
-// An agent's cluster port: a session for each controller. docs/protocol.md is its reference.
+// Serves an agent's cluster port. Each controller opens a session, in which it posts commands and
+// reads a stream of reports and generated tokens. Peers fetch cached blocks through the same port.
+// The sessions live on the service's own thread, and the public methods post to it.
 class ClusterService final : public HttpHandler {
  public:
   struct Options {
     std::string pool;
     std::vector<std::string> model_names;
-    // Each of these is called on the server's thread or the service's, and must not block.
+    // The callbacks run on the server's thread or the service's, and must not block.
     std::function<bool(std::string_view token)> accepts;
     std::function<void(ServerRequest, std::shared_ptr<Responder>)> serve_blocks;
     std::function<void(const std::string&)> on_tenant;
-    // Gives a request its constraint.
+    // Sets a request's output constraint from the grammar that a controller sent.
     std::function<Status(std::string_view grammar, GenerateRequest&)> constrain = nullptr;
   };
 
-  // What the port's server needs, for snapshots and batches of prompts.
+  // Returns the limits that the port's server needs to carry snapshots and batches of prompts.
   static ServerLimits Limits();
 
   ClusterService(const ModelCard& card, Options options);
   ~ClusterService() override { Stop(); }
 
-  // Thread-safe. The agent may report before it is attached, but no request may arrive until it is.
+  // OnReport() is thread-safe, and may be called before Attach(). No request may arrive until
+  // Attach() has been called.
   void OnReport(AgentReport report);
   void Attach(Generator& agent) { agent_ = &agent; }
-  // Sends what is left, ends the sessions and lets go of the agent, which may go on calling this
-  // object for as long as that exists.
+  // Sends what is pending, ends the sessions and stops using the agent. The agent may go on calling
+  // this object until the object is destroyed.
   void Stop();
 
   void Handle(ServerRequest request, std::shared_ptr<Responder> responder) override;
@@ -53,8 +56,10 @@ class ClusterService final : public HttpHandler {
  private:
   struct Session {
     std::shared_ptr<Responder> responder;
-    cluster::Update update;  // The next one, without the reports that all sessions get.
+    // The next update to send, without the reports, which all sessions share.
+    cluster::Update update;
     absl::flat_hash_map<cluster::StreamId, std::unique_ptr<Generation>> streams;
+    // A controller sends an empty grammar to mean the same as the last one.
     std::string last_grammar;
     int silent_heartbeats = 0;
   };
@@ -77,10 +82,11 @@ class ClusterService final : public HttpHandler {
   Generator* agent_ = nullptr;
   PlacementLog placements_;
 
-  // The rest belongs to `loop_`.
+  // Only the thread of `loop_` touches the members below.
   ReportBatcher batcher_{MonotonicNow()};
   std::map<std::string, Session> sessions_;
-  std::deque<uint64_t> recent_counts_;  // The ids of the batches.
+  // The ids of recent batches of token counts, so that none counts twice.
+  std::deque<uint64_t> recent_counts_;
   bool flush_is_posted_ = false;
   bool reports_are_due_ = false;
   bool report_timer_runs_ = false;

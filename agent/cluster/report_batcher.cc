@@ -39,7 +39,8 @@ bool ReportBatcher::Add(AgentReport report, absl::Time now) {
     } else {
       keys.erase(change.key.Short());
     }
-    pending_[on_device ? std::optional(report.engine->index) : std::nullopt].changes.push_back(change);
+    pending_[on_device ? std::optional(report.engine->index) : std::nullopt].changes.push_back(
+        change);
   }
   return urgent;
 }

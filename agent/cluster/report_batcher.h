@@ -12,20 +12,22 @@
 
 namespace rekindle {
 
-// Gathers an agent's reports, which come after every step, into the fewer that controllers get, and
-// remembers their sum for a controller that has just connected. Pure, and not thread-safe.
+// Merges an agent's reports, which come after every step, into the fewer that controllers get. It
+// also keeps their combined state, as a snapshot for a controller that has just connected. It does
+// no I/O and is not thread-safe.
 class ReportBatcher {
  public:
   explicit ReportBatcher(absl::Time now) : last_busy_(now), hits_as_of_(now) {}
 
-  // Returns whether controllers should hear of it at once: an engine's availability has changed.
+  // Returns true if an engine's availability has changed, which controllers should hear at once.
   bool Add(AgentReport report, absl::Time now);
+  // Adds cached prompt tokens to the decaying count that ActivityAt() reports.
   void CountHits(int tokens, absl::Time now);
 
-  // What has been added since the last call.
+  // Returns what has been added since the last call.
   std::vector<AgentReport> TakeBatch();
-  // All that has been added, in reports of a bounded size. No engine is ready before the last few,
-  // so that nothing is placed by half a directory.
+  // Returns the whole present state, in reports of a bounded size. Only the last reports mark the
+  // engines as ready, so that a controller places no request before it knows all cached blocks.
   std::vector<AgentReport> Snapshot() const;
   cluster::Activity ActivityAt(absl::Time now) const;
 
@@ -41,7 +43,8 @@ class ReportBatcher {
   std::map<int, EngineState> engines_;
   PerTier<Keys> below_device_;
   std::optional<PerTier<Link>> links_;
-  std::map<std::optional<int>, AgentReport> pending_;  // By engine.
+  // The next batch, by engine. The entry without an engine is for the tiers below the device.
+  std::map<std::optional<int>, AgentReport> pending_;
   absl::Time last_busy_;
   double hits_ = 0;
   absl::Time hits_as_of_;

@@ -44,7 +44,7 @@ void CostMeter::OnTotals(int engine, const DeviceTotals& totals) {
     all_s += time.total_s() - before.total_s();
     steps_s += time.prefill_s - before.prefill_s + time.decode_s - before.decode_s;
   }
-  // Nothing is charged until a step ends.
+  // A step is charged only when it ends, so an interval with no charge at all lay within one step.
   state.busy = all_s > 0 ? steps_s / all_s : 1;
   state.totals = totals;
 }
@@ -53,7 +53,8 @@ double CostMeter::CountEnergy(const Equipment& equipment, std::span<const GpuRea
                               double seconds) {
   PerComponent watts = power_.Watts(equipment, 0);
   watts[CostComponent::kGpu] = 0;
-  // The node's default power is so much for each whole GPU, and needs no dividing among agents.
+  // The default for the node's power is an amount for each whole GPU, so it scales with this
+  // agent's GPUs. A configured power is for the whole node, and is divided by the node's share.
   double whole_gpus = 0;
   for (const GpuReading& gpu : gpus) whole_gpus += gpu.share;
   watts[CostComponent::kNode] *= power_.node_watts ? node_share_ : whole_gpus / equipment.gpus;
@@ -65,13 +66,13 @@ double CostMeter::CountEnergy(const Equipment& equipment, std::span<const GpuRea
     const std::optional<double> now = gpus[i].joules;
     const std::optional<double> before = std::exchange(engines_[i].joules, now);
     if (now) Joules(CostComponent::kGpu, /*measured=*/true);
-    // NVML's count starts again when the driver is reloaded.
+    // NVML's counter restarts when the driver is reloaded. That interval is estimated.
     const bool measured = seconds > 0 && now && before && *now >= *before;
     const double card_watts =
         measured ? (*now - *before) / seconds
                  : power_.Watts({.gpus = 1}, engines_[i].busy)[CostComponent::kGpu];
     const double drawn = card_watts * gpus[i].share;
-    // A part of a measured whole is an estimate.
+    // A share of a card is labelled as estimated, even if the whole card was measured.
     Joules(CostComponent::kGpu, measured && gpus[i].share == 1).Increment(drawn * seconds);
     watts[CostComponent::kGpu] += drawn;
     if (!gpus[i].busy) continue;

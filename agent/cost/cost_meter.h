@@ -14,8 +14,8 @@
 
 namespace rekindle {
 
-// An agent's counters of device time, energy and dollars. It owns no thread or clock, and is not
-// thread-safe unless a method says so.
+// Keeps an agent's Prometheus counters of device time, energy and dollars. It owns no thread or
+// clock, and is not thread-safe unless a method says so.
 class CostMeter {
  public:
   CostMeter(const Prices& prices, const PowerModel& power, int engines, Metrics metrics);
@@ -23,24 +23,26 @@ class CostMeter {
   // Starts the tenant's counters at zero. Thread-safe.
   void Declare(const std::string& tenant) { Add(tenant, {}, {}); }
 
+  // Takes an engine's running totals of device time, and counts their growth since the last call.
   void OnTotals(int engine, const DeviceTotals& totals);
-  // From now on, it counts only this part of the node's price and power.
+  // From now on, the meter counts only this share of the node's price and power.
   void SetNodeShare(double share) { node_share_ = share; }
-  // Counts the time since the last call. `gpus` has a reading for each engine.
+  // Counts the energy and dollars since the last call. `gpus` has a reading for each engine.
   void Advance(const Equipment& equipment, std::span<const GpuReading> gpus, absl::Time now);
 
-  // Of one engine, as last counted: its share of the GPUs, the node and electricity. Thread-safe.
+  // Returns what a second of one engine cost at the last Advance(): its share of the GPUs, the node
+  // and electricity. Thread-safe.
   double dollars_per_device_second() const { return dollars_per_device_second_; }
 
  private:
   struct EngineState {
     DeviceTotals totals;
-    double busy = 0;  // The share of its latest time that went to steps.
+    double busy = 0;  // The share of the latest interval that the engine spent in steps.
     std::optional<double> joules;
   };
 
   void Add(const std::string& tenant, const DeviceTime& now, const DeviceTime& before);
-  // Returns the watts.
+  // Counts the energy of `seconds`, and returns the mean power of all components in watts.
   double CountEnergy(const Equipment& equipment, std::span<const GpuReading> gpus, double seconds);
   prometheus::Counter& DeviceSeconds(const std::string& tenant, const std::string& use);
   prometheus::Counter& Joules(CostComponent component, bool measured);

@@ -11,7 +11,8 @@
 namespace rekindle {
 namespace {
 
-// The part of nvml.h that is used, which not every CUDA Toolkit installs. Zero is success.
+// These declare the part of nvml.h that is used, because not every CUDA Toolkit installs that
+// header. Each function that returns an int returns zero on success.
 struct NvmlDevice;
 struct NvmlUtilization {
   unsigned gpu_percent = 0;
@@ -22,7 +23,8 @@ struct NvmlMemory {
   unsigned long long total_bytes = 0;
   unsigned long long reserved_bytes = 0;
   unsigned long long free_bytes = 0;
-  unsigned long long used_bytes = 0;  // By all processes, without what the driver reserves.
+  // The memory of all processes, without what the driver reserves.
+  unsigned long long used_bytes = 0;
 };
 struct Nvml {
   int (*init)() = nullptr;
@@ -35,10 +37,10 @@ struct Nvml {
   int (*memory)(NvmlDevice*, NvmlMemory*) = nullptr;
 };
 
-// The compute slices of an A100, H100, H200 or B200. Smaller cards have fewer.
+// An A100, H100, H200 or B200 has this many compute slices for MIG. Smaller cards have fewer.
 constexpr unsigned kUsualSlices = 7;
 
-// The library stays for the life of the process.
+// The library is never unloaded.
 StatusOr<Nvml> LoadNvml(const std::string& library) {
   void* const handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   Nvml nvml;
@@ -57,7 +59,8 @@ StatusOr<Nvml> LoadNvml(const std::string& library) {
   return NotFound("{}", dlerror());
 }
 
-// The first number of the profile: 3 for "MIG 3g.40gb", 1 for "MIG 1c.3g.40gb". 0 without MIG.
+// Returns the compute slices of a MIG instance, which are the first number of its profile: 3 for
+// "MIG 3g.40gb", and 1 for "MIG 1c.3g.40gb". Returns 0 if the name has no profile.
 unsigned MigSlices(const std::string& name) {
   constexpr std::string_view kMark = " MIG ";
   unsigned slices = 0;
@@ -71,11 +74,12 @@ double ShareOfSlices(unsigned slices, unsigned card_slices) {
   return slices == 0 ? 1 : static_cast<double>(slices) / std::max(slices, card_slices);
 }
 
-// Time-slicing does not tell a pod of its neighbours, and in a container NVML may hide their
-// processes. Their memory does show, and each process that counts its own part of the memory in use
-// makes the parts add up to one card.
+// Estimates this process's share of a GPU that others may use too. Time-slicing does not tell a pod
+// of its neighbours, and in a container NVML may hide their processes, but their memory does show.
+// If each process takes its share of the memory in use, the shares add up to one card.
 double ShareOfMemory(int64_t held_bytes, int64_t used_bytes) {
-  // `held_bytes` lacks the driver's own allocations, which must not pass for a neighbour.
+  // `held_bytes` leaves out the driver's own allocations, which must not be taken for a
+  // neighbour's.
   const int64_t margin_bytes = std::max(held_bytes / 32, 768 * kMiB);
   if (used_bytes <= held_bytes + margin_bytes) return 1;
   return static_cast<double>(held_bytes) / static_cast<double>(used_bytes);

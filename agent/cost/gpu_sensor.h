@@ -1,3 +1,4 @@
+// Reads a GPU's energy and utilisation through NVML, the management library in NVIDIA's driver.
 #pragma once
 
 #include <cstdint>
@@ -10,29 +11,30 @@
 namespace rekindle {
 
 struct GpuReading {
-  // These two are of the whole card, and are empty if it would not say.
-  std::optional<double> joules;  // Since the driver was loaded.
-  std::optional<double> busy;    // The share of the last moment in which a kernel ran.
-  // The part of the card's energy that is this process's. It is less than 1 on a MIG instance, and
-  // on a GPU that other processes use too, as under time-slicing.
+  // `joules` and `busy` describe the whole card. Each is empty if NVML did not give it.
+  std::optional<double> joules;  // The energy drawn since the driver was loaded.
+  std::optional<double> busy;    // The share of NVML's last sample period in which a kernel ran.
+  // The share of the card's energy that counts as this process's. It is less than 1 on a MIG
+  // instance (a partition of a card), and on a GPU that other processes use too.
   double share = 1;
 };
 
-// May block for some milliseconds.
+// Takes one reading. A call may block for some milliseconds.
 using GpuSensor = std::function<GpuReading()>;
 
-// A GPU or MIG instance as CUDA describes it, and this process's use of it.
+// A GPU or MIG instance as CUDA describes it, and the memory that this process holds on it.
 struct GpuIdentity {
-  std::string uuid;  // "GPU-…".
-  std::string name;  // A MIG instance's ends in its profile, such as "MIG 3g.40gb".
+  std::string uuid;  // Starts with "GPU-".
+  std::string name;  // The name of a MIG instance ends in its profile, such as "MIG 3g.40gb".
   int64_t held_bytes = 0;
 };
 
-// Reads NVML, which comes with the driver. An error says why the GPU's energy cannot be read.
+// Loads NVML and finds the GPU in it. An error says why the GPU's energy cannot be read.
 StatusOr<GpuSensor> OpenGpuSensor(const GpuIdentity& gpu,
                                   const std::string& library = "libnvidia-ml.so.1");
 
-// For when that fails: its readings have only the share that the GPU's name implies.
+// Returns a sensor for when OpenGpuSensor() fails. Its readings have only `share`, which it takes
+// from the MIG profile in the GPU's name.
 GpuSensor UnmeasuredGpuSensor(const GpuIdentity& gpu);
 
 }  // namespace rekindle

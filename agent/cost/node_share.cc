@@ -12,7 +12,7 @@ namespace rekindle {
 double ReadNodeShare(const std::filesystem::path& file) {
   if (file.empty()) return 1;
   const StatusOr<std::string> text = ReadFile(file);
-  // On Kubernetes the file is empty until the operator has something to say.
+  // On Kubernetes, the file is empty until the operator has worked out a share.
   if (text.ok() && text->empty()) return 1;
   double share = 0;
   if (text.ok() && absl::SimpleAtod(*text, &share) && share > 0 && share <= 1) return share;

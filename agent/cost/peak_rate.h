@@ -9,10 +9,11 @@
 
 namespace rekindle {
 
-// A counter's highest rate between two samples in the last minute, which scrapes are too rare to
-// see.
+// Tracks a counter's highest rate between two samples of the last minute. Prometheus scrapes too
+// rarely to see such bursts. Not thread-safe.
 class PeakRate {
  public:
+  // Takes the counter's present value, and returns the peak rate per second.
   double Sample(double count, absl::Time now) {
     if (last_ && now > last_->first) {
       rates_.emplace_back(now, (count - last_->second) / absl::ToDoubleSeconds(now - last_->first));

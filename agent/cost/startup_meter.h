@@ -10,19 +10,20 @@
 
 namespace rekindle {
 
-// Counts dollars, energy and idle device time while an agent downloads and loads its model, in the
-// series that the agent's own meter continues. It counts every second, on a thread of its own,
-// because Prometheus never sees what a counter gained before its first scrape.
+// Counts dollars, energy and idle device time while an agent downloads and loads its model. The
+// agent's CostSampler later continues the same series. It counts every second, on a thread of its
+// own, because Prometheus never sees what a counter gained before its first scrape. Thread-safe.
 class StartupMeter {
  public:
-  // `gpu_shares` has, for each engine, its share of a card. `since` is by MonotonicNow().
+  // `gpu_shares` gives each engine's share of a card. Counting starts at `since`, which is a time
+  // on MonotonicNow()'s clock.
   StartupMeter(const Prices& prices, const PowerModel& power, std::filesystem::path node_share_file,
                const std::vector<double>& gpu_shares, const Metrics& metrics, absl::Time since);
 
-  // The sizes depend on the model, so they are not known at first.
+  // The cache sizes depend on the model, so they are set once it is known.
   void SetCacheSizes(int64_t host_bytes, int64_t nvme_bytes);
 
-  // Counts the time until now, and no more.
+  // Counts the time until now, and then stops counting.
   void Stop();
 
  private:

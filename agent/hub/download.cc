@@ -31,7 +31,7 @@ int64_t SizeOrZero(const fs::path& path) {
   return error ? 0 : size;
 }
 
-// What a file's lock and its unfinished blob are named after.
+// Returns the name of a file's lock and of its unfinished blob.
 std::string KeyOf(const RemoteFile& file) {
   return file.hash.empty() ? file.commit + "-" + file.name : file.hash;
 }
@@ -40,7 +40,7 @@ fs::path PartialBlob(const RepoCache& cache, const RemoteFile& file) {
   return cache.Blob(KeyOf(file) + ".incomplete");
 }
 
-// The SHA-256 of a file, or else the SHA-1 by which git names it.
+// Returns the file's SHA-256 if `sha256` is set, and otherwise the SHA-1 by which git names it.
 StatusOr<std::string> HashFile(const fs::path& path, bool sha256) {
   ASSIGN_OR_RETURN(const OpenFile file, Open(path, "rbe"));
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
@@ -63,7 +63,7 @@ StatusOr<std::string> HashFile(const fs::path& path, bool sha256) {
   return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), size});
 }
 
-// Brings one file into the cache.
+// Downloads one file into the cache, resuming an unfinished blob if there is one.
 class FileDownload {
  public:
   FileDownload(const RemoteRepo& remote, const RepoCache& cache, const RemoteFile& file,
@@ -93,7 +93,8 @@ class FileDownload {
   }
 
  private:
-  // Completes the partial blob and returns its hash. DataLoss: it was wrong, and has been removed.
+  // Completes the partial blob and returns its hash. A DataLoss error means that the blob had the
+  // wrong size or hash, and has been removed.
   StatusOr<std::string> ReceiveVerified() {
     RetryBudget retries(kAttempts, remote_.options().retry_delay);
     int64_t furthest_bytes = SizeOrZero(partial_);
@@ -115,11 +116,13 @@ class FileDownload {
                     right_size ? "hash" : "size");
   }
 
-  // One attempt to append what the partial blob lacks. Stops once it has too much.
+  // Makes one attempt to append what the partial blob lacks. It stops early if more bytes arrive
+  // than the file should have.
   Status Receive() {
     ASSIGN_OR_RETURN(const OpenFile out, Open(partial_, "abe"));
     const int64_t limit_bytes = file_.size_bytes.value_or(INT64_MAX);
-    // Without a size there is no telling whether anything is left to ask for.
+    // If the size is unknown, the partial blob may be complete already and a request for the rest
+    // would fail. So such a download starts again.
     int64_t held_bytes = file_.size_bytes ? SizeOrZero(partial_) : 0;
     if (held_bytes < limit_bytes) {
       ASSIGN_OR_RETURN(const auto response, remote_.Open(file_, held_bytes));

@@ -8,12 +8,13 @@
 
 namespace rekindle::hub {
 
-// Adds those of `names` that it lacks to the snapshot of `commit`, in order. Each appears there
-// only when it is whole and verified.
+// Downloads, in order, those of `names` that the snapshot of `commit` lacks. A file appears in the
+// snapshot only when it is whole and verified.
 Status DownloadFiles(const RemoteRepo& remote, const RepoCache& cache, const std::string& commit,
                      const std::vector<std::string>& names);
 
-// The size of those files together. It asks the hub only about the ones that the snapshot lacks.
+// Returns the total size of the files `names`. It asks the hub only about those that the snapshot
+// lacks.
 StatusOr<int64_t> SizeOfFiles(const RemoteRepo& remote, const RepoCache& cache,
                               const std::string& commit, const std::vector<std::string>& names);
 

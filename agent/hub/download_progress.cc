@@ -24,7 +24,7 @@ size_t TerminalColumns() {
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-// A line that wrapped could not be drawn over.
+// The text is cut to the terminal's width, because a line that wrapped could not be drawn over.
 void DrawOverLine(const std::string& text) {
   std::fputs(("\r" + text.substr(0, TerminalColumns() - 1) + "\x1b[K").c_str(), stderr);
 }
@@ -56,7 +56,7 @@ void DownloadProgress::Hide() {
 }
 
 std::string DownloadProgress::Figures(int64_t done_bytes, absl::Time now) const {
-  // The total lacks files whose size a mirror did not tell.
+  // `total_bytes_` leaves out files whose size a mirror did not give, so it may be too small.
   const int64_t total_bytes = std::max(total_bytes_, done_bytes);
   const double bytes_per_second =
       static_cast<double>(received_bytes_) / std::max(absl::ToDoubleSeconds(now - start_), 1e-3);

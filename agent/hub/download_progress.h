@@ -8,8 +8,8 @@
 
 namespace rekindle::hub {
 
-// Shows a download on standard error: as a bar on a terminal, and otherwise as a log line now and
-// then.
+// Shows a download's progress on standard error: as a bar on a terminal, and otherwise as a log
+// line every few seconds. Not thread-safe.
 class DownloadProgress {
  public:
   explicit DownloadProgress(int64_t total_bytes);
@@ -25,7 +25,7 @@ class DownloadProgress {
   void Hide();
 
  private:
-  // "120 MiB of 257 MiB, 48 MiB/s, 3s left".
+  // Returns text such as "120 MiB of 257 MiB, 48 MiB/s, 3s left".
   std::string Figures(int64_t done_bytes, absl::Time now) const;
 
   const int64_t total_bytes_;

@@ -18,8 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Files arrive in this order, with the weights last. So a snapshot that has its weights also has
-// the optional files, and can be trusted without the hub.
+// Files are downloaded in this order, with the weights last. So a snapshot that has its weights
+// also has the optional files, and can be trusted without asking the hub.
 constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer_config.json",
                                        "special_tokens_map.json", "chat_template.jinja"};
 constexpr std::array kRequiredFiles = {"config.json", "tokenizer.json"};
@@ -28,7 +28,7 @@ constexpr char kShardIndex[] = "model.safetensors.index.json";
 
 using Names = std::vector<std::string>;
 
-// The weights files of a snapshot, which may not have arrived yet.
+// Returns the names of a snapshot's weights files, which need not have been downloaded yet.
 StatusOr<Names> WeightsOf(const fs::path& snapshot) {
   std::error_code ignored;
   if (fs::exists(snapshot / kWeights, ignored) || !fs::exists(snapshot / kShardIndex, ignored)) {
@@ -39,7 +39,7 @@ StatusOr<Names> WeightsOf(const fs::path& snapshot) {
   return Names(shards.begin(), shards.end());
 }
 
-// The commit of `revision`, if the cache has all of it that is needed.
+// Returns the commit of `revision` if the cache has every file of it that serving needs.
 StatusOr<std::string> CachedCommit(const RepoCache& cache, const std::string& revision) {
   const std::optional<std::string> commit = cache.CommitOf(revision);
   std::error_code ignored;
@@ -79,7 +79,7 @@ StatusOr<Names> DownloadAllButWeights(const RemoteRepo& remote, const RepoCache&
 
 StatusOr<FileListing> List(const RemoteRepo& remote, const std::string& revision, bool is_cached) {
   const HubOptions& options = remote.options();
-  // With a copy at hand, a hub that is down should not hold up the start for long.
+  // If there is a cached copy, a hub that is down should not hold up the start for long.
   if (is_cached) return remote.List(revision, std::min(options.stall_timeout, absl::Seconds(10)));
   RetryBudget retries(/*attempts=*/3, options.retry_delay);
   StatusOr<FileListing> listing;
@@ -89,7 +89,7 @@ StatusOr<FileListing> List(const RemoteRepo& remote, const std::string& revision
   return listing;
 }
 
-// Finishes the work on a commit of which the cache has all but the weights.
+// A caller's last step for a commit, which runs once the cache has all its files but the weights.
 using Finish = absl::FunctionRef<Status(const RemoteRepo& remote, const std::string& commit,
                                         const Names& weights)>;
 
@@ -101,7 +101,8 @@ StatusOr<std::string> Update(const RemoteRepo& remote, const RepoCache& cache,
   return listing.commit;
 }
 
-// The commit that the hub names and `finish` accepts, or else that of a complete cached copy.
+// Returns the commit that the hub names for `revision`, once `finish` has succeeded on it. If that
+// fails, or the hub is not to be asked, it returns the commit of a complete cached copy.
 StatusOr<std::string> ChooseCommit(const std::string& id, const std::string& revision,
                                    HubOptions options, Finish finish) {
   if (!IsRevision(revision)) return InvalidArgument("that is not a branch, tag or commit");
@@ -127,7 +128,7 @@ StatusOr<fs::path> ResolveId(const std::string& id, const std::string& revision,
                             const Names& weights) {
     if (check && !CachedCommit(cache, commit).ok()) RETURN_IF_ERROR(check(cache.Snapshot(commit)));
     RETURN_IF_ERROR(DownloadFiles(remote, cache, commit, weights));
-    // Last, so that an unfinished update never hides the snapshot before it.
+    // The reference moves last, so that an unfinished update never hides the previous snapshot.
     return cache.SetCommit(revision, commit);
   };
   ASSIGN_OR_RETURN(const std::string commit, ChooseCommit(id, revision, options, download));
@@ -152,7 +153,7 @@ StatusOr<ModelRevision> DescribeId(const std::string& id, const std::string& rev
     return OkStatus();
   };
   ASSIGN_OR_RETURN(const std::string commit, ChooseCommit(id, revision, options, measure));
-  if (found.commit != commit) {  // It is the cached copy, whose files are all on disk.
+  if (found.commit != commit) {  // The cached copy was chosen, and its files are all on disk.
     ASSIGN_OR_RETURN(const Names weights, WeightsOf(cache.Snapshot(commit)));
     RETURN_IF_ERROR(measure(RemoteRepo(id, options), commit, weights));
   }
@@ -163,7 +164,7 @@ std::string NameOf(const std::string& id, const std::string& revision) {
   return revision == "main" ? id : fmt::format("{} at {}", id, revision);
 }
 
-// Nothing if `model` is for the hub to find.
+// Returns the folder or an error if `model` is a local path, and nothing if it is a hub id.
 std::optional<StatusOr<fs::path>> ResolveLocally(const std::string& model) {
   NoteProgress("looking for " + model);
   std::error_code error;

@@ -13,8 +13,8 @@ namespace rekindle {
 
 struct HubOptions {
   std::string endpoint = "https://huggingface.co";
-  std::string token;            // Sent to `endpoint` alone, never where it redirects to.
-  std::filesystem::path cache;  // Holds the models--* folders.
+  std::string token;  // The token is sent only to `endpoint`, never to a host that it redirects to.
+  std::filesystem::path cache;  // The folder that holds the models--* folders.
   bool offline = false;
 
   // How long a connection may stay silent.
@@ -25,31 +25,34 @@ struct HubOptions {
   absl::Duration rate_limit_wait = absl::Minutes(15);
 };
 
-// Says whether a model is worth downloading, given a folder with all its files but the weights.
+// Decides whether a model is worth downloading. It is given a folder that has all of the model's
+// files except the weights.
 using ModelCheck = std::function<Status(const std::filesystem::path& folder)>;
 
-// Reads the variables that huggingface_hub reads; docs/downloads.md lists them.
+// Reads the same environment variables as huggingface_hub, such as HF_HOME and HF_TOKEN.
 StatusOr<HubOptions> HubOptionsFromEnvironment();
 
-// The folder that holds `model`: itself if it is a folder, and otherwise the cached snapshot of
-// that hub id at `revision` (a branch, tag or commit). Blocks while it downloads, and shows
-// progress on standard error. Other threads and processes may share the cache. The process may be
-// killed at any time: the next call resumes. If weights have to be fetched, `check` runs first,
-// and its error ends the download.
+// Returns the folder that holds `model`. That is `model` itself if it is a folder, and otherwise
+// the cached snapshot of that hub id at `revision` (a branch, tag or commit). It blocks while it
+// downloads, and shows progress on standard error. Other threads and processes may share the cache.
+// The process may be killed at any time, and the next call resumes. If weights have to be fetched,
+// `check` runs first, and an error from it ends the download.
 StatusOr<std::filesystem::path> ResolveModel(const std::string& model, const std::string& revision,
                                              const HubOptions& options,
                                              const ModelCheck& check = {});
 
-// The same, with options from the environment, which a folder does not need.
+// Does the same with options from the environment. It does not read them if `model` is a folder.
 StatusOr<std::filesystem::path> ResolveModel(const std::string& model, const std::string& revision,
                                              const ModelCheck& check = {});
 
 struct ModelRevision {
   std::string commit;
-  int64_t size_bytes = 0;  // Of the files that a download fetches, as far as the hub tells.
+  // The size of the files that a download fetches, as far as the hub gives it.
+  int64_t size_bytes = 0;
 };
 
-// What ResolveModel() would give for a hub id now. It fetches all the files but the weights.
+// Describes the revision that ResolveModel() would now give for a hub id. It fetches all the files
+// except the weights.
 StatusOr<ModelRevision> DescribeRevision(const std::string& id, const std::string& revision,
                                          const HubOptions& options);
 

@@ -9,7 +9,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Secrets made from files usually end in a newline.
+// Kubernetes secrets that were made from files usually end in a newline.
 std::string Trimmed(const std::string& text) {
   return std::string(absl::StripAsciiWhitespace(text));
 }
@@ -20,7 +20,7 @@ StatusOr<fs::path> HubHome() {
   return cache / "huggingface";
 }
 
-// The path in `variable`, or else `name` in the hub's home.
+// Returns the path in the environment variable `variable`, or else `name` in the hub's home.
 StatusOr<fs::path> HubPath(const char* variable, const char* name) {
   if (const auto path = EnvironmentVariable(variable)) return ExpandHome(*path);
   ASSIGN_OR_RETURN(const fs::path home, HubHome());

@@ -1,4 +1,4 @@
-// The two JSON documents that say which files a model has.
+// Parses the two JSON documents that say which files a model has.
 #pragma once
 
 #include <set>
@@ -9,14 +9,14 @@
 namespace rekindle::hub {
 
 struct FileListing {
-  std::string commit;  // Passes IsSha1.
+  std::string commit;  // Always passes IsSha1().
   std::set<std::string> files;
 };
 
-// From the hub's description of a revision.
+// Parses the hub's description of a revision.
 StatusOr<FileListing> ParseListing(const std::string& json);
 
-// The shards that a model.safetensors.index.json names. Each passes IsFileName.
+// Returns the shards that a model.safetensors.index.json names. Each name passes IsFileName().
 StatusOr<std::set<std::string>> ParseShardIndex(const std::string& json);
 
 }  // namespace rekindle::hub

@@ -12,7 +12,7 @@ constexpr size_t kAbsent = std::string_view::npos;
 bool IsIdPart(std::string_view text) {
   const auto is_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
   const auto is_allowed = [&](char c) { return is_word(c) || c == '-' || c == '.'; };
-  // The cache's folder names spell the slash as "--".
+  // A part may not contain "--", because the cache's folder names use that for the slash.
   return !text.empty() && text.size() <= 96 && is_word(text.front()) && is_word(text.back()) &&
          std::all_of(text.begin(), text.end(), is_allowed) && text.find("--") == kAbsent;
 }

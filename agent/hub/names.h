@@ -1,20 +1,22 @@
-// Checks on every name that becomes part of a path in the cache. None that passes can lead out.
+// Checks the names that become part of a path in the cache. A name that passes cannot lead out of
+// the cache's folder.
 #pragma once
 
 #include <string_view>
 
 namespace rekindle::hub {
 
-// "name" or "owner/name".
+// Accepts "name" or "owner/name".
 bool IsModelId(std::string_view text);
 
-// A branch, tag or commit, such as "main" or "refs/pr/1".
+// Accepts a branch, tag or commit, such as "main" or "refs/pr/1".
 bool IsRevision(std::string_view text);
 
-// One component of a path, not hidden.
+// Accepts one component of a path that does not start with a dot.
 bool IsFileName(std::string_view text);
 
-// In lower-case hex. Commits and small files are named by SHA-1, large files by SHA-256.
+// These accept hashes in lower-case hex. The hub names commits and small files by SHA-1, and large
+// files by SHA-256.
 bool IsSha1(std::string_view text);
 bool IsSha256(std::string_view text);
 

@@ -12,7 +12,8 @@
 namespace rekindle::hub {
 namespace {
 
-// The hash in an ETag, which may be weak and quoted. Empty if it is some server's own tag.
+// Returns the hash in an ETag, which may be weak and quoted. Returns an empty string if the tag is
+// not a hash.
 std::string HashIn(std::string etag) {
   if (etag.starts_with("W/")) etag.erase(0, 2);
   std::erase(etag, '"');
@@ -34,7 +35,7 @@ Status Refusal(const FetchResponse& response, const std::string& page, bool has_
   if (status == 401 && has_token && code != "RepoNotFound") {
     return PermissionDenied("the hub refused your token ({}); check HF_TOKEN", answer);
   }
-  // Without a token, the hub answers 401 so as not to tell private models from absent ones.
+  // Without a token, the hub answers 401 for both private and absent models.
   if (status == 401 || status == 404) {
     return NotFound("no such folder, and no such model on the hub; a private one needs {}",
                     has_token ? "a token that may read it" : "HF_TOKEN");
@@ -63,7 +64,8 @@ StatusOr<RemoteFile> RemoteRepo::Describe(const std::string& commit,
                                           const std::string& name) const {
   FetchRequest request = FileRequest(commit, name);
   request.method = "HEAD";
-  // The hub describes a large file in its redirect to storage, whose own ETag is something else.
+  // The hub gives a large file's hash and size in its redirect to storage. The storage's own ETag
+  // is not that hash, so the redirect is not followed.
   request.may_leave_origin = false;
   ASSIGN_OR_RETURN(const auto response, Send(request));
   std::string etag = response->Header("x-linked-etag");
@@ -116,7 +118,7 @@ StatusOr<std::unique_ptr<FetchResponse>> RemoteRepo::Send(const FetchRequest& re
     const absl::Duration reset =
         TimeUntilReset(response->Header("ratelimit"), response->Header("retry-after"));
     response.reset();
-    // The hub counts whole seconds, so its window may end up to one later than it says.
+    // The hub counts whole seconds, so its window may end up to a second later than it says.
     const absl::Duration delay = std::max(reset + absl::Seconds(1), backoff);
     if (waited + delay > options_.rate_limit_wait) {
       return ResourceExhausted("{}; try again in {}", Message(refusal), FormatTime(delay));

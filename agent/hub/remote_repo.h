@@ -15,13 +15,14 @@ namespace rekindle::hub {
 struct RemoteFile {
   std::string commit;
   std::string name;
-  // Mirrors may leave these out.
-  std::string hash;  // Passes IsSha1 or IsSha256, or is empty.
+  // A mirror of the hub may leave out the hash and the size.
+  std::string hash;  // Is empty, or passes IsSha1() or IsSha256().
   std::optional<int64_t> size_bytes;
 };
 
-// One model on the hub. Each call is one attempt, apart from waiting for the hub's rate limit;
-// Unavailable means that another may succeed.
+// Makes the HTTP requests about one model on the hub. Each call blocks and makes one attempt,
+// except that it waits out the hub's rate limit. An Unavailable error means that another attempt
+// may succeed. Thread-safe.
 class RemoteRepo {
  public:
   RemoteRepo(std::string id, HubOptions options)
@@ -33,13 +34,14 @@ class RemoteRepo {
 
   StatusOr<RemoteFile> Describe(const std::string& commit, const std::string& name) const;
 
-  // The body starts at `offset_bytes` if the status is 206, and otherwise at 0.
+  // Starts downloading a file. The body starts at `offset_bytes` if the status is 206, and
+  // otherwise at the start of the file.
   StatusOr<std::unique_ptr<FetchResponse>> Open(const RemoteFile& file, int64_t offset_bytes) const;
 
  private:
   FetchRequest Request(const std::string& path) const;
   FetchRequest FileRequest(const std::string& commit, const std::string& name) const;
-  // A refusal becomes an error that says what to do about it.
+  // Sends a request, and turns a refusal into an error that tells the user what to do about it.
   StatusOr<std::unique_ptr<FetchResponse>> Send(const FetchRequest& request) const;
 
   const std::string id_;

@@ -57,7 +57,7 @@ std::optional<std::string> RepoCache::CommitOf(const std::string& revision) cons
 Status RepoCache::SetCommit(const std::string& revision, const std::string& commit) const {
   if (CommitOf(revision) == commit) return OkStatus();
   ASSIGN_OR_RETURN(const OpenFile lock, Lock("refs"));
-  // Outside refs/, where huggingface_hub would take a leftover for a branch.
+  // The draft lies outside refs/, where huggingface_hub would take a leftover one for a branch.
   const fs::path draft = Blob("ref.incomplete");
   const fs::path ref = folder_ / "refs" / revision;
   RETURN_IF_ERROR(CreateFolderOf(ref));
@@ -73,10 +73,10 @@ StatusOr<OpenFile> RepoCache::Lock(const std::string& name) const {
   const fs::path path = folder_.parent_path() / ".locks" / folder_.filename() / (name + ".lock");
   ASSIGN_OR_RETURN(OpenFile file, Open(path, "ae"));
   if (flock(fileno(file.get()), LOCK_EX | LOCK_NB) == 0) return file;
-  // Some network file systems have no locks. A clash there is caught by the blob's hash.
+  // Some network file systems have no locks. There, the blob's hash catches a clash of two writers.
   if (errno != EWOULDBLOCK) return file;
   LogInfo("waiting for another download, which holds {}", path.native());
-  // The wait is progress only while the holder's download grows.
+  // The wait counts as progress, for the stall watchdog, only while the holder's download grows.
   std::optional<uintmax_t> seen_bytes;
   while (flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) return ErrnoError(errno, path.native());
@@ -95,7 +95,7 @@ Status RepoCache::Link(const std::string& commit, const std::string& name,
   RETURN_IF_ERROR(CreateFolderOf(link));
   std::error_code error;
   if (fs::exists(link, error)) return OkStatus();
-  fs::remove(link, error);  // Its blob may have been deleted.
+  fs::remove(link, error);  // A link may be there whose blob has been deleted.
   fs::create_symlink("../../blobs/" + hash, link, error);
   return error ? ErrnoError(error.value(), link.native()) : OkStatus();
 }

@@ -12,15 +12,15 @@ namespace rekindle::hub {
 
 using OpenFile = std::unique_ptr<FILE, int (*)(FILE*)>;
 
-// Creates the file's folders if `mode`, as for fopen, may create the file.
+// Opens a file with fopen's `mode`. If that mode may create the file, it creates the folders too.
 StatusOr<OpenFile> Open(const std::filesystem::path& path, const char* mode);
 
-// One model's part of the cache, laid out as huggingface_hub does it:
+// Manages one model's part of the download cache, which is laid out as huggingface_hub does it:
 //   models--OWNER--NAME/blobs/HASH             a file's bytes, once complete and verified
 //   models--OWNER--NAME/snapshots/COMMIT/FILE  a link to its blob
 //   models--OWNER--NAME/refs/REVISION          the commit of a branch or tag
 //   .locks/models--OWNER--NAME/HASH.lock       held, with flock, by whoever writes that blob
-// Every name given to it has passed its check in names.h.
+// Every name given to it must have passed its check in names.h. Threads and processes may share it.
 class RepoCache {
  public:
   RepoCache(const std::filesystem::path& cache, const std::string& id);
@@ -32,13 +32,15 @@ class RepoCache {
   }
 
   std::optional<std::string> CommitOf(const std::string& revision) const;
-  // Writes nothing if nothing changes, so a complete cache may be read-only.
+  // Points `revision` at `commit`. It writes nothing if that is so already, so a complete cache may
+  // be read-only.
   Status SetCommit(const std::string& revision, const std::string& commit) const;
 
-  // Waits for the lock, which lasts until the file is closed or the process dies.
+  // Waits for the lock `name`. The lock is held until the returned file is closed or the process
+  // dies.
   StatusOr<OpenFile> Lock(const std::string& name) const;
 
-  // Puts a blob into a snapshot. The caller holds the blob's lock.
+  // Links a blob into a snapshot. The caller must hold the blob's lock.
   Status Link(const std::string& commit, const std::string& name, const std::string& hash) const;
 
  private:

@@ -10,7 +10,8 @@
 
 namespace rekindle::hub {
 
-// Logs why, and waits. A StallWatchdog does not take the wait for a hang.
+// Logs `reason` and sleeps for `delay`. It notes progress meanwhile, so that a StallWatchdog does
+// not take the wait for a hang.
 inline void WaitToRetry(const Status& reason, absl::Duration delay) {
   constexpr absl::Duration kSlice = absl::Milliseconds(250);
   LogWarning("{}; trying again in {}", Message(reason), FormatTime(delay));
@@ -20,13 +21,13 @@ inline void WaitToRetry(const Status& reason, absl::Duration delay) {
   }
 }
 
-// Allows so many attempts in a row, with pauses that double.
+// Allows a number of attempts in a row, with pauses between them that double. Not thread-safe.
 class RetryBudget {
  public:
   RetryBudget(int attempts, absl::Duration first_delay)
       : attempts_(attempts), first_delay_(first_delay) {}
 
-  // Whether to try again after `status`. If so, says so and waits.
+  // Returns true, after logging and pausing, if `status` is Unavailable and an attempt is left.
   bool After(const Status& status) {
     if (!absl::IsUnavailable(status) || ++failures_ >= attempts_) return false;
     WaitToRetry(status, first_delay_ * (1 << (failures_ - 1)));

@@ -1,4 +1,5 @@
-// What the CUDA module gives the program that loads it. Both are built together.
+// The interface between the program and the CUDA module that it loads at run time. It passes C++
+// types, so the two must come from the same build.
 #pragma once
 
 #include <cstdint>
@@ -13,31 +14,34 @@
 namespace rekindle {
 
 struct GpuInfo {
-  int index = 0;  // Among the GPUs that CUDA_VISIBLE_DEVICES leaves visible.
+  int index = 0;  // The position among the GPUs that CUDA_VISIBLE_DEVICES leaves visible.
   std::string name;
-  int compute_capability = 0;  // 90 for sm_90.
+  int compute_capability = 0;  // For example, 90 for sm_90.
   int multiprocessors = 0;
   int64_t memory_bytes = 0;
-  std::string uuid{};  // As NVML writes it.
+  std::string uuid{};  // In NVML's spelling, which starts with "GPU-".
 };
 
-// Any thread may call it. Host memory from one GPU serves the backends of all.
+// One NVIDIA GPU. Thread-safe. Host memory that one GPU allocates serves the backends of all GPUs.
 //
-// A KV block is [layer][keys, values][KV head] pages of [token][head_size], in BF16. With 8 bits,
-// each 16 elements lie in the order 0, 8, 1, 9 and so on, and a page ends with its [token] scales.
+// A KV block is an array [layer][keys, values][KV head] of pages. A page is [token][head_size] in
+// BF16. With 8-bit KV, each 16 elements lie in the order 0, 8, 1, 9 and so on, and the page ends
+// with one scale for each token.
 class Gpu : public Device {
  public:
   virtual const GpuInfo& info() const = 0;
   virtual StatusOr<int64_t> FreeBytes() const = 0;
 
-  // Refuses by name a shape that the kernels lack, as NewBackend() would once the weights are in.
+  // Returns an error that names what the kernels cannot do for `shape`. NewBackend() makes the same
+  // check, but only after the weights have been loaded.
   virtual Status Supports(const ModelShape& shape) const = 0;
 
-  // The device memory that a backend takes beside its KV pool, whatever `limits.blocks` is. It
-  // includes an allowance for what the driver and cuBLASLt allocate later.
+  // Returns the device memory that a backend takes beside its KV pool; `limits.blocks` is ignored.
+  // It includes an allowance for what the driver and cuBLASLt allocate later.
   virtual int64_t WorkspaceBytes(const ModelShape& shape, const BackendLimits& limits) const = 0;
 
-  // Bytes a second that a kernel which does nothing else reads from a buffer of `size_bytes`.
+  // Returns the bytes a second at which a kernel that does nothing else reads a buffer of
+  // `size_bytes`.
   virtual StatusOr<double> MeasureMemoryRate(int64_t size_bytes) = 0;
 };
 

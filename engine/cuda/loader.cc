@@ -15,8 +15,8 @@
 namespace rekindle {
 namespace {
 
-// The driver comes first. Without one, loading the module would only cost memory, and its absence
-// would be the wrong thing to complain of.
+// Looks for the driver first. Without a driver, loading the module would only cost memory, and a
+// missing module would be the wrong thing to complain about.
 StatusOr<std::filesystem::path> FindModule() {
   if (const auto named = EnvironmentVariable("REKINDLE_CUDA_MODULE")) return *named;
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {

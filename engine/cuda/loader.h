@@ -1,5 +1,6 @@
-// The way to NVIDIA GPUs. It links nothing of CUDA: the backend is a module, librekindle_cuda.so
-// beside the program, or the file that REKINDLE_CUDA_MODULE names. Thread-safe.
+// Finds and opens NVIDIA GPUs. The program links nothing of CUDA: these functions load the backend
+// as a module, which is librekindle_cuda.so beside the program, or the file that
+// REKINDLE_CUDA_MODULE names. Thread-safe.
 #pragma once
 
 #include <memory>
@@ -10,8 +11,8 @@
 
 namespace rekindle {
 
-// The visible GPUs, at least one, or the reason why there is none to use. kNotFound means that
-// the machine has no driver or no GPU; any other error, that a GPU may be going to waste.
+// Returns at least one GPU, or the reason why there is none. kNotFound means that the machine has
+// no driver or no GPU. Any other error means that it may have a GPU which cannot be used.
 StatusOr<std::vector<GpuInfo>> ListGpus();
 
 // Fails if the GPU is too old for the kernels.
@@ -21,11 +22,12 @@ Status CheckArchitecture(const GpuInfo& gpu);
 // kernel that differs, or says that the GPU is too old.
 StatusOr<std::unique_ptr<Gpu>> OpenGpu(int index, KvType kv_type = KvType::k16Bit);
 
-// For a caller that runs the checks itself.
+// Opens a GPU without checking its kernels, for a caller that runs the checks itself.
 StatusOr<std::unique_ptr<Gpu>> OpenGpuUnchecked(int index);
 
-// The largest KV pool, in blocks, that fits what is free now: call it once the weights are
-// uploaded. `limits.blocks` is ignored. Fails, giving the sizes, if not one block fits.
+// Returns the largest KV pool, in blocks, that fits the memory that is free now, so call it after
+// the weights are uploaded. `limits.blocks` is ignored. If not one block fits, the error gives the
+// sizes.
 StatusOr<int> BlocksThatFit(const Gpu& gpu, const ModelShape& shape, const BackendLimits& limits);
 
 }  // namespace rekindle

@@ -1,5 +1,5 @@
-// The router, the agent, its engines and tiers and the CPU backend together. Replies are compared
-// with their log-probabilities, by equality.
+// These tests run the router, the agent, its engines and tiers, and the CPU backend together.
+// Replies must be exactly equal, including their log-probabilities.
 #include "agent/agent.h"
 
 #include <gmock/gmock.h>
@@ -27,7 +27,7 @@ using testing::ContainsRegex;
 constexpr int kB = kBlockTokens;
 constexpr int kVocab = 500;
 
-// What `rekindle serve` wires together.
+// A router and an agent, wired together as `rekindle serve` does it.
 struct Node {
   explicit Node(const AgentOptions& options)
       : agent(Must(Agent::Start(
@@ -250,7 +250,8 @@ TEST_F(AgentTest, AStopSavesEveryBlockWithAnyTiersThoughTheLeasesHolderIsDead) {
       options.cache.nvme_bytes = nvme_blocks * (block_bytes + 4096);
       options.cache.nvme_dirs = {volumes.path() / "nvme"};
       options.cache.shared_dir = volumes.path() / "shared";
-      options.cache.shared_bytes = 100 * block_bytes;  // So the allowance is four blocks.
+      // This quota gives each writer an allowance of four blocks.
+      options.cache.shared_bytes = 100 * block_bytes;
       options.cache.lease_time = absl::Hours(1);
       WriteFile(volumes.path() / "shared/upkeep/lease", GcLease{"dead", 1, {}}.Encode());
       Node node(options);

@@ -20,7 +20,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // Returns how many operations it did.
 double MultiplyAndAdd() {
-  // Enough independent chains to hide the latency of two or three units.
+  // This many independent chains hide the latency of two or three arithmetic units.
   constexpr int kChains = 12;
   constexpr int kRounds = 1 << 25;
   const hn::ScalableTag<float> tag;
@@ -38,11 +38,11 @@ double MultiplyAndAdd() {
   return 2.0 * kChains * kRounds * static_cast<double>(hn::Lanes(tag));
 }
 
-// Reads `streams` parts side by side. Returns how many bytes it read.
+// Reads `streams` parts of `memory` side by side, and returns how many bytes it read.
 double Read(std::span<const std::byte> memory, size_t streams) {
   constexpr size_t kLine = 64;
   constexpr size_t kAhead = 4096;
-  // Parts that lay a power of two apart would compete for the same cache sets.
+  // The parts are shortened, because parts a power of two apart would compete for cache sets.
   const size_t part = (memory.size() / streams / kLine - 37) * kLine;
   const hn::ScalableTag<uint8_t> tag;
   const auto* bytes = reinterpret_cast<const uint8_t*>(memory.data());
@@ -67,7 +67,7 @@ namespace {
 HWY_EXPORT(MultiplyAndAdd);
 HWY_EXPORT(Read);
 
-// The sum of what `work` returns on each thread, over the time until the last is done.
+// Runs `work` on each thread, and returns the sum of its results divided by the elapsed time.
 double Rate(int threads, const std::function<double(int thread)>& work) {
   std::vector<double> amounts(threads);
   const auto start = std::chrono::steady_clock::now();

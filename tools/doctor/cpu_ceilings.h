@@ -1,4 +1,4 @@
-// What the machine can do at best, with its widest SIMD instructions on `threads` threads.
+// Measures the most that the CPU can do, with its widest SIMD instructions on `threads` threads.
 #pragma once
 
 #include <cstddef>
@@ -6,10 +6,11 @@
 
 namespace rekindle {
 
-// Single precision, on registers alone.
+// Measures single-precision multiply-adds that touch only registers.
 double MeasureFlopsPerSecond(int threads);
 
-// The best of several ways to read `memory`, which should be resident and larger than the caches.
+// Returns the best rate of several ways to read `memory`, which should be resident and larger than
+// the CPU's caches.
 double MeasureReadBytesPerSecond(std::span<const std::byte> memory, int threads);
 
 }  // namespace rekindle

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kThreads = 8;
 
-// Blocks a second, where `move(thread, key)` moves one.
+// Times `blocks_each` calls of `move(thread, key)` on each thread. A call moves one block.
 template <typename Move>
 StatusOr<double> BlocksPerSecond(int64_t blocks_each, Move move) {
   const absl::Time start = MonotonicNow();
@@ -44,7 +44,7 @@ StatusOr<DiskRates> MeasureDisk(const std::filesystem::path& folder, Device& dev
                                 int64_t block_bytes, int64_t size_bytes) {
   const int64_t stride = PaddedBytes(block_bytes);
   ASSIGN_OR_RETURN(const auto memory, device.AllocateHost(kThreads * stride));
-  // Random, because some disks and file systems compress.
+  // The bytes are random, because some disks and file systems compress.
   std::generate_n(reinterpret_cast<uint64_t*>(memory->bytes().data()), kThreads * stride / 8,
                   std::mt19937_64());
   const auto block = [&](int thread) {
@@ -60,10 +60,12 @@ StatusOr<DiskRates> MeasureDisk(const std::filesystem::path& folder, Device& dev
 
   const FileStore store(scratch, {"doctor", "none", block_bytes});
   const int64_t blocks_each = std::max<int64_t>(1, size_bytes / block_bytes / kThreads);
-  ASSIGN_OR_RETURN(const double written, BlocksPerSecond(blocks_each, [&](int thread, const BlockKey& key) {
+  ASSIGN_OR_RETURN(const double written,
+                   BlocksPerSecond(blocks_each, [&](int thread, const BlockKey& key) {
                      return store.Write(key, block(thread), absl::Now());
                    }));
-  ASSIGN_OR_RETURN(const double read, BlocksPerSecond(blocks_each, [&](int thread, const BlockKey& key) {
+  ASSIGN_OR_RETURN(const double read,
+                   BlocksPerSecond(blocks_each, [&](int thread, const BlockKey& key) {
                      return store.Read(key, block(thread));
                    }));
   const auto size = static_cast<double>(block_bytes);

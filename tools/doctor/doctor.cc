@@ -25,7 +25,6 @@
 namespace rekindle::doctor {
 namespace {
 
-constexpr double kH100StepTarget = 1.15;
 constexpr int64_t kLlamaNeedsBytes = 18 * kGiB;
 constexpr int kRandomModelContext = 131072;
 
@@ -45,13 +44,13 @@ RandomModel SmolLm() {
   return Layered("SmolLM2-135M's shape", 30, OneLayerShape(576, 1536, 9, 3, 64, 49152));
 }
 
-// How large everything is.
+// The model and the sizes of every measurement, which depend on the device.
 struct Sizes {
   RandomModel model;
   KernelBenchmarkSizes kernels;
   std::vector<StepShape> steps;
   int matrix_side = 0;
-  int64_t buffer_bytes = 0;  // For the memory, link and disk rates.
+  int64_t buffer_bytes = 0;  // The bytes that the memory, link and disk measurements move.
   absl::Duration min_time;
   TimingSizes timing;
 };
@@ -133,7 +132,8 @@ class Doctor {
     Line("{}", text);
   }
 
-  // Work too large for the device is noted and passed over.
+  // If `status` says that the work is too large for the device, this reports it as skipped and
+  // returns OK.
   Status Skip(std::string_view name, const Status& status) {
     if (!absl::IsResourceExhausted(status)) return status;
     Line("  {:<44} skipped: {}", name, Message(status));
@@ -157,7 +157,7 @@ class Doctor {
     return ReportCheck(*device_, KvBlockFormat::kOpaque);
   }
 
-  // Goes on after a GPU has failed, so that one run shows all that do.
+  // Checks every GPU even after one has failed, so that one run shows all failures.
   Status OpenGpus() {
     Status first_error;
     for (const GpuInfo& info : options_.gpus) {
@@ -218,9 +218,10 @@ class Doctor {
         RETURN_IF_ERROR(Skip(name, rate.status()));
         continue;
       }
-      const double ceiling = benchmark.bottleneck == Bottleneck::kMemory ? memory_rate_ : arithmetic_rate_;
-      Line("  {:<44} {:>14} {:>4.0f}% of the ceiling{}", name, FormatRate(*rate, benchmark.bottleneck),
-           100 * *rate / ceiling,
+      const double ceiling =
+          benchmark.bottleneck == Bottleneck::kMemory ? memory_rate_ : arithmetic_rate_;
+      Line("  {:<44} {:>14} {:>4.0f}% of the ceiling{}", name,
+           FormatRate(*rate, benchmark.bottleneck), 100 * *rate / ceiling,
            HasTargets() && benchmark.h100_target > 0
                ? fmt::format(" (target {:.0f}%)", 100 * benchmark.h100_target)
                : "");
@@ -278,11 +279,11 @@ class Doctor {
     return first_error;
   }
 
-  // Nothing measures a cache's size: each gets what the machine could spare for it.
+  // Cache sizes cannot be measured, so the profile gives each cache what the machine could spare.
   Status SizeCaches(const ModelShape& shape) {
     hardware_.device_cache = hardware_.host_cache = UsableMemoryBytes() / 4;
     for (const std::filesystem::path& folder : options_.nvme_dirs) {
-      std::error_code ignored;  // It has just been written to.
+      std::error_code ignored;  // The folder has just been written to, so it exists.
       hardware_.nvme_cache +=
           static_cast<int64_t>(std::filesystem::space(folder, ignored).available);
     }
@@ -314,19 +315,17 @@ class Doctor {
   const Options& options_;
   std::ostream& out_;
   ReferenceTimes references_;
-  ModelConfig config_;  // Of `options_.model`.
+  ModelConfig config_;  // The configuration of `options_.model`.
   std::unique_ptr<Device> device_;
-  Gpu* gpu_ = nullptr;  // `device_`, if it is one.
+  Gpu* gpu_ = nullptr;  // Points to `device_` if that is a GPU.
   Sizes sizes_;
-  HardwareProfile hardware_;  // As far as it is measured.
+  HardwareProfile hardware_;  // The profile, which is filled in as it is measured.
   double arithmetic_rate_ = 0;
   double memory_rate_ = 0;
 };
 
 }  // namespace
 
-Status RunDoctor(const Options& options, std::ostream& out) {
-  return Doctor(options, out).Run();
-}
+Status RunDoctor(const Options& options, std::ostream& out) { return Doctor(options, out).Run(); }
 
 }  // namespace rekindle::doctor

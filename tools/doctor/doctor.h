@@ -1,4 +1,4 @@
-// Checks a machine's kernels and measures it; docs/doctor.md describes the report.
+// Implements `rekindle doctor`, which checks a machine's kernels and measures its speed.
 #pragma once
 
 #include <filesystem>
@@ -12,18 +12,22 @@
 namespace rekindle::doctor {
 
 struct Options {
-  std::vector<GpuInfo> gpus;                   // All are checked, and the first is measured.
-  int threads = 1;                             // For the CPU, which is taken if there is no GPU.
-  std::optional<std::filesystem::path> model;  // A folder; by default, random weights.
+  std::vector<GpuInfo> gpus;  // Every GPU is checked, and the first is measured.
+  int threads = 1;            // The threads of the CPU backend, which is used if `gpus` is empty.
+  // The model's folder. Without one, the weights are random.
+  std::optional<std::filesystem::path> model;
   KvType kv_type = KvType::k16Bit;
   std::vector<std::filesystem::path> nvme_dirs;
+  // CSV files of step times to compare with, or folders of such files.
   std::vector<std::filesystem::path> references;
-  std::optional<std::filesystem::path> profile;  // Where to write one, for the simulator.
-  bool small = false;                            // Shapes so small that the figures say nothing.
+  // Where to write a hardware profile for the simulator.
+  std::optional<std::filesystem::path> profile;
+  // Uses tiny shapes, which show that everything runs but give meaningless figures.
+  bool small = false;
 };
 
-// Writes each line as soon as it is known. Fails if a kernel, a device or a disk does; a rate that
-// is merely low is no failure.
+// Writes the report to `out`, each line as soon as it is known. It fails if a kernel, a device or a
+// disk fails. A low rate is not a failure.
 Status RunDoctor(const Options& options, std::ostream& out);
 
 }  // namespace rekindle::doctor

@@ -8,8 +8,9 @@ namespace {
 
 using enum Activation;
 
-// Runs a trial's calls after the few that give them real inputs. Those are timed too, so a rate is
-// understated by a few percent. The spare layers keep a backend from skipping work in the last.
+// A network that makes only a benchmark's calls, after the few calls that give them real inputs.
+// Those few are timed too, so a rate is understated by a few percent. Its shape has spare layers,
+// because a backend may skip work in the last layer.
 class BenchmarkNetwork final : public Network {
  public:
   BenchmarkNetwork(const Network& whole, const KernelBenchmark& benchmark)
@@ -26,7 +27,8 @@ class BenchmarkNetwork final : public Network {
   }
 
  private:
-  // The embedding and the norm; for attention, queries; for logits, the rows that draw.
+  // Every benchmark needs the embedding and the first norm. Attention also needs the queries, and
+  // the logits need the sampled rows to be gathered.
   static bool IsInput(const KernelCall& call, const KernelBenchmark& benchmark) {
     if (call.kernel == Kernel::kKeepRows) return benchmark.step_shape.prompt_tokens == 0;
     return call.index < (benchmark.work({.kernel = Kernel::kAttend}) > 0 ? 3 : 2);
@@ -37,7 +39,7 @@ class BenchmarkNetwork final : public Network {
   const int repeats_;
 };
 
-// The weights that the call multiplies by.
+// Returns the number of weights that the call multiplies by.
 double WeightsOf(const KernelCall& call, const ModelShape& shape) {
   const double matrix = 1.0 * ActivationWidth(call.in, shape) * ActivationWidth(call.out, shape);
   if (call.kernel == Kernel::kSwiGlu) return 2 * matrix;
@@ -48,7 +50,7 @@ auto Each(Kernel kernel, double work) {
   return [=](const KernelCall& call) { return call.kernel == kernel ? work : 0; };
 }
 
-// `work` for each weight of the products that write `out`.
+// Counts `work` for each weight of the matrix products that write `out`.
 auto Products(const ModelShape& shape, Activation out, double work) {
   return
       [=](const KernelCall& call) { return call.out == out ? work * WeightsOf(call, shape) : 0; };
@@ -92,7 +94,8 @@ std::vector<KernelBenchmark> KernelBenchmarks(const ModelShape& shape,
 StatusOr<double> MeasureRate(const StepTimer& timer, const Network& network,
                              const KernelBenchmark& benchmark) {
   double work = 0;
-  for (const KernelCall& call : ListCalls(network)) work += benchmark.repeats * benchmark.work(call);
+  for (const KernelCall& call : ListCalls(network))
+    work += benchmark.repeats * benchmark.work(call);
   ASSIGN_OR_RETURN(const absl::Duration time,
                    timer.Time(BenchmarkNetwork(network, benchmark), benchmark.step_shape));
   return work / absl::ToDoubleSeconds(time);

@@ -1,3 +1,4 @@
+// Measures how fast each kind of kernel runs, by timing a model with its other calls left out.
 #pragma once
 
 #include <functional>
@@ -12,32 +13,34 @@ namespace rekindle::doctor {
 
 enum class Bottleneck { kArithmetic, kMemory };
 
-// Some of a model's calls, timed without the others.
+// Describes the timing of one kind of kernel call.
 struct KernelBenchmark {
   std::string name;
   StepShape step_shape;
   Bottleneck bottleneck = Bottleneck::kMemory;
-  // The operations, or the least bytes moved, of a call; 0 for a call that is no part of the trial.
+  // Returns the operations that a call does, or the fewest bytes that it must move, according to
+  // `bottleneck`. It returns 0 for a call that is not to be timed.
   std::function<double(const KernelCall&)> work;
   int repeats = 1;
   double h100_target = 0;  // As a share of the ceiling; 0 for none.
 };
 
 struct KernelBenchmarkSizes {
-  StepShape products;  // A prefill.
+  StepShape products;  // The prefill that times the matrix products and the row-wise kernels.
   StepShape prefill_attention;
   StepShape decode;
-  int activation_bytes = 0;  // Of an element, outside the residual.
+  int activation_bytes = 0;  // The size of an activation's element, except in the residual.
 };
 
 std::vector<KernelBenchmark> KernelBenchmarks(const ModelShape& shape,
                                               const KernelBenchmarkSizes& sizes);
 
-// Operations or bytes a second.
+// Returns operations or bytes a second, according to the benchmark's bottleneck.
 StatusOr<double> MeasureRate(const StepTimer& timer, const Network& network,
                              const KernelBenchmark& benchmark);
 
-// Operations a second in the product of two random matrices of `side` squared, a multiple of 256.
+// Returns the operations a second in a product of two random square matrices. `side` must be a
+// multiple of 256.
 StatusOr<double> MeasureMatrixRate(const StepTimer& timer, int side);
 
 }  // namespace rekindle::doctor

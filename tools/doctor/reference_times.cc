@@ -16,7 +16,7 @@ using Fields = std::vector<std::string>;
 
 struct Series {
   std::string name;
-  Fields columns;  // The keys, then the time.
+  Fields columns;  // The key columns, and then the column of times.
 };
 
 const std::vector<Series>& KnownSeries() {
@@ -101,8 +101,9 @@ std::optional<absl::Duration> ReferenceTimes::Of(const StepShape& step_shape) co
   if (step_shape.output_tokens > 0) {
     total = find("loop", {streams, step_shape.input_tokens, step_shape.output_tokens});
   } else {
-    total = find("linear", {tokens}) + find("logits", {std::max(streams, 1)}) +
-            (streams > 0 ? find("decode", {streams, step_shape.context}) : find("prefill", {tokens}));
+    total =
+        find("linear", {tokens}) + find("logits", {std::max(streams, 1)}) +
+        (streams > 0 ? find("decode", {streams, step_shape.context}) : find("prefill", {tokens}));
   }
   return std::isnan(total) ? std::nullopt : std::optional(absl::Milliseconds(total));
 }

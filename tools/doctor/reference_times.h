@@ -13,19 +13,20 @@
 
 namespace rekindle::doctor {
 
-// Somebody else's times for the same model, from the CSV files that docs/doctor.md describes.
+// Holds another system's step times for the same model, read from the CSV files of `--compare`.
 class ReferenceTimes {
  public:
-  // A file, whose columns say what it holds, or a folder of them. An error names file and line.
+  // Reads a file, whose columns say what it holds, or every .csv file in a folder. An error names
+  // the file and the line.
   Status Add(const std::filesystem::path& path);
 
-  // Nothing unless the files have exactly this workload's rows.
+  // Returns nothing unless the files have rows for exactly this step. It does not interpolate.
   std::optional<absl::Duration> Of(const StepShape& step_shape) const;
 
  private:
   Status AddFile(const std::filesystem::path& file);
 
-  // By the column of times and the values of its key columns.
+  // The times, by the name of their series and the values of its key columns.
   std::map<std::pair<std::string, std::vector<double>>, double> milliseconds_;
 };
 

@@ -8,7 +8,7 @@
 namespace rekindle::doctor {
 namespace {
 
-// The workloads take turns, so that a disturbed while costs each one round and no median.
+// The steps take turns, so that a brief disturbance spoils one sample of each and no median.
 StatusOr<std::vector<double>> MedianSeconds(const StepTimer& timer, const Network& network,
                                             std::span<const StepShape> step_shapes) {
   constexpr int kRounds = 7;
@@ -34,15 +34,16 @@ StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Network& ne
   const int slice = sizes.tokens / 16;
   enum Role { kOneDraw, kDecodes, kLateDecodes, kSlice, kLateSlice, kFirstPoint };
   std::vector<StepShape> step_shapes = {StepShape::Prefill(sizes.streams),
-                                      StepShape::Decode(sizes.streams, 1),
-                                      StepShape::Decode(sizes.streams, sizes.context + 1),
-                                      StepShape::Prefill(slice),
-                                      {.prompt_tokens = slice, .prompt_position = sizes.context}};
+                                        StepShape::Decode(sizes.streams, 1),
+                                        StepShape::Decode(sizes.streams, sizes.context + 1),
+                                        StepShape::Prefill(slice),
+                                        {.prompt_tokens = slice, .prompt_position = sizes.context}};
   for (int tokens = 1; tokens <= sizes.tokens; tokens *= 2) {
     step_shapes.push_back(StepShape::Prefill(tokens));
   }
   const StepTimer in_turns = {timer.device, timer.threads, sizes.turn};
-  ASSIGN_OR_RETURN(const std::vector<double> seconds, MedianSeconds(in_turns, network, step_shapes));
+  ASSIGN_OR_RETURN(const std::vector<double> seconds,
+                   MedianSeconds(in_turns, network, step_shapes));
   const auto slope = [&](Role less, Role more, int units) {
     return std::max(0.0, seconds[more] - seconds[less]) / units;
   };
@@ -51,7 +52,7 @@ StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Network& ne
   timing.draw_s = slope(kOneDraw, kDecodes, sizes.streams - 1);
   timing.decode_context_s = slope(kDecodes, kLateDecodes, sizes.streams * sizes.context);
   timing.prefill_pair_s = slope(kSlice, kLateSlice, slice * sizes.context);
-  double rest_s = 1e-6;  // The least that a profile can spell.
+  double rest_s = 1e-6;  // A profile cannot express a shorter time.
   for (size_t i = kFirstPoint; i < step_shapes.size(); ++i) {
     const int tokens = step_shapes[i].prompt_tokens;
     const auto pairs = static_cast<double>(StepWork().Add(0, tokens).prefill_pairs);

@@ -7,13 +7,14 @@
 namespace rekindle::doctor {
 
 struct TimingSizes {
-  int tokens = 0;  // Of the largest step.
+  int tokens = 0;  // The tokens of the largest step.
   int streams = 0;
-  int context = 0;      // At which attention is timed.
-  absl::Duration turn;  // Each of up to 18 workloads takes 7 turns of this long.
+  int context = 0;      // The context length at which attention is timed.
+  absl::Duration turn;  // Each of up to 18 steps is timed 7 times, for this long each time.
 };
 
-// The terms of the simulator's step time, each from the difference that it makes to a real step.
+// Measures the terms of the simulator's step time. Each term is the difference between two real
+// steps that differ only in that respect.
 StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Network& network,
                                        const TimingSizes& sizes);
 

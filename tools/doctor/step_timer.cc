@@ -12,7 +12,7 @@
 namespace rekindle::doctor {
 namespace {
 
-// A backend's calls in flight, oldest first.
+// Tracks the calls to a backend that have not yet called back, oldest first.
 class InFlight {
  public:
   auto Add() {
@@ -58,9 +58,9 @@ Step StepOf(const StepShape& step_shape, int vocab) {
   return step;
 }
 
-// Random bits that are modest numbers in both 16-bit formats, and so as 8-bit KV's scales. Zeros
-// would flatter the device: its clock depends on the power that it draws, and untouched host pages
-// are all one page.
+// Returns random bits that read as modest numbers in BF16 and FP16, and so also as the scales of
+// 8-bit KV. Zeros would flatter the device, because its clock depends on the power that it draws,
+// and because untouched host pages all map to one page.
 StatusOr<std::unique_ptr<HostMemory>> RandomKv(Device& device, int64_t size_bytes) {
   ASSIGN_OR_RETURN(std::unique_ptr<HostMemory> memory, device.AllocateHost(size_bytes));
   std::mt19937_64 random;
@@ -93,7 +93,8 @@ std::string StepShape::Name() const {
                      : fmt::format("prefill {}", prompt_tokens);
 }
 
-StatusOr<absl::Duration> StepTimer::Time(const Network& network, const StepShape& step_shape) const {
+StatusOr<absl::Duration> StepTimer::Time(const Network& network,
+                                         const StepShape& step_shape) const {
   const Step step = StepOf(step_shape, network.shape().vocab);
   BackendLimits limits = LimitsFor({step});
   limits.threads = threads;

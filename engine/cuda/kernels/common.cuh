@@ -12,7 +12,7 @@ inline constexpr int kWarpLanes = 32;
 inline constexpr float kLog2E = 1.4426950408889634f;
 inline constexpr float kMinusInfinity = -INFINITY;
 
-// Whole warps, with one thread for each of `items` where a thread block can hold that many.
+// Returns a thread block's size: whole warps with a thread for each of `items`, up to 1,024.
 constexpr int ThreadsFor(int items) {
   return items < 1024 ? CeilDiv(items, kWarpLanes) * kWarpLanes : 1024;
 }
@@ -23,7 +23,7 @@ __device__ __forceinline__ int Lane() { return static_cast<int>(threadIdx.x % kW
 __device__ __forceinline__ int Warp() { return static_cast<int>(threadIdx.x / kWarpLanes); }
 __device__ __forceinline__ int Warps() { return static_cast<int>(blockDim.x / kWarpLanes); }
 
-// Eight values: 16 bytes of BF16, the widest access that a thread can make.
+// Eight values, which take 16 bytes as BF16. That is the widest access that a thread can make.
 struct Octet {
   float at[8];
 };
@@ -65,7 +65,7 @@ __device__ __forceinline__ float SumOfSquares(const Octet& octet) {
   return sum;
 }
 
-// octet *= factor * scale
+// Multiplies each value by `factor` and by its own element of `scale`.
 __device__ __forceinline__ void Scale(Octet& octet, float factor, const Bf16* scale) {
   const Octet scales = LoadOctet(scale);
 #pragma unroll
@@ -74,7 +74,7 @@ __device__ __forceinline__ void Scale(Octet& octet, float factor, const Bf16* sc
 
 __device__ __forceinline__ float Silu(float x) { return __fdividef(x, 1 + Exp2(-kLog2E * x)); }
 
-// Among four adjacent lanes, gives the ith their ith words.
+// Transposes 4 x 4 words among four adjacent lanes: lane i gets word i of each of the four.
 __device__ __forceinline__ uint4 TransposeInQuad(uint32_t (&words)[4]) {
 #pragma unroll
   for (int bit = 1; bit <= 2; ++bit) {
@@ -98,7 +98,7 @@ struct Sum {
   }
 };
 
-// For unsigned integers.
+// Takes the maximum of unsigned integers.
 struct Largest {
   static constexpr uint32_t kNeutral = 0;
   template <typename T>
@@ -111,7 +111,8 @@ struct LargestFloat {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-// Over each aligned run of `lanes` lanes, a power of two. They all get the same bits.
+// Reduces over each aligned run of `lanes` lanes, a power of two. All lanes of a run get the same
+// bits.
 template <typename T, typename Combine>
 __device__ __forceinline__ T ReduceLanes(T value, Combine combine, int lanes = kWarpLanes) {
 #pragma unroll
@@ -121,7 +122,8 @@ __device__ __forceinline__ T ReduceLanes(T value, Combine combine, int lanes = k
 
 inline constexpr int kReductionSharedBytes = kWarpLanes * sizeof(uint64_t);
 
-// Every thread must call it, and gets the same bits. Uses the start of shared memory.
+// Reduces over the thread block. Every thread must call it, and all get the same bits. It
+// overwrites the start of shared memory.
 template <typename T, typename Combine>
 __device__ __forceinline__ T ReduceBlock(T value, Combine combine) {
   T* per_warp = reinterpret_cast<T*>(SharedMemory());
@@ -133,7 +135,8 @@ __device__ __forceinline__ T ReduceBlock(T value, Combine combine) {
   return ReduceLanes(value, combine);
 }
 
-// The [kBlockTokens][head_size] keys of one head in one block. Its values follow at ValuesOffset().
+// Returns the [kBlockTokens][head_size] keys of one head in one block. The head's values lie
+// ValuesOffset() elements further on.
 __device__ __forceinline__ Bf16* KeysOf(const KvLayer& kv, int block, int kv_head) {
   return kv.data + block * kv.block_stride + kv_head * kBlockTokens * kv.head_size;
 }

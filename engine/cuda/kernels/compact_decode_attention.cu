@@ -1,7 +1,8 @@
-// Decode attention over 8-bit KV, with the work and the pipelines of decode_attention.cu.
+// Decode attention over 8-bit KV. It divides its work as decode_attention.cu does.
 //
-// Bytes stay bytes until ldmatrix has put them in registers, so twice as many stages hold as much
-// on its way from memory. A key's scale is applied to its scores, and a value's to its weights.
+// The bytes are widened to BF16 only after ldmatrix has put them in registers. So shared memory
+// holds twice as many pipeline stages, and as many bytes are in flight. A key's scale multiplies
+// its scores, and a value's scale multiplies its softmax weights.
 #include "engine/cuda/kernels/compact_kv.cuh"
 #include "engine/cuda/kernels/decode_warps.cuh"
 #include "engine/cuda/kernels/launch.h"
@@ -9,18 +10,20 @@
 namespace rekindle::cuda {
 namespace {
 
-// A stage's scales, of keys and then of values, lie after all the warps' tiles.
+// The scales lie after the tiles of all warps. Each stage has those of its keys, then its values.
 constexpr int kScaleBytes = kWarpKeys * sizeof(Bf16);
 constexpr int kMostStages = kWarpSharedBytes / (2 * kWarpKeys * 64);
 constexpr int kSharedBytes = kDecodeSharedBytes + kAttentionWarps * kMostStages * 2 * kScaleBytes;
 
-// A warp's keys or values, permuted as in SwizzledTile. Two rows of 64 bytes span the banks.
+// A warp's keys or values in shared memory, with chunks permuted as in SwizzledTile. At head size
+// 64, it takes two rows to span all banks.
 template <int kHeadSize>
 struct ByteTile {
   static constexpr int kBytes = kWarpKeys * kHeadSize;
   static constexpr int kChunks = kHeadSize / 16;
 
-  // Exclusive or with 32 * i leads from chunk 0 or 1 to the one 2 * i further right.
+  // XORing the offset of chunk 0 or 1 with 32 * i gives the offset of the chunk 2 * i further
+  // right.
   static __device__ __forceinline__ uint32_t Offset(int row, int chunk) {
     return row * kHeadSize + 16 * (chunk ^ (row * kChunks / 8 % kChunks));
   }
@@ -41,8 +44,8 @@ struct ByteTile {
   }
 };
 
-// The scales of this lane's two keys in a fragment of scores. Those of unused slots may be
-// anything, and are made finite: a weight of zero would not hide NaN.
+// Returns the scales of this lane's two keys in a fragment of scores. Unused slots of a page may
+// hold anything, so the scales are made finite: a weight of zero would not hide NaN.
 __device__ __forceinline__ float2 ScalesOf(const char* scales, int fragment) {
   constexpr float kFinite = 3e38f;
   const uint32_t pair = reinterpret_cast<const uint32_t*>(scales)[4 * fragment + Lane() % 4];
@@ -71,7 +74,7 @@ struct ByteAttention : WarpAttention<kHeadSize, 1, kWarpKeys> {
     ApplyScales(scales);
   }
 
-  // After Softmax(), which leaves the weights in `scores` too.
+  // Call it after Softmax(), which leaves the unpacked weights in `scores`.
   __device__ __forceinline__ void AccumulateBytes(uint32_t values, const char* scales) {
     ApplyScales(scales);
     uint32_t scaled[4];
@@ -132,7 +135,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
   const auto block_at = [&](int index) {
     return index < work.end_block ? args.tables[work.table + index] : 0;
   };
-  // Commits a group even past the end, so that "all but the newest" always means the same.
+  // Commits a group even past the end, so that WaitForCopies() always leaves the same number.
   const auto load = [&](int index, int block) {
     if (index < work.end_block) {
 #pragma unroll

@@ -1,9 +1,8 @@
-// Prefill attention over 8-bit KV, on every architecture, with the work and the products of
-// prefill_attention.cu.
+// Prefill attention over 8-bit KV. It divides its work and multiplies as prefill_attention.cu does.
 //
-// All four warps multiply by the same keys, so the thread block widens and scales a page once, into
-// a BF16 tile in shared memory. Keys and values take turns: while the tile of one is multiplied,
-// the page of the other is widened, and the next page of the first is on its way.
+// All four warps multiply by the same keys, so the thread block widens and scales each page once,
+// into a BF16 tile in shared memory. Keys and values take turns: while the keys' tile is
+// multiplied, the values' page is widened and the next page of keys is loaded, and vice versa.
 #include "engine/cuda/kernels/compact_kv.cuh"
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/kernels/warp_attention.cuh"
@@ -13,7 +12,8 @@ namespace {
 
 constexpr int kWarpRows = kPrefillTileRows / kAttentionWarps;
 
-// The keys or the values on their way through shared memory, where the queries come first.
+// Moves keys or values through shared memory. The queries lie first in it, and then each side's
+// BF16 tile and 8-bit page.
 template <int kHeadSize>
 struct Side {
   using Tile = SwizzledTile<kHeadSize>;
@@ -39,7 +39,7 @@ struct Side {
     CommitCopies();
   }
 
-  // Rows from `valid_rows` on become zeros: their scales may be NaN.
+  // Rows from `valid_rows` on become zeros, because their scales may be NaN.
   static __device__ __forceinline__ void Widen(int side, int valid_rows) {
     const char* page = SharedMemory() + PageAt(side);
     char* tile = SharedMemory() + TileAt(side);
@@ -55,7 +55,8 @@ struct Side {
       };
 #pragma unroll
       for (int turn = 0; turn < 2; ++turn) {
-        // Chunks 128 bytes apart share their banks, so those threads take their halves out of turn.
+        // Chunks 128 bytes apart share banks, so their threads write their halves in opposite
+        // orders.
         const int half = turn ^ (column / 8);
         *reinterpret_cast<uint4*>(tile + Tile::Offset(row, column + half)) = {
             scaled(bytes.x >> 8 * half), scaled(bytes.y >> 8 * half), scaled(bytes.z >> 8 * half),
@@ -83,9 +84,9 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
     if (block < 0) return;
     Sides::Load(side, CompactPage(args.kv, block, side * args.kv.kv_heads + tile.kv_head));
   };
-  // Widens one side's page of the block at `index`, and starts loading the other's of `block`. By
-  // the barrier, this page has landed and its tile is out of use; the other's tile is complete and
-  // its page out of use.
+  // Widens one side's page of the block at `index`, and starts loading the other side's page of
+  // `block`. After the barrier, this side's page has arrived and no warp reads its tile. The other
+  // side's tile is complete, and no warp reads its page.
   const auto advance = [&](int side, int index, int block) {
     WaitForCopies<0>();
     __syncthreads();
@@ -117,7 +118,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
     attention.Accumulate(queries + Sides::TileAt(1));
   }
 
-  // Read afresh: the loop has no registers to keep it in.
+  // The work is read again, because the loop has no registers to keep it in.
   const QueryTile<kHeadSize> result(args, all_work);
   attention.Finish(
       args.log2_scale, result.work.rows - first_row, [&](int row, float log_sum, auto pair) {

@@ -1,6 +1,6 @@
-// Mixing and storing 8-bit KV, as engine/kv_type.h defines them. A thread holds eight elements from
-// each half of a head, and head_size / 16 adjacent lanes share it. The whole warp must make each
-// call.
+// Applies the Hadamard rotation ("mixing") of engine/kv_type.h, and quantises and stores 8-bit KV.
+// A thread holds eight elements from each half of a head, so head_size / 16 adjacent lanes share a
+// head. The whole warp must make each call.
 #pragma once
 
 #include "engine/cuda/kernels/compact_kv.cuh"
@@ -14,7 +14,7 @@ __device__ __forceinline__ void Butterfly(float& a, float& b) {
   a = sum;
 }
 
-// The steps of a Walsh-Hadamard transform that stay within half a head.
+// Does the steps of a Walsh-Hadamard transform that stay within half a head.
 __device__ __forceinline__ void MixHalf(Octet& x, int lanes_per_head) {
 #pragma unroll
   for (int gap = 1; gap < 8; gap *= 2) {
@@ -30,7 +30,7 @@ __device__ __forceinline__ void MixHalf(Octet& x, int lanes_per_head) {
   }
 }
 
-// Changes nothing unless `wanted`.
+// Rotates a head if `wanted` is set. Other lanes still call it, to take part in the shuffles.
 __device__ __forceinline__ void Mix(Octet& low, Octet& high, int head_size, bool wanted) {
   Octet first = low;
   Octet second = high;
@@ -45,17 +45,17 @@ __device__ __forceinline__ void Mix(Octet& low, Octet& high, int head_size, bool
   }
 }
 
-// The codes of elements 2 * pair and the next, in bytes 0 and 2.
+// Returns the 8-bit codes of elements 2 * pair and 2 * pair + 1, in bytes 0 and 2.
 __device__ __forceinline__ uint32_t CodesOf(const Octet& x, int pair, float inverse_scale) {
   const auto code = [&](int i) {
-    // Adding this rounds to an integer, which is left in the low bits.
+    // Adding 1.5 * 2^23 rounds to an integer, which is left in the low bits.
     return __float_as_uint(fmaf(x.at[i], inverse_scale, 0x1.8p23f)) & 0xff;
   };
   return code(2 * pair) | code(2 * pair + 1) << 16;
 }
 
-// Writes nothing if `page` is null. Rounding takes less than 2^-8 off a scale, so no code exceeds
-// kLargestCode.
+// Quantises one token's head into `page`, unless that is null. Rounding a scale to BF16 shrinks it
+// by less than 2^-8, so no code exceeds kLargestCode.
 __device__ __forceinline__ void StoreCompact(char* page, int token, int head_size, const Octet& low,
                                              const Octet& high) {
   const int lanes_per_head = head_size / 16;
@@ -66,7 +66,8 @@ __device__ __forceinline__ void StoreCompact(char* page, int token, int head_siz
   const uint32_t scale = PackBf16(0, fmaxf(largest * (1 / kLargestCode), kLeastScale));
   const float inverse_scale = __fdividef(1, __uint_as_float(scale));
 
-  // Of two neighbours, the first takes their 16 elements of the low half, and the second the high.
+  // Two neighbouring lanes hold 16 elements of each half. The first lane stores those of the low
+  // half, and the second those of the high half.
   const int lane = Lane() % lanes_per_head;
   const bool is_second = lane % 2 == 1;
   uint32_t words[4];

@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kThreads) Copy(CopyArgs args) {
       static_cast<uint4*>(args.to)[first + i * kThreads] = data[i];
     digest += data[i].x ^ data[i].y ^ data[i].z ^ data[i].w;
   }
-  // Next to never true, but the compiler must keep the loads.
+  // The condition is almost never true, but it makes the compiler keep the loads.
   if (!kWrites && digest == 0x9e3779b9u) *static_cast<uint32_t*>(args.to) = digest;
 }
 

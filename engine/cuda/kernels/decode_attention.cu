@@ -1,8 +1,8 @@
-// Attention of one token over a range of KV blocks, and the merging of ranges.
+// Computes one token's attention over a range of KV blocks, and merges the results of ranges.
 //
 // The query heads that share a KV head are the rows of one tensor-core operand, so the KV is read
 // once for all of them. Each warp takes 16 keys of every block through a pipeline of its own, and
-// the warps meet only at the end. A thread block keeps 32 to 64 KiB on its way from memory.
+// the warps synchronise only at the end. A thread block keeps 32 to 64 KiB of loads in flight.
 #include "engine/cuda/kernels/decode_warps.cuh"
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/kernels/warp_attention.cuh"
@@ -24,14 +24,14 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
   const auto stage_of = [&](int index) {
     return SharedAddress() + Warp() * kWarpSharedBytes + index % kStages * 2 * kTileBytes;
   };
-  // Counted from this warp's first key in the block at `index`.
+  // Returns the last key to attend to, counted from this warp's first key in the block at `index`.
   const auto last_key = [&](int index) {
     return work.position - index * kBlockTokens - Warp() * kWarpKeys;
   };
   const auto block_at = [&](int index) {
     return index < work.end_block ? args.tables[work.table + index] : 0;
   };
-  // Commits a group even past the end, so that "all but the newest" always means the same.
+  // Commits a group even past the end, so that WaitForCopies() always leaves the same number.
   const auto load = [&](int index, int block) {
     if (index < work.end_block) {
       const Bf16* keys = KeysOf(args.kv, block, tile.kv_head) + Warp() * kWarpKeys * kHeadSize;
@@ -66,7 +66,8 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
   FinishWarps(tile, attention);
 }
 
-// One warp for each query row and KV head. A range counts by its share of the denominator.
+// Each warp merges one query row of one KV head. It weights each range by that range's share of the
+// softmax denominator.
 __global__ void __launch_bounds__(kAttentionThreads)
     MergeAttention(AttentionArgs args, const MergeWork* all_work, int count) {
   AwaitPriorKernel();
@@ -80,7 +81,8 @@ __global__ void __launch_bounds__(kAttentionThreads)
     return (work.partial + range * work.stride) * kv.kv_heads + kv_head;
   };
 
-  float top = kMinusInfinity;  // Ends finite: every row sees the first key of the first range.
+  // `top` ends up finite, because every row sees the first key of the first range.
+  float top = kMinusInfinity;
   for (int range = Lane(); range < work.ranges; range += kWarpLanes) {
     top = fmaxf(top, args.partial_log_sums[slot(range)]);
   }

@@ -1,4 +1,5 @@
-// How the warps of either decode kernel divide a block's keys, and join their results.
+// Both decode kernels divide a block's keys among their warps, and merge the warps' results, as
+// this file defines.
 #pragma once
 
 #include "engine/cuda/kernels/launch.h"
@@ -10,7 +11,7 @@ inline constexpr int kWarpKeys = kBlockTokens / kAttentionWarps;
 inline constexpr int kWarpSharedBytes = 16 * 1024;
 inline constexpr int kDecodeSharedBytes = kAttentionWarps * kWarpSharedBytes;
 
-// What a warp leaves in its part of shared memory, once its pipeline is empty.
+// A warp's result, which it leaves in its part of shared memory once its pipeline is empty.
 template <int kHeadSize>
 struct WarpResult {
   static __device__ __forceinline__ WarpResult& Of(int warp) {
@@ -18,7 +19,7 @@ struct WarpResult {
     return *reinterpret_cast<WarpResult*>(SharedMemory() + warp * kWarpSharedBytes);
   }
 
-  float2 pairs[kDecodeTileRows][kHeadSize / 2 + 4];  // Padded, to spread rows over the banks.
+  float2 pairs[kDecodeTileRows][kHeadSize / 2 + 4];  // The padding spreads the rows over the banks.
   float log_sums[kDecodeTileRows];
 };
 
@@ -28,7 +29,7 @@ __device__ __forceinline__ void MergeWarps(const QueryTile<kHeadSize>& tile) {
   for (int i = Thread(); i < tile.work.rows * kHeadSize / 2; i += kAttentionThreads) {
     const int row = i / (kHeadSize / 2);
     const int pair = i % (kHeadSize / 2);
-    float top = kMinusInfinity;  // Ends finite: the first warp has seen a key.
+    float top = kMinusInfinity;  // `top` ends up finite, because the first warp has seen a key.
 #pragma unroll
     for (int warp = 0; warp < kAttentionWarps; ++warp) {
       top = fmaxf(top, Result::Of(warp).log_sums[row]);
@@ -49,7 +50,7 @@ __device__ __forceinline__ void MergeWarps(const QueryTile<kHeadSize>& tile) {
   }
 }
 
-// Every thread calls it, once its warp's pipeline is empty.
+// Merges and stores the warps' results. Every thread calls it once its warp's pipeline is empty.
 template <int kHeadSize>
 __device__ __forceinline__ void FinishWarps(const QueryTile<kHeadSize>& tile,
                                             WarpAttention<kHeadSize, 1, kWarpKeys>& attention) {

@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
 #pragma unroll
     for (int step = 0; step < kHeadSize / 16; ++step) {
       StartWgmma<false>(attention.scores[0], queries[step],
-                          from + (step / 4 * kPanelBytes + step % 4 * 32) / 16, step > 0);
+                        from + (step / 4 * kPanelBytes + step % 4 * 32) / 16, step > 0);
     }
     CommitWgmmas();
   };
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step) {
       StartWgmma<true>(attention.output[0], attention.weights[0][step],
-                         from + step * kPanelRowBytes, true);
+                       from + step * kPanelRowBytes, true);
     }
     CommitWgmmas();
   };

@@ -1,4 +1,6 @@
-// What kernels for sm_90a use beyond intrinsics.cuh. The tests have twins of the second part.
+// Wraps the instructions that only sm_90a has: warp-group products (wgmma), clusters of thread
+// blocks, barriers in shared memory (mbarrier) and tensor copies (TMA). For the tests,
+// host_intrinsics.h emulates everything that is inside `#ifdef __CUDACC__`.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +9,12 @@
 
 namespace rekindle::cuda {
 
-// The warps of a group make each product together.
+// A warp group is this many warps, which issue each wgmma together.
 inline constexpr int kGroupWarps = 4;
 
-// Products read shared memory in panels of 64 columns, in the 128-byte swizzle. That repeats every
-// 8 rows and is a function of the address, so panels start at multiples of kSwizzleBytes.
+// A wgmma reads shared memory in "panels": tiles of 64 columns in the 128-byte swizzle. That
+// swizzle repeats every 8 rows and is a function of the address, so a panel must start at a
+// multiple of kSwizzleBytes.
 inline constexpr int kPanelColumns = 64;
 inline constexpr int kPanelRowBytes = 128;
 inline constexpr int kSwizzleBytes = 8 * kPanelRowBytes;
@@ -20,8 +23,9 @@ __device__ __forceinline__ uint32_t FirstPanel() {
   return (SharedAddress() + kSwizzleBytes - 1) / kSwizzleBytes * kSwizzleBytes;
 }
 
-// The PTX manual's matrix descriptor. Adding 1 to it moves its start by 16 bytes. `next_panel` is
-// the distance to the next 64 columns, for a product that is wider than one panel.
+// Returns a panel's matrix descriptor, as the PTX manual defines it. Adding 1 to a descriptor moves
+// its start by 16 bytes. `next_panel` is the distance to the next 64 columns, for an operand that
+// is wider than one panel.
 __device__ __forceinline__ uint64_t DescribePanel(uint32_t address, uint32_t next_panel = 16) {
   constexpr uint64_t kSwizzleOf128Bytes = 1;
   const uint32_t in_block = address & 0x3ffff;  // The higher bits name a cluster's thread block.
@@ -37,13 +41,14 @@ __device__ __forceinline__ uint64_t DescribePanel(uint32_t address, uint32_t nex
 
 namespace rekindle::cuda {
 
-// __syncthreads(), for warps that come to it at different places in the code.
+// Works like __syncthreads(), but warps may reach it at different places in the code.
 template <int kThreads>
 __device__ __forceinline__ void SyncDivergentWarps() {
   asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
-// Between a thread's writes to shared memory and the barrier after which products read them.
+// A thread must call this between its writes to shared memory and the barrier after which a wgmma
+// reads them.
 __device__ __forceinline__ void FenceSharedForWgmma() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -57,7 +62,8 @@ __device__ __forceinline__ void Pin(T (&values)[kCount]) {
   for (int i = 0; i < kCount; ++i) Pin(values[i]);
 }
 
-// Before a run of products, with those of their operands that other instructions have written.
+// Must come before a run of wgmmas. Pass it those of their register operands that other
+// instructions have written.
 template <typename... Registers>
 __device__ __forceinline__ void BeginWgmmas(Registers&... registers) {
   (Pin(registers), ...);
@@ -84,12 +90,12 @@ __device__ __forceinline__ void BeginWgmmas(Registers&... registers) {
 #define REKINDLE_SUMS(i) \
   REKINDLE_SUM(i), REKINDLE_SUM((i) + 1), REKINDLE_SUM((i) + 2), REKINDLE_SUM((i) + 3)
 
-// Starts sum (64 x 8 kFragments) = a (64 x 16) * b, plus `sum` if it `adds`. Each warp holds 16
-// rows of `a` and `sum`, in MultiplyAdd()'s fragments. `b` describes a panel whose rows are b's
-// columns, or with `kByRows` its rows.
+// Starts sum (64 x 8 kFragments) = a (64 x 16) * b, plus the old `sum` if `adds` is set. Each warp
+// holds 16 rows of `a` and `sum`, in the fragments of MultiplyAdd(). `b` describes a panel whose
+// rows are b's columns, or b's rows if `kByRows` is set.
 template <bool kByRows, int kFragments>
 __device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], const uint32_t (&a)[4],
-                                             uint64_t b, bool adds) {
+                                           uint64_t b, bool adds) {
   if constexpr (kFragments == 8) {
     asm volatile(
         "{ .reg .pred adds; setp.ne.b32 adds, %37, 0; "
@@ -108,10 +114,10 @@ __device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], const ui
   }
 }
 
-// The same with `a` in a panel too.
+// Does the same with `a` in a panel too.
 template <int kFragments>
 __device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], uint64_t a, uint64_t b,
-                                             bool adds) {
+                                           bool adds) {
   if constexpr (kFragments == 28) {
     asm volatile(
         "{ .reg .pred adds; setp.ne.b32 adds, %114, 0; "
@@ -136,15 +142,16 @@ __device__ __forceinline__ void CommitWgmmas() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits for the groups of products, except the newest `kPending`. Until then their operands must be
-// left alone.
+// Waits for all committed groups of wgmmas except the newest `kPending`. Until a wgmma has been
+// waited for, its operands must not be touched.
 template <int kPending, typename... Sums>
 __device__ __forceinline__ void WaitForWgmmas(Sums&... sums) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   (Pin(sums), ...);
 }
 
-// Thread blocks 2i and 2i + 1 run together, and reach each other's shared memory.
+// Launches clusters of two: thread blocks 2i and 2i + 1 run together, and can reach each other's
+// shared memory.
 template <typename Args>
 cudaError_t LaunchPairs(void (*kernel)(Args), int pairs, int threads, int shared_bytes,
                         cudaStream_t stream, const Args& args) {
@@ -155,8 +162,8 @@ __device__ __forceinline__ void SyncPair() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// A barrier takes 8 bytes of shared memory. Its phase ends when it has had `arrivals`, and all the
-// bytes that they expect. SyncPair() must come before its first use.
+// Creates an mbarrier in 8 bytes of shared memory. A phase of it ends when it has had `arrivals`
+// arrivals, and all the bytes that they expect. SyncPair() must come before its first use.
 __device__ __forceinline__ void InitBarrier(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
@@ -165,7 +172,7 @@ __device__ __forceinline__ void ArriveExpecting(uint32_t barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");
 }
-// At the barrier of the pair's thread block `rank`.
+// Arrives at the barrier in the pair's thread block `rank`.
 __device__ __forceinline__ void ArriveInPair(uint32_t barrier, int rank) {
   asm volatile(
       "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; "
@@ -173,7 +180,7 @@ __device__ __forceinline__ void ArriveInPair(uint32_t barrier, int rank) {
       "r"(rank)
       : "memory");
 }
-// Until the running phase is not of this parity. The first is even.
+// Waits until the phase of this parity has ended. A barrier's first phase is even.
 __device__ __forceinline__ void WaitForPhase(uint32_t barrier, uint32_t parity) {
   asm volatile(
       "{ .reg .pred ended; again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1; "
@@ -182,7 +189,7 @@ __device__ __forceinline__ void WaitForPhase(uint32_t barrier, uint32_t parity) 
       : "memory");
 }
 
-// Tells the copy engine of a row-major matrix, to be loaded in panels of `panel_rows`.
+// Describes a row-major matrix to the tensor copy engine, which loads it in panels of `panel_rows`.
 using PanelMap = CUtensorMap;
 inline cudaError_t MapPanels(PanelMap& map, const Bf16* matrix, int rows, int columns,
                              int panel_rows) {
@@ -208,7 +215,8 @@ inline cudaError_t MapPanels(PanelMap& map, const Bf16* matrix, int rows, int co
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 
-// Starts loading a panel, with zeros for what lies outside the matrix. `barrier` gets its bytes.
+// Starts loading a panel, with zeros for what lies outside the matrix. The bytes count towards
+// `barrier` as they arrive.
 __device__ __forceinline__ void LoadPanel(uint32_t to, const PanelMap& map, int row, int column,
                                           uint32_t barrier) {
   asm volatile(
@@ -217,7 +225,8 @@ __device__ __forceinline__ void LoadPanel(uint32_t to, const PanelMap& map, int 
       "l"(&map), "r"(column), "r"(row), "r"(barrier)
       : "memory");
 }
-// To the same place in both thread blocks, and both their barriers.
+// Loads a panel to the same place in both thread blocks of a pair, and counts its bytes at the
+// barrier of each.
 __device__ __forceinline__ void LoadPanelForPair(uint32_t to, const PanelMap& map, int row,
                                                  int column, uint32_t barrier) {
   asm volatile(

@@ -1,11 +1,11 @@
-// The gate and up products and SwiGLU in one kernel, for sm_90. Apart, the products' results go to
-// memory and back, which takes a twentieth of a prompt's step.
+// Computes the gate and up products and SwiGLU in one kernel, on sm_90. With separate kernels, the
+// products' results go to memory and back, which takes a twentieth of a prefill step.
 //
-// Thread blocks work in pairs, and stay until all tiles are done. Each takes 128 tokens and the
-// pair's kColumns columns of both gate and up. One loads the gate's weights for both, and the other
-// the up's. In a thread block, one warp asks for the loads and two warp groups multiply. A stage of
-// the ring between them has two barriers: it is full when its bytes have come, and empty when the
-// warps of both thread blocks have left it.
+// Thread blocks work in pairs, and keep taking tiles until all are done. Each takes 128 tokens, and
+// both take the same kColumns columns of the gate and of the up matrix. One loads the gate's
+// weights for both, and the other loads the up's. Within a thread block, one warp issues the loads
+// into a ring of stages, and two warp groups multiply. Each stage has two barriers: "full" fires
+// when its bytes have arrived, and "empty" when the warps of both thread blocks have read it.
 #include "engine/cuda/kernels/common.cuh"
 #include "engine/cuda/kernels/hopper_intrinsics.cuh"
 #include "engine/cuda/kernels/launch.h"
@@ -16,7 +16,7 @@ namespace {
 constexpr int kTokens = kFusedTileTokens / 2;
 constexpr int kMultiplyingWarps = kTokens / 16;
 constexpr int kThreads = (kMultiplyingWarps + 1) * kWarpLanes;
-// Tiles are taken in bands of this many rows of them, whose tokens stay in the L2 cache.
+// Tiles are visited in bands of this many tile rows, so that a band's tokens stay in the L2 cache.
 constexpr int kBandTiles = 8;
 
 struct Operands {
@@ -25,7 +25,7 @@ struct Operands {
   FusedSwiGluArgs args;
 };
 
-// A thread's place in the ring.
+// A thread's position in the ring of stages.
 template <int kColumns>
 struct Ring {
   static constexpr int kTokenBytes = kTokens * kPanelRowBytes;
@@ -49,7 +49,7 @@ struct Ring {
 
   uint32_t start;
   int stage = 0;
-  uint32_t parity = 0;  // Of the times round.
+  uint32_t parity = 0;  // Flips each time that the ring wraps around.
 };
 
 __device__ __forceinline__ int RankInPair() { return static_cast<int>(blockIdx.x % 2); }
@@ -84,7 +84,7 @@ __device__ __forceinline__ void Load(const Operands& operands, Ring<kColumns> ri
   });
 }
 
-// `sums` has the gate's fragments and then the up's.
+// Applies SwiGLU and stores the tile. `sums` has the gate's fragments, followed by the up's.
 template <int kFragments>
 __device__ __forceinline__ void Store(const FusedSwiGluArgs& args, int first_token,
                                       int first_column, const float (&sums)[2 * kFragments][4]) {
@@ -152,7 +152,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   } else {
     Multiply(operands.args, ring);
   }
-  SyncPair();  // Until then the other thread block may arrive at this one's barriers.
+  // The other thread block may still arrive at this one's barriers, so neither may exit early.
+  SyncPair();
 }
 
 template <int kColumns>

@@ -1,5 +1,6 @@
-// What the kernels use of every GPU beyond plain CUDA C++. A host compiler sees nothing here:
-// the tests give it their own versions of these functions, and so run the same kernels.
+// Wraps the PTX instructions and launch features that kernels use on every GPU. A host compiler
+// sees nothing here. The tests give it emulated versions of these functions, and so run the same
+// kernels.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +12,9 @@
 
 namespace rekindle::cuda {
 
-// A kernel that was compiled for sm_90 or later is set up while the one before it still runs, which
-// hides a few microseconds of each launch. Graphs can hold such launches from CUDA 12.3 on.
+// Launches a kernel. One that was compiled for sm_90 or later is set up while the previous kernel
+// still runs, which hides a few microseconds of each launch. Graphs can hold such launches from
+// CUDA 12.3 on.
 template <unsigned kClusterBlocks = 1, typename... Args>
 cudaError_t Launch(void (*kernel)(Args...), dim3 grid, int threads, int shared_bytes,
                    cudaStream_t stream, const std::type_identity_t<Args>&... args) {
@@ -35,7 +37,8 @@ cudaError_t Launch(void (*kernel)(Args...), dim3 grid, int threads, int shared_b
   return cudaLaunchKernelExC(&config, function, pointers);
 }
 
-// Before a kernel touches global memory: until then the stream's last kernel may still be running.
+// Every kernel must call this before it touches global memory, because until then the stream's
+// previous kernel may still be running.
 __device__ __forceinline__ void AwaitPriorKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -43,7 +46,8 @@ __device__ __forceinline__ void AwaitPriorKernel() {
 #endif
 }
 
-// The thread block's dynamic shared memory, as a pointer and as an address in its state space.
+// These return the thread block's dynamic shared memory, as a pointer and as a shared-space
+// address.
 __device__ __forceinline__ char* SharedMemory() {
   extern __shared__ __align__(128) char shared_memory[];
   return shared_memory;
@@ -52,7 +56,7 @@ __device__ __forceinline__ uint32_t SharedAddress() {
   return static_cast<uint32_t>(__cvta_generic_to_shared(SharedMemory()));
 }
 
-// Starts copying 16 bytes to shared memory, past L1; zeros unless `valid`.
+// Starts copying 16 bytes to shared memory, bypassing L1. It writes zeros if `valid` is false.
 __device__ __forceinline__ void CopyAsync(uint32_t to, const void* from, bool valid) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                "r"(valid ? 16 : 0)
@@ -79,7 +83,7 @@ __device__ __forceinline__ void LoadMatricesTransposed(uint32_t (&to)[4], uint32
                : "r"(row));
 }
 
-// sum (16 x 8) += a (16 x 16) * b (16 x 8), in BF16 with FP32 sums.
+// Computes sum (16 x 8) += a (16 x 16) * b (16 x 8), in BF16 with FP32 sums.
 __device__ __forceinline__ void MultiplyAdd(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0,
                                             uint32_t b1) {
   asm volatile(
@@ -96,21 +100,21 @@ __device__ __forceinline__ uint32_t PackBf16(float low, float high) {
   return pair;
 }
 
-// a * b + c in each BF16 half, rounded once to nearest even.
+// Returns a * b + c in each BF16 half, rounded once to nearest even.
 __device__ __forceinline__ uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t pair;
   asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
   return pair;
 }
 
-// Within 2 ulp; exactly 0 for minus infinity.
+// The result is within 2 ulp, and is exactly 0 for minus infinity.
 __device__ __forceinline__ float Exp2(float x) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 
-// The value of lane `lane ^ mask`. The whole warp must call it.
+// Returns the value of lane `lane ^ mask`. The whole warp must call it.
 template <typename T>
 __device__ __forceinline__ T ShuffleXor(T value, int mask) {
   return __shfl_xor_sync(0xffffffffu, value, mask);

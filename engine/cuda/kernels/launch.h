@@ -1,5 +1,6 @@
-// The kernels, as the host sees them. Each call queues one kernel and returns its launch's error.
-// Counts are positive. Buffers are 16-byte aligned, and their widths are multiples of 8.
+// Declares the kernels for host code. Each Launch function queues one kernel and returns the
+// launch's error. Counts must be positive. Buffers must be 16-byte aligned, with widths that are
+// multiples of 8.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -14,16 +15,16 @@ using Bf16 = uint16_t;
 
 constexpr int CeilDiv(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
-// One token of a step. The default is padding, which writes no KV.
+// One token of a step. A default row is padding, which writes no KV.
 struct TokenRow {
-  Token token = 0;  // If negative, ~token indexes the previous step's draws.
+  Token token = 0;  // If it is negative, ~token indexes the tokens that the last step sampled.
   int position = 0;
   int block = -1;
 };
 
-// One layer of the KV pool. The kernels named Compact find 8-bit pages in it; see compact_kv.cuh.
+// One layer of the KV pool. The kernels named Compact read it as 8-bit pages; see compact_kv.cuh.
 struct KvLayer {
-  Bf16* data;  // Of block 0: [keys, values][kv_heads][kBlockTokens][head_size]
+  Bf16* data;  // The layer's part of block 0: [keys, values][kv_heads][kBlockTokens][head_size].
   int64_t block_stride;
   int heads;
   int kv_heads;
@@ -56,10 +57,11 @@ struct SwiGluArgs {
 };
 cudaError_t LaunchSwiGlu(const SwiGluArgs& args, int rows, cudaStream_t stream);
 
-// Whether a GPU runs the kernels in hopper_*.cu, which later ones cannot.
+// Returns whether a GPU runs the kernels in hopper_*.cu. Later GPUs lack their instructions.
 constexpr bool IsHopper(int compute_capability) { return compute_capability == 90; }
 
-// SwiGLU with its product, on Hopper. A pair of thread blocks takes a tile at a time.
+// On Hopper, one kernel computes the gate and up products and SwiGLU. A pair of thread blocks takes
+// one tile of tokens and columns at a time.
 inline constexpr int kFusedTileTokens = 256;
 inline constexpr int kFusedTileColumns[] = {128, 112};
 struct FusedSwiGluArgs {
@@ -72,15 +74,16 @@ struct FusedSwiGluArgs {
   int tile_columns;
   int pairs;
 };
-cudaError_t PrepareFusedSwiGlu();  // Once for each GPU, before the first launch.
+cudaError_t PrepareFusedSwiGlu();  // Call it once for each GPU, before the first launch.
 cudaError_t LaunchFusedSwiGlu(const FusedSwiGluArgs& args, cudaStream_t stream);
 
-// Rotates the queries in place, and stores rotated keys and values.
+// RoPE rotates the queries in place, and stores the rotated keys and the values in the KV pool.
 struct RopeArgs {
   const TokenRow* rows;
   Bf16* qkv;
   const float* frequencies;
-  const Bf16* query_scale;  // Both or neither may be null.
+  // The weights of the per-head norms. Both scales are null if the model has none.
+  const Bf16* query_scale;
   const Bf16* key_scale;
   float epsilon;
   KvLayer kv;
@@ -88,7 +91,7 @@ struct RopeArgs {
 cudaError_t LaunchRope(const RopeArgs& args, int rows, cudaStream_t stream);
 cudaError_t LaunchCompactRope(const RopeArgs& args, int rows, cudaStream_t stream);
 
-// Row i of `to` is row `indices[i]` of `from`.
+// Copies row `indices[i]` of `from` to row i of `to`.
 struct GatherArgs {
   const int* indices;
   const void* from;
@@ -97,8 +100,8 @@ struct GatherArgs {
 };
 cudaError_t LaunchGather(const GatherArgs& args, int rows, cudaStream_t stream);
 
-// Either side may be pinned host memory. Unlike cudaMemcpyAsync it needs no copy engine, so it
-// never queues behind KV blocks that are on the move.
+// Either side of a copy may be pinned host memory. Unlike cudaMemcpyAsync, the kernel needs no copy
+// engine, so it never waits behind transfers of KV blocks.
 struct CopyArgs {
   const void* from;
   void* to;
@@ -106,32 +109,34 @@ struct CopyArgs {
 };
 cudaError_t LaunchCopy(const CopyArgs& args, cudaStream_t stream);
 
-// Only reads `from`, for measuring; it writes 4 bytes of `to` or none.
+// Reads `from` to measure the memory's rate. It writes at most 4 bytes of `to`.
 cudaError_t LaunchRead(const CopyArgs& args, cudaStream_t stream);
 
-// Attention sees a slice as query rows: row r is token r / group, in head r % group of the group
-// that shares a KV head. A thread block takes a tile of those rows and a range of KV blocks.
+// With grouped-query attention, `group` query heads share each KV head. The kernels see a slice as
+// query rows: row r is token r / group, in head r % group of the group. A thread block takes one KV
+// head, one tile of those rows and one range of KV blocks.
 inline constexpr int kDecodeTileRows = 16;
 inline constexpr int kPrefillTileRows = 128;
-// The thread blocks that fit one multiprocessor of an A100 or an H100, by shared memory and
-// registers.
+// This many thread blocks of each kernel fit the shared memory and registers of one multiprocessor
+// of an A100 or an H100.
 inline constexpr int kDecodeResidentBlocks = 3;
 inline constexpr int kPrefillResidentBlocks = 2;
 inline constexpr int kHopperResidentBlocks = 1;
 
-// The default is padding.
+// One tile of query rows and one range of KV blocks. A default value is padding.
 struct AttentionWork {
-  int first_token = 0;  // The slice's first, among the step's tokens.
-  int position = 0;     // Of that token.
+  int first_token = 0;  // The index of the slice's first token among the step's tokens.
+  int position = 0;     // That token's position in its sequence.
   int first_row = 0;
   int rows = 0;
   int table = 0;  // Where the slice's blocks start in `tables`.
   int first_block = 0;
   int end_block = 0;
-  int partial = -1;  // If the range is one of several, the first partial row that it fills.
+  // The first partial row that the range fills, or -1 if it is the tile's only range.
+  int partial = -1;
 };
 
-// A query row whose ranges are to be merged. The default is padding.
+// A query row whose results from several ranges are to be merged. A default value is padding.
 struct MergeWork {
   int token = 0;
   int head_in_group = 0;
@@ -150,14 +155,14 @@ struct AttentionArgs {
   KvLayer kv;
 };
 
-// Once for each GPU, before their first launch: they need over 48 KiB of shared memory.
+// Call these once for each GPU before the first launch, to allow over 48 KiB of shared memory.
 cudaError_t PrepareDecodeAttention();
 cudaError_t PreparePrefillAttention();
 cudaError_t PrepareHopperPrefillAttention();
 cudaError_t PrepareCompactDecodeAttention();
 cudaError_t PrepareCompactPrefillAttention();
 
-// For slices of one token.
+// The decode kernels take slices of one token, and the prefill kernels take longer ones.
 cudaError_t LaunchDecodeAttention(const AttentionArgs& args, const AttentionWork* work, int count,
                                   cudaStream_t stream);
 cudaError_t LaunchCompactDecodeAttention(const AttentionArgs& args, const AttentionWork* work,
@@ -171,17 +176,17 @@ cudaError_t LaunchCompactPrefillAttention(const AttentionArgs& args, const Atten
 cudaError_t LaunchMergeAttention(const AttentionArgs& args, const MergeWork* work, int count,
                                  cudaStream_t stream);
 
-// `Draw` and `LogitEdit` of engine/step.h, without pointers.
+// These two are SampleSpec and LogitEdit of engine/step.h, with offsets in place of vectors.
 struct PackedSampleSpec {
   float temperature = 0;
   float min_p = 0;
   int top_k = 0;
   float top_p = 1;
   float uniform = 0;
-  int top_logprobs = -1;  // Negative asks for no log-probability at all.
+  int top_logprobs = -1;  // A negative value asks for no log-probability at all.
   int first_edit = 0;
   int edits = 0;
-  int first_mask_word = -1;  // Negative allows every token.
+  int first_mask_word = -1;  // A negative value allows every token.
 };
 
 struct PackedLogitEdit {
@@ -205,7 +210,7 @@ struct SampleArgs {
   const PackedLogitEdit* edits;
   const uint32_t* masks;
   const float* logits;  // [rows][stride]
-  float* edited;        // Scratch of the same shape.
+  float* edited;        // Scratch space of the same shape.
   int vocab;
   int stride;
   Token* sampled_tokens;

@@ -1,9 +1,9 @@
-// Causal attention of 128 query rows over a range of KV blocks.
+// Computes the causal attention of 128 query rows over a range of KV blocks, with mma.sync.
 //
-// A warp takes 32 rows: with 16, each fragment of K and V would feed one product, and shared
+// A warp takes 32 rows. With 16, each fragment of K and V would feed only one product, and shared
 // memory would limit the tensor cores to half their rate. Keys and values alternate through a ring
-// of three tiles, so two are on their way while one is used. With the queries that is 80 KiB at
-// head size 128, which fits an A100's multiprocessor twice, and sm_89's once.
+// of three tiles, so two are loading while one is used. With the queries, that takes 80 KiB at head
+// size 128, so two thread blocks fit an A100's multiprocessor, and one fits on sm_89.
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/kernels/warp_attention.cuh"
 
@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
   const uint32_t queries = SharedAddress();
   const uint32_t ring = queries + kPrefillTileRows * Tile::kRowBytes;
 
-  // Commits a group even past the end, so that "all but the newest" always means the same.
+  // Commits a group even past the end, so that WaitForCopies() always leaves the same number.
   const auto load = [&](int stage, int index, int block, int offset) {
     if (index < work.end_block) {
       Tile::template Load<kBlockTokens, kAttentionThreads>(
@@ -38,8 +38,8 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
     }
     CommitCopies();
   };
-  // Returns the next tile, once it has landed for all warps and they have all left the one before,
-  // whose place is then refilled.
+  // Waits until the next tile has arrived and every warp has finished with the previous one. Then
+  // it starts refilling the previous tile's stage, and returns the next tile.
   int stage = 0;
   const auto advance = [&](int index, int block, int offset) {
     WaitForCopies<kStages - 2>();
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
     attention.Accumulate(values);
   }
 
-  // Read afresh: the loop has no registers to keep it in.
+  // The work is read again, because the loop has no registers to keep it in.
   const QueryTile<kHeadSize> result(args, all_work);
   attention.Finish(
       args.log2_scale, result.work.rows - first_row, [&](int row, float log_sum, auto pair) {

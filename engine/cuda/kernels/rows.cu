@@ -1,4 +1,4 @@
-// The kernels that treat each token by itself. All are bound by memory: blockIdx.x is the token,
+// These kernels treat each token by itself, and are all bound by memory. blockIdx.x is the token,
 // and each thread moves 16 bytes at a time.
 #include "engine/cuda/kernels/common.cuh"
 #include "engine/cuda/kernels/compact_store.cuh"
@@ -12,7 +12,7 @@ constexpr int kSwiGluThreads = 256;
 
 __device__ __forceinline__ int64_t RowStart(int width) { return int64_t{width} * blockIdx.x; }
 
-// This thread's place in a row that gridDim.y thread blocks share.
+// Returns this thread's index among the gridDim.y thread blocks that share a row.
 __device__ __forceinline__ int ThreadInRow() {
   return static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x);
 }
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(1024) Norm(NormArgs args) {
     squares += SumOfSquares(x);
   }
   const float factor = rsqrtf(ReduceBlock(squares, Sum()) / args.hidden + args.epsilon);
-  // Each thread reads back only what it wrote itself, from the cache.
+  // No barrier is needed, because each thread reads back only what it wrote itself.
   for (int i = 8 * Thread(); i < args.hidden; i += 8 * Threads()) {
     Octet x = LoadOctet(residual + i);
     Scale(x, factor, args.scale + i);
@@ -65,8 +65,8 @@ __global__ void __launch_bounds__(kSwiGluThreads) SwiGlu(SwiGluArgs args) {
 }
 
 // Leaves the cosines and then the sines of this token's angles in shared memory. Angles reach 1e5
-// radians, where the fast sine is useless and the precise one needs local memory; whole turns are
-// taken out in double precision instead.
+// radians, where the fast sine is useless and the precise one needs local memory. So whole turns
+// are first removed in double precision.
 __device__ __forceinline__ const float* ShareRotations(const RopeArgs& args, int position) {
   constexpr double kTurnsPerRadian = 0.15915494309189535;
   const int half = args.kv.head_size / 2;

@@ -1,5 +1,6 @@
-// Draws one token in each thread block, as engine/step.h specifies. Nothing is sorted, and atomic
-// sums are of integers, so the result is repeatable. Top-k and top-p each take three passes.
+// Each thread block samples one token, as engine/step.h specifies. Nothing is sorted, and all
+// atomic sums are of integers, so the result is repeatable. Top-k and top-p each take three passes
+// of a radix search.
 #include "engine/cuda/kernels/common.cuh"
 #include "engine/cuda/kernels/launch.h"
 
@@ -9,7 +10,7 @@ namespace {
 // NaN counts as minus infinity, and minus zero as zero.
 __device__ __forceinline__ float Clean(float logit) { return fmaxf(logit, kMinusInfinity) + 0.0f; }
 
-// Integers in the order of the clean logits that they stand for; all above zero.
+// Maps a clean logit to a key: an integer above zero that sorts as the logit does.
 __device__ __forceinline__ uint32_t KeyOf(float logit) {
   const uint32_t bits = __float_as_uint(logit);
   return (bits >> 31) != 0 ? ~bits : bits | 0x80000000u;
@@ -18,14 +19,15 @@ __device__ __forceinline__ float LogitOf(uint32_t key) {
   return __uint_as_float((key >> 31) != 0 ? key & 0x7fffffffu : ~key);
 }
 
-// A logit and its token, ordered by logit and then by lower id.
+// Packs a logit's key and its token, so that a higher logit wins, and then a lower token id.
 using Rank = unsigned long long;
 __device__ __forceinline__ float LogitOfRank(Rank rank) {
   return LogitOf(static_cast<uint32_t>(rank >> 32));
 }
 __device__ __forceinline__ Token TokenOfRank(Rank rank) { return static_cast<Token>(~rank); }
 
-// A token's probability, relative to the likeliest's; zero for a token that is not kept.
+// Gives a token's weight, which is its probability relative to the likeliest token's. A token that
+// a filter removes has the weight zero.
 struct TokenWeight {
   __device__ __forceinline__ float operator()(float logit) const {
     const float weight = logit == top ? 1 : Exp2((logit - top) * log2_scale);
@@ -38,17 +40,19 @@ struct TokenWeight {
   float min_logit = kMinusInfinity;
 };
 
-// A weight in fixed point. It is so fine that a whole vocabulary's rounding stays below FP32's.
+// A weight in fixed point. The unit is so fine that a whole vocabulary's rounding error stays below
+// FP32's.
 using Mass = unsigned long long;
 constexpr float kUnitMass = 0x1p40f;
 
-// Sums of mass by one digit of a key, in shared memory. The GPU adds only 32 bits at a time there.
+// Sums mass by one digit of the key, in shared memory. Atomic additions there take 32 bits, so each
+// sum is kept as two words.
 struct Histogram {
   static constexpr int kDigitBits = 11;
   static constexpr int kBins = 1 << kDigitBits;
 
   struct Crossing {
-    Mass above;  // In the higher bins.
+    Mass above;  // The mass in the bins above `bin`.
     int bin;
   };
 
@@ -76,8 +80,9 @@ struct Histogram {
     return ReduceBlock(total, Sum());
   }
 
-  // The highest bin such that those from it up hold `needed`, which is from 1 to the total. The
-  // first warp halves the range, summing its upper half each time.
+  // Returns the highest bin that, with the bins above it, holds at least `needed`, which must be
+  // from 1 to the total. The first warp does a binary search, summing the range's upper half each
+  // time.
   __device__ __forceinline__ Crossing Find(Mass needed) {
     if (Warp() == 0) {
       Crossing at = {0, 0};
@@ -98,7 +103,7 @@ struct Histogram {
   Crossing found;
 };
 
-// Every thread calls each function together, and gets the same result.
+// One row of logits. All threads must call each method together, and all get the same result.
 struct Logits {
   template <typename Visit>
   __device__ __forceinline__ void ForEach(Visit visit) const {
@@ -112,7 +117,8 @@ struct Logits {
     }
   }
 
-  // Of this thread's logits alone, so any thread may call it by itself.
+  // Returns the best rank below `limit` among this thread's own logits. Unlike the other methods,
+  // one thread may call it alone.
   __device__ __forceinline__ Rank OwnBestBelow(Rank limit = ~Rank{0}) const {
     Rank best = 0;
     ForEach([&](Token token, float logit) {
@@ -128,12 +134,13 @@ struct Logits {
     return ReduceBlock(total, Sum());
   }
 
-  // The highest logit such that those from it up have `share` of all mass, or else `needed`, which
-  // must be there. Each pass settles one digit of its key.
+  // Returns the highest logit that, with those above it, has a mass of at least `needed`. If
+  // `needed` is 0, it is taken as `share` of the total; otherwise it must not exceed the total.
+  // Each pass settles one digit of the logit's key.
   template <typename Measure>
   __device__ __forceinline__ float Cutoff(Measure measure, float share, Mass needed = 0) const {
     Histogram& histogram = Histogram::Shared();
-    uint32_t lowest = 0;  // The key is one of the 2^bits from here on.
+    uint32_t lowest = 0;  // The key lies among the 2^bits values from `lowest` on.
     for (int bits = 32; bits > 0;) {
       const uint32_t span = ~0u >> (32 - bits);
       bits -= min(bits, Histogram::kDigitBits);
@@ -154,9 +161,9 @@ struct Logits {
     return LogitOf(lowest);
   }
 
-  // The first token at which the cumulative weight exceeds `share` of all. Each round gives every
-  // warp a part of the range, and keeps the part where that happens. Should rounding leave the
-  // target out of reach, the last part with any weight is kept.
+  // Returns the first token at which the cumulative weight exceeds `share` of the total. Each round
+  // gives every warp a part of the range, and keeps the part in which that happens. If rounding
+  // leaves the target out of reach, the last part with any weight is kept.
   __device__ __forceinline__ Token Pick(const TokenWeight& weigh, float share) const {
     float* per_warp = reinterpret_cast<float*>(SharedMemory());
     int begin = 0;
@@ -198,7 +205,8 @@ struct Logits {
   int vocab;
 };
 
-// Masks first, to copy the row in the same pass: an edit cannot bring back minus infinity.
+// Returns the row with its mask and edits applied. The mask goes first, in the pass that copies the
+// row. That order is safe, because no edit can bring a logit back from minus infinity.
 __device__ __forceinline__ Logits Edit(const SampleArgs& args, const PackedSampleSpec& sample,
                                        const Logits& raw) {
   const bool masked = sample.first_mask_word >= 0;

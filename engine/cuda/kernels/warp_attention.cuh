@@ -1,8 +1,9 @@
-// One warp's share of attention on tensor cores, for the prefill and decode kernels alike.
+// One warp's share of attention on tensor cores, which the prefill and decode kernels all use.
 //
-// In every 16 x 8 fragment of sums, a lane holds rows `lane / 4` and `lane / 4 + 8` (its two
-// "halves"), at columns `2 * (lane % 4)` and the next. Two such fragments of scores side by side
-// are, once packed, the A operand of the next product: probabilities never leave registers.
+// A fragment is the part of a matrix that an mma instruction spreads over a warp's registers. In a
+// 16 x 8 fragment of sums, a lane holds rows `lane / 4` and `lane / 4 + 8` (its two "halves"), at
+// column `2 * (lane % 4)` and the next. Two adjacent fragments of scores, packed to BF16, are the A
+// operand of the next product, so the softmax weights never leave registers.
 #pragma once
 
 #include "engine/cuda/kernels/common.cuh"
@@ -16,8 +17,9 @@ inline constexpr int kAttentionThreads = kAttentionWarps * kWarpLanes;
 __device__ __forceinline__ int FragmentRow(int half) { return Lane() / 4 + 8 * half; }
 __device__ __forceinline__ int FragmentColumn() { return 2 * (Lane() % 4); }
 
-// Rows of one head in shared memory. A row spans all 32 banks, so the eight rows that ldmatrix
-// reads at once would collide; each row's 16-byte chunks are permuted by its number instead.
+// Lays out rows of one head in shared memory. A row spans all 32 banks, so the eight rows that
+// ldmatrix reads at once would collide. Each row's 16-byte chunks are therefore permuted by the
+// row's number.
 template <int kHeadSize>
 struct SwizzledTile {
   static constexpr int kRowBytes = 2 * kHeadSize;
@@ -27,14 +29,14 @@ struct SwizzledTile {
     return row * kRowBytes + 16 * (chunk ^ (row & 7));
   }
 
-  // Offset(row + 16 * down, chunk + 2 * right) from Offset(row, chunk), where chunk < 2. With
-  // constant steps it leaves the compiler four addresses to keep, and immediates for the rest.
+  // Computes Offset(row + 16 * down, chunk + 2 * right) from Offset(row, chunk), where chunk < 2.
+  // With constant steps, the compiler keeps only four addresses and uses immediates for the rest.
   static __device__ __forceinline__ uint32_t Step(uint32_t offset, int down, int right) {
     return (offset ^ (32 * (right % 4))) + 128 * (right / 4) + 16 * down * kRowBytes;
   }
 
-  // Starts loading `kRows` contiguous rows, with `kThreads` threads. Those from `valid_rows` on
-  // become zeros: the rest of a block may hold NaN, which a probability of zero would not hide.
+  // Starts loading `kRows` contiguous rows with `kThreads` threads. Rows from `valid_rows` on
+  // become zeros, because the rest of a block may hold NaN, which a weight of zero would not hide.
   template <int kRows, int kThreads>
   static __device__ __forceinline__ void Load(uint32_t tile, const Bf16* from, int valid_rows,
                                               int thread) {
@@ -48,7 +50,7 @@ struct SwizzledTile {
   }
 };
 
-// A thread block's work, and where its query rows are read and written.
+// Holds a thread block's work, and locates its query rows and their results.
 template <int kHeadSize>
 struct QueryTile {
   __device__ __forceinline__ QueryTile(const AttentionArgs& args, const AttentionWork* all_work)
@@ -60,7 +62,7 @@ struct QueryTile {
   __device__ __forceinline__ int TokenOf(int row) const { return (work.first_row + row) / group; }
   __device__ __forceinline__ int PositionOf(int row) const { return work.position + TokenOf(row); }
 
-  // Of the row's head, in a buffer that has `heads` heads for each token.
+  // Returns the offset of the row's head in a buffer that has `heads` heads for each token.
   __device__ __forceinline__ int64_t OffsetOf(int row, int heads) const {
     const int head = kv_head * group + (work.first_row + row) % group;
     return (int64_t{work.first_token + TokenOf(row)} * heads + head) * kHeadSize;
@@ -70,7 +72,7 @@ struct QueryTile {
     return args.qkv + OffsetOf(row, args.kv.heads + 2 * args.kv.kv_heads);
   }
 
-  // The A operands of the 16 rows from `first_row` on, with zeros for those past the last.
+  // Loads the A operands of the 16 rows from `first_row` on, with zeros for rows past the last.
   __device__ __forceinline__ void LoadFragments(int first_row,
                                                 uint32_t (&fragments)[kHeadSize / 16][4]) const {
 #pragma unroll
@@ -86,7 +88,8 @@ struct QueryTile {
     }
   }
 
-  // Writes the pairs `pair(i)` at columns `column + 8 * i`, for i below `kPairs`.
+  // Writes `pair(i)` at column `column + 8 * i` of a row's result, for each i below `kPairs`. If
+  // the tile has several ranges, it writes a partial row and `log_sum` for the merge.
   template <int kPairs, typename Pair>
   __device__ __forceinline__ void Store(int row, int column, float log_sum, Pair pair) const {
     if (work.partial < 0) {
@@ -122,8 +125,9 @@ __device__ __forceinline__ void LoadQueries(const QueryTile<kHeadSize>& tile, ui
   }
 }
 
-// Online softmax of `16 * kBands` query rows over tiles of `kKeys` keys. For each tile: Score(),
-// Mask() if need be, Softmax(), Accumulate(). Then Finish().
+// Computes attention with an online softmax, for `kBands` bands of 16 query rows over tiles of
+// `kKeys` keys. For each tile, call Score(), Mask() if needed, Softmax() and Accumulate(). Then
+// call Finish().
 template <int kHeadSize, int kBands, int kKeys>
 struct WarpAttention {
   using Tile = SwizzledTile<kHeadSize>;
@@ -131,7 +135,8 @@ struct WarpAttention {
   __device__ __forceinline__ WarpAttention() {
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
-      // Finite, so that a row which has seen only masked keys never subtracts infinities.
+      // The start is finite, so that a row that has seen only masked keys never subtracts
+      // infinities.
       row_max[band][0] = row_max[band][1] = -1e30f;
     }
   }
@@ -171,7 +176,7 @@ struct WarpAttention {
     });
   }
 
-  // Turns scores into weights relative to each row's new peak, and rescales what came before.
+  // Turns scores into weights relative to each row's new maximum, and rescales the earlier sums.
   __device__ __forceinline__ void Softmax(float log2_scale) {
     ForEachRow([&](int band, int half) {
       float top = row_max[band][half];
@@ -240,7 +245,7 @@ struct WarpAttention {
     for (int i = 0; i < 2 * kFragments; ++i) visit(fragments[i / 2][2 * half + i % 2]);
   }
 
-  // `visit(score, band, half, key)`, where `key` does not count FragmentColumn().
+  // Calls `visit(score, band, half, key)`. The score's key in the tile is `key + FragmentColumn()`.
   template <typename Visit>
   __device__ __forceinline__ void ForEachScore(Visit visit) {
     ForEachRow([&](int band, int half) {
@@ -252,7 +257,7 @@ struct WarpAttention {
   }
 
   float output[kBands][kHeadSize / 8][4] = {};
-  float sum[kBands][2] = {};  // Of this lane's columns only, until Finish().
+  float sum[kBands][2] = {};  // Each lane sums only its own columns, until Finish().
   float row_max[kBands][2];
   float scores[kBands][kKeys / 8][4];
   uint32_t weights[kBands][kKeys / 16][4];

@@ -7,18 +7,20 @@
 namespace rekindle::cuda {
 namespace {
 
-// A range of this many blocks takes far longer than starting and merging it.
+// A range of this many blocks takes far longer to compute than to start and merge.
 constexpr int kLongRangeBlocks = 32;
 
-// How much work, each taking one thread block for each KV head, the GPU runs at once.
+// Returns the size of a wave: the pieces of work that the GPU runs at once. Each piece takes one
+// thread block for each KV head.
 int Wave(int resident_blocks, int multiprocessors, const ModelShape& shape) {
   return std::max(1, resident_blocks * multiprocessors / shape.kv_heads);
 }
 
 }  // namespace
 
-// Decoding is bound by memory, which a partly filled wave still saturates; two even out the tail.
-// Prefill is not: a little over one wave takes as long as two, unless it is cut finer.
+// Decoding is bound by memory, which even a partly filled wave saturates, and two waves even out
+// the tail. Prefill is bound by arithmetic, so a little over one wave takes as long as two unless
+// it is cut finer.
 AttentionPlanner::AttentionPlanner(const ModelShape& shape, int multiprocessors,
                                    int compute_capability)
     : group_(shape.heads / shape.kv_heads) {
@@ -61,8 +63,8 @@ void AttentionPlanner::AddTiles(const AttentionSlice& slice, int tile_rows,
   }
 }
 
-// Each tile gets its share of the work, rounded down. So the tiles that are cut have no more
-// ranges than `max_work` in all, which is what the bounds below rest on.
+// Each tile gets its share of the pieces, rounded down. So the tiles that are cut have at most
+// `max_work` ranges in all, and the Max functions below rely on that.
 std::vector<AttentionWork> AttentionPlanner::Cut(std::span<const AttentionWork> tiles,
                                                  const Policy& policy, AttentionPlan& plan) const {
   int64_t all_blocks = 0;

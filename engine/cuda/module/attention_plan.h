@@ -8,14 +8,16 @@
 
 namespace rekindle::cuda {
 
+// The consecutive tokens of one sequence that a step computes.
 struct AttentionSlice {
-  int first_token = 0;  // Among the step's tokens.
+  int first_token = 0;  // The index of its first token among the step's tokens.
   int position = 0;
   int tokens = 0;
+  // Where the sequence's block table starts in the step's `tables`.
   int table = 0;
 };
 
-// Longest work first, so that what starts last is short.
+// Each list of work has the longest first, so that the thread blocks which start last are short.
 struct AttentionPlan {
   std::vector<AttentionWork> decode;
   std::vector<AttentionWork> prefill;
@@ -23,29 +25,31 @@ struct AttentionPlan {
   int partial_rows = 0;
 };
 
-// Deals a step's attention out to thread blocks, once for all layers. Where the query rows alone
-// would leave multiprocessors idle, as with a few long conversations or a short question after a
-// long cached prefix, it cuts their KV into ranges.
+// Divides a step's attention among thread blocks, once for all layers. The query rows are divided
+// into tiles. If the tiles alone would leave multiprocessors idle, as with a few long conversations
+// or a short question after a long cached prefix, it also cuts each tile's KV into ranges, whose
+// results are merged afterwards. It is immutable, and so thread-safe.
 class AttentionPlanner {
  public:
   AttentionPlanner(const ModelShape& shape, int multiprocessors, int compute_capability);
 
   AttentionPlan Plan(std::span<const AttentionSlice> slices) const;
 
-  // Bounds on any plan of `slices` one-token slices, whatever their positions: a graph's grids.
+  // These bound any plan of `slices` one-token slices, whatever their positions. A CUDA graph's
+  // grids have these sizes.
   int MaxDecodeWork(int slices) const;
   int MaxDecodeMerges(int slices) const;
 
-  // Bounds on any plan at all.
+  // These bound every plan, and size the workspace.
   int MaxPrefillWork(int slices, int tokens) const;
   int MaxPartialRows() const;
 
  private:
   struct Policy {
     int tile_rows;
-    int target_work;       // Ranges are cut until there are about this many.
-    int min_range_blocks;  // Below this, merging costs more than the cut gains.
-    int max_work;          // Long ranges are cut on until there are about this many.
+    int target_work;       // Tiles are cut until there are about this many pieces of work.
+    int min_range_blocks;  // A shorter range would cost more to merge than the cut gains.
+    int max_work;          // Long ranges are cut further, up to about this many pieces.
   };
 
   void AddTiles(const AttentionSlice& slice, int tile_rows, std::vector<AttentionWork>& to) const;

@@ -13,7 +13,7 @@
 
 namespace rekindle::cuda {
 
-// A backend's first error, which every callback from then on gets. Thread-safe.
+// Keeps a backend's first error, which every later callback receives. Thread-safe.
 class FirstError {
  public:
   // Keeps `status` if it is the first error, and returns the first error so far.
@@ -24,25 +24,26 @@ class FirstError {
   Status status_;
 };
 
-// A stream, and a thread that calls back as its work completes. cudaLaunchHostFunc would not do:
-// it holds up the stream, forbids CUDA calls, and is never called once the GPU has failed.
-// Destruction waits for every callback.
+// A CUDA stream with a thread that runs callbacks as the stream's work completes.
+// cudaLaunchHostFunc would not do, because it holds up the stream, forbids CUDA calls, and is never
+// called once the GPU has failed. One thread at a time may queue work. The destructor waits for
+// every callback.
 class CallbackStream {
  public:
   using Done = absl::AnyInvocable<void(Status)>;
 
-  // `error` must outlive the lane.
+  // `error` must outlive the stream.
   static StatusOr<std::unique_ptr<CallbackStream>> Create(int gpu, FirstError& error);
   CallbackStream(int gpu, Stream stream, FirstError& error);
 
   cudaStream_t stream() const { return stream_.get(); }
 
-  // Calls `done` once all that is on the stream now has finished or failed, and after earlier ones.
+  // Calls `done` once the work now on the stream has finished or failed. Callbacks run in order.
   void WhenDone(Done done);
 
  private:
   struct Pending {
-    Event event;  // Null if it could not be recorded.
+    Event event;  // Is null if the event could not be recorded.
     Done done;
   };
 

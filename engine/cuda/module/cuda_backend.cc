@@ -1,5 +1,6 @@
-// Three streams: steps, loads and stores. A copy waits for the event of the last step that touches
-// its block. Steps never wait for copies; the engine uses a block only after its callback.
+// The backend has three CUDA streams: for steps, for loads from the host, and for stores to it. A
+// copy waits for the event of the last step that touches its block. Steps never wait for copies,
+// because the engine uses a block only after the copy's callback.
 #include "engine/cuda/module/cuda_backend.h"
 
 #include <algorithm>
@@ -55,17 +56,18 @@ class CudaBackend final : public Backend {
       RETURN_IF_ERROR(runner_->Queue(step, staging));
       return Check(cudaEventRecord(EndOf(number), steps_->stream()), "recording a step's end");
     });
-    steps_->WhenDone([this, staging = std::move(staging), done = std::move(done)](Status status) mutable {
-      StatusOr<std::vector<SampledToken>> result = std::vector<SampledToken>();
-      if (status.ok()) {
-        result = UnpackSamples(staging.layout, staging.buffer.get());
-      } else {
-        result = std::move(status);
-      }
-      ReturnStaging(std::move(staging));
-      ++steps_ended_;
-      done(std::move(result));
-    });
+    steps_->WhenDone(
+        [this, staging = std::move(staging), done = std::move(done)](Status status) mutable {
+          StatusOr<std::vector<SampledToken>> result = std::vector<SampledToken>();
+          if (status.ok()) {
+            result = UnpackSamples(staging.layout, staging.buffer.get());
+          } else {
+            result = std::move(status);
+          }
+          ReturnStaging(std::move(staging));
+          ++steps_ended_;
+          done(std::move(result));
+        });
   }
 
   void CopyToHost(BlockId block, std::span<std::byte> host, CopyDone done) override {
@@ -106,7 +108,8 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  // Does nothing after an error. Its own error reaches the caller through the next callback.
+  // Runs `action` unless the backend has failed. An error from it reaches the caller through the
+  // next callback.
   template <typename Action>
   void Attempt(Action action) {
     if (error_.Update(UseGpu(gpu_)).ok()) error_.Update(action()).IgnoreError();
@@ -131,7 +134,8 @@ class CudaBackend final : public Backend {
     return OkStatus();
   }
 
-  // A later step may have taken the event over, which only makes a wait longer.
+  // Returns the event that marks a step's end. A later step may have reused the event, which only
+  // makes a wait longer.
   cudaEvent_t EndOf(int64_t step) const { return step_ends_[step % step_ends_.size()].get(); }
 
   Status WaitForStep(const CallbackStream& copies, int64_t step) const {
@@ -161,7 +165,7 @@ class CudaBackend final : public Backend {
   std::array<Event, 2> step_ends_;
   std::atomic<int64_t> steps_ended_ = 0;
   std::unique_ptr<StepRunner> runner_;
-  // Last, so that they drain while all that their work uses is still there.
+  // The streams are declared last, so that they drain while everything that their work uses exists.
   std::unique_ptr<CallbackStream> steps_;
   std::unique_ptr<CallbackStream> loads_;
   std::unique_ptr<CallbackStream> stores_;

@@ -8,7 +8,7 @@
 
 namespace rekindle::cuda {
 
-// Refuses by name a shape that the kernels lack.
+// Returns an error that names what the kernels cannot do for `shape`.
 Status CheckShape(const ModelShape& shape);
 
 StatusOr<std::unique_ptr<Backend>> NewBackend(const GpuInfo& gpu, const Network& network,

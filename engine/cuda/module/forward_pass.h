@@ -13,7 +13,7 @@
 
 namespace rekindle::cuda {
 
-// What every pass of one backend works with.
+// What all forward passes of one backend share.
 struct ForwardPassResources {
   const ModelShape& shape;
   const Workspace& space;
@@ -23,20 +23,22 @@ struct ForwardPassResources {
   int multiprocessors;
 };
 
-// From this many rows on, a projection is added to the residual by its own product. That spares the
-// norm half of its bytes.
+// From this many rows on, the GEMM of a projection adds its result to the residual itself. The norm
+// that follows then moves half as many bytes.
 inline constexpr int kAddingGemmRows = 257;
 
-// Queues one forward pass on a stream, over the step in Workspace::step. It neither allocates nor
-// waits, so the stream may be capturing a graph.
+// Queues the kernels of one forward pass on a stream, for the step in Workspace::step. It neither
+// allocates nor waits, so the stream may be capturing a graph. Not thread-safe.
 class ForwardPass final : public Kernels {
  public:
   ForwardPass(const ForwardPassResources& resources, const StepLayout& layout, cudaStream_t stream);
 
-  // Queues what is still held back, and returns the first error. Nothing is queued after that.
+  // Queues a projection that is still held back, and returns the first error. After an error, no
+  // call queues anything.
   Status Finish();
 
-  // Where the calls so far leave an activation, and whether it is FP32 there and not BF16.
+  // Address() returns where the calls so far have left an activation. IsFloat() says whether it is
+  // FP32 there, rather than BF16.
   void* Address(Activation activation) const;
   static bool IsFloat(Activation activation) {
     return activation == Activation::kResidual || activation == Activation::kLogits;
@@ -52,7 +54,7 @@ class ForwardPass final : public Kernels {
   void KeepSampledRows() override;
 
  private:
-  // Every call begins with it. False if there is nothing to do.
+  // Every kernel call begins with this. It returns false after an error, or if no rows are left.
   bool Proceed() { return Finish().ok() && rows_ > 0; }
   void Launched(cudaError_t error, std::string_view kernel);
   void Norm(const Bf16* addend, const Weights& scale);
@@ -68,10 +70,11 @@ class ForwardPass final : public Kernels {
   const cudaStream_t stream_;
 
   int rows_;
-  int room_;  // The rows that every buffer now in use has.
+  int room_;  // The capacity, in rows, of the buffers now in use.
   float* residual_;
   Bf16* attended_;
-  std::optional<Gemm> projection_;  // Held back, in case AddAndNorm() is next.
+  // A projection is held back, because it can add to the residual if AddAndNorm() comes next.
+  std::optional<Gemm> projection_;
   Status status_;
 };
 

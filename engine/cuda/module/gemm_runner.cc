@@ -32,8 +32,9 @@ Status CheckCublas(cublasStatus_t status, std::string_view doing) {
 
 template <typename T>
 Status Set(const Operation& operation, cublasLtMatmulDescAttributes_t attribute, T value) {
-  return CheckCublas(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(value)),
-               "describing a product");
+  return CheckCublas(
+      cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof(value)),
+      "describing a product");
 }
 
 template <typename T>
@@ -45,21 +46,21 @@ Status Set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t at
 
 StatusOr<Layout> NewLayout(cudaDataType type, int rows, int columns) {
   cublasLtMatrixLayout_t layout = nullptr;
-  RETURN_IF_ERROR(
-      CheckCublas(cublasLtMatrixLayoutCreate(&layout, type, rows, columns, rows), "describing a matrix"));
+  RETURN_IF_ERROR(CheckCublas(cublasLtMatrixLayoutCreate(&layout, type, rows, columns, rows),
+                              "describing a matrix"));
   return Layout(layout);
 }
 
 StatusOr<Operation> NewOperation(const Bf16* bias) {
   cublasLtMatmulDesc_t created = nullptr;
   RETURN_IF_ERROR(CheckCublas(cublasLtMatmulDescCreate(&created, CUBLAS_COMPUTE_32F, CUDA_R_32F),
-                        "describing a product"));
+                              "describing a product"));
   Operation operation(created);
   RETURN_IF_ERROR(Set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T));
   if (bias != nullptr) {
     RETURN_IF_ERROR(
         Set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
-    // The heuristic reads the pointer's alignment.
+    // The pointer is set this early because the choice of algorithm depends on its alignment.
     RETURN_IF_ERROR(Set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias));
   }
   return operation;
@@ -70,14 +71,14 @@ StatusOr<Preference> NewPreference(uint64_t workspace_bytes) {
   RETURN_IF_ERROR(CheckCublas(cublasLtMatmulPreferenceCreate(&created), "setting a preference"));
   Preference preference(created);
   RETURN_IF_ERROR(Set(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes));
-  // The other ways to split a sum round its parts to BF16.
+  // cuBLASLt's other ways of splitting a sum would round its parts to BF16.
   RETURN_IF_ERROR(Set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                                 CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
   return preference;
 }
 
-// Products come in few sizes, so that all can be warmed up: 135 up to 2,048 tokens. The steps
-// between them are far below a tile of tokens, so the extra rows seldom cost any time.
+// Rounds token counts up to so few sizes that all can be warmed up: there are 135 up to 2,048
+// tokens. The gaps are far smaller than a tile of tokens, so the extra rows seldom cost time.
 int Padded(int tokens, int room) {
   if (tokens < 8) return tokens;
   const auto step = static_cast<int>(std::bit_floor<unsigned>(tokens) / 32);
@@ -87,7 +88,7 @@ int Padded(int tokens, int room) {
 class CublasLtRunner final : public GemmRunner {
  public:
   CublasLtRunner(Library library, Preference preference, DeviceBuffer workspace,
-               int64_t workspace_bytes)
+                 int64_t workspace_bytes)
       : library_(std::move(library)),
         preference_(std::move(preference)),
         workspace_(std::move(workspace)),
@@ -114,8 +115,7 @@ class CublasLtRunner final : public GemmRunner {
   using Key = std::pair<Kind, int>;
 
   static Kind KindOf(const Gemm& gemm) {
-    return {gemm.matrix->rows, gemm.matrix->columns, gemm.bias != nullptr,
-            gemm.out_is_float};
+    return {gemm.matrix->rows, gemm.matrix->columns, gemm.bias != nullptr, gemm.out_is_float};
   }
 
   Status Start(Gemm gemm, cudaStream_t stream) {
@@ -155,18 +155,18 @@ class CublasLtRunner final : public GemmRunner {
     ASSIGN_OR_RETURN(plan.operation, NewOperation(gemm.bias));
     ASSIGN_OR_RETURN(plan.matrix, NewLayout(CUDA_R_16BF, columns, rows));
     ASSIGN_OR_RETURN(plan.in, NewLayout(CUDA_R_16BF, columns, gemm.tokens));
-    ASSIGN_OR_RETURN(
-        plan.out, NewLayout(gemm.out_is_float ? CUDA_R_32F : CUDA_R_16BF, rows, gemm.tokens));
+    ASSIGN_OR_RETURN(plan.out,
+                     NewLayout(gemm.out_is_float ? CUDA_R_32F : CUDA_R_16BF, rows, gemm.tokens));
 
     const std::string doing = fmt::format("choosing how to multiply {} tokens by a {} x {} matrix",
                                           gemm.tokens, rows, columns);
     cublasLtMatmulHeuristicResult_t best = {};
     int count = 0;
-    RETURN_IF_ERROR(
-        CheckCublas(cublasLtMatmulAlgoGetHeuristic(library_.get(), plan.operation.get(),
-                                             plan.matrix.get(), plan.in.get(), plan.out.get(),
-                                             plan.out.get(), preference_.get(), 1, &best, &count),
-              doing));
+    RETURN_IF_ERROR(CheckCublas(
+        cublasLtMatmulAlgoGetHeuristic(library_.get(), plan.operation.get(), plan.matrix.get(),
+                                       plan.in.get(), plan.out.get(), plan.out.get(),
+                                       preference_.get(), 1, &best, &count),
+        doing));
     RETURN_IF_ERROR(CheckCublas(count == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : best.state, doing));
     plan.algorithm = best.algo;
     return plan;
@@ -182,7 +182,7 @@ class CublasLtRunner final : public GemmRunner {
 
 }  // namespace
 
-// What cuBLAS recommends for Hopper and later, and for the rest.
+// These are the sizes that cuBLAS recommends for Hopper and later GPUs, and for earlier ones.
 int64_t GemmRunner::WorkspaceBytes(const GpuInfo& gpu) {
   return (gpu.compute_capability >= 90 ? 32 : 4) * kMiB;
 }
@@ -195,7 +195,7 @@ StatusOr<std::unique_ptr<GemmRunner>> GemmRunner::Create(const GpuInfo& gpu) {
   ASSIGN_OR_RETURN(Preference preference, NewPreference(size_bytes));
   ASSIGN_OR_RETURN(DeviceBuffer workspace, AllocateDevice(size_bytes, "cuBLASLt"));
   return std::make_unique<CublasLtRunner>(std::move(library), std::move(preference),
-                                        std::move(workspace), size_bytes);
+                                          std::move(workspace), size_bytes);
 }
 
 }  // namespace rekindle::cuda

@@ -10,21 +10,23 @@
 
 namespace rekindle::cuda {
 
-// out = in * matrix^T + bias, row-major, summed in FP32. `out` is as wide as the matrix has rows,
-// with their padding. Every pointer is the start of an allocation.
+// A general matrix multiplication: out = in * matrix^T + bias, row-major and summed in FP32. `out`
+// has a column for each of the matrix's rows, including its padding rows. Every pointer must be the
+// start of an allocation.
 struct Gemm {
   const Bf16* in = nullptr;
   int tokens = 0;
-  int room = 0;  // The rows of `in` and `out`. Those past `tokens` may be multiplied too.
+  // The capacity of `in` and `out`, in rows. Rows past `tokens` may be multiplied too.
+  int room = 0;
   const GpuWeights* matrix = nullptr;
-  const Bf16* bias = nullptr;  // Null if `out_is_float`.
+  const Bf16* bias = nullptr;  // Must be null if `out_is_float` is set.
   void* out = nullptr;
   bool out_is_float = false;
-  bool adds = false;  // To what `out` holds.
+  bool adds = false;  // Adds the result to what `out` holds.
 };
 
-// Matrix products through cuBLASLt. They share one workspace, so they must not overlap in time.
-// Not thread-safe.
+// Runs GEMMs through cuBLASLt. They share one workspace, so they must not overlap in time. Not
+// thread-safe.
 class GemmRunner {
  public:
   static int64_t WorkspaceBytes(const GpuInfo& gpu);
@@ -32,11 +34,12 @@ class GemmRunner {
 
   virtual ~GemmRunner() = default;
 
-  // Remembers the algorithm that cuBLASLt chooses for each shape.
+  // Queues a GEMM. The algorithm that cuBLASLt chooses for a shape is kept for later calls.
   virtual Status Multiply(const Gemm& gemm, cudaStream_t stream) = 0;
 
-  // Repeats each kind of product so far at every size that it can take, spoiling its `out`. Else a
-  // step would wait whenever cuBLASLt first chooses an algorithm, or loads one of its kernels.
+  // Repeats each kind of GEMM seen so far at every size that it can take, which overwrites its
+  // `out`. Without this, a step would stall whenever cuBLASLt first chooses an algorithm or loads a
+  // kernel.
   virtual Status WarmUp(cudaStream_t stream) = 0;
 };
 

@@ -1,5 +1,5 @@
-// CUDA's errors as Status, and its resources with destructors. Each is made on the calling
-// thread's current GPU.
+// Turns CUDA's errors into Status, and gives its resources destructors. Each resource is created on
+// the calling thread's current GPU.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -16,13 +16,13 @@
 
 namespace rekindle::cuda {
 
-// `doing` reads on from "while": "copying a block".
+// `doing` completes the phrase "CUDA failed while", as in "copying a block".
 Status Check(cudaError_t error, std::string_view doing);
 
-// The current GPU belongs to the thread, so every call that enters the module begins with this.
+// CUDA keeps a current GPU for each thread, so every call that enters the module begins with this.
 Status UseGpu(int index);
 
-// A release fails only on a GPU that has failed already, and that has been reported.
+// Ignores errors, because a release fails only on a GPU whose failure has been reported already.
 template <auto kRelease>
 struct Release {
   template <typename T>
@@ -38,23 +38,24 @@ using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using DeviceBuffer = Owned<std::byte*, cudaFree>;
 using MappedBuffer = Owned<std::byte*, cudaFreeHost>;
 
-// Independent of the default stream.
+// The stream does not synchronise with the default stream.
 StatusOr<Stream> NewStream();
-// A thread that waits for it sleeps.
+// A thread that waits for the event sleeps instead of spinning.
 StatusOr<Event> NewEvent();
-// Uninitialised, and aligned to 256 bytes. An error names `purpose`.
+// The memory is uninitialised and aligned to 256 bytes. An error names `purpose`.
 StatusOr<DeviceBuffer> AllocateDevice(int64_t size_bytes, std::string_view purpose);
-// Pinned host memory that kernels reach at the same address.
+// Allocates pinned host memory that kernels can reach at the same address.
 StatusOr<MappedBuffer> AllocateMapped(int64_t size_bytes);
 
-// Drivers refuse to register 512 GiB at once, and a copy may not span two registrations. So both
-// are cut at the same addresses, and this gives the size of the first piece.
+// Drivers refuse to pin 512 GiB in one registration, and a copy may not span two registrations. So
+// registrations and copies are both cut at multiples of 1 GiB. This returns the size of the first
+// piece of `host`.
 inline size_t FirstPinnedPiece(std::span<const std::byte> host) {
   constexpr size_t kPiece = size_t{1} << 30;
   return std::min(host.size(), kPiece - reinterpret_cast<uintptr_t>(host.data()) % kPiece);
 }
 
-// Copies between the GPU and pinned memory, and waits for it.
+// Copies between the GPU and pinned memory, and waits until the copy is done.
 Status CopyNow(void* to, const void* from, size_t size_bytes, cudaStream_t stream);
 
 template <typename T>

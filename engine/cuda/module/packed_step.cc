@@ -42,7 +42,7 @@ struct Arrays {
     }
   }
 
-  // For the last row added.
+  // Makes the last row that was added sample a token.
   void AddSample(const SampleSpec& sample, int vocab) {
     sampled_rows.push_back(Count(rows) - 1);
     samples.push_back({.temperature = std::max(sample.temperature, 0.0F),

@@ -1,4 +1,5 @@
-// A step as the kernels read it: arrays in one run of bytes, which crosses the link in one piece.
+// Packs a step as the kernels read it: as arrays in one run of bytes, which goes to the GPU in one
+// piece.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +23,7 @@ struct PackedArray {
   int count = 0;
 };
 
-// In the order of their offsets.
+// Says where each array lies in a packed step. The members are in the order of their offsets.
 struct StepLayout {
   PackedArray<TokenRow> rows;
   PackedArray<AttentionWork> decode;
@@ -31,13 +32,15 @@ struct StepLayout {
   PackedArray<int> tables;
   PackedArray<int> sampled_rows;
   PackedArray<PackedSampleSpec> samples;
-  // What follows is large at worst and touched once, so it stays in pinned host memory.
+  // Only this many bytes are copied to the GPU. The arrays after them can be large and are touched
+  // once, so kernels use them in pinned host memory.
   size_t device_bytes = 0;
   PackedArray<PackedLogitEdit> edits;
   PackedArray<uint32_t> masks;
   PackedArray<PackedSampleResult> results;
 
-  bool all_rows_sample = false;  // Padding aside.
+  // Whether every row but the padding samples a token, as in a decode step.
+  bool all_rows_sample = false;
 };
 
 struct PackedStep {
@@ -45,17 +48,19 @@ struct PackedStep {
   std::vector<std::byte> bytes;
 };
 
+// Checks and packs the steps of one backend. It is immutable, and so thread-safe.
 class StepPacker {
  public:
   StepPacker(const ModelShape& shape, const BackendLimits& limits, const GpuInfo& gpu);
 
-  // Refuses whatever would take a kernel out of bounds. The last step made `previous_samples`.
+  // Refuses a step that would take a kernel out of bounds. `previous_samples` is the number of
+  // tokens that the last step sampled, which this step's slices may carry.
   Status Check(const Step& step, int previous_samples) const;
 
   PackedStep Pack(const Step& step) const { return Pack(step, 0); }
 
-  // For a step in which every row draws, or an empty one. Pads it to `graph_rows`, such that all
-  // that a forward pass takes from the layout depends on that number alone.
+  // Packs a decode step, or an empty one, for the CUDA graph of `graph_rows` rows. It pads the
+  // arrays so that every offset and count that a forward pass uses depends only on `graph_rows`.
   PackedStep Pack(const Step& step, int graph_rows) const;
 
   int64_t MaxDeviceBytes() const;
@@ -74,7 +79,7 @@ class StepPacker {
 
 bool AllRowsSample(const Step& step);
 
-// What the sampler left in `bytes`, a copy of the packed step's.
+// Reads the sampler's results from `bytes`, the pinned copy of the packed step.
 std::vector<SampledToken> UnpackSamples(const StepLayout& layout, std::byte* bytes);
 
 }  // namespace rekindle::cuda

@@ -1,4 +1,4 @@
-// The module's entry point: finding GPUs, and each one's memory.
+// Implements the module's entry point, which finds GPUs and manages each one's memory.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -18,8 +18,9 @@
 namespace rekindle::cuda {
 namespace {
 
-// Pages of our own, registered afterwards: cudaHostAlloc promises neither the alignment that
-// direct I/O needs nor huge pages, without which pinning hundreds of GiB takes minutes.
+// Host memory that is mapped here and then registered with CUDA. cudaHostAlloc promises neither the
+// alignment that direct I/O needs nor huge pages, without which pinning hundreds of GiB takes
+// minutes.
 class PinnedPages final : public HostMemory {
  public:
   static StatusOr<std::unique_ptr<HostMemory>> Create(int gpu, int64_t size_bytes) {
@@ -51,7 +52,7 @@ class PinnedPages final : public HostMemory {
  private:
   const int gpu_;
   const std::span<std::byte> bytes_;
-  std::vector<std::byte*> pieces_;  // Those that are registered.
+  std::vector<std::byte*> pieces_;  // The pieces that have been registered.
 };
 
 class CudaGpu final : public Gpu {
@@ -61,7 +62,7 @@ class CudaGpu final : public Gpu {
 
   const GpuInfo& info() const override { return info_; }
 
-  // The same for every architecture: arithmetic varies with a batch's shape in any case.
+  // All architectures share one format, because results vary with a batch's shape in any case.
   std::string kv_format(KvType type) const override {
     return type == KvType::k8Bit ? "cuda-i8-v1" : "cuda-bf16-v1";
   }
@@ -94,7 +95,7 @@ class CudaGpu final : public Gpu {
   }
 
   int64_t WorkspaceBytes(const ModelShape& shape, const BackendLimits& limits) const override {
-    // Graphs, kernels that load on first use, and the rounding up of each allocation.
+    // The allowance covers graphs, kernels that load on first use, and the rounding of allocations.
     const int64_t allowance = std::min(kGiB, info_.memory_bytes / 16);
     return Workspace::Bytes(shape, limits, StepPacker(shape, limits, info_)) +
            GemmRunner::WorkspaceBytes(info_) + allowance;
@@ -128,7 +129,8 @@ class CudaGpu final : public Gpu {
   WeightUploader uploader_;
 };
 
-// CUDA gives the same error for no driver as for an old one, so the version is asked first.
+// CUDA gives the same error for a missing driver as for an old one, so this asks for the version
+// first.
 StatusOr<int> CountGpus() {
   int driver = 0;
   RETURN_IF_ERROR(Check(cudaDriverGetVersion(&driver), "asking for the driver's version"));

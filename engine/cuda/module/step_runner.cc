@@ -11,11 +11,11 @@
 namespace rekindle::cuda {
 namespace {
 
-// Beyond this a step takes so long that the host launches its kernels in less time.
+// Larger steps need no graph: the host launches their kernels faster than the GPU runs them.
 constexpr int kMaxGraphRows = 512;
 constexpr size_t kMinStagingBytes = 256 * kKiB;
 
-// 1, 2, 4, 8, 16, 24, ... 64, 80, ... 128, 160, ...
+// Graphs have 1, 2, 4, 8, 16, 24, ... 64, 80, ... 128, 160, ... rows.
 int NextGraphRows(int rows) {
   if (rows < 8) return 2 * rows;
   return rows + std::max(8, static_cast<int>(std::bit_floor<unsigned>(rows)) / 4);
@@ -60,8 +60,8 @@ Status StepRunner::CaptureGraphs(int max_rows) {
   ASSIGN_OR_RETURN(const Stream recorder, NewStream());
   StepStaging staging;
   for (int rows = 1; !graphs_.contains(max_rows); rows = std::min(NextGraphRows(rows), max_rows)) {
-    // A pass over padding first, so that whatever cuBLASLt loads or allocates on first meeting a
-    // shape is done outside the capture.
+    // A pass over padding runs first, so that whatever cuBLASLt loads or allocates for a new shape
+    // happens outside the capture.
     const PackedStep padding = packer_.Pack({}, rows);
     Status status = Send(padding, staging);
     if (status.ok()) status = Forward(padding.layout, stream_);
@@ -72,7 +72,7 @@ Status StepRunner::CaptureGraphs(int max_rows) {
   return OkStatus();
 }
 
-// A prompt first, so that the multiplier has seen the kinds of product that no graph has.
+// A prompt runs first, so that the GEMM runner also sees the kinds of GEMM that no graph has.
 Status StepRunner::WarmUp(const BackendLimits& limits) {
   Slice slice;
   slice.tokens.resize(std::min({kAddingGemmRows, limits.step_tokens, limits.context_tokens}));
@@ -105,8 +105,8 @@ Status StepRunner::Queue(const Step& step, StepStaging& staging) {
     const CopyArgs args = {Block(from), Block(to), static_cast<int64_t>(block_bytes_)};
     RETURN_IF_ERROR(Check(LaunchCopy(args, stream_), "launching the copy of a block"));
   }
-  const auto graph =
-      AllRowsSample(step) ? graphs_.lower_bound(static_cast<int>(step.slices.size())) : graphs_.end();
+  const auto graph = AllRowsSample(step) ? graphs_.lower_bound(static_cast<int>(step.slices.size()))
+                                         : graphs_.end();
   if (graph == graphs_.end()) {
     RETURN_IF_ERROR(Send(packer_.Pack(step), staging));
     RETURN_IF_ERROR(Forward(staging.layout, stream_));
@@ -121,7 +121,7 @@ Status StepRunner::Queue(const Step& step, StepStaging& staging) {
 
 Status StepRunner::Send(const PackedStep& packed, StepStaging& staging) {
   if (staging.capacity_bytes < packed.bytes.size()) {
-    // Pinning stalls the GPU, so it must be rare.
+    // Pinning memory stalls the GPU, so the buffer grows in large steps.
     const size_t capacity_bytes = std::max(kMinStagingBytes, 2 * packed.bytes.size());
     ASSIGN_OR_RETURN(staging.buffer, AllocateMapped(capacity_bytes));
     staging.capacity_bytes = capacity_bytes;

@@ -17,7 +17,7 @@
 
 namespace rekindle::cuda {
 
-// Pinned memory that carries a step to the GPU and its tokens back.
+// Pinned memory that carries a step to the GPU, and its sampled tokens back.
 struct StepStaging {
   MappedBuffer buffer;
   size_t capacity_bytes = 0;
@@ -26,8 +26,8 @@ struct StepStaging {
 
 // Owns the KV pool and the activations, and queues steps on one stream. Not thread-safe.
 //
-// A step in which every row draws, which is to say a decode step, replays the graph of the next
-// size up. The graphs are captured at the start, so none is ever captured while serving.
+// A decode step, in which every row samples a token, replays the smallest CUDA graph that has
+// enough rows. All graphs are captured at the start, so none is captured while serving.
 class StepRunner {
  public:
   // `network` and `stream` must outlive the runner.
@@ -35,13 +35,13 @@ class StepRunner {
                                                       const BackendLimits& limits,
                                                       cudaStream_t stream);
 
-  // `staging` is in use until the stream has got past the step, even after an error.
+  // `staging` stays in use until the stream has passed the step, even after an error.
   Status Queue(const Step& step, StepStaging& staging);
 
   std::byte* Block(BlockId block) const { return kv_pool_.get() + block * block_bytes_; }
   size_t block_bytes() const { return block_bytes_; }
 
-  // Of the last step.
+  // These return the number of tokens that the last step sampled, and that step's activations.
   int samples() const { return samples_; }
   StatusOr<std::vector<float>> Read(Activation activation, int rows) const;
 
@@ -69,8 +69,8 @@ class StepRunner {
   DeviceBuffer kv_pool_;
   Workspace space_;
   std::unique_ptr<GemmRunner> gemm_runner_;
-  std::map<int, Graph> graphs_;      // By rows.
-  std::optional<ForwardPass> pass_;  // The last one, for Read().
+  std::map<int, Graph> graphs_;      // The key is the graph's number of rows.
+  std::optional<ForwardPass> pass_;  // The last pass, which Read() asks for addresses.
   int samples_ = 0;
 };
 

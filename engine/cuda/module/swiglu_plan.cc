@@ -7,15 +7,17 @@
 namespace rekindle::cuda {
 namespace {
 
-// Times are in what a tile takes for one term of one column's sum, about 70 ps on an H100.
-constexpr double kPassTime = 400;  // Of writing and reading that column.
+// The unit of time is what a tile takes for one term of one column's sum, about 70 ps on an H100.
+// The unfused way also writes each column and reads it again, and launches one more kernel.
+constexpr double kPassTime = 400;
 constexpr double kLaunchTime = 40'000;
 
 }  // namespace
 
 std::optional<SwiGluPlan> PlanFusedSwiGlu(const ModelShape& shape, int tokens,
                                           int multiprocessors) {
-  if (tokens <= kFusedTileTokens) return std::nullopt;  // Reading the weights sets the pace.
+  // With so few tokens, reading the weights sets the pace and fusing gains nothing.
+  if (tokens <= kFusedTileTokens) return std::nullopt;
   const int pairs = std::max(1, multiprocessors / 2);
   const double columns_each = 1.0 * tokens / kFusedTileTokens * shape.intermediate / pairs;
   double best_time = columns_each * (shape.hidden + kPassTime) + kLaunchTime;

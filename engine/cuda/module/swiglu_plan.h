@@ -8,11 +8,11 @@ namespace rekindle::cuda {
 
 struct SwiGluPlan {
   int tile_columns = 0;
-  int pairs = 0;  // Of thread blocks.
+  int pairs = 0;  // The number of pairs of thread blocks to launch.
 };
 
-// How the fused kernel should take `tokens`. Nothing if its large tiles would fit them so badly
-// that cuBLASLt and a pass over its results are faster.
+// Chooses how the fused SwiGLU kernel tiles `tokens` rows. It returns nothing if the kernel's large
+// tiles fit so badly that cuBLASLt and a separate SwiGLU kernel are faster.
 std::optional<SwiGluPlan> PlanFusedSwiGlu(const ModelShape& shape, int tokens, int multiprocessors);
 
 }  // namespace rekindle::cuda

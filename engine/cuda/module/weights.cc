@@ -53,7 +53,7 @@ void ConvertToBf16(const TensorView& part, int64_t first, std::span<Bf16> to) {
   }
 }
 
-// The shape of `parts` together.
+// Returns the shape that `parts` have when they are joined.
 StatusOr<TensorView> Join(WeightsKind kind, std::span<const TensorView> parts) {
   if (kind == WeightsKind::kGateUp && (parts.size() != 2 || parts[0].rows != parts[1].rows)) {
     return InvalidArgument("gate and up must be two matrices of one shape");

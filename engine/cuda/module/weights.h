@@ -11,19 +11,20 @@
 
 namespace rekindle::cuda {
 
-// Tensor cores want the sides of a product to be multiples of this, as 16-byte accesses do.
+// Tensor cores and 16-byte accesses both need a matrix's sides to be multiples of this.
 inline constexpr int kWidthMultiple = 8;
 
-// Row-major BF16. A matrix is followed by rows of zeros, up to a multiple of kWidthMultiple.
+// Weights on a GPU, in row-major BF16. A matrix is padded with rows of zeros up to a multiple of
+// kWidthMultiple.
 struct GpuWeights final : Weights {
   const Bf16* data() const { return reinterpret_cast<const Bf16*>(buffer.get()); }
 
   DeviceBuffer buffer;
-  int rows = 0;  // Without the padding.
+  int rows = 0;  // Does not count the padding.
   int columns = 0;
 };
 
-// Converts tensors to BF16 on their way through a pinned buffer. Not thread-safe.
+// Uploads tensors to the GPU through a pinned buffer, converting them to BF16. Not thread-safe.
 class WeightUploader {
  public:
   static StatusOr<WeightUploader> Create();

@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kTiB = int64_t{1} << 40;
 constexpr absl::Time kStart = absl::UnixEpoch();
 
-// The sum of the series whose lines have all of `parts`.
+// Returns the sum of the series whose rendered lines contain all of `parts`.
 double Sum(const Metrics& metrics, const std::vector<std::string>& parts) {
   std::istringstream lines(metrics.Render());
   double sum = 0;
@@ -45,7 +45,8 @@ TEST(CostMeter, AnHourCostsWhatThePricesSay) {
   meter.Advance(equipment, std::vector<GpuReading>{{}, {1e6 + 330 * 3600, 0.25}},
                 kStart + absl::Hours(1));
 
-  // The first GPU stepped for half the hour: 400 W. The second measured 330 W.
+  // The first GPU ran steps for half the hour, which is estimated at 400 W. The second was measured
+  // at 330 W.
   EXPECT_DOUBLE_EQ(Sum(metrics, {"joules", "gpu", "estimated"}), 400 * 3600);
   EXPECT_DOUBLE_EQ(Sum(metrics, {"joules", "gpu", "measured"}), 330 * 3600);
   EXPECT_DOUBLE_EQ(Sum(metrics, {"joules"}), (400 + 330 + 400 + 150 + 20) * 3600);
@@ -128,7 +129,8 @@ TEST(GpuSensor, ReadsNvmlOrSaysWhyNot) {
 double ShareOf(const GpuIdentity& use) { return Must(OpenGpuSensor(use, FAKE_NVML))().share; }
 
 TEST(GpuSensor, ProcessesOnOneGpuShareItByTheirMemory) {
-  EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 39 * kGiB}), 1);  // The rest is the driver's.
+  // The last GiB in use is taken for the driver's own.
+  EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 39 * kGiB}), 1);
   EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 30 * kGiB}), 0.75);
   EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 10 * kGiB}), 0.25);
   EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 0}), 0);
@@ -139,7 +141,8 @@ TEST(GpuSensor, AMigInstanceHasItsSlicesOfTheCard) {
     EXPECT_EQ(ShareOf({uuid, "NVIDIA A30 MIG 2g.12gb", 12 * kGiB}), 0.5) << uuid;
     EXPECT_EQ(ShareOf({uuid, "NVIDIA A30 MIG 1c.2g.12gb", 12 * kGiB}), 0.25) << uuid;
   }
-  EXPECT_EQ(ShareOf({"GPU-instance", "NVIDIA A30 MIG 2g.12gb", 6 * kGiB}), 0.25);  // Time-sliced.
+  // Another process shares this instance.
+  EXPECT_EQ(ShareOf({"GPU-instance", "NVIDIA A30 MIG 2g.12gb", 6 * kGiB}), 0.25);
   EXPECT_EQ(UnmeasuredGpuSensor({"GPU-2", "NVIDIA H100 80GB HBM3 MIG 3g.40gb"})().share, 3.0 / 7);
   EXPECT_EQ(UnmeasuredGpuSensor({"GPU-2", "NVIDIA H100 80GB HBM3"})().share, 1);
 }

@@ -21,7 +21,7 @@ TEST(AttentionPlanner, FillsAnH100WithOneLongConversation) {
   EXPECT_GE(8 * planner.Plan(decode).decode.size(), 132 * kDecodeResidentBlocks);
   const AttentionSlice question[] = {{.position = 30000, .tokens = 20}};
   EXPECT_EQ(planner.Plan(question).prefill.size(), 132 / 8);
-  // Its 17 tiles would fill the GPU once, and then a sixteenth of it.
+  // Uncut, this slice's 17 tiles would take one full wave and a sixteenth of another.
   const AttentionSlice slice[] = {{.position = 30000, .tokens = 544}};
   EXPECT_EQ(planner.Plan(slice).prefill.size(), 3 * 17);
   const AttentionSlice prompt[] = {{.tokens = 2048}};

@@ -27,7 +27,7 @@ ModelShape TwoLayers() {
   return shape;
 }
 
-// A model on one GPU, and room on the host for one block.
+// A model on one GPU, with host memory for one block.
 struct Rig {
   explicit Rig(std::unique_ptr<Gpu> opened) : gpu(std::move(opened)) {}
 
@@ -73,7 +73,8 @@ TEST_F(CudaBackend, ADecodeStepIsOneGraphAndNoLogitsCrossTheLink) {
   EXPECT_EQ(Must(rig.Run({Sampled(0, 9, 1), Sampled(1, 9, 1), Sampled(2, 9, 1)}).get()).size(), 3);
   const emulation::Counts after = emulation::Count();
   EXPECT_EQ(after.graph_launches - before.graph_launches, 1);
-  EXPECT_EQ(after.launches - before.launches, 2);  // The step's way in, and the sampler.
+  // One kernel copies the step in, and one samples.
+  EXPECT_EQ(after.launches - before.launches, 2);
   EXPECT_EQ(after.bytes_copied_to_host, before.bytes_copied_to_host);
 }
 
@@ -146,7 +147,7 @@ TEST_F(CudaBackend, ALoadWaitsForTheStepThatStillReadsTheBlock) {
 
   emulation::Hold(Held::kEverything);
   auto step = rig.Run({next});
-  auto load = rig.Load(next.blocks[0]);  // Zeros.
+  auto load = rig.Load(next.blocks[0]);  // This overwrites the block with zeros.
   emulation::Hold(Held::kNothing);
   EXPECT_EQ(step.get(), undisturbed);
   ASSERT_TRUE(IsOk(load.get()));

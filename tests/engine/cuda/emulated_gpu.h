@@ -9,8 +9,8 @@
 
 namespace rekindle {
 
-// Makes the loader find the emulated module, on a fresh machine. A test must leave no memory
-// behind.
+// A fixture that makes the loader find the emulated module, on a fresh emulated machine. It fails a
+// test that leaves GPU memory or pinned memory allocated.
 class EmulatedGpuTest : public testing::Test {
  protected:
   EmulatedGpuTest();
@@ -19,7 +19,7 @@ class EmulatedGpuTest : public testing::Test {
   static void UseModule(const char* path);
   static void UseRealModule();
 
-  // Without the self-check.
+  // Opens a GPU without the self-check.
   static std::unique_ptr<Gpu> Open(int index = 0);
 };
 

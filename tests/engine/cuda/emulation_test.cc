@@ -1,5 +1,5 @@
-// The emulation itself: that it lays fragments out as NVIDIA's own kernels do, and that it catches
-// what it is there to catch.
+// Tests the emulation itself: it must lay out fragments as NVIDIA's own kernels do, and catch the
+// faults that it is there to catch.
 #include <algorithm>
 #include <numeric>
 
@@ -18,8 +18,9 @@ using Emulation = EmulatedGpuTest;
 
 int Thread() { return static_cast<int>(thread_index.x); }
 
-// CUTLASS gives a fragment's layout as sizes and strides, over the lane's digits and then the
-// element's. That is another notation than the PTX manual's, from which the emulation is written.
+// CUTLASS gives a fragment's layout as sizes and strides over the digits of the lane, and then of
+// the element. The emulation was written from the PTX manual's different notation, so this is an
+// independent check.
 int Place(int index, std::initializer_list<std::pair<int, int>> digits) {
   int place = 0;
   for (const auto& [size, stride] : digits) {
@@ -30,7 +31,7 @@ int Place(int index, std::initializer_list<std::pair<int, int>> digits) {
 }
 
 TEST_F(Emulation, MmaHasTheLayoutsOfCutlass) {
-  // Column-major: A is m x k, B is n x k, and C is m x n.
+  // The matrices are column-major. A is m x k, B is n x k, and C is m x n.
   const auto a = [](int place) { return static_cast<float>(place * place % 13); };
   const auto b = [](int place) { return static_cast<float>(place * place % 17); };
   const auto kernel = [&] {

@@ -1,4 +1,4 @@
-// The tiny models on an emulated GPU, through the agent, its engine loop and its tiers.
+// Runs the tiny models on an emulated GPU, through the agent, its engine loop and its tiers.
 #include <optional>
 
 #include "agent/agent.h"
@@ -15,11 +15,11 @@ namespace {
 
 constexpr int kContext = 256;
 constexpr int kPoolBlocks = 6;
-// Activations are rounded to BF16, by up to 2^-8, some twenty times on the way to logits that
-// spread over a few units; the CPU keeps FP32. A wrong key or position moves them by about 1.
+// The GPU rounds activations to BF16, by up to 2^-8, some twenty times on the way to logits that
+// span a few units, whereas the CPU keeps FP32. A wrong key or position moves a logit by about 1.
 constexpr float kTolerance = 0.1F;
 
-// By cost, a disk that happens to be slow would lose to computing.
+// The usual policy would compute a block again if the test's disk happened to be slow.
 struct AlwaysLoad final : RestorePolicy {
   int BlocksToCompute(const RequestDemand&, const EngineLoad&,
                       const PerTier<Link>&) const override {
@@ -27,7 +27,7 @@ struct AlwaysLoad final : RestorePolicy {
   }
 };
 
-// A tiny model's name, and the KV on the GPU. The CPU's has 16 bits.
+// A tiny model's name, and the type of KV on the GPU. The CPU always uses 16 bits.
 using Model = std::pair<const char*, KvType>;
 
 class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Model> {
@@ -63,7 +63,7 @@ class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Mo
     return request;
   }
 
-  // The CPU is fed the GPU's tokens, so that a near tie cannot lead the two apart.
+  // The CPU is fed the GPU's tokens, so that a near tie cannot make the two diverge.
   void ExpectLikeCpu(const Reply& reply, const GenerateRequest& request) const {
     ASSERT_EQ(reply.tokens.size(), request.sampling.max_tokens) << reply.failure;
     const auto backend = Must(cpu_->NewBackend(*on_cpu_, {4, kContext, 1, kContext}));

@@ -28,7 +28,7 @@ class CudaKernels : public EmulatedGpuTest {
   }
 };
 
-// By compute capability and type of KV, which choose the kernels.
+// The parameter is the compute capability and the type of KV, which together choose the kernels.
 class CudaAttention : public CudaKernels,
                       public testing::WithParamInterface<std::pair<int, KvType>> {
  protected:
@@ -45,7 +45,9 @@ INSTANTIATE_TEST_SUITE_P(Architectures, CudaAttention,
 TEST_P(CudaAttention, TakesAnyGroupSizeAtEitherHeadSize) {
   emulation::Install({.gpus = {{.compute_capability = GetParam().first}}});
   const std::vector<Step> steps = {
-      {{}, {SampledSlice(0, 0, 65), SampledSlice(1, 0, 2), SampledSlice(2, 0, 1), SampledSlice(3, 0, 15)}},
+      {{},
+       {SampledSlice(0, 0, 65), SampledSlice(1, 0, 2), SampledSlice(2, 0, 1),
+        SampledSlice(3, 0, 15)}},
       {{}, {SampledSlice(3, 15, 1), SampledSlice(0, 65, 7), SampledSlice(2, 1, 1)}},
       {{}, {SampledSlice(0, 72, 1), SampledSlice(1, 2, 1), SampledSlice(3, 16, 1)}}};
   const int shapes[][3] = {{3, 3, 64}, {7, 1, 64}, {19, 1, 64}, {8, 2, 128}, {16, 1, 128}};
@@ -59,17 +61,21 @@ TEST_P(CudaAttention, TakesAnyGroupSizeAtEitherHeadSize) {
   EXPECT_EQ(emulation::Count().bank_conflicts, 0);
 }
 
-// One multiprocessor cuts next to nothing, so pipelines wrap around; many cut all that they can.
+// With one multiprocessor, the planner cuts almost nothing, so the pipelines wrap around. With
+// many, it cuts the contexts into as many ranges as it can.
 TEST_P(CudaAttention, TakesLongContextsWholeOrInRanges) {
   const std::vector<Step> steps = {{{}, {SampledSlice(0, 0, 500)}},
                                    {{}, {SampledSlice(0, 500, 11), SampledSlice(1, 0, 383)}},
                                    {{}, {SampledSlice(0, 511, 1), SampledSlice(1, 383, 2)}},
                                    {{}, {SampledSlice(1, 385, 1), SampledSlice(0, 512, 1)}},
-                                   {{}, {SampledSlice(0, 513, 70)}}};  // Ranges of 5 blocks.
+                                   // This gives ranges of 5 blocks.
+                                   {{}, {SampledSlice(0, 513, 70)}}};
   for (const int multiprocessors : {1, 132}) {
     emulation::Install({.gpus = {{GetParam().first, multiprocessors}}});
-    EXPECT_TRUE(IsOk(Check({OneLayerShape(16, 8, 3, 3, 64, kSmallVocab), {}, steps, Kernel::kAttend})));
-    EXPECT_TRUE(IsOk(Check({OneLayerShape(16, 8, 2, 2, 128, kSmallVocab), {}, steps, Kernel::kAttend})));
+    EXPECT_TRUE(
+        IsOk(Check({OneLayerShape(16, 8, 3, 3, 64, kSmallVocab), {}, steps, Kernel::kAttend})));
+    EXPECT_TRUE(
+        IsOk(Check({OneLayerShape(16, 8, 2, 2, 128, kSmallVocab), {}, steps, Kernel::kAttend})));
   }
 }
 
@@ -96,10 +102,12 @@ TEST_F(CudaKernels, LeaveSwiGlusProductToCublasWhereTilesFitBadly) {
 }
 
 TEST_F(CudaKernels, TakeRowsWiderThanAThreadBlock) {
-  const std::vector<Step> steps = {{{}, {SampledSlice(0, 0, 3), SliceOf(1, 0, 2, kSmallVocab, false)}},
-                                   {{}, {SliceOf(1, 2, 1, kSmallVocab, false)}}};
+  const std::vector<Step> steps = {
+      {{}, {SampledSlice(0, 0, 3), SliceOf(1, 0, 2, kSmallVocab, false)}},
+      {{}, {SliceOf(1, 2, 1, kSmallVocab, false)}}};
   EXPECT_TRUE(IsOk(Check({OneLayerShape(8200, 8, 1, 1, 64, kSmallVocab), {}, steps})));
-  EXPECT_TRUE(IsOk(Check({OneLayerShape(8, 2056, 34, 2, 64, kSmallVocab), {.qkv_bias = true}, steps})));
+  EXPECT_TRUE(
+      IsOk(Check({OneLayerShape(8, 2056, 34, 2, 64, kSmallVocab), {.qkv_bias = true}, steps})));
 }
 
 TEST_F(CudaKernels, RotateAccuratelyAtTheEndOfALongContext) {
@@ -124,12 +132,12 @@ TEST_F(CudaKernels, RotateAccuratelyAtTheEndOfALongContext) {
   }
 }
 
-// Draws from logits that the test chooses.
+// Runs the sampling kernel on logits that the test chooses.
 class CudaSampler : public EmulatedGpuTest {
  protected:
   static SampledToken Sample(std::vector<float> logits, const SampleSpec& sample) {
     const auto vocab = static_cast<int>(logits.size());
-    logits.resize((vocab + 7) / 8 * 8, INFINITY);  // Padding, which must never be drawn.
+    logits.resize((vocab + 7) / 8 * 8, INFINITY);  // The padding must never be sampled.
     std::vector<float> edited(logits.size());
     std::vector<cuda::PackedLogitEdit> edits;
     for (const auto& [token, penalty, add] : sample.edits) edits.push_back({token, penalty, add});
@@ -192,7 +200,7 @@ TEST_F(CudaSampler, DrawsWhatTheHostDraws) {
     const int kind = trial % 4;
     for (float& logit : logits) {
       logit = 12 * (Uniform() - 0.7F);
-      if (kind == 1) logit = std::round(logit / 4);  // Ties, and both zeros.
+      if (kind == 1) logit = std::round(logit / 4);  // This makes ties, and zeros of both signs.
       if (kind == 2 && Uniform() < 0.5F) logit = Pick({NAN, -INFINITY});
       if (kind == 3 && Uniform() < 0.002F) logit = INFINITY;
     }

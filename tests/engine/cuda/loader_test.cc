@@ -55,7 +55,7 @@ TEST_F(Loader, LooksForTheDriverBeforeTheModule) {
   EXPECT_TRUE(FailsWith(ListGpus(), "no NVIDIA driver"));
 }
 
-// With a GPU, this is the whole self-check on it.
+// On a machine with a GPU, this runs the whole self-check on it.
 TEST_F(Loader, TheRealModuleLoadsAndOpensAGpuOrSaysThatThereIsNone) {
   UseRealModule();
   const StatusOr<std::unique_ptr<Gpu>> gpu = OpenGpu(0);

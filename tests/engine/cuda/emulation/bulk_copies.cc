@@ -23,12 +23,13 @@ struct Barrier {
 
   int arrivals = 0;
   int awaited = 0;
-  int bytes = 0;  // Expected, less those that have landed.
+  int bytes = 0;  // The bytes that are expected and have not yet arrived.
   uint32_t parity = 0;
   std::vector<PanelLoad> loads;
 };
 
-// By their place in shared memory, which holds zeros there for as long as they are valid.
+// The barriers, by their address in shared memory. That memory holds zeros for as long as a barrier
+// is valid.
 std::map<const char*, Barrier> barriers;
 
 char* Resolve(uint32_t address, size_t size, size_t alignment, int rank) {

@@ -1,5 +1,5 @@
-// Hopper's mbarrier and tensor copies, for an emulated thread. A `rank` is that of a thread block
-// in the running thread's cluster.
+// Emulates Hopper's mbarrier and tensor copies for the running thread. A `rank` is a thread block's
+// index in the running thread's cluster.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,8 @@ struct PanelLoad {
   int column = 0;
 };
 
-// Spoils its destination at once, and lands only when a thread waits at its barrier.
+// The load fills its destination with NaN at once. The data arrives only when a thread waits at the
+// barrier.
 void StartPanelLoad(const PanelLoad& load, uint32_t barrier, int rank);
 
 }  // namespace rekindle::emulation

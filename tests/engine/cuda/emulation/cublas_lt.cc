@@ -1,5 +1,6 @@
-// cuBLASLt's D = op(A) * B + bias + beta * D, column-major, on BF16 with FP32 sums. It insists on
-// what the tensor-core algorithms need, where the library would fall back to a slow one.
+// Emulates cuBLASLt's D = op(A) * B + bias + beta * D, column-major, on BF16 with FP32 sums. It
+// refuses operands that the tensor-core algorithms cannot take, where the real library would fall
+// back to a slow algorithm.
 #include <cublasLt.h>
 
 #include <cstring>
@@ -13,7 +14,8 @@
 namespace rekindle::emulation {
 namespace {
 
-constexpr size_t kAlignment = 256;  // The heuristic's default for operands, and the workspace's.
+// The workspace needs this alignment, and the heuristic assumes it of operands by default.
+constexpr size_t kAlignment = 256;
 
 struct Layout {
   size_t Bytes() const { return columns * stride * (type == CUDA_R_32F ? 4 : 2); }
@@ -36,7 +38,7 @@ struct Preference {
   uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
 };
 
-// What the heuristic was asked about: an algorithm holds for that alone.
+// Records the product that the heuristic was asked about. The algorithm is valid only for that one.
 struct Algorithm {
   uint64_t rows;
   uint64_t columns;
@@ -79,7 +81,7 @@ bool IsSupported(const Description& description, const Layout& a, const Layout& 
   const auto is_aligned = [](const Layout& layout) {
     return layout.rows % 8 == 0 && layout.stride % 8 == 0 && layout.stride >= layout.rows;
   };
-  // A bias has D's type unless it is said otherwise, and is taken for BF16 here.
+  // By default a bias has D's type. Only a BF16 bias is emulated, so D must then be BF16.
   const bool has_bias = description.epilogue == CUBLASLT_EPILOGUE_BIAS;
   return description.transpose_a == CUBLAS_OP_T && a.type == CUDA_R_16BF && b.type == a.type &&
          c == d && (d.type == a.type || (d.type == CUDA_R_32F && !has_bias)) &&

@@ -1,8 +1,8 @@
-// The state behind the emulated CUDA libraries.
+// Holds the state behind the emulated CUDA libraries.
 //
-// Streams are as late and as disorderly as CUDA allows. Nothing runs until a thread waits. That
-// thread then runs the newest operation that no stream or event holds back, and so on, and stops
-// the moment that its wait is over.
+// Streams run as late and as far out of order as CUDA allows. Nothing runs until a thread waits.
+// That thread then keeps running the newest operation that no stream or event holds back, and stops
+// as soon as its wait is over.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -26,7 +26,8 @@ namespace rekindle::emulation {
 
 struct Queue;
 
-// All that a stream held at some moment. The default is nothing.
+// A point in a stream, which is reached when all earlier operations have run. A default mark is
+// always reached.
 struct Mark {
   bool Reached() const;
 
@@ -35,7 +36,7 @@ struct Mark {
 };
 
 struct Operation {
-  std::function<std::string()> run = nullptr;  // Returns a fault, or nothing.
+  std::function<std::string()> run = nullptr;  // Returns a fault's description, or an empty string.
   bool is_copy = false;
   Mark after = {};
   int64_t serial = 0;
@@ -47,9 +48,9 @@ struct Queue {
   }
 
   int gpu = 0;
-  std::deque<Operation> waiting;  // The first may be running.
+  std::deque<Operation> waiting;  // The first operation may be running.
   int64_t completed = 0;
-  std::optional<std::vector<Operation>> captured;  // While capturing.
+  std::optional<std::vector<Operation>> captured;  // Is set while the stream captures a graph.
   bool capture_is_spoiled = false;
 };
 
@@ -67,23 +68,24 @@ struct GpuState {
   std::map<const void*, int> allowed_shared_bytes;
 };
 
-// Hold `mutex` for everything.
+// The emulated machine. Callers must hold `mutex` for every member.
 struct Driver {
   using Lock = std::unique_lock<std::mutex>;
 
   static Driver& Get();
 
-  // The calling thread's GPU, and the stream that it is capturing. CUDA would give a new thread
-  // GPU 0, which hides a missing cudaSetDevice() wherever there is only one.
+  // The calling thread's GPU, and the stream that it is capturing. A new thread has no GPU here.
+  // CUDA would give it GPU 0, which hides a missing cudaSetDevice() on a machine with one GPU.
   static thread_local int current_gpu;
   static thread_local Queue* capturing;
 
-  // Says why on standard error.
+  // Prints `why` on standard error, and returns `error`.
   static cudaError_t Refuse(cudaError_t error, std::string_view why);
 
   void Reset(const Machine& machine);
 
-  // Whether this thread may call CUDA at all; and make a call that allocates or waits.
+  // Enter() checks that this thread may call CUDA at all. EnterOutsideCapture() also checks that it
+  // may make a call that allocates or waits.
   cudaError_t Enter() const;
   cudaError_t EnterOutsideCapture() const;
 
@@ -91,7 +93,7 @@ struct Driver {
   cudaError_t Await(Lock& lock, int gpu, const std::function<bool()>& is_over);
   cudaError_t AwaitIdle(Lock& lock, int gpu);
 
-  // The allocation that holds the whole range, or null.
+  // Returns the allocation that holds the whole range, or null.
   const Allocation* Find(const void* first, size_t size_bytes) const;
   bool IsOnCurrentGpu(const void* first, size_t size_bytes) const;
   bool IsBroken(std::string_view kernel) const;

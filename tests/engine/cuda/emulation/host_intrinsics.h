@@ -1,5 +1,6 @@
-// Included before a kernel's source, so that a host compiler takes it: CUDA C++'s built-in names,
-// and the functions of engine/cuda/kernels/intrinsics.cuh and hopper_intrinsics.cuh.
+// The build includes this before a kernel's source, so that a host compiler accepts it. It defines
+// CUDA C++'s built-in names, and emulates intrinsics.cuh and hopper_intrinsics.cuh of
+// engine/cuda/kernels.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -89,7 +90,8 @@ inline uint32_t PackBf16(float low, float high) {
   return Bf16FromFloat(low) | uint32_t{Bf16FromFloat(high)} << 16;
 }
 
-// Rounding to FP32 first changes nothing where the result fits it, as all the kernels' do.
+// This rounds to FP32 before BF16. That changes nothing, because the kernels' results are exact in
+// FP32.
 inline uint32_t MultiplyAddPairs(uint32_t a, uint32_t b, uint32_t c) {
   const auto half = [&](int shift) {
     return FloatFromBf16(a >> shift) * FloatFromBf16(b >> shift) + FloatFromBf16(c >> shift);

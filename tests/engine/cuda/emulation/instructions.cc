@@ -16,7 +16,8 @@ namespace {
 
 std::atomic<int64_t> bank_conflicts = 0;
 
-// Null, after a fault, unless 16 aligned bytes of shared memory lie at `address`.
+// Returns the 16 aligned bytes of shared memory at `address`. If there are none, it records a fault
+// and returns null.
 char* Resolve(uint32_t address) {
   if (address % 16 != 0 || address < kSharedBase ||
       address - kSharedBase + 16 > SharedBytes().size()) {
@@ -61,7 +62,7 @@ struct MmaOperands {
   uint32_t b[2];
 };
 
-// Element i of a fragment; the lower-numbered of two is in the lower half of their register.
+// Returns element i of a fragment. An even element lies in the lower half of its register.
 float Element(const uint32_t* registers, int i) {
   return FloatFromBf16(static_cast<uint16_t>(registers[i / 2] >> (16 * (i % 2))));
 }
@@ -73,7 +74,7 @@ void Unpack(const uint32_t* registers, int lane, float (&a)[16][16]) {
   }
 }
 
-// `sum_of(lane)` is that lane's fragment.
+// Adds a * b to the warp's sums. `sum_of(lane)` returns a lane's part of them.
 template <typename SumOf>
 void AddProduct(const float (&a)[16][16], const float (&b)[16][8], SumOf sum_of) {
   float product[16][8] = {};
@@ -113,12 +114,13 @@ struct WgmmaOperands {
 uint32_t Field(uint64_t descriptor, int bit) { return (descriptor >> bit & 0x3fff) << 4; }
 uint32_t Swizzled(uint32_t address) { return address ^ (address >> 3 & 0x70); }
 
-// Columns 8 * fragment and on, of a matrix in the 128-byte swizzle. False after a fault.
+// Reads eight columns, from 8 * fragment on, of a matrix in the 128-byte swizzle. It returns false
+// after a fault.
 bool ReadDescribed(uint64_t descriptor, bool by_rows, int fragment, float (&b)[16][8]) {
   const uint32_t start = Field(descriptor, 0);
   const uint32_t leading = Field(descriptor, 16);
   const uint32_t stride = Field(descriptor, 32);
-  for (int i = 0; i < 16; ++i) {  // Each 16 bytes: a row, or half a column.
+  for (int i = 0; i < 16; ++i) {  // Each pass reads 16 bytes: a row of `b`, or half a column.
     const uint32_t address = start +
                              (by_rows ? fragment / 8 * leading + fragment % 8 * 16 + i / 8 * stride
                                       : fragment * stride + i / 8 * 16) +

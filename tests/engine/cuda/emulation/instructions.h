@@ -1,4 +1,4 @@
-// The PTX instructions that engine/cuda/kernels/intrinsics.cuh wraps, for an emulated thread.
+// Emulates, for the running thread, the PTX instructions that the kernels' intrinsics wrap.
 #pragma once
 
 #include <cstdint>
@@ -6,19 +6,19 @@
 
 namespace rekindle::emulation {
 
-// As on sm_80 and later, where the system keeps the first KiB.
+// A kernel's shared memory starts here, because sm_80 and later reserve the first KiB.
 inline constexpr uint32_t kSharedBase = 1024;
 
 void CpAsync(uint32_t to, const void* from, bool valid);
 void LdMatrix(uint32_t (&to)[4], uint32_t row, bool transposed);
 void Mma(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
-// One warp's 16 rows of the product.
+// These compute the calling warp's 16 rows of a warp group's product.
 void Wgmma(std::span<float[4]> sum, const uint32_t (&a)[4], uint64_t b, bool by_rows, bool adds);
 void Wgmma(std::span<float[4]> sum, uint64_t a, uint64_t b, bool adds);
 uint64_t ShuffleButterfly(uint64_t value, int mask);
 void SyncWarp();
 
-// How often ldmatrix has read two rows of one matrix from the same banks.
+// Returns how often ldmatrix has read two rows of one matrix from the same banks.
 int64_t BankConflicts();
 
 }  // namespace rekindle::emulation

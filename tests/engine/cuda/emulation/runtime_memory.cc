@@ -1,5 +1,5 @@
-// The CUDA runtime's devices and memory. New memory reads as NaN, and ends at a page that cannot
-// be touched.
+// Emulates the CUDA runtime's devices and memory. New memory reads as NaN, and ends at a guard
+// page.
 #include <sys/mman.h>
 
 #include <cstdio>
@@ -43,7 +43,7 @@ cudaError_t Allocate(void** result, size_t size_bytes, bool on_device) {
   return cudaSuccess;
 }
 
-// As CUDA does, waits for the GPU first.
+// Waits for the GPU before it frees the memory, as CUDA does.
 cudaError_t Release(void* memory, bool on_device, bool unmaps) {
   Driver& driver = Driver::Get();
   Driver::Lock lock(driver.mutex);
@@ -141,7 +141,8 @@ cudaError_t cudaHostUnregister(void* memory) {
   return rekindle::emulation::Release(memory, false, false);
 }
 
-// CUDA would take pageable memory too, but might then block the caller until the copy is done.
+// Requires pinned memory. CUDA would take pageable memory too, but might then block the caller
+// until the copy is done.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   Driver& driver = Driver::Get();

@@ -1,4 +1,4 @@
-// The CUDA runtime's streams, events, graphs and launches.
+// Emulates the CUDA runtime's streams, events, graphs and launches.
 #include <algorithm>
 #include <utility>
 
@@ -97,7 +97,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const cudaError_t error = cudaStreamSynchronize(stream);
   Driver& driver = Driver::Get();
   const Driver::Lock lock(driver.mutex);
-  stream->queue->waiting.clear();  // What a failed GPU never ran.
+  stream->queue->waiting.clear();  // A failed GPU may have left operations that never ran.
   std::erase(driver.queues, stream->queue);
   delete stream;
   return error;

@@ -24,9 +24,10 @@ constexpr int kPoison = 0xff;
 
 enum class State { kReady, kAtWarpInstruction, kAtCondition, kAtBarrier, kAtClusterBarrier, kDone };
 
-// Lends a fiber memory that outlives it.
+// A stack allocator that lends a fiber memory which outlives the fiber.
 struct BorrowedStack {
-  static constexpr size_t kBytes = 33 * 1024;  // Not a power of two, to spread over cache sets.
+  // The size is not a power of two, so that the stacks spread over the CPU's cache sets.
+  static constexpr size_t kBytes = 33 * 1024;
 
   boost::context::stack_context allocate() const {
     boost::context::stack_context stack;
@@ -46,14 +47,16 @@ struct Copy {
 };
 
 struct Thread {
-  fiber suspended;  // This thread while the scheduler runs, and the scheduler while it does.
+  // Holds this thread's fiber while the scheduler runs, and the scheduler's while this thread runs.
+  fiber suspended;
   State state = State::kDone;
   WarpInstruction instruction = nullptr;
   void* operands = nullptr;
   std::vector<Copy> copies;
   int committed_groups = 0;
   std::function<bool()> condition;
-  std::vector<std::pair<std::function<void()>, int>> deferred;  // With their groups.
+  // Each instruction is paired with the number of its group.
+  std::vector<std::pair<std::function<void()>, int>> deferred;
   int committed_deferred = 0;
   bool has_awaited = false;
 };
@@ -96,7 +99,7 @@ void Start(Thread& thread, char* stack, const std::function<void()>& kernel) {
   });
 }
 
-// Until the warp waits or is done.
+// Runs a warp until it waits or has finished.
 void RunWarp(int rank, int warp) {
   running_rank = rank;
   block_index = cluster[rank].index;
@@ -131,7 +134,7 @@ void Release(Block& block) {
   for (Thread& thread : block.threads) thread.state = State::kReady;
 }
 
-// False if the warp cannot go on.
+// Runs a warp, or returns false if it cannot go on.
 bool TryWarp(int rank, int warp) {
   Block& block = cluster[rank];
   const Thread& first = block.threads[static_cast<size_t>(warp) * kLanes];
@@ -152,7 +155,7 @@ void RunCluster() {
   const auto warps_each = static_cast<int>(block_size.x / kLanes);
   std::vector<int> warps(cluster.size() * warps_each);
   std::iota(warps.begin(), warps.end(), 0);
-  // Shuffled afresh after each turn, so that a warp may fall far behind the others.
+  // The warps are shuffled after each turn, so that one may fall far behind the others.
   const auto runs = [&](int warp) { return TryWarp(warp / warps_each, warp % warps_each); };
   do {
     std::ranges::shuffle(warps, schedule);
@@ -186,7 +189,7 @@ std::string RunGrid(const Grid& grid, const std::function<void()>& kernel) {
     for (Block& block : blocks) {
       block.index = {number % grid.blocks.x, number / grid.blocks.x, 0};
       ++number;
-      // One line more, which must stay as it is.
+      // One extra line follows the shared memory, and a kernel that changes it is at fault.
       block.lines.resize(grid.shared_bytes / sizeof(SharedLine) + 2);
       std::memset(block.lines.data(), kPoison, all_of(block).size());
       block.shared = all_of(block).first(grid.shared_bytes);

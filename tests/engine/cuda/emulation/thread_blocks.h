@@ -1,7 +1,7 @@
-// Runs a kernel with each of its threads as a fiber. One kernel runs at a time in a process.
+// Runs a kernel with each of its threads as a fiber. A process runs one kernel at a time.
 //
-// The schedule is the worst that CUDA allows: warps take turns in random order, and each runs
-// alone until it reaches a barrier; between two warp-wide instructions, so does each lane.
+// The schedule is the worst that CUDA allows. Warps take turns in random order, and each runs alone
+// until it reaches a barrier. Between two warp-wide instructions, each lane also runs alone.
 #pragma once
 
 #include <vector_types.h>
@@ -16,7 +16,7 @@ namespace rekindle::emulation {
 
 inline constexpr int kLanes = 32;
 
-// Of the running thread.
+// These are threadIdx, blockIdx and blockDim of the running thread.
 extern uint3 thread_index;
 extern uint3 block_index;
 extern dim3 block_size;
@@ -25,48 +25,49 @@ struct Grid {
   dim3 blocks;
   int threads = 0;
   int shared_bytes = 0;
-  int cluster = 1;  // The thread blocks that run together.
+  int cluster = 1;  // The number of thread blocks that run together.
   bool skips_first_block = false;
 };
 
-// Returns the first rule that the kernel broke, or nothing.
+// Runs a kernel, and returns the first rule that it broke, or an empty string.
 std::string RunGrid(const Grid& grid, const std::function<void()>& kernel);
 
-// The rest is for the running thread.
+// Only a kernel's running thread may call the functions below.
 
-// Stops the kernel soon.
+// Records that the kernel broke `rule`. The kernel stops soon after.
 void Fault(const char* rule);
 
-// Starts as NaN, in BF16 and in FP32.
+// Returns the thread block's shared memory, which starts as NaN in both BF16 and FP32.
 std::span<char> SharedBytes();
 
-// Empty once that thread block of the cluster has ended.
+// Returns the shared memory of a thread block of the cluster, which is empty once that has ended.
 std::span<char> SharedBytesOf(int rank);
 int RankInCluster();
 
 void SyncBlock();
 void SyncCluster();
 
-// The whole warp must call it. If no warp can go on, that is a fault.
+// The whole warp must call it. It is a fault if all warps wait and none can go on.
 void WaitUntil(std::function<bool()> condition);
 
-// Waits until the whole warp has come with the same `instruction`, which then runs once.
+// Waits until all lanes of the warp have called it with the same `instruction`, and runs that once.
 using WarpOperands = std::array<void*, kLanes>;
 using WarpInstruction = void (*)(const WarpOperands&);
 void RunWarpInstruction(WarpInstruction instruction, void* operands);
 
-// A copy of 16 bytes spoils its destination at once, and lands only when its thread waits for it.
-// Null `from` gives zeros.
+// A copy of 16 bytes poisons its destination at once, and arrives only when its thread waits for
+// it. A null `from` copies zeros.
 void StartCopy(char* to, const void* from);
 void CommitCopyGroup();
 void LandCopyGroups(int leaving);
 
-// An asynchronous instruction takes effect only when its thread has committed it, and waits.
+// An asynchronous instruction takes effect only when its thread has committed it and waits for it.
 void Defer(std::function<void()> instruction);
 void CommitDeferred();
 void RunDeferred(int leaving);
 
-// The second is a fault unless the thread has called the first, to wait for the last kernel.
+// A thread calls NoteAwait() when it waits for the previous kernel. RequireAwait() records a fault
+// if it has not.
 void NoteAwait();
 void RequireAwait();
 
