@@ -205,11 +205,6 @@ class Doctor {
     return RandomTransformer(sizes_.model.shape, {}, 1, *device_);
   }
 
-  bool HasTargets() const {
-    return gpu_ != nullptr && gpu_->info().name.find("H100") != std::string::npos &&
-           !options_.small && !options_.model && options_.kv_type == KvType::k16Bit;
-  }
-
   Status ReportKernels(const StepTimer& timer, const Network& network) {
     for (const KernelBenchmark& benchmark : KernelBenchmarks(network.shape(), sizes_.kernels)) {
       const std::string name = fmt::format("{}, {}", benchmark.name, benchmark.step_shape.Name());
@@ -220,11 +215,8 @@ class Doctor {
       }
       const double ceiling =
           benchmark.bottleneck == Bottleneck::kMemory ? memory_rate_ : arithmetic_rate_;
-      Line("  {:<44} {:>14} {:>4.0f}% of the ceiling{}", name,
-           FormatRate(*rate, benchmark.bottleneck), 100 * *rate / ceiling,
-           HasTargets() && benchmark.h100_target > 0
-               ? fmt::format(" (target {:.0f}%)", 100 * benchmark.h100_target)
-               : "");
+      Line("  {:<44} {:>14} {:>4.0f}% of the ceiling", name,
+           FormatRate(*rate, benchmark.bottleneck), 100 * *rate / ceiling);
     }
     return OkStatus();
   }
@@ -233,9 +225,8 @@ class Doctor {
     if (options_.references.empty()) return "";
     const std::optional<absl::Duration> reference = references_.Of(step_shape);
     if (!reference) return "  no reference";
-    return fmt::format("  {:.2f} x the reference's {:.2f} ms{}",
-                       absl::FDivDuration(time, *reference), absl::ToDoubleMilliseconds(*reference),
-                       HasTargets() ? fmt::format(" (target {})", kH100StepTarget) : "");
+    return fmt::format("  {:.2f} x the reference's {:.2f} ms", absl::FDivDuration(time, *reference),
+                       absl::ToDoubleMilliseconds(*reference));
   }
 
   Status ReportSteps(const StepTimer& timer, const Network& network) {

@@ -22,7 +22,6 @@ struct KernelBenchmark {
   // `bottleneck`. It returns 0 for a call that is not to be timed.
   std::function<double(const KernelCall&)> work;
   int repeats = 1;
-  double h100_target = 0;  // As a share of the ceiling; 0 for none.
 };
 
 struct KernelBenchmarkSizes {
