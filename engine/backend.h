@@ -57,6 +57,8 @@ class Backend {
 
 enum class ElementType { kBf16, kF16, kF32 };
 
+constexpr int64_t ElementBytes(ElementType type) { return type == ElementType::kF32 ? 4 : 2; }
+
 // Points at a row-major tensor of a checkpoint. The data need not be aligned. A vector has one row.
 struct TensorView {
   ElementType type = ElementType::kBf16;
@@ -104,7 +106,7 @@ class Device {
   virtual std::string kv_format(KvType type) const = 0;
 
   // Copies `parts` to the device. They need not outlive the call, and may differ in element type.
-  virtual StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use,
+  virtual StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind kind,
                                                     std::span<const TensorView> parts) = 0;
   virtual StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) = 0;
 

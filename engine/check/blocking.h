@@ -1,4 +1,4 @@
-// A backend's calls, for callers that have nothing else to do until they complete.
+// Blocking forms of a backend's calls, for callers that have nothing else to do meanwhile.
 #pragma once
 
 #include <cstddef>

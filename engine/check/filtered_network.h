@@ -8,16 +8,17 @@
 
 namespace rekindle {
 
-// The functions of `Kernels`.
+// Names the methods of `Kernels`.
 enum class Kernel { kEmbed, kNorm, kAddAndNorm, kMatMul, kSwiGlu, kRotate, kAttend, kKeepRows };
 
 struct KernelCall {
-  int index = 0;  // Within the forward pass.
+  int index = 0;  // The call's number within the forward pass.
   Kernel kernel = Kernel::kEmbed;
   Activation in = Activation::kResidual;
   Activation out = Activation::kResidual;
 };
 
+// Returns the calls of the network's forward pass, without running them.
 std::vector<KernelCall> ListCalls(const Network& network);
 
 // Makes only some of a network's calls, so that a kernel can be checked or timed on any backend
@@ -26,7 +27,8 @@ class FilteredNetwork final : public Network {
  public:
   using Filter = std::function<bool(const KernelCall&)>;
 
-  // The KV gets `spare_layers` unused ones before the network's own, and as many after.
+  // The KV layout gets `spare_layers` unused layers before the network's own, and as many after
+  // them. `whole` must outlive this.
   FilteredNetwork(const Network& whole, Filter filter, int spare_layers = 0)
       : whole_(whole),
         filter_(std::move(filter)),

@@ -18,11 +18,13 @@ namespace {
 using enum Activation;
 
 constexpr uint64_t kSeed = 1;
-// A backend may skip work in the last layer, and a wrong layer offset cannot show in the first.
+// The checked layers are put between unused ones, because a backend may skip work in the last
+// layer, and a wrong layer offset would not show in the first.
 constexpr int kSpareLayers = 1;
 
 // Rounding to BF16 errs by at most 2^-8 of a value, and no kernel rounds more than three times on
-// the way to a result. Terms of a sum can cancel, so the row's RMS counts beside the value.
+// the way to a result. The terms of a sum can cancel, so the tolerance applies to the value plus
+// the row's RMS.
 constexpr double kTolerance = 4.0 / 256;
 
 std::string_view NameOf(const KernelCall& call, const ReferenceKernels::Row& row) {
@@ -47,7 +49,7 @@ std::string_view NameOf(const KernelCall& call, const ReferenceKernels::Row& row
   return "";
 }
 
-// The worst error, as a share of the tolerance, to which `slack` is added.
+// Returns the worst error as a fraction of the tolerance, which is widened by `slack`.
 StatusOr<double> CompareRow(std::span<const float> got, std::span<const float> wanted,
                             float slack = 0) {
   double squares = 0;
@@ -65,9 +67,9 @@ StatusOr<double> CompareRow(std::span<const float> got, std::span<const float> w
 
 class ForwardCheck {
  public:
-  ForwardCheck(Device& device, KvBlockFormat layout, const ForwardCase& test,
+  ForwardCheck(Device& device, KvBlockFormat format, const ForwardCase& test,
                CheckedKernels& checked)
-      : device_(device), layout_(layout), test_(test), shape_(test.shape), checked_(checked) {
+      : device_(device), format_(format), test_(test), shape_(test.shape), checked_(checked) {
     references_.reserve(test.steps.size());
     for (const Step& step : test.steps) references_.emplace_back(shape_, step, kv_);
   }
@@ -107,13 +109,14 @@ class ForwardCheck {
       RETURN_IF_ERROR(Compare(*backend, call, call.out, reference));
     }
     if (call.kernel != Kernel::kRotate) return OkStatus();
-    if (layout_ == KvBlockFormat::kGpu)
+    if (format_ == KvBlockFormat::kGpu)
       return CompareKv(*backend, network.shape(), NameOf(call, {}));
     if (shape_.kv_type == KvType::k8Bit) RoundReferenceKv();
     return OkStatus();
   }
 
-  // For want of the device's own values: 8 bits alone would use up attention's tolerance.
+  // Rounds the reference's KV to 8 bits when the device's own values cannot be read. Otherwise that
+  // rounding alone would use up attention's tolerance.
   void RoundReferenceKv() {
     for (auto& [place, page] : kv_) {
       for (size_t first = 0; first < page.size(); first += shape_.head_size) {
@@ -179,7 +182,7 @@ class ForwardCheck {
   }
 
   Device& device_;
-  const KvBlockFormat layout_;
+  const KvBlockFormat format_;
   const ForwardCase& test_;
   const ModelShape& shape_;
   CheckedKernels& checked_;
@@ -239,9 +242,9 @@ BackendLimits LimitsFor(const std::vector<Step>& steps) {
   return limits;
 }
 
-Status CheckForward(Device& device, KvBlockFormat layout, const ForwardCase& test,
+Status CheckForward(Device& device, KvBlockFormat format, const ForwardCase& test,
                     CheckedKernels& checked) {
-  return ForwardCheck(device, layout, test, checked).Run();
+  return ForwardCheck(device, format, test, checked).Run();
 }
 
 }  // namespace rekindle

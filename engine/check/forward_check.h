@@ -1,3 +1,4 @@
+// Checks a device's forward pass against the reference, one kernel at a time.
 #pragma once
 
 #include <optional>
@@ -13,11 +14,11 @@
 
 namespace rekindle {
 
-// The kernels that have matched, in the order met.
+// The kernels that have matched the reference, in the order in which they were first checked.
 struct CheckedKernels {
   struct Entry {
     std::string name;
-    double worst_error = 0;  // As a share of the tolerance.
+    double worst_error = 0;  // As a fraction of the tolerance.
   };
 
   void Add(std::string_view name, double error);
@@ -25,38 +26,44 @@ struct CheckedKernels {
   std::vector<Entry> entries;
 };
 
+// Returns the error for a kernel that failed its check.
 Status KernelDiffers(std::string_view name, std::string_view how);
 
-// How a device stores KV: in its own way, so that only attention can show it right, or as `Gpu`
-// documents it.
+// How a device lays out a KV block. With kGpu it is as `Gpu` documents, and the check reads the
+// blocks. With kOpaque it is the device's own, so only attention's results can show that the KV is
+// right.
 enum class KvBlockFormat { kOpaque, kGpu };
 
+// A random model and the steps to run on it. With `ends_after`, the check stops after the first
+// call of that kernel.
 struct ForwardCase {
-  ModelShape shape;  // After the last layer's attention, only the rows that draw are left.
+  ModelShape shape;  // After the last layer's attention, only the sampled rows are checked.
   ModelFeatures features;
-  // Each has at most Backend::kReadableTokens, none carried. No position is written twice.
+  // Each step has at most Backend::kReadableTokens tokens, and no slice with `carried_from`. No
+  // position is written twice.
   std::vector<Step> steps;
   std::optional<Kernel> ends_after = std::nullopt;
   bool spreads_work = true;
 };
 
-// A one-layer shape with a usual epsilon and RoPE.
+// Returns a one-layer shape with a usual epsilon and usual RoPE frequencies.
 ModelShape OneLayerShape(int hidden, int intermediate, int heads, int kv_heads, int head_size,
                          int vocab);
 
-// Arbitrary tokens below `vocab` for one of several sequences, which share no block. A sequence's
-// blocks are out of order, and below kCheckBlocks.
+// SliceOf() returns a slice of arbitrary tokens below `vocab` for one of kCheckSequences sequences,
+// which share no block. A sequence's block ids are out of order, and below kCheckBlocks.
 inline constexpr int kCheckSequences = 8;
 inline constexpr int kCheckBlocks = 16 * kCheckSequences;
 Slice SliceOf(int sequence, int position, int tokens, int vocab, bool samples);
 
-// The least that `steps` need.
+// Returns the smallest limits that allow `steps`.
 BackendLimits LimitsFor(const std::vector<Step>& steps);
 
-// Runs a random transformer's first call on `device`, then its first two, and so on, each time
-// comparing what the last one wrote with the reference. The reference goes on from the device's
-// values, so errors do not add up and the first to show belongs to the kernel that is named.
-Status CheckForward(Device& device, KvBlockFormat layout, const ForwardCase& test,
+// Runs a random transformer's first kernel call on `device`, then its first two, and so on. Each
+// time it compares what the last call wrote with the reference. The reference then continues from
+// the device's values, so errors do not add up, and the first to show belongs to the kernel that
+// the error names.
+Status CheckForward(Device& device, KvBlockFormat format, const ForwardCase& test,
                     CheckedKernels& checked);
 
 }  // namespace rekindle

@@ -15,7 +15,7 @@ constexpr std::string_view kSampling = "sampling";
 constexpr std::string_view kCarrying = "carried tokens";
 constexpr std::string_view kCopying = "block copies";
 
-// Prompts, a mixed step, and a decode step that a graph would pad.
+// Returns a step of prompts, a mixed step, and a decode step that a CUDA graph would have to pad.
 std::vector<Step> ShortSteps(int vocab) {
   const auto slice = [&](int sequence, int position, int tokens, bool samples = true) {
     return SliceOf(sequence, position, tokens, vocab, samples);
@@ -25,7 +25,8 @@ std::vector<Step> ShortSteps(int vocab) {
           {{}, {slice(2, 6, 1), slice(0, 30, 1), slice(1, 2, 1)}}};
 }
 
-// Contexts of many blocks, long enough for a GPU to cut them into ranges and merge those.
+// Returns steps whose contexts are long enough for a GPU to cut them into ranges and merge the
+// results.
 std::vector<Step> LongSteps(int vocab) {
   const auto slice = [&](int sequence, int position, int tokens) {
     return SliceOf(sequence, position, tokens, vocab, true);
@@ -36,7 +37,7 @@ std::vector<Step> LongSteps(int vocab) {
           {{}, {slice(0, 464, 1), slice(1, 64, 1)}}};
 }
 
-std::vector<SampleSpec> VariedDraws(int vocab) {
+std::vector<SampleSpec> VariedSampleSpecs(int vocab) {
   std::vector<SampleSpec> samples(kCheckSequences);
   for (int i = 0; i < kCheckSequences; ++i) {
     samples[i].temperature = i < 2 ? 0 : 0.2F + 0.1F * static_cast<float>(i);
@@ -59,13 +60,14 @@ std::vector<SampleSpec> VariedDraws(int vocab) {
   return samples;
 }
 
-// A model whose vocabulary fills the sampler's largest thread block, and a step that draws.
-class DrawingCheck {
+// Checks sampling, carried tokens and block copies, on a model whose vocabulary fills the GPU
+// sampler's largest thread block.
+class SamplingCheck {
  public:
   static constexpr int kVocab = 20011;
 
-  DrawingCheck() {
-    for (const SampleSpec& sample : VariedDraws(kVocab)) {
+  SamplingCheck() {
+    for (const SampleSpec& sample : VariedSampleSpecs(kVocab)) {
       const auto sequence = static_cast<int>(step_.slices.size());
       step_.slices.emplace_back(SliceOf(sequence, 0, 1, kVocab, true)).sample = sample;
     }
@@ -90,12 +92,13 @@ class DrawingCheck {
 
  private:
   Status CheckSampling(Backend& backend) {
-    ASSIGN_OR_RETURN(drawn_, RunAndWait(backend, step_));
+    ASSIGN_OR_RETURN(sampled_, RunAndWait(backend, step_));
     const std::vector<float> logits = backend.ReadLogits();
-    if (logits.size() != drawn_.size() * kVocab) return Internal("cannot read the device's logits");
-    for (size_t row = 0; row < drawn_.size(); ++row) {
+    if (logits.size() != sampled_.size() * kVocab)
+      return Internal("cannot read the device's logits");
+    for (size_t row = 0; row < sampled_.size(); ++row) {
       RETURN_IF_ERROR(
-          CheckSample({&logits[row * kVocab], kVocab}, *step_.slices[row].sample, drawn_[row]));
+          CheckSample({&logits[row * kVocab], kVocab}, *step_.slices[row].sample, sampled_[row]));
     }
     return OkStatus();
   }
@@ -107,7 +110,7 @@ class DrawingCheck {
     RETURN_IF_ERROR(RunAndWait(backend, {{}, {slice}}).status());
     const std::vector<float> carried = backend.ReadLogits();
     slice.carried_from.reset();
-    slice.tokens = {drawn_[kFrom].token};
+    slice.tokens = {sampled_[kFrom].token};
     RETURN_IF_ERROR(RunAndWait(backend, {{}, {slice}}).status());
     if (backend.ReadLogits() == carried) return OkStatus();
     return KernelDiffers(kCarrying, "the logits are not those of the token that was drawn");
@@ -125,17 +128,19 @@ class DrawingCheck {
   }
 
   Step step_;
-  std::vector<SampledToken> drawn_;
+  std::vector<SampledToken> sampled_;
 };
 
-bool CouldDraw(std::span<const float> logits, const SampleSpec& sample, Token token) {
-  constexpr float kSlack = 1e-5F;  // Some tens of FP32's rounding steps, in a sum that comes to 1.
+bool CouldSample(std::span<const float> logits, const SampleSpec& sample, Token token) {
+  // This is some tens of FP32 rounding steps in a sum that comes to 1.
+  constexpr float kSlack = 1e-5F;
   for (const float filter_shift : {0.0F, -kSlack, kSlack}) {
     SampleSpec near = sample;
     if (sample.top_p < 1) near.top_p += filter_shift;
     near.min_p *= 1 + filter_shift;
     for (const float uniform_shift : {0.0F, -kSlack, kSlack}) {
-      // Beyond 1 it draws the last token that is kept, as a sum that rounding left short does.
+      // A value above 1 selects the last token that is kept, as a sum that rounding left short
+      // does.
       near.uniform = std::max(sample.uniform + uniform_shift, 0.0F);
       if (SampleToken(logits, near).token == token) return true;
     }
@@ -148,7 +153,7 @@ bool CouldDraw(std::span<const float> logits, const SampleSpec& sample, Token to
 Status CheckSample(std::span<const float> logits, const SampleSpec& sample,
                    const SampledToken& got) {
   const SampledToken wanted = SampleToken(logits, sample);
-  if (!CouldDraw(logits, sample, got.token)) {
+  if (!CouldSample(logits, sample, got.token)) {
     return KernelDiffers(kSampling, fmt::format("drew token {}, not {}", got.token, wanted.token));
   }
   const auto near = [](float a, float b) { return std::abs(a - b) <= 1e-4F * (1 + std::abs(b)); };
@@ -162,7 +167,7 @@ Status CheckSample(std::span<const float> logits, const SampleSpec& sample,
   return OkStatus();
 }
 
-StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat layout, KvType kv_type) {
+StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat format, KvType kv_type) {
   const ForwardCase models[] = {
       {OneLayerShape(72, 104, 6, 2, 64, 251), {.qkv_bias = true, .output_bias = true}, {}},
       {OneLayerShape(264, 40, 2, 1, 128, 128), {.head_norms = true}, {}}};
@@ -170,15 +175,15 @@ StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat layout, KvTy
   for (ForwardCase test : models) {
     test.shape.kv_type = kv_type;
     test.steps = ShortSteps(test.shape.vocab);
-    RETURN_IF_ERROR(CheckForward(device, layout, test, checked));
+    RETURN_IF_ERROR(CheckForward(device, format, test, checked));
     test.steps = LongSteps(test.shape.vocab);
     test.ends_after = Kernel::kAttend;
-    RETURN_IF_ERROR(CheckForward(device, layout, test, checked));
+    RETURN_IF_ERROR(CheckForward(device, format, test, checked));
     test.spreads_work = false;
-    RETURN_IF_ERROR(CheckForward(device, layout, test, checked));
+    RETURN_IF_ERROR(CheckForward(device, format, test, checked));
   }
-  // Steps so large that a product adds to the residual, and that Hopper fuses SwiGLU with its
-  // product, in each of its two sizes of tile.
+  // These steps are large enough that a GPU adds a product straight to the residual, and that
+  // Hopper fuses SwiGLU with its product. The two widths select its two sizes of tile.
   for (const int intermediate : {248, 216}) {
     ForwardCase test = {.shape = OneLayerShape(72, intermediate, 1, 1, 64, 64),
                         .features = {},
@@ -187,9 +192,9 @@ StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat layout, KvTy
                         .spreads_work = false};
     test.shape.layers = 2;
     test.shape.kv_type = kv_type;
-    RETURN_IF_ERROR(CheckForward(device, layout, test, checked));
+    RETURN_IF_ERROR(CheckForward(device, format, test, checked));
   }
-  RETURN_IF_ERROR(DrawingCheck().Run(device, kv_type, checked));
+  RETURN_IF_ERROR(SamplingCheck().Run(device, kv_type, checked));
   return checked;
 }
 

@@ -1,4 +1,4 @@
-// The kernels as engine/kernels.h defines them, written plainly and rounding to nothing below FP32.
+// The kernels as engine/kernels.h defines them, written plainly and with no precision below FP32.
 #pragma once
 
 #include <array>
@@ -14,18 +14,19 @@
 
 namespace rekindle {
 
-// Holds BF16 weights for ReferenceKernels, and does nothing else.
+// Returns a device that only holds BF16 weights for ReferenceKernels.
 std::unique_ptr<Device> NewReferenceDevice();
 
-// By layer and block: [keys, values][KV head][token][head_size]. NaN where nothing was written.
+// Maps a layer and a block to [keys, values][KV head][token][head_size]. Elements that were never
+// written are NaN.
 using ReferenceKv = std::map<std::pair<int, BlockId>, std::vector<float>>;
 
-// The activations of one step, which carries no token.
+// Computes and holds the activations of one step, in which no slice may have `carried_from`.
 class ReferenceKernels final : public Kernels {
  public:
   struct Row {
     const Slice* slice = nullptr;
-    int index = 0;  // Among the slice's tokens.
+    int index = 0;  // The token's index in the slice.
 
     int position() const { return slice->position + index; }
   };

@@ -1,4 +1,4 @@
-// KV as devices store it, for comparing it with the reference's.
+// Helpers for comparing the KV that a device has stored with the reference's.
 #pragma once
 
 #include <cstddef>
@@ -8,10 +8,11 @@
 
 namespace rekindle {
 
-// The most by which storing `vector` in 8 bits may change an element: half a step.
+// Returns the most by which storing `vector` in 8 bits may change an element, which is half of its
+// scale.
 float ByteRoundingError(std::span<const float> vector);
 
-// Makes `vector` what it becomes in 8 bits.
+// Rounds `vector` to the values that it would have after being stored in 8 bits.
 void RoundToBytes(std::span<float> vector);
 
 // Reads vector `index` of a block that is laid out as `Gpu` documents it. `to` has a head's size.

@@ -1,11 +1,13 @@
-// Causal attention over pages, with a running softmax.
+// Causal attention over pages, with an online softmax.
 //
-// A query meets its keys in spans that start at fixed positions. Keys that only later queries of
-// its tile may see get a weight of exactly zero, and stored values are finite, so they leave its
-// sums as they were. Scores past the last stored key are overwritten, and values there never read.
+// A query takes in its keys in spans that start at fixed positions, so its result does not depend
+// on its batch. A tile of queries is scored against the same keys. A key that only the tile's later
+// queries may see gets a weight of exactly zero for the others, and stored values are finite, so
+// their sums stay as they were. Scores past the last stored key are masked, and values there are
+// never read.
 //
-// 8-bit KV is multiplied as it lies. A key's scale is applied to its scores, and a value's to its
-// weights.
+// 8-bit KV is multiplied without being scaled first. A key's scale is applied to its scores, and a
+// value's scale to its weights.
 #if defined(REKINDLE_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef REKINDLE_CPU_ATTENTION_INL_H
 #undef REKINDLE_CPU_ATTENTION_INL_H
@@ -43,7 +45,8 @@ class Attention {
 
   void Run() {
     for (int query = 0; query < task_.queries; ++query) Begin(query);
-    // Spans are outermost, so that each comes from memory once for all the task's tiles.
+    // The loop over spans is outermost, so that each span is read from memory once for all the
+    // task's tiles.
     for (int start = 0; start < KeysOf(task_.queries - 1); start += kSpanTokens) {
       for (int query = 0; query < task_.queries; query += kProductRows) {
         TakeInSpan(start, query, std::min(kProductRows, task_.queries - query));
@@ -73,7 +76,7 @@ class Attention {
   }
 
   void Begin(int query) {
-    // Scores come out in base 2.
+    // The queries are scaled by log2(e) too, so that softmax can use powers of 2.
     const Vector scale = Splat(static_cast<float>(std::numbers::log2e / std::sqrt(head_size_)));
     const float* from = layer_.qkv.Row(task_.row + TokenOf(query)) + ColumnOf(query);
     float* scaled = queries_.Row(query);
@@ -109,7 +112,8 @@ class Attention {
     }
   }
 
-  // Multiplies each key's column of `scores_` by its scale, from `offset` on in its page's.
+  // Multiplies each key's column of `scores_` by a scale. `offset` is 0 for the keys' scales, and
+  // kBlockTokens for the values'.
   void ApplyScales(int start, int keys, int rows, int offset) {
     const hn::Rebind<uint16_t, Floats> halves;
     float* const scores = scores_.data;
@@ -150,7 +154,8 @@ class Attention {
     }
   }
 
-  // Makes the query's peak its highest score so far, and rescales what was summed under the old.
+  // Raises the query's peak to its highest score so far, and rescales what was summed under the old
+  // peak.
   void RaisePeak(int query, const float* scores, int keys) {
     const Vector old_peak = Splat(peaks_[query]);
     Vector peak = old_peak;
@@ -216,9 +221,9 @@ class Attention {
   const int head_size_;
   const int group_;
   const Rows queries_;  // [query][head_size]
-  const Rows sums_;     // [query][head_size]: values times weights
+  const Rows sums_;     // [query][head_size]: sums of values times weights
   const Rows scores_;   // [query of one tile][key of one span]
-  const Rows totals_;   // [query][lane]: weights
+  const Rows totals_;   // [query][lane]: sums of weights
   float* const peaks_;  // [query]
 };
 

@@ -19,20 +19,21 @@ class CpuBackend final : public Backend {
   CpuBackend(const SimdKernels& simd, const Network& network, const BackendLimits& limits,
              std::unique_ptr<HostMemory> kv_memory, std::unique_ptr<HostMemory> step_memory)
       : blocks_(limits.blocks),
-        usage_(limits.blocks),
+        accesses_(limits.blocks),
         kv_memory_(std::move(kv_memory)),
         kv_(kv_memory_->bytes().data(), network.shape()),
         runner_(simd, network, limits, kv_, std::move(step_memory)) {}
 
-  // Planning takes microseconds, and a step planned early could not take in new arrivals.
+  // One step is enough, because planning takes only microseconds, and a step that was planned early
+  // could not include new arrivals.
   int pipeline_depth() const override { return 1; }
 
   void Run(Step step, StepDone done) override {
-    usage_.Queue(step);
+    accesses_.Queue(step);
     steps_.Post([this, step = std::move(step), done = std::move(done)]() mutable {
-      StatusOr<std::vector<SampledToken>> drawn = runner_.Run(std::move(step));
+      StatusOr<std::vector<SampledToken>> sampled = runner_.Run(std::move(step));
       ++steps_ended_;
-      done(std::move(drawn));
+      done(std::move(sampled));
     });
   }
 
@@ -40,14 +41,14 @@ class CpuBackend final : public Backend {
     if (Status status = CheckCopy(block, host.size()); !status.ok()) {
       return Refuse(std::move(status), std::move(done));
     }
-    Copy(usage_.LastWriter(block), kv_.Block(block), host.data(), std::move(done));
+    Copy(accesses_.LastWriter(block), kv_.Block(block), host.data(), std::move(done));
   }
 
   void CopyToDevice(std::span<const std::byte> host, BlockId block, CopyDone done) override {
     if (Status status = CheckCopy(block, host.size()); !status.ok()) {
       return Refuse(std::move(status), std::move(done));
     }
-    Copy(usage_.LastUser(block), host.data(), kv_.Block(block), std::move(done));
+    Copy(accesses_.LastUser(block), host.data(), kv_.Block(block), std::move(done));
   }
 
   std::vector<float> ReadLogits() override { return runner_.ReadLogits(); }
@@ -77,13 +78,13 @@ class CpuBackend final : public Backend {
   }
 
   const int blocks_;
-  BlockAccessTracker usage_;
+  BlockAccessTracker accesses_;
   std::atomic<int64_t> steps_ended_ = 0;
   const std::unique_ptr<HostMemory> kv_memory_;
   const KvPool kv_;
   StepRunner runner_;
   EventLoop copies_{"cpu-copy"};
-  EventLoop steps_{"cpu-step"};  // Posts to `copies_`, so it must drain first.
+  EventLoop steps_{"cpu-step"};  // It posts to `copies_`, so it is destroyed first.
 };
 
 Status CheckShape(const ModelShape& shape) {

@@ -8,8 +8,8 @@
 
 namespace rekindle::cpu {
 
-// Steps run on `limits.threads` threads of the backend's own, and block copies on one more.
-// `network`'s weights must be packed for `simd`.
+// Returns a backend that runs steps on `limits.threads` threads of its own, and block copies on one
+// more. The weights of `network` must have been packed for `simd`.
 StatusOr<std::unique_ptr<Backend>> NewBackend(const SimdKernels& simd, const Network& network,
                                               const BackendLimits& limits);
 

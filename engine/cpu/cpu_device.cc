@@ -19,9 +19,9 @@ class CpuDevice final : public Device {
     return fmt::format("cpu-{}-{}", simd_.name, type == KvType::k8Bit ? "i8-v1" : "f16-v1");
   }
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use,
+  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind kind,
                                             std::span<const TensorView> parts) override {
-    return cpu::PackWeights(use, parts, simd_.panel_columns, arena_);
+    return cpu::PackWeights(kind, parts, simd_.panel_columns, arena_);
   }
 
   StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) override {

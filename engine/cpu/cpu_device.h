@@ -10,14 +10,16 @@
 
 namespace rekindle {
 
-// The host's memory and cores, with the widest SIMD instructions that they have. For one
-// kv_format(), logits and KV are bit-identical however the work is batched, sliced or threaded.
+// Returns a device that uses the host's memory and cores, with the widest SIMD instructions that
+// they have. For one kv_format(), its logits and KV are bit-identical however the work is batched,
+// sliced or threaded.
 std::unique_ptr<Device> NewCpuDevice();
 
-// The SIMD targets of this build that this machine can run, widest first. Never empty.
+// Returns the SIMD targets of this build that this machine can run, widest first. There is always
+// at least one.
 std::vector<std::string> CpuTargets();
 
-// As NewCpuDevice(), with one of CpuTargets().
+// Returns a CPU device that uses `target`, which must be one of CpuTargets().
 StatusOr<std::unique_ptr<Device>> NewCpuDevice(std::string_view target);
 
 }  // namespace rekindle

@@ -17,7 +17,7 @@ constexpr int kTasksPerThread = 4;
 struct BufferPlan {
   Activation activation;
   int width;
-  bool tiled;  // Needed of what products read.
+  bool tiled;  // An activation that a product reads must be tiled.
 };
 
 std::array<BufferPlan, 6> PlanBuffers(const ModelShape& shape) {
@@ -38,7 +38,7 @@ const PackedMatrix& MatrixOf(const Weights& weights) {
   return dynamic_cast<const PackedMatrix&>(weights);
 }
 
-// Null if `weights` is.
+// Returns null if `weights` is null.
 const float* VectorOf(const Weights* weights, int size) {
   if (weights == nullptr) return nullptr;
   const std::vector<float>& values = dynamic_cast<const PackedVector&>(*weights).values;
@@ -46,7 +46,8 @@ const float* VectorOf(const Weights* weights, int size) {
   return values.data();
 }
 
-// The size of the fewest equal parts, in whole tiles, that cover `rows` with at most `most` each.
+// Divides `rows` into the fewest equal parts of at most `most` rows, and returns a part's size
+// rounded up to whole tiles.
 int EvenRows(int rows, int most) {
   return RoundUp(DivideUp(rows, DivideUp(rows, most)), kTileRows);
 }
@@ -72,33 +73,33 @@ CpuKernels::CpuKernels(const SimdKernels& simd, const ModelShape& shape, const K
     : simd_(simd), shape_(shape), kv_(kv), pool_(pool) {
   rows = RoundUp(rows, kTileRows);
   scratch_ = {reinterpret_cast<float*>(memory), ScratchFloats(shape), false};
-  turns_ = {scratch_.Row(pool.threads()), shape.head_size, false};
-  float* next = turns_.Row(rows);
+  rotations_ = {scratch_.Row(pool.threads()), shape.head_size, false};
+  float* next = rotations_.Row(rows);
   for (const BufferPlan& plan : PlanBuffers(shape)) {
     buffer(plan.activation) = {next, plan.width, plan.tiled};
     next = buffer(plan.activation).Row(rows);
   }
 }
 
-void CpuKernels::BeginPass(std::span<const SlicePart> pieces, const Rows& logits) {
-  pieces_ = pieces;
+void CpuKernels::BeginPass(std::span<const SlicePart> parts, const Rows& logits) {
+  parts_ = parts;
   buffer(Activation::kLogits) = logits;
   tokens_.clear();
-  for (const SlicePart& piece : pieces) {
-    int position = piece.position;
-    for (const Token token : piece.tokens) {
-      tokens_.push_back({token, position, piece.blocks[position / kBlockTokens]});
+  for (const SlicePart& part : parts) {
+    int position = part.position;
+    for (const Token token : part.tokens) {
+      tokens_.push_back({token, position, part.blocks[position / kBlockTokens]});
       ++position;
     }
   }
   rows_ = static_cast<int>(tokens_.size());
   ForEachRow(kTileRows, [&](int row) {
     const int half = shape_.head_size / 2;
-    float* turns = turns_.Row(row);
+    float* rotations = rotations_.Row(row);
     for (int i = 0; i < half; ++i) {
       const float angle = static_cast<float>(tokens_[row].position) * shape_.rope_frequencies[i];
-      turns[i] = std::cos(angle);
-      turns[half + i] = std::sin(angle);
+      rotations[i] = std::cos(angle);
+      rotations[half + i] = std::sin(angle);
     }
   });
 }
@@ -169,9 +170,9 @@ void CpuKernels::RunProduct(const MatMulTask& whole) {
   const int rows =
       EvenRows(rows_, std::min(kMaxTaskRows, kTaskInputBytes / tile_bytes * kTileRows));
   const int row_tasks = DivideUp(rows_, rows);
-  // Narrow tasks balance best, and a thread's next task finds the same rows in its cache. But rows
-  // deeper than one run are reused only within a task, and with few rows a narrow task is so short
-  // that claiming it shows.
+  // Narrow tasks balance best, and a thread's next task finds the same input rows in its cache. Two
+  // cases need wide tasks, though. Rows longer than kMaxDepthRun are reused only within a task. And
+  // with few rows, a narrow task is so short that the cost of claiming it matters.
   const bool wide = matrix.depth > kMaxDepthRun || rows_ <= 2 * kTileRows;
   int columns = wide ? kMaxTaskColumns : kColumnMultiple;
   while (columns > kColumnMultiple &&
@@ -199,11 +200,12 @@ void CpuKernels::RotateAndStoreKv(int layer, const Weights* query_scale, const W
   const AttentionLayer shared = LayerOf(layer);
   const float* query_factors = VectorOf(query_scale, shape_.head_size);
   const float* key_factors = VectorOf(key_scale, shape_.head_size);
-  // Neighbouring tokens' keys share cache lines, so a task takes as many as leaves work for all.
+  // Neighbouring tokens' keys share cache lines, so a task takes as many tokens as it can while
+  // leaving work for every thread.
   const int rows_per_task = DivideUp(rows_, kTasksPerThread * pool_.threads());
   ForEachRow(rows_per_task, [&](int row) {
     simd_.rotate_and_store(shared, {.qkv = shared.qkv.Row(row),
-                                    .turns = turns_.Row(row),
+                                    .rotations = rotations_.Row(row),
                                     .query_scale = query_factors,
                                     .key_scale = key_factors,
                                     .block = tokens_[row].block,
@@ -211,19 +213,20 @@ void CpuKernels::RotateAndStoreKv(int layer, const Weights* query_scale, const W
   });
 }
 
-void CpuKernels::PlanAttention(bool drawing_rows_only) {
+void CpuKernels::PlanAttention(bool sampled_rows_only) {
   const int group = shape_.heads / shape_.kv_heads;
   const int fair_share = DivideUp(rows_ * shape_.heads, kTasksPerThread * pool_.threads());
   const int most = std::min(kMaxTaskRows, RoundUp(std::max(group, fair_share), kTileRows));
   attention_tasks_.clear();
-  // In order of rows, like other kernels' tasks, so that rows tend to stay with one core.
+  // The tasks are in order of rows, like those of other kernels, so that a row tends to stay with
+  // one core.
   int row = 0;
-  for (const SlicePart& piece : pieces_) {
-    const int tokens = static_cast<int>(piece.tokens.size());
-    const int skipped = drawing_rows_only ? tokens - (piece.samples ? 1 : 0) : 0;
+  for (const SlicePart& part : parts_) {
+    const int tokens = static_cast<int>(part.tokens.size());
+    const int skipped = sampled_rows_only ? tokens - (part.samples ? 1 : 0) : 0;
     for (int query = skipped * group; query < tokens * group; query += most) {
       for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
-        attention_tasks_.push_back({piece.blocks, piece.position, row, kv_head, query,
+        attention_tasks_.push_back({part.blocks, part.position, row, kv_head, query,
                                     std::min(most, tokens * group - query)});
       }
     }
@@ -233,7 +236,7 @@ void CpuKernels::PlanAttention(bool drawing_rows_only) {
 
 void CpuKernels::Attend(int layer) {
   const AttentionLayer shared = LayerOf(layer);
-  // What the last layer attends to reaches no KV, so only logits can depend on it.
+  // The last layer's attention feeds no KV, only logits, so it is needed only for the sampled rows.
   PlanAttention(layer == shape_.layers - 1);
   pool_.Run(static_cast<int>(attention_tasks_.size()), [&](int task, int thread) {
     simd_.attend(shared, attention_tasks_[task], scratch(thread));
@@ -243,9 +246,9 @@ void CpuKernels::Attend(int layer) {
 void CpuKernels::KeepSampledRows() {
   int end = 0;
   rows_ = 0;
-  for (const SlicePart& piece : pieces_) {
-    end += static_cast<int>(piece.tokens.size());
-    if (!piece.samples) continue;
+  for (const SlicePart& part : parts_) {
+    end += static_cast<int>(part.tokens.size());
+    if (!part.samples) continue;
     if (end - 1 != rows_) {
       MoveRow(buffer(Activation::kResidual), end - 1, rows_);
       MoveRow(buffer(Activation::kAttended), end - 1, rows_);

@@ -13,7 +13,7 @@
 
 namespace rekindle::cpu {
 
-// A slice, or as much of one as fits a pass.
+// A slice, or as much of one as fits into one forward pass.
 struct SlicePart {
   int position = 0;
   std::span<const Token> tokens;
@@ -21,20 +21,23 @@ struct SlicePart {
   bool samples = false;
 };
 
-// Cuts each kernel into tasks, and runs them on a pool. Tasks divide outputs, never a sum.
+// Cuts each kernel into tasks, and runs them on a WorkerPool. Tasks divide the outputs among them
+// and never split a sum, so the result does not depend on the number of threads. Only one thread
+// may call it at a time.
 class CpuKernels final : public Kernels {
  public:
-  // The size of the constructor's `memory`, for passes of at most `rows` tokens.
+  // Returns the size that the constructor's `memory` must have for passes of at most `rows` tokens.
   static int64_t MemoryBytes(const ModelShape& shape, int rows, int threads);
 
   // `memory` is aligned to a cache line. All references must outlive this.
   CpuKernels(const SimdKernels& simd, const ModelShape& shape, const KvPool& kv, WorkerPool& pool,
              int rows, std::byte* memory);
 
-  // Starts a forward pass. `pieces` must outlive it. Its drawing rows' logits go to `logits`.
-  void BeginPass(std::span<const SlicePart> pieces, const Rows& logits);
+  // Starts a forward pass over `parts`, which must outlive the pass. The logits of its sampled rows
+  // go to `logits`.
+  void BeginPass(std::span<const SlicePart> parts, const Rows& logits);
 
-  // [rows][width], as the last pass left it.
+  // Returns [rows][width] of the activation, as the last pass left it.
   std::vector<float> Read(Activation activation, int rows);
 
   void Embed(const Weights& table) override;
@@ -57,22 +60,22 @@ class CpuKernels final : public Kernels {
   float* scratch(int thread) const { return scratch_.Row(thread); }
   AttentionLayer LayerOf(int layer);
 
-  // Calls `body` with each row, `rows_per_task` to a task.
+  // Calls `body` for each row, with `rows_per_task` rows in each task.
   void ForEachRow(int rows_per_task, absl::FunctionRef<void(int row)> body);
   void NormRows(const Weights& scale, bool add);
-  // `whole` has all but its rectangle set.
+  // `whole` has every field set except its ranges of rows and columns.
   void RunProduct(const MatMulTask& whole);
-  void PlanAttention(bool drawing_rows_only);
+  void PlanAttention(bool sampled_rows_only);
 
   const SimdKernels simd_;
   const ModelShape& shape_;
   const KvPool& kv_;
   WorkerPool& pool_;
   std::array<Rows, static_cast<size_t>(Activation::kLogits) + 1> buffers_;
-  Rows turns_;    // [row]: see RotateTask.
-  Rows scratch_;  // [thread]
+  Rows rotations_;  // One row of RotateTask::rotations for each token.
+  Rows scratch_;    // One row for each thread.
 
-  std::span<const SlicePart> pieces_;
+  std::span<const SlicePart> parts_;
   std::vector<RowToken> tokens_;
   int rows_ = 0;
   std::vector<AttentionTask> attention_tasks_;

@@ -1,5 +1,5 @@
-// Narrows one token's key and value, and writes them to their page. What is stored is always
-// finite: attention multiplies masked values by zero.
+// Converts one token's key and value to their stored type, and writes them to their page. What is
+// stored is always finite, because attention multiplies masked values by zero.
 #if defined(REKINDLE_CPU_KV_STORE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef REKINDLE_CPU_KV_STORE_INL_H
 #undef REKINDLE_CPU_KV_STORE_INL_H
@@ -20,7 +20,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {
 
-// A key's elements lie a row of its page apart.
+// Keys are stored transposed, so a key's elements lie kBlockTokens apart.
 template <typename Element>
 HWY_INLINE void StoreColumn(const Element (&elements)[kLanes], Element* to) {
   for (ptrdiff_t lane = 0; lane < kLanes; ++lane) to[lane * kBlockTokens] = elements[lane];
@@ -51,8 +51,8 @@ inline void StoreHalves(const AttentionLayer& layer, const RotateTask& task, int
   }
 }
 
-// The mixing of KvType::k8Bit, as a fast Walsh-Hadamard transform.
-inline void Mix(float* head, int size) {
+// Applies the rotation of KvType::k8Bit, as a fast Walsh-Hadamard transform.
+inline void ApplyHadamard(float* head, int size) {
   const int run = HadamardSize(size);
   const float factor = 1 / std::sqrt(static_cast<float>(run));
   for (float* x = head; x != head + size; x += 4) {

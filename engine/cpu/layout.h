@@ -12,10 +12,10 @@ namespace rekindle::cpu {
 
 inline constexpr int kCacheLineBytes = 64;
 
-// The left operand of a product is tiled: [rows / 12][columns / 16][12][16]. A kernel then reaches
-// all its rows at constant offsets from one pointer, and reads memory in order, while any 16
-// columns of a row still fill one cache line. So whatever produces the operand writes it in place,
-// and nothing is repacked.
+// The left operand of a product is tiled as [rows / 12][columns / 16][12][16]. A kernel then
+// reaches all its rows at constant offsets from one pointer and reads memory in order, while each
+// chunk of 16 columns of a row still fills one cache line. So the kernel that produces an operand
+// can write it in this layout, and nothing is repacked.
 inline constexpr int kTileRows = 12;
 inline constexpr int kChunkColumns = 16;
 inline constexpr int kChunkFloats = kTileRows * kChunkColumns;
@@ -33,7 +33,7 @@ constexpr T RoundUp(T value, T multiple) {
   return DivideUp(value, multiple) * multiple;
 }
 
-// How far a column is from the start of its row, in a tiled matrix.
+// Returns a column's distance from the start of its row in a tiled matrix, in floats.
 constexpr size_t TiledOffset(size_t column) {
   return column / kChunkColumns * kChunkFloats + column % kChunkColumns;
 }
@@ -54,10 +54,11 @@ struct Rows {
 // IEEE half precision, as bits.
 using Half = uint16_t;
 
-// A view of the KV pool: [block][layer][KV head] pages. A page holds values as [token][head_size],
-// then keys as [head_size][token]; each is thereby the right operand of a product as it lies.
-// Values come first so that padding their last row to kColumnMultiple stays within the page.
-// Elements are Half, or int8_t; those are followed by BF16 scales, as [keys, values][token].
+// A view of the KV pool, which is an array of pages: [block][layer][KV head]. A page holds the
+// values as [token][head_size], then the keys as [head_size][token], so each is already the right
+// operand of a product. Values come first so that reading their last row, padded to
+// kColumnMultiple, stays within the page. The elements are Half or int8_t. With int8_t, the page
+// ends with BF16 scales, as [keys, values][token].
 class KvPool {
  public:
   KvPool(std::byte* data, const ModelShape& shape)

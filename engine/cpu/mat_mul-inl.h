@@ -1,4 +1,5 @@
-// One task of a matrix product: summed in scratch memory, then finished into its destination.
+// One task of a matrix product. It is summed in scratch memory, and then written to its
+// destination.
 #if defined(REKINDLE_CPU_MAT_MUL_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef REKINDLE_CPU_MAT_MUL_INL_H
 #undef REKINDLE_CPU_MAT_MUL_INL_H
@@ -17,8 +18,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {
 
-// How far ahead to fetch weights that are used once. A decode step is 12% faster with 4 KiB than
-// with 768 bytes on Zen 5, and 4% slower on Zen 4, which is of AMD's family 19h.
+// Returns how far ahead to prefetch weights that are used once. On Zen 5 a decode step is 12%
+// faster with 4 KiB than with 768 bytes. On Zen 4, which is AMD's family 19h, it is 4% slower.
 HWY_INLINE ptrdiff_t StreamAheadBytes() {
 #if HWY_ARCH_X86
   if (__builtin_cpu_is("amdfam19h")) return 768;
@@ -32,8 +33,8 @@ HWY_INLINE Vector Silu(Vector x) {
   return hn::Div(above, hn::Add(decay, Splat(1)));
 }
 
-// Rows of a task that fit the registers, by kColumnMultiple of its columns. Both count from the
-// task's corner.
+// As many of a task's rows as fit the registers, by kColumnMultiple of its columns. `row` and
+// `column` count from the task's first.
 struct Patch {
   int row;
   int rows;
@@ -67,8 +68,9 @@ inline void Finish(const MatMulTask& task, const Patch& patch, const float* sums
   }
 }
 
-// Sums `depth` steps from `first_step` on. Each strip of columns comes from memory once and then
-// serves every patch of rows, while each row does its share of fetching the next strip.
+// Sums `depth` inputs from `first_step` on. Each strip of kColumnMultiple columns is read from
+// memory once and then serves every patch of rows, while each patch prefetches its share of the
+// next strip.
 template <typename Format>
 void SumRun(const MatMulTask& task, int first_step, int depth, float* scratch) {
   constexpr ptrdiff_t kStride = kPanelColumns * Format::kBytes;
@@ -91,7 +93,7 @@ void SumRun(const MatMulTask& task, int first_step, int depth, float* scratch) {
     for (int row = 0; row < task.rows; row += kProductRows) {
       const Patch patch = {row, std::min(kProductRows, task.rows - row), column};
       product.left = task.in.Row(task.first_row + row) + TiledOffset(first_step);
-      // Sums that no later run needs all use the same cache lines.
+      // If no later run needs the sums, all patches use the same few cache lines.
       product.sums = only ? scratch : sums.Row(row) + TiledOffset(column);
       product.ahead_stride = DivideUp<ptrdiff_t>(kStride * patch.rows, task.rows);
       Multiply<Format>(product, patch.rows, kPanels);
@@ -104,7 +106,8 @@ void SumRun(const MatMulTask& task, int first_step, int depth, float* scratch) {
 template <typename Format>
 void Sum(const MatMulTask& task, float* scratch) {
   const int depth = task.matrix->depth;
-  // A lone patch of rows reuses nothing, and is best served by reading each panel to its end.
+  // With only one patch of rows no weight is reused, so it is quickest to read each panel to its
+  // end.
   const int run = task.rows <= kProductRows ? depth : kMaxDepthRun;
   for (int step = 0; step < depth; step += run) {
     SumRun<Format>(task, step, std::min(run, depth - step), scratch);

@@ -11,12 +11,11 @@
 namespace rekindle::cpu {
 namespace {
 
-// Keeps every count of rows or columns, stacked and padded, within an int.
+// This limit keeps every count of rows or columns within an int, even when stacked and padded.
 constexpr int64_t kMaxExtent = int64_t{1} << 24;
 
-int64_t SizeOf(ElementType type) { return type == ElementType::kF32 ? 4 : 2; }
-
-// The index of a column's first element. Its others follow every `panel_columns`.
+// Returns the index of a column's first element. Its other elements follow at intervals of
+// `panel_columns`.
 int64_t ColumnStart(const PackedMatrix& matrix, int64_t column) {
   const int64_t lanes = matrix.panel_columns / 2;
   const int64_t within = column % matrix.panel_columns;
@@ -28,7 +27,7 @@ int64_t ColumnStart(const PackedMatrix& matrix, int64_t column) {
 void WriteColumn(const TensorView& part, int64_t row, int64_t column, PackedMatrix& matrix) {
   const int64_t depth = matrix.depth;
   const int64_t stride = matrix.panel_columns;
-  const std::byte* from = part.data + row * depth * SizeOf(part.type);
+  const std::byte* from = part.data + row * depth * ElementBytes(part.type);
   if (matrix.type == ElementType::kF32) {
     float* to = reinterpret_cast<float*>(matrix.data.get()) + ColumnStart(matrix, column);
     for (int64_t k = 0; k < depth; ++k) to[k * stride] = ReadFloat(part.type, from, k);
@@ -38,18 +37,18 @@ void WriteColumn(const TensorView& part, int64_t row, int64_t column, PackedMatr
   }
 }
 
-Status CheckParts(WeightsKind use, std::span<const TensorView> parts) {
+Status CheckParts(WeightsKind kind, std::span<const TensorView> parts) {
   if (parts.empty()) return InvalidArgument("weights need at least one tensor");
   for (const TensorView& part : parts) {
     if (std::min(part.rows, part.columns) < 1 || std::max(part.rows, part.columns) > kMaxExtent) {
       return InvalidArgument("a tensor of {} x {} is empty or too large", part.rows, part.columns);
     }
-    if (use != WeightsKind::kVector && part.columns != parts[0].columns) {
+    if (kind != WeightsKind::kVector && part.columns != parts[0].columns) {
       return InvalidArgument("cannot stack tensors of {} and {} columns", parts[0].columns,
                              part.columns);
     }
   }
-  if (use == WeightsKind::kGateUp && (parts.size() != 2 || parts[0].rows != parts[1].rows)) {
+  if (kind == WeightsKind::kGateUp && (parts.size() != 2 || parts[0].rows != parts[1].rows)) {
     return InvalidArgument("gate and up must be two tensors of one shape");
   }
   return OkStatus();
@@ -75,12 +74,12 @@ void PackedMatrix::ReadColumn(int column, float* out) const {
   }
 }
 
-StatusOr<std::unique_ptr<Weights>> PackWeights(WeightsKind use, std::span<const TensorView> parts,
+StatusOr<std::unique_ptr<Weights>> PackWeights(WeightsKind kind, std::span<const TensorView> parts,
                                                int panel_columns, Arena& arena) {
-  RETURN_IF_ERROR(CheckParts(use, parts));
-  if (use == WeightsKind::kVector) return PackVector(parts);
+  RETURN_IF_ERROR(CheckParts(kind, parts));
+  if (kind == WeightsKind::kVector) return PackVector(parts);
 
-  const bool gate_up = use == WeightsKind::kGateUp;
+  const bool gate_up = kind == WeightsKind::kGateUp;
   auto matrix = std::make_unique<PackedMatrix>();
   matrix->type = parts[0].type;
   int64_t columns = 0;
@@ -92,7 +91,7 @@ StatusOr<std::unique_ptr<Weights>> PackWeights(WeightsKind use, std::span<const 
   matrix->depth = static_cast<int>(parts[0].columns);
   matrix->panel_columns = panel_columns;
   ASSIGN_OR_RETURN(matrix->data,
-                   arena.Allocate(SizeOf(matrix->type) * matrix->columns * matrix->depth));
+                   arena.Allocate(ElementBytes(matrix->type) * matrix->columns * matrix->depth));
 
   int64_t first = 0;
   for (const TensorView& part : parts) {

@@ -16,13 +16,14 @@ struct PackedVector final : Weights {
   std::vector<float> values;  // Padded with zeros to kColumnMultiple.
 };
 
-// The right operand of a product: [columns / panel_columns][depth][panel_columns], where a column
-// is one output (a row of the checkpoint's tensor) and a panel is two SIMD vectors wide.
+// The right operand of a product, laid out as [columns / panel_columns][depth][panel_columns]. A
+// column is one output (a row of the checkpoint's tensor), the depth is the number of inputs, and a
+// panel is a group of columns two SIMD vectors wide.
 //
 // In BF16, a panel's two vectors are interleaved, so that one load, a shift and a mask widen both.
 // Gate and up alternate every kChunkColumns columns, so that one task has both halves of a result.
 struct PackedMatrix final : Weights {
-  ElementType type = ElementType::kBf16;  // That of the parts; F32 if they differ.
+  ElementType type = ElementType::kBf16;  // The parts' type, or F32 if their types differ.
   int columns = 0;                        // Padded with zeros to kColumnMultiple.
   int depth = 0;
   int panel_columns = 0;
@@ -32,8 +33,8 @@ struct PackedMatrix final : Weights {
   void ReadColumn(int column, float* out) const;
 };
 
-// A PackedVector or a PackedMatrix, as `use` says.
-StatusOr<std::unique_ptr<Weights>> PackWeights(WeightsKind use, std::span<const TensorView> parts,
+// Returns a PackedVector or a PackedMatrix, as `kind` says.
+StatusOr<std::unique_ptr<Weights>> PackWeights(WeightsKind kind, std::span<const TensorView> parts,
                                                int panel_columns, Arena& arena);
 
 }  // namespace rekindle::cpu

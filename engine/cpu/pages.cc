@@ -11,7 +11,8 @@ namespace rekindle::cpu {
 namespace {
 
 constexpr size_t kHugePageBytes = size_t{2} << 20;
-// A region's untouched end costs addresses only, and its last huge page at most 0.2%.
+// A region can be this large because its untouched end uses only address space. Its last huge page
+// wastes at most 0.2%.
 constexpr int64_t kRegionBytes = int64_t{1} << 30;
 constexpr int64_t kCommittedAtOnceBytes = int64_t{256} << 20;
 
@@ -43,7 +44,7 @@ StatusOr<std::unique_ptr<HostMemory>> MapPages(int64_t size_bytes) {
   }
   const std::span mapping(static_cast<std::byte*>(start), space);
   std::align(kHugePageBytes, size, start, space);
-  // Only advice: where it is refused, small pages serve.
+  // This is only advice. If it is refused, small pages work too.
   madvise(start, size, MADV_HUGEPAGE);
   return std::make_unique<Pages>(mapping, std::span(static_cast<std::byte*>(start), size));
 }

@@ -1,5 +1,6 @@
-// Memory straight from the kernel: zeroed, committed only when touched, and in huge pages where the
-// system allows. Streaming weights and KV through small pages would miss the TLB every 4 KiB.
+// Memory that is mapped straight from the operating system. It is zeroed, committed only when
+// touched, and in huge pages where the system allows. Streaming weights and KV through small pages
+// would miss the TLB every 4 KiB.
 #pragma once
 
 #include <cstddef>
@@ -15,16 +16,17 @@ namespace rekindle::cpu {
 
 StatusOr<std::unique_ptr<HostMemory>> MapPages(int64_t size_bytes);
 
-// For blocks of KV, which are handed out from the start. Clearing a page at its first touch takes
-// about as long as reading it from a fast disk, so the first 256 MiB are committed now: a restart
-// does not make the first long prompts wait for that, and a large cache still starts at once.
+// Maps memory for KV blocks, which are handed out from its start. Clearing a page at its first
+// touch takes about as long as reading it from a fast disk, so the first 256 MiB are committed now.
+// The first long prompts after a restart then do not wait for that, and a large cache still starts
+// at once.
 StatusOr<std::unique_ptr<HostMemory>> MapBlockPages(int64_t size_bytes);
 
-// Lays allocations end to end, so that those smaller than a huge page share one. A region is
-// unmapped when the last allocation in it goes. Thread-safe.
+// Lays allocations end to end in large regions, so that those smaller than a huge page share one. A
+// region is unmapped when the last allocation in it is released. Thread-safe.
 class Arena {
  public:
-  // Zeroed, and aligned to a cache line.
+  // The memory is zeroed, and aligned to a cache line.
   StatusOr<std::shared_ptr<std::byte>> Allocate(int64_t size_bytes);
 
  private:

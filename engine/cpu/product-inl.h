@@ -1,4 +1,5 @@
-// The one inner loop behind matrix products and both products of attention.
+// The one inner loop behind matrix products and both products of attention. The depth is the
+// dimension that is summed over, and a panel is two vectors' worth of output columns.
 //
 // Lanes hold different outputs, and each output is one chain of multiply-adds in order of depth.
 // Nothing is summed across lanes, so an output's bits do not depend on the tile that computes it.
@@ -24,9 +25,10 @@ HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {
 
 inline constexpr int kPanelColumns = 2 * kLanes;
-// With two sums a row, this leaves at least four registers for the operands.
+// Each row needs two registers for its sums. This many rows leave at least four for the operands.
 inline constexpr int kProductRows = kRegisters == 32 ? kTileRows : kTileRows / 2;
-// So few rows take two panels at once, or they would wait on their own multiply-adds.
+// With this many rows or fewer, a tile takes two panels at once. Otherwise each multiply-add would
+// have to wait for the previous one of the same sum.
 inline constexpr int kFewRows = kRegisters == 32 ? 3 : 2;
 
 // Each format widens one row of a panel to two vectors.
@@ -41,7 +43,8 @@ struct Bf16Format {
   static HWY_INLINE hn::Vec<Words> HighHalves() {
     constexpr uint32_t kMask = 0xffff0000;
 #if HWY_TARGET == HWY_AVX2
-    // Read from memory each time: GCC spills sums if a tile needs all 16 registers.
+    // The mask is read from memory each time, because GCC spills sums if a tile needs all 16
+    // registers.
     alignas(32) static constexpr uint32_t kMasks[] = {kMask, kMask, kMask, kMask,
                                                       kMask, kMask, kMask, kMask};
     return hn::Load(kWords, Opaque(kMasks));
@@ -85,18 +88,18 @@ struct Product {
   const float* left = nullptr;
   const std::byte* right = nullptr;
   ptrdiff_t depth_stride = 0;  // Bytes of `right` from one step of depth to the next.
-  ptrdiff_t panel_stride = 0;  // And from one panel to the next.
+  ptrdiff_t panel_stride = 0;  // Bytes of `right` from one panel to the next.
   int depth = 0;
   float* sums = nullptr;
-  int first_column = 0;  // Of `sums`.
+  int first_column = 0;  // The first column of `sums` to write.
   bool accumulate = false;
-  // What to prefetch meanwhile: it is walked as `right` is, but by strides of its own.
+  // The memory to prefetch meanwhile. It is walked in step with `right`, but by its own strides.
   const std::byte* ahead = nullptr;
   ptrdiff_t ahead_stride = 0;
   ptrdiff_t ahead_panel_stride = 0;
 };
 
-// Sums that live in registers: every loop over them must be unrolled.
+// A tile of sums that stay in registers. For that, every loop over them must be unrolled.
 template <typename Format, int kRows, int kPanels>
 class RegisterTile {
  public:
@@ -164,7 +167,7 @@ class RegisterTile {
     }
   }
 
-  // The first pass over `left` often finds it in another core's cache.
+  // `left` is prefetched because the first pass over it often finds it in another core's cache.
   static HWY_INLINE void PrefetchLeft(const float* chunk) {
     constexpr int kChunksAhead = 4;
 #pragma GCC unroll 12
@@ -173,7 +176,8 @@ class RegisterTile {
     }
   }
 
-  // Into the L1 cache, though a strip may not fit there: asking for L2 is slower on Zen 5.
+  // This prefetches into the L1 cache, although a strip of columns may not fit there, because
+  // prefetching into L2 is slower on Zen 5.
   static HWY_INLINE void PrefetchRight(const std::byte* ahead, ptrdiff_t panel_stride) {
     __builtin_prefetch(ahead);
     if constexpr (kPanels == 2) __builtin_prefetch(ahead + panel_stride);
@@ -196,7 +200,7 @@ class RegisterTile {
   Vector sums_[kRows][kVectors];
 };
 
-// Indexed by the number of rows less one.
+// Returns the tiles' functions, indexed by the number of rows less one.
 template <typename Format, int kPanels, int... kIndex>
 constexpr auto TileTable(std::integer_sequence<int, kIndex...> /*indices*/) {
   return std::array{&RegisterTile<Format, kIndex + 1, kPanels>::Multiply...};

@@ -46,7 +46,7 @@ inline void AddAndNorm(const ModelShape& shape, float* residual, const float* ad
   }
 }
 
-HWY_INLINE void NormAndRotate(const ModelShape& shape, const float* scale, const float* turns,
+HWY_INLINE void NormAndRotate(const ModelShape& shape, const float* scale, const float* rotations,
                               float* head) {
   if (scale != nullptr) {
     const Vector inverse_rms = InverseRms(head, shape.head_size, shape.norm_epsilon);
@@ -57,8 +57,8 @@ HWY_INLINE void NormAndRotate(const ModelShape& shape, const float* scale, const
   const hn::CappedTag<float, kChunkColumns / 2> tag;
   const size_t half = shape.head_size / 2;
   for (size_t i = 0; i < half; i += hn::Lanes(tag)) {
-    const auto cosine = hn::LoadU(tag, turns + i);
-    const auto sine = hn::LoadU(tag, turns + half + i);
+    const auto cosine = hn::LoadU(tag, rotations + i);
+    const auto sine = hn::LoadU(tag, rotations + half + i);
     const auto x = hn::Load(tag, head + i);
     const auto y = hn::Load(tag, head + half + i);
     hn::Store(hn::NegMulAdd(y, sine, hn::Mul(x, cosine)), tag, head + i);
@@ -72,8 +72,8 @@ inline void RotateAndStore(const AttentionLayer& layer, const RotateTask& task) 
   const ptrdiff_t size = shape.head_size;
   for (int head = 0; head < shape.heads + shape.kv_heads; ++head) {
     const float* scale = head < shape.heads ? task.query_scale : task.key_scale;
-    NormAndRotate(shape, scale, task.turns, task.qkv + head * size);
-    if (compact) Mix(task.qkv + head * size, shape.head_size);
+    NormAndRotate(shape, scale, task.rotations, task.qkv + head * size);
+    if (compact) ApplyHadamard(task.qkv + head * size, shape.head_size);
   }
   for (int head = 0; head < shape.kv_heads; ++head) {
     const float* key = task.qkv + (shape.heads + head) * size;

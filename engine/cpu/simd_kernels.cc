@@ -1,6 +1,7 @@
 #include "engine/cpu/simd_kernels.h"
 
-// AVX-512, AVX2, NEON and the portable fallback remain. SVE's vectors cannot be kept in arrays.
+// This leaves AVX-512, AVX2, NEON and the portable fallback. SVE is disabled because its vectors
+// cannot be kept in arrays.
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 

@@ -8,7 +8,7 @@
 namespace rekindle::cpu {
 namespace {
 
-// Enough rows that reading the weights again for each pass costs little beside the arithmetic.
+// With this many rows, reading the weights again for each pass costs little beside the arithmetic.
 constexpr int kMaxPassRows = 4 * kMaxTaskRows;
 static_assert(kMaxPassRows >= Backend::kReadableTokens);
 
@@ -75,12 +75,12 @@ StatusOr<std::vector<SampledToken>> StepRunner::Run(Step step) {
     std::copy_n(kv_.Block(copy.from), kv_.block_bytes(), kv_.Block(copy.to));
   }
   Forward(step);
-  return DrawTokens(step);
+  return SampleTokens(step);
 }
 
 std::vector<float> StepRunner::ReadLogits() const {
   std::vector<float> logits;
-  for (size_t row = 0; row < drawn_.size(); ++row) {
+  for (size_t row = 0; row < sampled_.size(); ++row) {
     logits.insert(logits.end(), logits_.Row(row), logits_.Row(row) + network_.shape().vocab);
   }
   return logits;
@@ -124,11 +124,11 @@ Status StepRunner::Prepare(Step& step) const {
   for (Slice& slice : step.slices) {
     if (slice.carried_from) {
       const int index = *slice.carried_from;
-      if (index < 0 || index >= std::ssize(drawn_) || slice.tokens.size() != 1) {
+      if (index < 0 || index >= std::ssize(sampled_) || slice.tokens.size() != 1) {
         return InvalidArgument("a slice of {} tokens cannot carry draw {} of the last step's {}",
-                               slice.tokens.size(), index, drawn_.size());
+                               slice.tokens.size(), index, sampled_.size());
       }
-      slice.tokens[0] = drawn_[index];
+      slice.tokens[0] = sampled_[index];
     }
     RETURN_IF_ERROR(CheckSlice(slice));
   }
@@ -144,17 +144,17 @@ void StepRunner::Forward(const Step& step) {
   }
 }
 
-std::vector<SampledToken> StepRunner::DrawTokens(const Step& step) {
+std::vector<SampledToken> StepRunner::SampleTokens(const Step& step) {
   std::vector<const SampleSpec*> samples;
   for (const Slice& slice : step.slices) {
     if (slice.sample) samples.push_back(&*slice.sample);
   }
   std::vector<SampledToken> tokens(samples.size());
-  drawn_.resize(samples.size());
+  sampled_.resize(samples.size());
   const size_t vocab = network_.shape().vocab;
   pool_.Run(static_cast<int>(samples.size()), [&](int row, int /*thread*/) {
     tokens[row] = SampleToken({logits_.Row(row), vocab}, *samples[row]);
-    drawn_[row] = tokens[row].token;
+    sampled_[row] = tokens[row].token;
   });
   return tokens;
 }

@@ -12,15 +12,16 @@
 
 namespace rekindle::cpu {
 
-// Computes steps, on the calling thread and its own workers. One thread at a time may call it.
+// Computes steps on the calling thread and on workers of its own. Only one thread may call it at a
+// time.
 //
 // A long step is computed in several forward passes, which bounds the activations' memory and keeps
-// them in the caches. Slicing changes no bit, so nothing else can tell.
+// them in the processor's caches. That changes no bit of the result.
 class StepRunner {
  public:
   static int64_t MemoryBytes(const ModelShape& shape, const BackendLimits& limits);
 
-  // `memory` has MemoryBytes(). `network` and `kv` must outlive this.
+  // `memory` must have MemoryBytes() bytes. `network` and `kv` must outlive this.
   StepRunner(const SimdKernels& simd, const Network& network, const BackendLimits& limits,
              const KvPool& kv, std::unique_ptr<HostMemory> memory);
 
@@ -35,10 +36,10 @@ class StepRunner {
  private:
   Status CheckBlock(BlockId block) const;
   Status CheckSlice(const Slice& slice) const;
-  // Also fills in carried tokens.
+  // Checks the step, and fills in the tokens that it carries from the previous one.
   Status Prepare(Step& step) const;
   void Forward(const Step& step);
-  std::vector<SampledToken> DrawTokens(const Step& step);
+  std::vector<SampledToken> SampleTokens(const Step& step);
 
   const Network& network_;
   const BackendLimits limits_;
@@ -47,7 +48,7 @@ class StepRunner {
   const Rows logits_;
   WorkerPool pool_;
   CpuKernels kernels_;
-  std::vector<Token> drawn_;  // By the last step.
+  std::vector<Token> sampled_;  // The tokens that the last step sampled.
 };
 
 }  // namespace rekindle::cpu

@@ -37,7 +37,7 @@ inline constexpr std::string_view kTargetName = kLanes == 1 ? "scalar" : "portab
 inline constexpr int kRegisters = 16;
 #endif
 
-// Hides where a pointer came from, so that GCC works out nothing from it ahead of time. It would
+// Hides where a pointer came from, so that GCC computes nothing from it ahead of time. GCC would
 // otherwise keep, and spill, an address for each row of a tile.
 template <typename T>
 HWY_INLINE T* Opaque(T* pointer) {
@@ -45,8 +45,8 @@ HWY_INLINE T* Opaque(T* pointer) {
   return pointer;
 }
 
-// sum + a * b. Given the choice of x86's three forms, GCC moves a tile's sums from register to
-// register, and some end up in memory.
+// Returns sum + a * b. On x86 it fixes the form of the instruction. Given the choice of three
+// forms, GCC moves a tile's sums from register to register, and some end up in memory.
 HWY_INLINE Vector AddProduct(Vector sum, Vector a, Vector b) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   auto raw = sum.raw;
@@ -61,14 +61,14 @@ HWY_INLINE Vector Splat(float value) { return hn::Set(kFloats, value); }
 
 HWY_INLINE float SumOf(Vector lanes) { return hn::GetLane(hn::SumOfLanes(kFloats, lanes)); }
 
-// 2^x for x <= 0, within 3 units in the last place. Exactly 1 at 0, and exactly 0 below -64, which
-// masks keys and keeps slow subnormal numbers out of what follows.
+// Returns 2^x for x <= 0, within 3 units in the last place. It is exactly 1 at 0. It is exactly 0
+// below -64, which is what masks keys, and keeps slow subnormal numbers out of later arithmetic.
 HWY_INLINE Vector Exp2(Vector x) {
   // Adding this rounds to an integer, which is left in the low bits.
   const Vector shifter = Splat(0x1.8p23F);
   const Vector shifted = hn::Add(x, shifter);
   const Vector fraction = hn::Sub(x, hn::Sub(shifted, shifter));
-  // Taylor's series: ln(2)^n / n!.
+  // The coefficients are those of the Taylor series: ln(2)^n / n!.
   Vector power = hn::MulAdd(Splat(1.5403530e-4F), fraction, Splat(1.3333558e-3F));
   power = hn::MulAdd(power, fraction, Splat(9.6181291e-3F));
   power = hn::MulAdd(power, fraction, Splat(5.5504109e-2F));

@@ -7,14 +7,14 @@
 namespace rekindle::cpu {
 namespace {
 
-// Longer than the gaps within a step, and about what it costs to sleep and be woken.
+// This is longer than the gaps within a step, and about what it costs to sleep and be woken.
 constexpr std::chrono::microseconds kSpinTime(100);
 constexpr int kPausesPerRound = 64;
 
-enum class Manner { kKeepCore, kOfferCore };
+enum class SpinMode { kKeepCore, kOfferCore };
 
 // Whether `condition` came true within kSpinTime.
-bool SpinUntil(absl::FunctionRef<bool()> condition, Manner manner) {
+bool SpinUntil(absl::FunctionRef<bool()> condition, SpinMode mode) {
   std::optional<std::chrono::steady_clock::time_point> deadline;
   while (true) {
     for (int i = 0; i < kPausesPerRound; ++i) {
@@ -24,22 +24,22 @@ bool SpinUntil(absl::FunctionRef<bool()> condition, Manner manner) {
     const auto now = std::chrono::steady_clock::now();
     if (!deadline) deadline = now + kSpinTime;
     if (now > *deadline) return false;
-    if (manner == Manner::kOfferCore) std::this_thread::yield();
+    if (mode == SpinMode::kOfferCore) std::this_thread::yield();
   }
 }
 
 }  // namespace
 
-void WorkerPool::Bell::SleepUntil(absl::FunctionRef<bool()> condition) {
+void WorkerPool::Notifier::SleepUntil(absl::FunctionRef<bool()> condition) {
   std::unique_lock lock(mutex_);
   ++sleepers_;
   wake_.wait(lock, condition);
   --sleepers_;
 }
 
-void WorkerPool::Bell::Ring() {
+void WorkerPool::Notifier::Notify() {
   if (sleepers_ == 0) return;
-  // Whoever counted itself a sleeper is waiting by the time the mutex comes free.
+  // Once the mutex comes free, any thread that has counted itself as a sleeper is really waiting.
   { const std::lock_guard lock(mutex_); }
   wake_.notify_all();
 }
@@ -64,12 +64,12 @@ void WorkerPool::Run(int tasks, Body body) {
     shares_[thread].unclaimed.store({bound(thread), bound(thread + 1)}, std::memory_order_release);
   }
   ++loops_started_;
-  started_.Ring();
+  started_.Notify();
 
   RunTasks(0);
   // Yielding here could stall the whole step for another program's time slice.
   const auto done = [this] { return unfinished_ == 0; };
-  if (!SpinUntil(done, Manner::kKeepCore)) finished_.SleepUntil(done);
+  if (!SpinUntil(done, SpinMode::kKeepCore)) finished_.SleepUntil(done);
 }
 
 std::optional<int> WorkerPool::Claim(Share& share, bool from_front) {
@@ -93,18 +93,18 @@ void WorkerPool::RunTasks(int thread) {
       ++finished;
     }
   }
-  if (finished > 0 && (unfinished_ -= finished) == 0) finished_.Ring();
+  if (finished > 0 && (unfinished_ -= finished) == 0) finished_.Notify();
 }
 
 void WorkerPool::Work(int thread, const std::stop_token& stop) {
   const std::stop_callback on_stop(stop, [this] {
     ++loops_started_;
-    started_.Ring();
+    started_.Notify();
   });
   uint64_t seen = 0;
   const auto called = [&] { return loops_started_ != seen; };
   while (true) {
-    if (!SpinUntil(called, Manner::kOfferCore)) started_.SleepUntil(called);
+    if (!SpinUntil(called, SpinMode::kOfferCore)) started_.SleepUntil(called);
     seen = loops_started_;
     if (stop.stop_requested()) return;
     RunTasks(thread);

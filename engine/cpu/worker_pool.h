@@ -13,15 +13,17 @@
 
 namespace rekindle::cpu {
 
-// Runs the short parallel loops of a forward pass, hundreds of which take a few milliseconds.
+// Runs the parallel loops of a forward pass. They are short: hundreds of them take a few
+// milliseconds.
 //
-// Each thread starts on its own run of consecutive tasks, which keeps its reads sequential, and
-// then takes from the far ends of the others'. A loop ends when its tasks are done, not when every
-// thread has shown up: a thread that has no core just now delays nobody, unless it lost the core in
-// mid-task. Waiting threads spin for some microseconds, then sleep.
+// Each thread starts on its own share of consecutive tasks, which keeps its reads sequential, and
+// then steals from the far ends of the other shares. A loop ends when its tasks are done, not when
+// every thread has taken part. So a thread that the system is not running delays nobody, unless it
+// lost its core in the middle of a task. Waiting threads spin for some microseconds, and then
+// sleep.
 class WorkerPool {
  public:
-  // `thread` is below threads(), and no two calls run at once with the same.
+  // `thread` is below threads(), and no two calls with the same `thread` run at once.
   using Body = absl::FunctionRef<void(int task, int thread)>;
 
   // The caller of Run() counts as one of `threads`. Throws if the system refuses a thread.
@@ -31,7 +33,8 @@ class WorkerPool {
 
   int threads() const { return static_cast<int>(shares_.size()); }
 
-  // Calls `body` once for each task in [0, tasks), and returns when all have. One caller at a time.
+  // Calls `body` once for each task in [0, tasks), and returns when all those calls have. Only one
+  // thread may call this at a time.
   void Run(int tasks, Body body);
 
  private:
@@ -43,12 +46,12 @@ class WorkerPool {
     std::atomic<Range> unclaimed{Range{0, 0}};
   };
 
-  // Lets threads sleep until a condition on sequentially consistent atomics holds. Ringing it costs
-  // one load while nobody sleeps.
-  class Bell {
+  // Lets threads sleep until a condition on sequentially consistent atomics holds. While nobody
+  // sleeps, Notify() costs one load.
+  class Notifier {
    public:
     void SleepUntil(absl::FunctionRef<bool()> condition);
-    void Ring();
+    void Notify();
 
    private:
     std::atomic<int> sleepers_ = 0;
@@ -61,12 +64,12 @@ class WorkerPool {
   void Work(int thread, const std::stop_token& stop);
 
   std::vector<Share> shares_;
-  // Read only by a thread that holds a claimed task, which keeps the loop from ending.
+  // A thread reads this only while it holds a claimed task, which keeps the loop from ending.
   alignas(kCacheLineBytes) const Body* body_ = nullptr;
   std::atomic<uint64_t> loops_started_ = 0;
   alignas(kCacheLineBytes) std::atomic<int> unfinished_ = 0;
-  alignas(kCacheLineBytes) Bell started_;
-  Bell finished_;
+  alignas(kCacheLineBytes) Notifier started_;
+  Notifier finished_;
   std::vector<std::jthread> workers_;
 };
 

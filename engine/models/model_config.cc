@@ -18,20 +18,22 @@
 namespace rekindle {
 namespace {
 
-// Far above any real model's, and low enough that a product of two sizes fits an int.
+// These limits are far above any real model's sizes, and low enough that a product of two sizes
+// fits an int.
 constexpr int kMaxCount = 4096;  // Layers, heads, and a head's size.
 constexpr int kMaxWidth = 1 << 24;
 constexpr int kMaxContext = 1 << 30;
 
 enum class Windows { kNever, kAlways, kIfAsked };
 
-// How transformers reads one model_type, with its defaults for what a config leaves out.
+// How the transformers library reads one model_type, with its defaults for what a config leaves
+// out.
 struct Family {
   std::string_view model_type;
   const char* architecture = "";
   int context_tokens = 0;
-  int kv_heads = 0;   // 0: one for each query head.
-  int head_size = 0;  // 0: the hidden size shared among the heads.
+  int kv_heads = 0;   // 0 means one for each query head.
+  int head_size = 0;  // 0 means the hidden size divided by the number of heads.
   bool reads_attention_bias = false;
   bool qkv_bias = false;
   bool head_norms = false;
@@ -181,7 +183,7 @@ std::vector<float> ReadRope(const JsonFields& json, int head_size, int context_t
   return RopeFrequencies(head_size, holder.Number("rope_theta", 1, 1e30).value_or(10000), scaling);
 }
 
-// Set if any layer attends through a sliding window.
+// Returns the window's size if any layer attends through a sliding window.
 std::optional<int> ReadWindow(const JsonFields& json, const Family& family, int layers) {
   const std::vector<std::string> types = json.Strings("layer_types");
   for (const std::string& type : types) {
@@ -200,7 +202,7 @@ std::optional<int> ReadWindow(const JsonFields& json, const Family& family, int 
   return json.Int("sliding_window", 1, kMaxContext).value_or(4096);
 }
 
-// An id outside the vocabulary is never drawn, so it is left out.
+// An id outside the vocabulary is never sampled, so it is left out.
 void AddEndTokens(const JsonFields& json, ModelConfig& config) {
   std::set<Token> tokens(config.end_tokens.begin(), config.end_tokens.end());
   for (const int64_t id : json.Ints("eos_token_id")) {
@@ -209,7 +211,8 @@ void AddEndTokens(const JsonFields& json, ModelConfig& config) {
   config.end_tokens.assign(tokens.begin(), tokens.end());
 }
 
-// What transformers would apply to every answer. Older files spell out the neutral values.
+// Refuses the settings that transformers would apply to every answer and that are not implemented.
+// Older files spell out the neutral values, which are accepted.
 void RefuseOtherDecoding(const JsonFields& json) {
   constexpr std::string_view kAdvice = "remove it to serve the model without it";
   for (const char* key :

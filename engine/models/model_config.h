@@ -1,4 +1,4 @@
-// What a Hugging Face model folder's config.json and generation_config.json say.
+// Reads config.json and generation_config.json from a Hugging Face model folder.
 #pragma once
 
 #include <filesystem>
@@ -12,10 +12,10 @@
 
 namespace rekindle {
 
-// All that sets the supported architectures apart, beyond their shape.
+// The differences between the supported architectures, other than their shape.
 struct ModelFeatures {
   bool qkv_bias = false;
-  bool output_bias = false;      // On attention's output projection.
+  bool output_bias = false;      // A bias on attention's output projection.
   bool head_norms = false;       // RMSNorm of each query and key head.
   bool tied_embeddings = false;  // The embedding table also makes the logits.
 };
@@ -24,19 +24,21 @@ struct ModelConfig {
   ModelShape shape;
   ModelFeatures features;
 
-  // The longest sequence that is computed exactly.
+  // The longest sequence that is computed exactly as the model defines it.
   int max_context_tokens = 0;
-  // Set if a sliding window has cut `max_context_tokens` down to the window's size: the context
-  // that the model claims. Within its window, sliding attention is full attention.
+  // The context that the model claims, if a sliding window has cut `max_context_tokens` down to the
+  // window's size. Within its window, sliding attention is the same as full attention.
   std::optional<int> uncapped_context_tokens;
 
-  std::vector<Token> end_tokens;  // Of both files; ascending, distinct, possibly none.
+  // The end tokens of both files, ascending and distinct. There may be none.
+  std::vector<Token> end_tokens;
   // The model's temperature, top_p, top_k, min_p and repetition_penalty. What it does not set
   // keeps the default of SamplingParams.
   SamplingParams sampling_defaults;
 };
 
-// Reads no weights. A setting that would change the result and that we lack is refused by name.
+// Reads no weights. A setting that would change the result, and that is not implemented, is refused
+// by name.
 StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder);
 
 }  // namespace rekindle

@@ -13,10 +13,10 @@ namespace {
 
 constexpr size_t kHashDigits = 64;
 
-// The hash, and a checksum that binds it to the bytes that were loaded. So a memo cannot give other
-// weights this hash, even where a write leaves the file's times as they were. The attributes are
-// for changes to bytes that were not loaded; they leave out the device number, which differs from
-// one mount of a volume to the next.
+// Returns a memo's text: the hash, and a checksum that binds it to the bytes that were loaded. A
+// memo therefore cannot give this hash to other weights, even if a write leaves the file's times as
+// they were. The file's attributes catch changes to bytes that were not loaded. They leave out the
+// device number, which differs from one mount of a volume to the next.
 std::string Memo(const ModelFile& file, const std::string& hash) {
   const struct stat& version = file.attributes();
   const std::string stamp =
@@ -26,7 +26,7 @@ std::string Memo(const ModelFile& file, const std::string& hash) {
   return fmt::format("{} {}\n", hash, Sha256().AddField(stamp).AddField(hash).FinishHex());
 }
 
-// Failure is ignored: a reader trusts only a whole memo.
+// A failed write is ignored, because a reader trusts only a complete memo.
 void Remember(const std::filesystem::path& path, const std::string& memo) {
   std::error_code error;
   std::filesystem::create_directories(path.parent_path(), error);
@@ -34,7 +34,8 @@ void Remember(const std::filesystem::path& path, const std::string& memo) {
 }
 
 StatusOr<std::string> HashFile(const ModelFile& file, const std::filesystem::path& memo_folder) {
-  // In the hub's cache, revisions that share a file link to one copy.
+  // The memo goes by the real path, because revisions in the hub's cache link to one copy of a file
+  // that they share.
   std::error_code error;
   const std::filesystem::path target = std::filesystem::canonical(file.path(), error);
   if (memo_folder.empty() || error) return file.HashContent();

@@ -21,7 +21,8 @@ std::vector<float> RopeFrequencies(int head_size, double theta,
                                    const std::optional<Llama3Scaling>& scaling) {
   std::vector<float> frequencies;
   for (int i = 0; i < head_size; i += 2) {
-    // Rounded where transformers rounds: a position of 100,000 magnifies the last bit.
+    // This rounds to float exactly where transformers does, because a position of 100,000 magnifies
+    // the last bit.
     const double exponent = static_cast<float>(i) / static_cast<float>(head_size);
     const float frequency = 1 / static_cast<float>(std::pow(theta, exponent));
     frequencies.push_back(scaling ? static_cast<float>(Stretched(frequency, *scaling)) : frequency);

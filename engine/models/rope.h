@@ -5,9 +5,9 @@
 
 namespace rekindle {
 
-// Llama 3.1's way to a longer context. Of the rotations, those that turn fewer than
-// `low_frequency_turns` times in the original context are slowed by `factor`, those that turn more
-// than `high_frequency_turns` times are kept, and those between are blended.
+// How Llama 3.1 stretches RoPE to a longer context. A rotation that makes fewer than
+// `low_frequency_turns` full turns over the original context is slowed by `factor`. One that makes
+// more than `high_frequency_turns` is kept, and those in between are blended.
 struct Llama3Scaling {
   double factor = 1;
   double low_frequency_turns = 0;
@@ -15,7 +15,7 @@ struct Llama3Scaling {
   int original_context_tokens = 0;
 };
 
-// For ModelShape::rope_frequencies.
+// Returns the values for ModelShape::rope_frequencies.
 std::vector<float> RopeFrequencies(int head_size, double theta,
                                    const std::optional<Llama3Scaling>& scaling = std::nullopt);
 

@@ -17,7 +17,7 @@ namespace {
 // The tensors that become one `Weights`.
 struct Upload {
   std::unique_ptr<Weights>* destination = nullptr;
-  WeightsKind use = WeightsKind::kVector;
+  WeightsKind kind = WeightsKind::kVector;
   std::vector<TensorSpec> parts;
 };
 
@@ -61,7 +61,7 @@ class Transformer final : public Network {
     kernels.MatMul(kNormed, logits_ ? *logits_ : *embedding_, nullptr, kLogits);
   }
 
-  // What must be uploaded, into this object, before Forward().
+  // Lists the weights that must be uploaded into this object before Forward() is called.
   std::vector<Upload> Uploads(const ModelFeatures& features) {
     const std::vector<int64_t> table = {shape_.vocab, shape_.hidden};
     std::vector<Upload> uploads;
@@ -77,11 +77,11 @@ class Transformer final : public Network {
  private:
   void AddLayerUploads(int index, const ModelFeatures& features, std::vector<Upload>& uploads) {
     using enum WeightsKind;
-    const auto add = [&](std::unique_ptr<Weights>& destination, WeightsKind use,
+    const auto add = [&](std::unique_ptr<Weights>& destination, WeightsKind kind,
                          std::vector<TensorSpec> parts) {
       for (TensorSpec& part : parts)
         part.name = fmt::format("model.layers.{}.{}", index, part.name);
-      uploads.push_back({&destination, use, std::move(parts)});
+      uploads.push_back({&destination, kind, std::move(parts)});
     };
     const int64_t hidden = shape_.hidden;
     const int64_t inner = shape_.intermediate;
@@ -118,11 +118,11 @@ class Transformer final : public Network {
   std::unique_ptr<Weights> embedding_;
   std::vector<Layer> layers_;
   std::unique_ptr<Weights> final_scale_;
-  std::unique_ptr<Weights> logits_;  // Null if the embedding table makes them.
+  std::unique_ptr<Weights> logits_;  // This is null if the embedding table makes the logits.
 };
 
-// The largest go first. An upload's tensors are held twice while it lasts, and in this order the
-// spare copy fits into the room of the weights that are still to come.
+// Uploads the largest weights first. An upload's tensors are held twice while it lasts, and in this
+// order the spare copy fits into the memory of the weights that are still to come.
 Status UploadAll(std::vector<Upload> uploads, const TensorSource& source, Device& device) {
   const auto size_of_part = [&](const TensorSpec& part) {
     return static_cast<size_t>(part.elements() * ElementBytes(source.TypeOf(part)));
@@ -137,7 +137,8 @@ Status UploadAll(std::vector<Upload> uploads, const TensorSource& source, Device
   std::vector<std::byte> staging;
   for (const Upload& upload : uploads) {
     if (staging.size() != size_of(upload)) {
-      staging = std::vector<std::byte>();  // Freed before its successor is allocated.
+      // This frees the old buffer before the new one is allocated.
+      staging = std::vector<std::byte>();
       staging.resize(size_of(upload));
     }
     std::span<std::byte> free = staging;
@@ -147,7 +148,7 @@ Status UploadAll(std::vector<Upload> uploads, const TensorSource& source, Device
       views.push_back({source.TypeOf(part), part.rows(), part.columns(), free.data()});
       free = free.subspan(size_of_part(part));
     }
-    StatusOr<std::unique_ptr<Weights>> weights = device.Upload(upload.use, views);
+    StatusOr<std::unique_ptr<Weights>> weights = device.Upload(upload.kind, views);
     if (!weights.ok()) return WithContext(weights.status(), upload.parts.front().name);
     *upload.destination = *std::move(weights);
   }

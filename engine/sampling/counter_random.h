@@ -4,8 +4,8 @@
 
 namespace rekindle {
 
-// A stream of random bits that can be read at any place: SplitMix64, from a scrambled seed so that
-// neighbouring seeds give unrelated streams.
+// A stream of random bits that can be read at any position. It is SplitMix64, started from a
+// scrambled seed so that neighbouring seeds give unrelated streams.
 class CounterRandom {
  public:
   explicit constexpr CounterRandom(uint64_t seed) : start_(Scramble(seed)) {}

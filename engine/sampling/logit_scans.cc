@@ -40,7 +40,7 @@ HWY_INLINE Vector Weigh(Vector logits, const SoftmaxParams& softmax, float inver
   if (hn::AllFalse(d, kept)) return hn::Zero(d);
   const Vector peak = hn::Set(d, softmax.peak);
   const Vector exponent = hn::Mul(hn::Sub(logits, peak), hn::Set(d, inverse_temperature));
-  // Smaller weights could never be drawn, and would be subnormal, which is slow.
+  // A smaller weight could never be sampled, and would be subnormal, which is slow.
   const auto counts = hn::And(kept, hn::Ge(exponent, hn::Set(d, -80.0F)));
   const Vector weight = hn::Exp(d, hn::IfThenElseZero(counts, exponent));
   // The peak's own exponent is NaN if the peak or the inverse temperature is infinite.

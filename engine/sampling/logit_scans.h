@@ -7,10 +7,10 @@
 
 namespace rekindle {
 
-// Below this a token is impossible.
+// A token whose logit is below this is impossible.
 inline constexpr float kLowestLogit = std::numeric_limits<float>::lowest();
 
-// A token's weight is its probability relative to the likeliest token's.
+// Turns logits into weights. A token's weight is its probability divided by the likeliest token's.
 struct SoftmaxParams {
   float peak = 0;  // The largest logit, which may be plus infinity.
   float temperature = 1;
@@ -19,7 +19,7 @@ struct SoftmaxParams {
 
 float LargestLogit(std::span<const float> logits);
 
-// Summed in single precision, so for a few hundred logits at a time.
+// It sums in single precision, so call it for a few hundred logits at a time.
 float SumOfWeights(std::span<const float> logits, const SoftmaxParams& softmax);
 
 std::vector<float> WeightsOf(std::span<const float> logits, const SoftmaxParams& softmax);

@@ -43,7 +43,7 @@ std::vector<LogitEdit> AdditiveEdits(const SamplingParams& params, std::span<con
   return edits;
 }
 
-// Walks the whole prompt at every draw, hence a bitmap and no hashing.
+// This walks the whole prompt for every token, so it uses a bitmap and not a hash set.
 void PenalizeRepeats(const GenerateRequest& request, std::span<const Token> generated, int vocab,
                      std::vector<LogitEdit>& edits) {
   const float penalty = request.sampling.repetition_penalty;

@@ -1,5 +1,6 @@
-// Each filter keeps the tokens at or above some logit, so together they only raise one floor and
-// nothing is sorted. Logits are scanned in runs, and a run that peaks below the floor is skipped.
+// Each filter (min_p, top_k, top_p) keeps the tokens at or above some logit. Together they
+// therefore only raise one floor, and nothing has to be sorted. Logits are scanned in runs of
+// kRunLength, and a run whose peak, its largest logit, is below the floor is skipped.
 #include "engine/sampling/sample_token.h"
 
 #include <algorithm>
@@ -48,15 +49,16 @@ std::vector<float> Between(std::span<const float> logits, float low, float high)
   return kept;
 }
 
-// Reorders `values`. The largest has rank 1.
+// Returns the value of that rank, where the largest has rank 1. It reorders `values`.
 float SelectLargest(std::span<float> values, size_t rank) {
   const auto place = values.begin() + static_cast<ptrdiff_t>(rank - 1);
   std::nth_element(values.begin(), place, values.end(), std::greater());
   return *place;
 }
 
-// The first place at which the running sum of `weights` exceeds `target`, which is reduced by the
-// weights before it. If rounding leaves the sum short, the last place that has any weight.
+// Returns the first index at which the running sum of `weights` exceeds `target`, and reduces
+// `target` by the weights before that index. If rounding leaves the sum short, it returns the last
+// index that has any weight.
 size_t Locate(std::span<const float> weights, double& target) {
   size_t place = 0;
   double before_place = 0;
@@ -71,7 +73,7 @@ size_t Locate(std::span<const float> weights, double& target) {
   return place;
 }
 
-// Logits, with the peak of each run.
+// A view of the logits, with the peak of each run.
 class Scores {
  public:
   explicit Scores(std::span<const float> logits) : logits_(logits), peaks_(RunCount(logits)) {
@@ -88,7 +90,7 @@ class Scores {
                               logits_.begin());
   }
 
-  // The `count` likeliest tokens, in order.
+  // Returns the `count` likeliest tokens, the likeliest first.
   std::vector<Token> Ranking(size_t count) const {
     count = std::min(count, logits_.size());
     if (count == 0) return {};
@@ -104,13 +106,13 @@ class Scores {
     }
     std::ranges::stable_sort(tokens, std::greater(), [&](Token token) { return logits_[token]; });
     for (Token token = 0; tokens.size() < count; ++token) {
-      if (!(logits_[token] >= floor)) tokens.push_back(token);  // Too few tokens are possible.
+      if (!(logits_[token] >= floor)) tokens.push_back(token);  // Impossible tokens fill the list.
     }
     tokens.resize(count);
     return tokens;
   }
 
-  // The `k`th largest logit, or `floor` if that is higher.
+  // Returns the `k`th largest logit, or `floor` if that is higher.
   float TopKFloor(size_t k, float floor) const {
     if (k <= peaks_.size()) {  // The k highest peaks are k logits, so they bound the search.
       std::vector<float> peaks = peaks_;
@@ -120,11 +122,11 @@ class Scores {
     return k <= kept.size() ? SelectLargest(kept, k) : floor;
   }
 
-  // The highest floor that keeps at least `share` of the weight.
+  // Returns the highest floor that keeps at least `share` of the weight.
   float TopPFloor(float share, const SoftmaxParams& softmax) const {
     double wanted = share * Total(RunWeights(softmax));
-    // A quickselect by weight. `open` holds the logits that may still raise `floor`, and `wanted`
-    // leaves out the weight of those above them.
+    // This is a quickselect by weight. `open` holds the logits that may still raise `floor`, and
+    // `wanted` leaves out the weight of the logits above those.
     auto [floor, open] = Shortlist(wanted, softmax);
     while (!open.empty() && floor != peak_) {
       const float pivot = open[CounterRandom(0).At(open.size()) % open.size()];
@@ -166,7 +168,8 @@ class Scores {
     return weights;
   }
 
-  // A floor and the logits that it keeps: enough to weigh `wanted`, and not many more.
+  // Returns a floor and the logits that it keeps. Their weight is at least `wanted`, and they are
+  // not many more than that needs.
   std::pair<float, std::vector<float>> Shortlist(double wanted,
                                                  const SoftmaxParams& softmax) const {
     for (const float depth : {3.0F, 6.0F, 9.0F, 12.0F}) {
@@ -210,9 +213,11 @@ void ApplyMask(std::span<const uint32_t> mask, std::span<float> logits) {
   }
 }
 
-// Valid until this thread's next call.
+// Returns the logits after the edits and the mask. The result is valid until this thread's next
+// call.
 std::span<const float> Edited(std::span<const float> logits, const SampleSpec& sample) {
-  thread_local std::vector<float> edited;  // Fresh pages would cost more than the draw.
+  // The buffer is reused, because touching fresh memory would cost more than sampling does.
+  thread_local std::vector<float> edited;
   edited.assign(logits.begin(), logits.end());
   for (const LogitEdit& edit : sample.edits) {
     REKINDLE_CHECK(static_cast<size_t>(edit.token) < edited.size());

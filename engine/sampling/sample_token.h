@@ -7,15 +7,16 @@
 
 namespace rekindle {
 
-// Draws a token on the host, as `Draw` specifies. Thread-safe. The same arguments give the same
-// result for one build and SIMD target.
+// Samples a token on the host, as SampleSpec describes. Thread-safe. For one build and SIMD target,
+// the same arguments give the same result.
 //
-// `draw`'s edits and mask must fit `logits`, which is not empty. Any values are safe: NaN counts as
-// minus infinity, logits of plus infinity share all the probability, and if no token is possible
-// the result is token 0. Log-probabilities are always finite, at least kMinLogprob.
+// `logits` must not be empty, and the edits and mask of `sample` must fit it. Any values are safe:
+// NaN counts as minus infinity, logits of plus infinity share all the probability, and the result
+// is token 0 if no token is possible. Log-probabilities are always finite, and at least
+// kMinLogprob.
 SampledToken SampleToken(std::span<const float> logits, const SampleSpec& sample);
 
-// Stands for a probability of zero, as in OpenAI's API: JSON has no infinity.
+// This stands for a probability of zero, as in OpenAI's API, because JSON has no infinity.
 inline constexpr float kMinLogprob = -9999;
 
 }  // namespace rekindle

@@ -49,7 +49,8 @@ StatusOr<bool> AreEqual(const StoredTensor& a, const StoredTensor& b) {
   return of_a == of_b;
 }
 
-// A tied table is saved under either name, or under both. Leaves it under kEmbeddingTensor alone.
+// A table that serves for both embeddings and logits may be saved under either name, or under both.
+// This leaves it under kEmbeddingTensor alone.
 Status MergeTiedTables(StoredTensors& tensors) {
   const auto logits = tensors.extract(kLogitsTensor);
   if (logits.empty()) return OkStatus();
@@ -99,7 +100,8 @@ StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const StoredWeights& weig
     RETURN_IF_ERROR(checkpoint->Add(spec, found.mapped()));
   }
   for (const auto& [name, tensor] : unused) {
-    // Llama 2 checkpoints hold RoPE's frequencies. Transformers, too, works them out afresh.
+    // Llama 2 checkpoints hold RoPE's frequencies. They are computed afresh, as transformers does
+    // too.
     if (name.ends_with("rotary_emb.inv_freq")) continue;
     return Unimplemented("{}: {} has no place in the model that config.json describes",
                          tensor.file->path().native(), name);

@@ -13,9 +13,10 @@
 
 namespace rekindle {
 
-// Reads the fields of a JSON object. A field that is null counts as absent, as in transformers.
-// A field of the wrong type or range reads as absent too, and the first such problem anywhere in
-// the document becomes its status(), so that a caller reads all that it needs and checks once.
+// Reads the fields of a JSON object. A field that is null counts as absent, as it does in the
+// transformers library. A field of the wrong type or range reads as absent too, and the first such
+// problem anywhere in the document becomes its status(). A caller can therefore read all that it
+// needs and check once. Not thread-safe.
 class JsonFields {
  public:
   // Errors start with `source`.
@@ -24,19 +25,19 @@ class JsonFields {
 
   std::vector<std::string> Keys() const;
   bool Has(const std::string& key) const { return Find(key) != nullptr; }
-  bool IsNull(const std::string& key) const;   // Written as null, rather than left out.
-  bool IsEmpty(const std::string& key) const;  // Absent, [] or {}.
+  bool IsNull(const std::string& key) const;   // Whether it is written as null, and not left out.
+  bool IsEmpty(const std::string& key) const;  // Whether it is absent, [] or {}.
 
   std::optional<bool> Bool(const std::string& key) const;
   std::optional<int> Int(const std::string& key, int low, int high) const;
   std::optional<double> Number(const std::string& key, double low, double high) const;
   std::optional<std::string> String(const std::string& key) const;
-  JsonFields Object(const std::string& key) const;  // Empty if absent.
+  JsonFields Object(const std::string& key) const;  // An absent object reads as an empty one.
   // A single value reads as a list of one.
   std::vector<int64_t> Ints(const std::string& key) const;
   std::vector<std::string> Strings(const std::string& key) const;
 
-  // Each records a problem with a field.
+  // These record a problem with a field: that it is missing, invalid or not implemented.
   void Require(const std::string& key) const;
   void Reject(const std::string& key, std::string_view problem) const;
   void RefuseUnsupported(const std::string& key, std::string_view advice) const;
@@ -49,7 +50,7 @@ class JsonFields {
   JsonFields(std::shared_ptr<Document> document, const nlohmann::json* object, std::string prefix);
 
   const nlohmann::json* Find(const std::string& key) const;
-  // `key` with its value, if that is short.
+  // Returns the key's full name for an error, with its value unless that is a list or an object.
   std::string Show(const std::string& key) const;
   template <typename T, typename Check>
   std::optional<T> One(const std::string& key, Check check, std::string_view expected) const;
@@ -57,8 +58,8 @@ class JsonFields {
   std::vector<T> Many(const std::string& key, Check check, std::string_view expected) const;
 
   std::shared_ptr<Document> document_;
-  const nlohmann::json* object_;  // Within `document_`; null for an absent object.
-  std::string prefix_;            // The keys that lead here.
+  const nlohmann::json* object_;  // It points into `document_`, or is null for an absent object.
+  std::string prefix_;            // The keys that lead to this object, for errors.
 };
 
 }  // namespace rekindle

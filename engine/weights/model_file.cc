@@ -18,7 +18,7 @@
 namespace rekindle {
 namespace {
 
-// Small enough to be checksummed while the processor's cache still holds it.
+// A chunk is small enough to be checksummed while the processor's cache still holds it.
 constexpr int64_t kChunkBytes = 1 << 20;
 
 class Checksum {
@@ -35,7 +35,7 @@ class Checksum {
                                                                   XXH3_freeState};
 };
 
-// Empty for a file that does not hold weights in a format that we lack.
+// Describes a file that holds weights in an unsupported format. Returns nothing for any other file.
 std::string_view ForeignFormat(const std::filesystem::path& path) {
   const std::string extension = path.extension();
   if (extension == ".gguf") return "a GGUF file";

@@ -1,4 +1,4 @@
-// The files of a model folder, and what commonly stands in their place.
+// Reads the files of a model folder, and recognises the other formats that users commonly supply.
 #pragma once
 
 #include <sys/stat.h>
@@ -19,27 +19,28 @@
 
 namespace rekindle {
 
-// An open file, read at any offset. It is not mapped: a mapped file that shrinks, or whose volume
-// fails, kills the process. Errors name the path. Thread-safe.
+// An open file that can be read at any offset. It is not memory-mapped, because a mapped file that
+// shrinks, or whose volume fails, kills the process. Errors name the path. Thread-safe.
 //
 // Holding the file open makes a rename harmless, but not a write in place, and file times do not
-// reveal every write. So it keeps a checksum of each range that it has handed out, and fails with
-// kAborted when it meets other bytes there.
+// reveal every write. So it keeps a checksum of each range that it has returned, and fails with
+// kAborted if it later finds other bytes there.
 class ModelFile {
  public:
   static StatusOr<std::shared_ptr<const ModelFile>> Open(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
-  // As they were on opening.
+  // Returns the file's attributes as they were when it was opened.
   const struct stat& attributes() const { return attributes_; }
   int64_t size_bytes() const { return attributes_.st_size; }
 
   // Fills all of `bytes`.
   Status Read(int64_t offset, std::span<std::byte> bytes) const;
 
-  // Hex digits that depend on all that Read() has returned so far, and on nothing else.
+  // Returns hex digits that depend on all that Read() has returned so far, and on nothing else.
   std::string FingerprintOfReads() const;
-  // The SHA-256, in hex, of a version of the file that holds all that Read() has returned so far.
+  // Returns the file's SHA-256 in hex. Fails if the file no longer holds all that Read() has
+  // returned so far.
   StatusOr<std::string> HashContent() const;
 
   // Fails with kAborted if the path now leads to another file, or to none.
@@ -60,7 +61,8 @@ class ModelFile {
   mutable std::map<Range, uint64_t> checksums_;
 };
 
-// The error for a `folder` without the file `name`. It says what is there instead, if anything.
+// Returns the error for a `folder` that lacks the file `name`. It says what is there instead, if
+// that is a known format.
 Status MissingModelFile(const std::filesystem::path& folder, std::string_view name);
 
 }  // namespace rekindle

@@ -34,7 +34,7 @@ class Random final : public TensorSource {
         std::memcpy(&bytes[at], &bf16, sizeof bf16);
       }
     };
-    // One core needs half a minute for 8 billion weights.
+    // This uses several threads, because one core needs half a minute for 8 billion weights.
     const size_t part = std::max<size_t>(1 << 22, bytes.size() / 32 * 2);
     std::vector<std::future<void>> parts;
     for (size_t at = 0; at < bytes.size(); at += part) {

@@ -79,7 +79,7 @@ Status AddTensors(const std::shared_ptr<const ModelFile>& file, StoredTensors& t
   return data_start + end > file->size_bytes() ? Truncated(*file, data_start + end) : OkStatus();
 }
 
-// In order of name.
+// Returns the paths of the weights files, in order of name.
 StatusOr<std::vector<std::filesystem::path>> WeightsFiles(const std::filesystem::path& folder) {
   const std::filesystem::path single = folder / "model.safetensors";
   if (ExistsOrIsSymlink(single)) return std::vector{single};

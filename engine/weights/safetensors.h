@@ -1,4 +1,4 @@
-// The weights of a model folder: model.safetensors, or the shards that its index names.
+// Opens the weights of a model folder: model.safetensors, or the shards that its index names.
 #pragma once
 
 #include <cstdint>
@@ -32,7 +32,7 @@ struct StoredWeights {
   StoredTensors tensors;
 };
 
-// Reads headers only.
+// Opens the files, and reads only their headers.
 StatusOr<StoredWeights> OpenWeights(const std::filesystem::path& folder);
 
 }  // namespace rekindle

@@ -1,4 +1,4 @@
-// Where a transformer's tensors come from.
+// The sources of a model's tensors: a checkpoint, or a random generator.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +17,7 @@ namespace rekindle {
 inline constexpr const char* kEmbeddingTensor = "model.embed_tokens.weight";
 inline constexpr const char* kLogitsTensor = "lm_head.weight";
 
-// A tensor that a model needs, under its name in transformers.
+// A tensor that a model needs, under the name that the transformers library gives it.
 struct TensorSpec {
   std::string name;
   std::vector<int64_t> shape;  // {length} or {rows, columns}.
@@ -26,8 +26,6 @@ struct TensorSpec {
   int64_t rows() const { return shape.size() == 1 ? 1 : shape.front(); }
   int64_t elements() const { return rows() * columns(); }
 };
-
-constexpr int64_t ElementBytes(ElementType type) { return type == ElementType::kF32 ? 4 : 2; }
 
 class TensorSource {
  public:
@@ -38,10 +36,12 @@ class TensorSource {
   virtual Status Read(const TensorSpec& tensor, std::span<std::byte> bytes) const = 0;
 };
 
-// Fails unless `weights` are `needed`, and beyond that only what cannot matter.
+// Fails if `weights` lack a tensor of `needed`, have it in another shape, or have an extra tensor
+// that could affect the result.
 StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(const StoredWeights& weights,
                                                        std::span<const TensorSpec> needed);
 
+// Returns BF16 tensors that depend only on `seed` and on their names and shapes.
 std::unique_ptr<TensorSource> RandomTensors(uint64_t seed);
 
 }  // namespace rekindle

@@ -41,10 +41,10 @@ void PrefetchPredictor::OnPrefixUse(const PrefixUse& use, const ReuseUpdate& upd
   Chain chain = returns ? Take(update.previous) : Chain();
   chain.keys = std::make_shared<const std::vector<BlockKey>>(use.keys);
   if (!returns) {
-    chain.id = update.visit;
+    chain.id = update.use;
     chain.owner = std::to_string(use.tenant.size()) + ":" + use.tenant + use.salt;
   } else if (enabled_.contains(PrefetchSource::kRhythm)) {
-    PredictByRhythm(chain, update.visit, arrival, block_time);
+    PredictByRhythm(chain, update.use, arrival, block_time);
   }
   chain.arrival = arrival;
   chain.ended = now;
@@ -52,7 +52,7 @@ void PrefetchPredictor::OnPrefixUse(const PrefixUse& use, const ReuseUpdate& upd
   if (enabled_.contains(PrefetchSource::kToolCall) && use.ending == RequestEnding::kToolCall &&
       use.prompt_blocks > 0) {
     chain.tool_key = use.keys[use.prompt_blocks - 1];
-    awaiting_tools_[*chain.tool_key] = update.visit;
+    awaiting_tools_[*chain.tool_key] = update.use;
   }
   if (enabled_.contains(PrefetchSource::kFollows)) PredictFollower(chain, use.session, now);
   if (enabled_.contains(PrefetchSource::kSimilar) && use.embedding) {
@@ -60,8 +60,8 @@ void PrefetchPredictor::OnPrefixUse(const PrefixUse& use, const ReuseUpdate& upd
   }
 
   keys_ += chain.keys->size();
-  last_uses_[chain.id] = update.visit;
-  chains_.emplace(update.visit, std::move(chain));
+  last_uses_[chain.id] = update.use;
+  chains_.emplace(update.use, std::move(chain));
   while (chains_.size() > kMaxChains || keys_ > kMaxKeys) Take(chains_.begin()->first);
 }
 

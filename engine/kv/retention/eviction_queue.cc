@@ -7,16 +7,18 @@
 namespace rekindle {
 namespace {
 
-// A write wears the disk, so it must add this many hits beyond what the victim would have given,
+// A write wears the disk, so it must add this many hits beyond what the victim would have given.
 constexpr double kWriteCost = 0.25;
-// unless the victim is worth so little that room is plainly not short.
+// That rule is waived if the new block is worth this many times the victim, because room is then
+// plainly not short.
 constexpr double kPlentyRatio = 4;
-// What would most likely be reused on a disk several times the size is written in any case: it is
-// of the working set, whose order the model may know less well than plain recency does.
+// A block is also written if it would give over kLikely hits on a disk that is kLargerDisk times
+// the size. It is then part of the working set, which plain recency may order better than the model
+// does.
 constexpr double kLargerDisk = 8;
 constexpr double kLikely = 0.6;
-// Nothing is refused on less experience than this.
-constexpr double kLeastVisits = 32;
+// No write is refused until its class has seen this many uses.
+constexpr double kLeastUses = 32;
 
 }  // namespace
 
@@ -49,7 +51,7 @@ std::optional<int> EvictionQueue::Victim(int numbers, Describe describe, int64_t
 }
 
 bool EvictionQueue::RepaysWrite(ReuseClass kind, IdleBlock victim) const {
-  if (model_.visits(kind) < kLeastVisits) return true;
+  if (model_.uses(kind) < kLeastUses) return true;
   const double rent = Worth(victim) / Saving(kind);
   return model_.HitDensity(kind, 0) > kPlentyRatio * rent || model_.Gain(kind, rent) > kWriteCost ||
          model_.Gain(kind, rent / kLargerDisk) > kLikely;

@@ -16,21 +16,24 @@ struct IdleBlock {
   ReuseClass kind = kAnyClass;
 };
 
-// Finds, among a tier's numbered blocks, the one that saves least restore time for its room; of
-// equals, the one used longest ago. Worth changes with age, so no order would last: this keeps a
-// heap of the worst sixteenth, and looks through all blocks again once as many have come or gone.
+// Chooses which of a tier's numbered blocks to evict: the one that is expected to save the least
+// restore time for the room that it takes, and among equals the least recently used. A block's
+// worth changes with its age, so no fixed order would stay right. Instead this keeps a heap of the
+// worst sixteenth of the blocks, and scans them all again after twice that many changes. Not
+// thread-safe.
 class EvictionQueue {
  public:
-  // Nothing for a number that is pinned or not in use.
+  // Returns nothing for a number that is pinned or not in use.
   using Describe = absl::FunctionRef<std::optional<IdleBlock>(int)>;
 
-  // What the last tier drops must be computed, which costs more for a block of a long chain.
+  // A block that the last tier evicts must be computed again, which costs more the longer its chain
+  // is. A block that another tier evicts can be loaded, which costs the same for all.
   EvictionQueue(const ReuseModel& model, bool is_last_tier)
       : model_(model), is_last_tier_(is_last_tier) {}
 
-  // `number` has lost its last pin, or has a new time of use or class.
+  // Reports that block `number` has lost its last pin, or has a new time of use or a new class.
   void Offer(int number, IdleBlock block);
-  // Of the blocks below `numbers`. Nothing if all are pinned.
+  // Returns the block to evict among those below `numbers`, or nothing if all are pinned.
   std::optional<int> Victim(int numbers, Describe describe, int64_t now_ns);
 
   // Whether a new block of this class is worth a write to flash that evicts `victim`.
@@ -45,9 +48,9 @@ class EvictionQueue {
     bool operator>(const Entry& other) const;
   };
 
-  // What a hit saves, in any unit.
+  // Returns what one hit saves. The unit does not matter, since worths are only compared.
   float Saving(ReuseClass kind) const { return is_last_tier_ ? model_.block_compute_s(kind) : 1; }
-  // Per second of keeping, as of the last Victim().
+  // Returns the saving for each second of keeping, as of the last call of Victim().
   float Worth(IdleBlock block) const {
     return Saving(block.kind) *
            model_.HitDensity(block.kind, 1e-9 * static_cast<double>(now_ns_ - block.used_ns));
@@ -59,8 +62,9 @@ class EvictionQueue {
   const bool is_last_tier_;
   int64_t now_ns_ = 0;
   std::vector<Entry> worst_;
-  std::optional<Entry> horizon_;  // The best that may join `worst_`, if any were left out.
-  int64_t changes_left_ = 0;      // Until the next scan.
+  // If a scan left blocks out of `worst_`, none worth more than this may join it.
+  std::optional<Entry> horizon_;
+  int64_t changes_left_ = 0;  // The number of changes until the next scan.
 };
 
 }  // namespace rekindle

@@ -13,101 +13,113 @@
 
 namespace rekindle {
 
-// Of a block that a request is waiting for or using. It outranks all others for about a minute.
+// The class of a block that a request is waiting for or using. It outranks all other classes for
+// about a minute.
 inline constexpr ReuseClass kInDemandClass = 4095;
 
-// The marks that a node's tiers, and an engine's device memory, learn from.
+// The most anchors that the model of a node's tiers, and the model of one engine's device memory,
+// remember. See ReuseModel.
 inline constexpr int kNodeAnchors = 400'000;
 inline constexpr int kDeviceAnchors = 28'000;
 
-// The classes of a chain's blocks.
+// The reuse classes of a chain's blocks. The first `shared_blocks` also belong to other
+// conversations, as a system prompt does. The rest are this conversation's own.
 struct ReuseForecast {
-  int shared_blocks = 0;  // At its start: those that other conversations have too.
+  int shared_blocks = 0;
   ReuseClass shared = kAnyClass;
   ReuseClass own = kAnyClass;
 
   ReuseClass ClassOf(int64_t block) const { return block < shared_blocks ? shared : own; }
 };
 
-// What a visit turned out to be. Visits are numbered from 1.
+// What the model made of one PrefixUse. Uses are numbered from 1.
 struct ReuseUpdate {
   ReuseForecast forecast;
-  int64_t visit = 0;
-  int64_t previous = 0;  // The visit whose chain this one mostly repeats, if there is one.
+  int64_t use = 0;
+  // The earlier use whose chain this one mostly repeats, or 0 if there is none.
+  int64_t previous = 0;
 };
 
-// Learns from visits how likely and how soon blocks are reused, by tenant, turn, growth and ending.
-// It remembers chains whether or not any tier still holds them, by the keys of a few of their
-// blocks, the marks. Times never go back. Owns no thread or clock, and is not thread-safe.
+// Learns from PrefixUses how likely and how soon blocks are reused. It classes them by tenant, by
+// the turn of the conversation, by how much the prompt has grown and by how the request ended.
+//
+// It remembers chains whether or not any tier still holds them. To save memory it keeps the keys of
+// only a few blocks of each, which are called anchors.
+//
+// The times that it is given must never go back. It owns no thread or clock, and is not
+// thread-safe.
 class ReuseModel {
  public:
-  // Remembers between a half and all of `most_marks`.
-  ReuseModel(int most_marks, int block_tokens);
+  // It remembers between a half and all of `most_anchors`.
+  ReuseModel(int most_anchors, int block_tokens);
 
-  // For a prompt whose request has just arrived.
+  // Returns the classes for a prompt whose request has just arrived.
   ReuseForecast Predict(std::span<const BlockKey> keys, const std::string& tenant);
-  // For a request that has just ended.
-  ReuseUpdate Observe(const PrefixUse& visit, absl::Time now);
+  // Learns from a request that has just ended.
+  ReuseUpdate Observe(const PrefixUse& use, absl::Time now);
 
-  // Hits per second of keeping, as Hazards has it.
+  // These four are as in ReuseRates.
   float HitDensity(ReuseClass kind, double age_s) const;
-  double visits(ReuseClass kind) const { return rates_.visits(kind); }
+  double uses(ReuseClass kind) const { return rates_.uses(kind); }
   double Gain(ReuseClass kind, double rent) const { return rates_.Gain(kind, rent); }
   float block_compute_s(ReuseClass kind) const {
     return rates_.block_compute_s(kind == kInDemandClass ? kAnyClass : kind);
   }
 
-  int64_t marks() const { return std::ssize(newer_.marks) + std::ssize(older_.marks); }
+  int64_t anchors() const { return std::ssize(newer_.anchors) + std::ssize(older_.anchors); }
   int classes() const { return rates_.size(); }
 
  private:
-  struct Mark {
-    uint32_t record = 0;  // Of its last visit.
-    uint16_t visits = 0;
-    bool shared : 1 = false;  // Which part of that record it is in.
-    bool at_end : 1 = false;  // No later mark was in that visit's prompt.
+  struct Anchor {
+    uint32_t record = 0;  // The index of the record of its last use.
+    uint16_t uses = 0;
+    bool shared : 1 = false;  // Whether it is in that record's shared part.
+    bool at_end : 1 = false;  // Whether it was the last anchor of that use's prompt.
   };
 
+  // The anchors of one use that are in the same class.
   struct Part {
     ReuseClass kind = kAnyClass;
-    int marks = 0;
-    int idle_marks = 0;  // Not visited since.
+    int anchors = 0;
+    int idle_anchors = 0;  // Those that have not been used again.
   };
 
+  // What is remembered of one use.
   struct Record {
-    int64_t visit = 0;
+    int64_t use = 0;
     absl::Time ended;
     double counted_s = 0;  // The age up to which its idle time has been counted.
     int turn = 1;
     int prompt_blocks = 0;
-    std::array<Part, 2> parts{};  // Own, and shared.
+    std::array<Part, 2> parts{};  // The own part, then the shared part.
   };
 
-  // When the newer is full, the older is dropped whole.
+  // There are two generations. When the newer is full, the older is dropped whole.
   struct Generation {
-    absl::flat_hash_map<uint64_t, Mark> marks;
+    absl::flat_hash_map<uint64_t, Anchor> anchors;
     std::vector<Record> records;
   };
 
-  // A mark of the chain in hand that is remembered.
-  struct Known {
-    int blocks = 0;  // Up to it, and with it.
-    Mark mark;
+  // An anchor of the chain being classified that an earlier use had too.
+  struct KnownAnchor {
+    int blocks = 0;  // The chain's blocks up to and including it.
+    Anchor anchor;
     Record* record = nullptr;
   };
 
-  struct Place {
+  struct Classification {
     ReuseForecast forecast;
     int turn = 1;
   };
 
-  int NextMarkAfter(int blocks) const;
-  std::vector<Known> Recall(std::span<const BlockKey> keys);
-  Place Classify(std::span<const Known> known, int prompt_blocks, const std::string& tenant);
+  int NextAnchorAfter(int blocks) const;
+  std::vector<KnownAnchor> Recall(std::span<const BlockKey> keys);
+  Classification Classify(std::span<const KnownAnchor> known, int prompt_blocks,
+                          const std::string& tenant);
   int TenantSlot(const std::string& tenant);
-  void CountReuse(const Known& known, absl::Time arrival);
-  void Remember(const PrefixUse& visit, std::span<const Known> known, const Place& place,
-                absl::Time now);
+  void CountReuse(const KnownAnchor& known, absl::Time arrival);
+  void Remember(const PrefixUse& use, std::span<const KnownAnchor> known,
+                const Classification& classed, absl::Time now);
   void Refit(absl::Time now);
 
   const size_t generation_size_;
@@ -119,7 +131,7 @@ class ReuseModel {
   Generation newer_;
   Generation older_;
   std::vector<std::string> tenants_;  // Those that have classes of their own.
-  int64_t visits_ = 0;
+  int64_t uses_ = 0;
   int64_t refitted_at_ = 0;
 };
 

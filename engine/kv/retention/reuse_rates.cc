@@ -8,18 +8,20 @@
 namespace rekindle {
 namespace {
 
-// How many reuses a class must see to outweigh its parent: in all, and at one age.
+// These are the numbers of reuses that a class must see to outweigh its parent: over all ages, and
+// at one age. The root has no parent, and outweighs a fixed guess.
 constexpr double kLevelEvidence = 8;
 constexpr double kShapeEvidence = 10;
 constexpr double kRootEvidence = 2;
-// Nor does a parent ever count for more than this many visits.
-constexpr double kPriorVisits = 20;
+// A parent never counts for more than this many uses.
+constexpr double kPriorUses = 20;
 
 }  // namespace
 
 ReuseRates::ReuseRates() : classes_(1) { Refit(1); }
 
-// A float's exponent and the first bit of its fraction: bins start at 0, 0.5, 1, 2, 3, 5, 7, 11...
+// The bin is a float's exponent and the first bit of its fraction, so bins start at 0, 0.5, 1, 2,
+// 3, 5, 7, 11 seconds and so on.
 int ReuseRates::BinOf(double age_s) {
   const auto bits = std::bit_cast<uint32_t>(static_cast<float>(std::max(age_s, 0.0) + 1));
   return std::min(static_cast<int>(bits >> 22) - 2 * 127, kBins - 1);
@@ -50,9 +52,9 @@ void ReuseRates::Forget(ReuseClass top) {
   }
 }
 
-void ReuseRates::AddVisit(ReuseClass kind, double block_compute_s) {
+void ReuseRates::AddUse(ReuseClass kind, double block_compute_s) {
   for (;; kind = classes_[kind].parent) {
-    classes_[kind].visits += 1;
+    classes_[kind].uses += 1;
     classes_[kind].compute_s += block_compute_s;
     if (kind == kAnyClass) return;
   }
@@ -99,18 +101,19 @@ void ReuseRates::Refit(double fading) {
              i == kAnyClass ? kRootEvidence : kShapeEvidence);
     FitDensity(kind);
     kind.block_compute_s =
-        static_cast<float>((kind.compute_s + 1e-9 * parent.block_compute_s) / (kind.visits + 1e-9));
-    kind.visits *= fading;
+        static_cast<float>((kind.compute_s + 1e-9 * parent.block_compute_s) / (kind.uses + 1e-9));
+    kind.uses *= fading;
     kind.compute_s *= fading;
     for (Bins* seen : {&kind.reuses, &kind.idle_s}) {
-      // Or what is never seen again would fade to subnormal numbers, which are slow.
+      // Tiny values become zero, because they would otherwise fade into subnormal numbers, which
+      // are slow.
       for (float& value : *seen) value = value < 1e-9F ? 0 : value * static_cast<float>(fading);
     }
   }
 }
 
 double ReuseRates::Gain(ReuseClass kind, double rent) const {
-  double gain = 0;  // Of a block that has reached the end of `bin`.
+  double gain = 0;  // The gain still to come from a block that has reached the end of `bin`.
   for (int bin = kBins - 1; bin >= 0; --bin) {
     const double rate = classes_[kind].rate[bin];
     const double hits = -std::expm1(-rate * (StartOf(bin + 1) - StartOf(bin)));
@@ -119,7 +122,8 @@ double ReuseRates::Gain(ReuseClass kind, double rent) const {
   return gain;
 }
 
-// The mean of a gamma posterior, whose prior is `prior` scaled to the class's reuses at all ages.
+// Each rate is the mean of a gamma posterior. Its prior is `prior`, scaled to match the class's
+// reuses over all ages.
 void ReuseRates::FitRates(Class& kind, const Bins& prior, double prior_reuses) {
   double seen = kLevelEvidence;
   double expected = kLevelEvidence;
@@ -130,17 +134,17 @@ void ReuseRates::FitRates(Class& kind, const Bins& prior, double prior_reuses) {
   for (int bin = 0; bin < kBins; ++bin) {
     const double guess = prior[bin] * seen / expected;
     const double prior_s =
-        std::min(prior_reuses / guess, kPriorVisits * (StartOf(bin + 1) - StartOf(bin)));
+        std::min(prior_reuses / guess, kPriorUses * (StartOf(bin + 1) - StartOf(bin)));
     kind.rate[bin] =
         static_cast<float>((kind.reuses[bin] + guess * prior_s) / (kind.idle_s[bin] + prior_s));
   }
 }
 
-// From the last age back, each bin joins the stretches after it for as long as they raise its
-// ratio of hits to time kept.
+// Works from the greatest age backwards. Each bin is merged with the stretches of ages after it for
+// as long as they raise its ratio of hits to time kept.
 void ReuseRates::FitDensity(Class& kind) {
   struct Stretch {
-    double hits;  // The chance of one within it, for a block that reaches it.
+    double hits;  // The chance of a hit within the stretch, for a block that reaches it.
     double kept_s;
   };
   std::array<Stretch, kBins> later;

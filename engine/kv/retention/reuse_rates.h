@@ -8,57 +8,63 @@
 
 namespace rekindle {
 
-// Numbers a kind of block whose reuse is learned by itself.
+// Identifies a class of blocks whose reuse is learned separately from that of other classes.
 using ReuseClass = uint16_t;
 inline constexpr ReuseClass kAnyClass = 0;
 
-// For each class and age, the rate at which idle blocks are reused, and so what keeping them is
-// worth. Classes form a tree under kAnyClass, and one that has seen little follows its parent.
-// Before anything is seen, worth falls with age, alike in all classes. Not thread-safe.
+// Estimates, for each class and age, the rate at which idle blocks are reused (their hazard rate),
+// and from that what keeping them is worth. The classes form a tree under kAnyClass, and a class
+// that has seen little follows its parent. Before anything has been seen, worth falls with age in
+// the same way for all classes. Not thread-safe.
 class ReuseRates {
  public:
   ReuseRates();
 
-  // Made at first use. The caller bounds the features, and so the classes.
+  // Returns the child of `parent` that has `feature`, and creates it at first use. The caller must
+  // bound the features, and so the number of classes.
   ReuseClass Child(ReuseClass parent, int feature);
   // Drops what `top` and the classes under it have seen.
   void Forget(ReuseClass top);
 
-  // Each of these counts for the class and all above it. A whole visit has a weight of 1.
-  void AddVisit(ReuseClass kind, double block_compute_s);
+  // Each of these three records an observation for the class and its ancestors. All the blocks of
+  // one use together have a weight of 1.
+  void AddUse(ReuseClass kind, double block_compute_s);
   void AddReuse(ReuseClass kind, double age_s, double weight);
-  // Blocks went unused between two ages. If `to_s` is the lesser, that is taken back.
+  // Records that blocks went unused between two ages. If `to_s` is the lesser, that idle time is
+  // taken back.
   void AddIdleTime(ReuseClass kind, double from_s, double to_s, double weight);
 
-  // Brings Density() up to date, and then multiplies all that was seen by `fading`.
+  // Brings HitDensity() up to date, and then multiplies all observations by `fading`.
   void Refit(double fading);
 
-  // The most hits per second of keeping that a block of this age can be expected to give, over all
-  // choices of how long to keep it. Evicting the lowest keeps the most hits in a given space.
+  // Returns the most hits per second of keeping that a block of this age can be expected to give,
+  // over all choices of how long to keep it. Evicting the block with the lowest density gives the
+  // most hits from a given space.
   float HitDensity(ReuseClass kind, double age_s) const {
     return classes_[kind].density[BinOf(age_s)];
   }
-  // The most hits that a new block can be expected to give, less `rent` for each second it is kept.
+  // Returns the most hits that a new block can be expected to give, less `rent` hits for each
+  // second that it is kept.
   double Gain(ReuseClass kind, double rent) const;
   float block_compute_s(ReuseClass kind) const { return classes_[kind].block_compute_s; }
-  double visits(ReuseClass kind) const { return classes_[kind].visits; }
+  double uses(ReuseClass kind) const { return classes_[kind].uses; }
   int size() const { return static_cast<int>(classes_.size()); }
 
  private:
-  // Two to each doubling of age, up to some weeks.
+  // Ages fall into bins, two for each doubling, up to some weeks.
   static constexpr int kBins = 44;
   using Bins = std::array<float, kBins>;
 
   struct Class {
     ReuseClass parent = kAnyClass;
     float block_compute_s = 1;
-    double visits = 0;
-    double compute_s = 0;  // Summed over `visits`.
+    double uses = 0;
+    double compute_s = 0;  // The sum of block_compute_s over those uses.
     Bins density{};
     Bins rate{};
     Bins reuses{};
     Bins idle_s{};
-    Bins new_reuses{};  // These two are not yet counted above, nor in the parent.
+    Bins new_reuses{};  // Refit() moves these two into the fields above, and into the parent's.
     Bins new_idle_s{};
   };
 
@@ -67,7 +73,7 @@ class ReuseRates {
   static void FitRates(Class& kind, const Bins& prior, double prior_reuses);
   static void FitDensity(Class& kind);
 
-  std::vector<Class> classes_;  // A parent is before its children.
+  std::vector<Class> classes_;  // A parent comes before its children.
   absl::flat_hash_map<std::pair<ReuseClass, int>, ReuseClass> children_;
 };
 

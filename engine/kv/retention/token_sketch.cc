@@ -10,7 +10,8 @@ constexpr size_t kMostSamples = 4096;
 
 }  // namespace
 
-// A count sketch: each coordinate goes to one dimension, with a sign that its index decides.
+// This is a count sketch: each coordinate is added to one dimension, with a sign that its index
+// decides.
 void TokenSketch::AddToken(std::span<const float> embedding) {
   PromptEmbedding& folded = tokens_.emplace_back();
   for (size_t i = 0; i < embedding.size(); ++i) {

@@ -8,13 +8,15 @@
 
 namespace rekindle {
 
-// A model's token embeddings, folded into few dimensions so that angles are roughly kept.
+// Holds a model's token embeddings, folded into a few dimensions in a way that roughly keeps the
+// angles between them. Pool() is thread-safe once all tokens have been added.
 class TokenSketch {
  public:
-  // The model's embedding of the next token, starting with token 0.
+  // Adds the model's embedding of the next token, starting with token 0.
   void AddToken(std::span<const float> embedding);
 
-  // The mean over `tokens`, or over an even sample of many. Each has been added.
+  // Returns the mean embedding of `tokens`, or of an evenly spaced sample if they are many. Each
+  // token must have been added.
   PromptEmbedding Pool(std::span<const Token> tokens) const;
 
  private:

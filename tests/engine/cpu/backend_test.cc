@@ -24,7 +24,8 @@ struct Sequence {
   int computed = 0;
 };
 
-// The bits of the logits after some tokens, and of the whole blocks, by sequence and position.
+// The exact bits of the logits after some tokens, and of the full KV blocks, by sequence and
+// position.
 struct Outcome {
   std::map<std::pair<int, int>, std::string> logits;
   std::map<std::pair<int, int>, std::string> kv;
@@ -68,7 +69,7 @@ class ExactnessTest : public TargetTest {
   }
 
  private:
-  // Runs one step, unless all is computed.
+  // Runs one step, unless everything has been computed.
   bool Advance(Backend& backend, const Schedule& schedule, std::vector<Sequence>& sequences,
                Outcome& outcome) {
     std::vector<Slice> slices;
@@ -144,7 +145,7 @@ class BackendTest : public testing::Test {
   std::unique_ptr<Backend> backend_ = NewBackend();
 };
 
-TEST_F(BackendTest, DrawsFromEachSlicesOwnLogits) {
+TEST_F(BackendTest, SamplesFromEachSlicesOwnLogits) {
   std::vector slices = {SliceOf(tokens_, 0, 9, {0}), SliceOf(tokens_, 0, 5, {1}),
                         SliceOf(tokens_, 0, 7, {2})};
   slices[0].sample.reset();
@@ -277,7 +278,7 @@ TEST(WorkerPoolTest, RunsEachTaskOnceWithMoreThreadsThanCores) {
 TEST(WorkerPoolTest, WakesSleepingThreads) {
   cpu::WorkerPool pool(3);
   for (int loop = 0; loop < 5; ++loop) {
-    // Far longer than a thread spins.
+    // This is far longer than a thread spins.
     const auto linger = [] { std::this_thread::sleep_for(std::chrono::milliseconds(5)); };
     linger();
     // No task ends until each thread has one, and the caller's ends first.

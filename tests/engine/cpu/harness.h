@@ -27,7 +27,7 @@ class TargetTest : public testing::TestWithParam<std::string> {
   INSTANTIATE_TEST_SUITE_P(Cpu, Suite, testing::ValuesIn(CpuTargets()), \
                            [](const auto& test) { return test.param; })
 
-// No width is a whole number of vectors.
+// Returns a shape in which no width is a whole number of vectors.
 inline ModelShape RaggedShape(int heads = 6, int kv_heads = 2, int head_size = 16) {
   return {.layers = 2,
           .hidden = 37,
@@ -66,7 +66,7 @@ inline std::vector<BlockId> BlockRange(BlockId first, int count) {
   return blocks;
 }
 
-// Tokens [begin, end) of a sequence, drawing greedily.
+// Returns a slice of tokens [begin, end) of a sequence that samples greedily.
 inline Slice SliceOf(const std::vector<Token>& tokens, int begin, int end,
                      const std::vector<BlockId>& blocks) {
   Slice slice;
@@ -77,7 +77,7 @@ inline Slice SliceOf(const std::vector<Token>& tokens, int begin, int end,
   return slice;
 }
 
-// A completion callback, and the future that it fulfils.
+// Returns a completion callback, and sets `future` to the future that it fulfils.
 template <typename Result>
 auto Fulfil(std::future<Result>& future) {
   std::promise<Result> promise;

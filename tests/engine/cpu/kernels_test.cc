@@ -1,4 +1,5 @@
-// Each kernel against the reference, through small networks that lead its output to the logits.
+// Compares each kernel with the reference, through small networks that lead its output to the
+// logits.
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -16,11 +17,12 @@ using enum ElementType;
 // Errors are relative to the largest logit. A sum of n terms in single precision is off by about
 // 2^-24 * sqrt(n) of that; no sum here has 2,500 terms, and a network has a few in a row.
 constexpr double kSingleTolerance = 1e-5;
-// A key or value may be rounded to the reference's neighbour, 2^-10 of it away; the fallback
-// target truncates all of them. The rest allows for what later layers make of that.
+// A key or value may be rounded to the F16 number next to the reference's, 2^-10 of it away, and
+// the fallback target truncates all of them. The factor allows for what later layers make of that.
 constexpr double kHalfTolerance = 8 * 0x1p-10;
 
-// The reference knows nothing of 8 bits, which are off by up to 2^-8 of a vector's largest element.
+// The reference does not round KV to 8 bits, which errs by up to 2^-8 of a vector's largest
+// element.
 constexpr double kByteTolerance = 4 * 0x1p-8;
 
 struct TensorPlan {
@@ -35,8 +37,8 @@ struct WeightsPlan {
   std::vector<TensorPlan> parts;
 };
 
-WeightsPlan Vector(int size) { return {WeightsKind::kVector, {{kF16, 1, size, 1}}}; }
-WeightsPlan Matrix(const TensorPlan& part) { return {WeightsKind::kMatrix, {part}}; }
+WeightsPlan VectorPlan(int size) { return {WeightsKind::kVector, {{kF16, 1, size, 1}}}; }
+WeightsPlan MatrixPlan(const TensorPlan& part) { return {WeightsKind::kMatrix, {part}}; }
 
 // Every bit of the mantissa is random. The data starts at the second byte, so it is unaligned.
 std::vector<std::byte> RandomTensor(const TensorPlan& plan, std::mt19937& random) {
@@ -99,7 +101,8 @@ class KernelsTest : public TargetTest {
     }
   }
 
-  // For a script without attention: every count of rows that has its own code, and several tasks.
+  // Checks a script that has no attention, with every number of rows that has its own code, and
+  // with enough rows for several tasks.
   void ExpectRowKernels(const ModelShape& shape, const std::vector<WeightsPlan>& plans,
                         const Script& script) {
     const ScriptedNetwork ours(*device_, shape, plans, script);
@@ -121,12 +124,12 @@ class KernelsTest : public TargetTest {
 
   void ExpectAttention(ModelShape shape, int qkv_exponent, bool head_norms, int slice_tokens) {
     shape.layers = 1;
-    const std::vector plans = {Matrix({kBf16, shape.vocab, shape.hidden}),
-                               Vector(shape.hidden),
-                               Matrix({kBf16, shape.qkv_width(), shape.hidden, qkv_exponent}),
-                               Vector(shape.head_size),
-                               Vector(shape.head_size),
-                               Matrix({kBf16, shape.vocab, shape.heads * shape.head_size})};
+    const std::vector plans = {MatrixPlan({kBf16, shape.vocab, shape.hidden}),
+                               VectorPlan(shape.hidden),
+                               MatrixPlan({kBf16, shape.qkv_width(), shape.hidden, qkv_exponent}),
+                               VectorPlan(shape.head_size),
+                               VectorPlan(shape.head_size),
+                               MatrixPlan({kBf16, shape.vocab, shape.heads * shape.head_size})};
     const Script script = [&](Kernels& kernels, const Uploaded& weights) {
       kernels.Embed(*weights[0]);
       kernels.Norm(*weights[1]);
@@ -159,7 +162,7 @@ class KernelsTest : public TargetTest {
   }
 };
 
-// The weights: a table, a norm's scale, and optionally an untied matrix and its bias.
+// The weights are a table, a norm's scale, and optionally an untied matrix and its bias.
 void EmbedNormMultiply(Kernels& kernels, const Uploaded& weights) {
   kernels.Embed(*weights[0]);
   kernels.KeepSampledRows();
@@ -170,11 +173,11 @@ void EmbedNormMultiply(Kernels& kernels, const Uploaded& weights) {
 
 TEST_P(KernelsTest, EmbedNormAndMatMulKeepEveryBitOfEachType) {
   const ModelShape shape = RaggedShape();
-  // The last is subnormal in half precision, and small beside the norm's epsilon.
+  // The last case is subnormal in half precision, and small beside the norm's epsilon.
   for (const auto& [type, exponent] : {std::pair{kBf16, 20}, {kF16, 0}, {kF32, 0}, {kF16, -13}}) {
-    ExpectRowKernels(shape,
-                     {Matrix({type, shape.vocab, shape.hidden, exponent}), Vector(shape.hidden)},
-                     EmbedNormMultiply);
+    ExpectRowKernels(
+        shape, {MatrixPlan({type, shape.vocab, shape.hidden, exponent}), VectorPlan(shape.hidden)},
+        EmbedNormMultiply);
   }
 }
 
@@ -182,8 +185,8 @@ TEST_P(KernelsTest, MatMulStacksPartsOfDifferentTypesAndAddsBias) {
   const ModelShape shape = RaggedShape();
   const int depth = shape.hidden;
   ExpectRowKernels(shape,
-                   {Matrix({kBf16, shape.vocab, depth}),
-                    Vector(depth),
+                   {MatrixPlan({kBf16, shape.vocab, depth}),
+                    VectorPlan(depth),
                     {WeightsKind::kMatrix, {{kBf16, 30, depth}, {kF16, 41, depth}}},
                     {WeightsKind::kVector, {{kF32, 1, 5}, {kBf16, 1, 66}}}},
                    EmbedNormMultiply);
@@ -193,7 +196,8 @@ TEST_P(KernelsTest, MatMulCarriesSumsAcrossRunsOfDepth) {
   ModelShape shape = RaggedShape();
   shape.hidden = 2111;
   shape.vocab = 290;
-  ExpectRowKernels(shape, {Matrix({kBf16, shape.vocab, shape.hidden}), Vector(shape.hidden)},
+  ExpectRowKernels(shape,
+                   {MatrixPlan({kBf16, shape.vocab, shape.hidden}), VectorPlan(shape.hidden)},
                    EmbedNormMultiply);
 }
 
@@ -203,10 +207,10 @@ TEST_P(KernelsTest, SwiGluAndResidual) {
   for (const int exponent : {-1, 6}) {
     const TensorPlan half = {kBf16, shape.intermediate, shape.hidden, exponent};
     ExpectRowKernels(shape,
-                     {Matrix({kBf16, shape.vocab, shape.hidden}),
-                      Vector(shape.hidden),
+                     {MatrixPlan({kBf16, shape.vocab, shape.hidden}),
+                      VectorPlan(shape.hidden),
                       {WeightsKind::kGateUp, {half, half}},
-                      Matrix({kBf16, shape.hidden, shape.intermediate, -2})},
+                      MatrixPlan({kBf16, shape.hidden, shape.intermediate, -2})},
                      [](Kernels& kernels, const Uploaded& weights) {
                        kernels.Embed(*weights[0]);
                        kernels.KeepSampledRows();
@@ -236,8 +240,9 @@ TEST_P(KernelsTest, ValuesBeyondHalfPrecisionSaturate) {
   ExpectAttention(Compact(RaggedShape()), 16, true, 7);
 }
 
-// The slowest channel of every key gets the same large bias. That moves all of a query's scores
-// alike, but unmixed it would leave the other channels two or three codes.
+// The channel of every key that RoPE rotates most slowly gets the same large bias. That moves all
+// of a query's scores alike, but without the Hadamard rotation it would leave the other channels
+// only two or three byte values.
 TEST_P(KernelsTest, AnOutlierChannelLeavesCompactKeysTheirPrecision) {
   ModelShape shape = Compact(RaggedShape(1, 1, 128));
   shape.layers = 1;
@@ -245,9 +250,10 @@ TEST_P(KernelsTest, AnOutlierChannelLeavesCompactKeysTheirPrecision) {
   std::vector<float> bias(shape.qkv_width());
   bias[2 * shape.head_size - 1] = 100;
   const TensorView view = {kF32, 1, shape.qkv_width(), reinterpret_cast<std::byte*>(bias.data())};
-  const std::vector plans = {Matrix({kBf16, shape.vocab, shape.hidden}), Vector(shape.hidden),
-                             Matrix({kBf16, shape.qkv_width(), shape.hidden, -1}),
-                             Matrix({kBf16, shape.vocab, shape.head_size})};
+  const std::vector plans = {MatrixPlan({kBf16, shape.vocab, shape.hidden}),
+                             VectorPlan(shape.hidden),
+                             MatrixPlan({kBf16, shape.qkv_width(), shape.hidden, -1}),
+                             MatrixPlan({kBf16, shape.vocab, shape.head_size})};
   const auto network = [&](Device& device) {
     const std::shared_ptr<Weights> outlier = Must(device.Upload(WeightsKind::kVector, {&view, 1}));
     return ScriptedNetwork(device, shape, plans, [=](Kernels& kernels, const Uploaded& weights) {

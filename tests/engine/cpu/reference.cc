@@ -14,7 +14,7 @@ using Row = std::vector<double>;
 using Matrix = std::vector<Row>;
 
 struct ReferenceWeights final : Weights {
-  Matrix rows;  // A vector has one.
+  Matrix rows;  // A vector has one row.
 };
 
 const Matrix& RowsOf(const Weights& weights) {
@@ -73,7 +73,7 @@ class ReferenceDevice final : public Device {
   }
 };
 
-// One token at a time, each of which draws.
+// Computes one token at a time, and gives logits for each.
 class ReferenceKernels final : public Kernels {
  public:
   explicit ReferenceKernels(const ModelShape& shape) : shape_(shape), history_(shape.layers) {}

@@ -10,11 +10,11 @@
 
 namespace rekindle {
 
-// Only holds weights, for ReferenceLogits().
+// Returns a device that only holds weights for ReferenceLogits().
 std::unique_ptr<Device> NewReferenceDevice();
 
-// [token][vocab], for one whole sequence. `network` holds a reference device's weights. KV is
-// rounded to half precision, saturating.
+// Returns the logits of one whole sequence, as [token][vocab]. `network` must hold a reference
+// device's weights. KV is rounded to half precision, and saturates at its largest value.
 std::vector<double> ReferenceLogits(const Network& network, std::span<const Token> tokens);
 
 }  // namespace rekindle

@@ -27,7 +27,7 @@ struct Teacher {
     return model.Observe({std::move(keys), blocks, tenant, "", "", ending}, now);
   }
 
-  // Of a first turn's blocks.
+  // Returns the chance that a first turn's blocks are reused.
   double ChanceOfReuse(const std::string& tenant) {
     return model.Gain(model.Predict(Chain(~0ULL, 4), tenant).own, 1e-3);
   }
@@ -80,7 +80,8 @@ TEST(ReuseModel, LearnsWhatAnEndingPromises) {
 TEST(ReuseModel, UnderARhythmABlockIsWorthMostJustBeforeItIsDue) {
   Teacher teacher;
   ReuseForecast forecast;
-  for (int i = 0; i < 800; ++i) forecast = teacher.Show(Chain(i % 40, 4)).forecast;  // Every 20 s.
+  // Each chain comes every 20 s.
+  for (int i = 0; i < 800; ++i) forecast = teacher.Show(Chain(i % 40, 4)).forecast;
   const ReuseClass kind = forecast.ClassOf(3);
   EXPECT_GT(teacher.model.HitDensity(kind, 16), 2 * teacher.model.HitDensity(kind, 1));
 }
@@ -94,7 +95,7 @@ TEST(ReuseModel, ASystemPromptIsSharedAndMakesNoConversation) {
   EXPECT_EQ(first.previous, 0);
   const ReuseUpdate second = teacher.Show(Chain(9, 8, system));
   EXPECT_EQ(second.forecast.shared_blocks, 2);
-  EXPECT_EQ(second.previous, first.visit);
+  EXPECT_EQ(second.previous, first.use);
   EXPECT_NE(second.forecast.own, first.forecast.own);
 }
 
@@ -103,12 +104,12 @@ TEST(ReuseModel, ItsMemoryIsBounded) {
   for (uint64_t name = 0; name < 3000; ++name) {
     teacher.Show(Chain(name / 12, 1 + static_cast<int>(name % 12 * (name % 9))),
                  std::to_string(name % 500), static_cast<RequestEnding>(name % 4));
-    ASSERT_LE(teacher.model.marks(), 4000 + 2 * 100);
+    ASSERT_LE(teacher.model.anchors(), 4000 + 2 * 100);
   }
   EXPECT_LT(teacher.model.classes(), 2200);
 }
 
-TEST(EvictionQueue, GivesEachIdleBlockOnceAndWantedOnesLast) {
+TEST(EvictionQueue, GivesEachIdleBlockOnceAndThoseInDemandLast) {
   const ReuseModel model(100, 64);
   EvictionQueue queue(model, false);
   constexpr int64_t kSecond = 1'000'000'000;

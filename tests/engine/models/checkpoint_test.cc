@@ -23,7 +23,7 @@ constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr const char* kShard = "model-00002-of-00002.safetensors";
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 
-// The CPU device, keeping each upload's bytes.
+// A CPU device that keeps the bytes of each upload.
 class WatchedDevice final : public Device {
  public:
   std::string kv_format(KvType type) const override { return cpu_->kv_format(type); }
@@ -63,7 +63,8 @@ bool LoadsAs(const fs::path& folder, std::string_view tiny_model) {
 }
 
 TEST(CheckpointTest, UploadsEachTensorOnceAndTheLargestFirst) {
-  const std::vector<std::string> uploads = Must(Load(TinyModel("qwen2")));  // Tied.
+  // Its embeddings are tied.
+  const std::vector<std::string> uploads = Must(Load(TinyModel("qwen2")));
   EXPECT_EQ(std::set(uploads.begin(), uploads.end()).size(), uploads.size());
   EXPECT_TRUE(std::ranges::is_sorted(uploads, std::greater(), &std::string::size));
 }

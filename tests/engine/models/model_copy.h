@@ -8,7 +8,8 @@
 
 namespace rekindle {
 
-// llama2, llama3, mistral, qwen2 or qwen3, as scripts/goldens/logits.py makes them.
+// Returns the folder of a model that scripts/goldens/logits.py made: llama2, llama3, mistral, qwen2
+// or qwen3.
 inline std::filesystem::path TinyModel(std::string_view name) {
   return std::filesystem::path("tests/engine/models/data") / name;
 }

@@ -21,13 +21,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr char kShard[] = "model-00002-of-00003.safetensors";
+constexpr char kMiddleShard[] = "model-00002-of-00003.safetensors";
 
 std::string Digest(const fs::path& folder, const fs::path& memos = {}) {
   return Must(ModelDigest(Must(ReadModelConfig(folder)), Must(OpenWeights(folder)), memos));
 }
 
-// Keeps the size, the inode and the modification time.
+// Changes the file, but keeps its size, its inode and its modification time.
 void FlipLastBit(const fs::path& path) {
   const fs::file_time_type modified = fs::last_write_time(path);
   std::string bytes = Must(ReadFile(path));
@@ -41,7 +41,7 @@ fs::path MakeMemo(const fs::path& folder, const fs::path& memos) {
   return fs::directory_iterator(memos)->path();
 }
 
-// A model that has been opened, as at the beginning of a start.
+// One start of a server, from the moment that it has opened the model's files.
 struct Start {
   explicit Start(const fs::path& folder)
       : config(Must(ReadModelConfig(folder))), weights(Must(OpenWeights(folder))) {}
@@ -68,7 +68,9 @@ TEST(ModelDigestTest, StaysWhatExistingCachesWereStoredUnder) {
 TEST(ModelDigestTest, IsOfTheOpenedFilesWhateverTakesTheirPlace) {
   using Swap = std::function<void(const fs::path& link, const fs::path& other)>;
   const std::vector<Swap> swaps = {
-      [](const auto& link, const auto& other) { fs::rename(other / kShard, link / kShard); },
+      [](const auto& link, const auto& other) {
+        fs::rename(other / kMiddleShard, link / kMiddleShard);
+      },
       [](const auto& link, const auto& other) {
         fs::remove(link);
         fs::create_symlink(other, link);
@@ -81,7 +83,7 @@ TEST(ModelDigestTest, IsOfTheOpenedFilesWhateverTakesTheirPlace) {
   };
   for (const Swap& swap : swaps) {
     const ModelCopy model("llama3"), other("llama3");
-    FlipLastBit(other / kShard);
+    FlipLastBit(other / kMiddleShard);
     other.Patch("config.json", R"({"rope_theta": 7})");
     const TempFolder home;
     const fs::path link = home.path() / "current", memos = home.path() / "memos";
@@ -106,9 +108,9 @@ TEST(ModelDigestTest, AWriteAfterLoadingFailsTheDigestAndTheNextDevice) {
   const ModelCopy model("llama3");
   const Start start(model.path());
   ASSERT_TRUE(IsOk(start.Load()));
-  FlipLastBit(model / kShard);
+  FlipLastBit(model / kMiddleShard);
   EXPECT_TRUE(
-      FailsWith(start.Digest(), std::string(kShard) + " changed while it was being loaded"));
+      FailsWith(start.Digest(), std::string(kMiddleShard) + " changed while it was being loaded"));
   EXPECT_TRUE(absl::IsAborted(start.Load()));
 }
 

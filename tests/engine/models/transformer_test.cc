@@ -1,9 +1,11 @@
-// Logits against those of transformers in float32, which scripts/goldens/logits.py records.
+// Compares logits with those of the transformers library in float32, which
+// scripts/goldens/logits.py records.
 //
-// The tolerance. We store K and V as F16 and so round them by up to 2^-11; all else is F32, 2^13
-// times finer. How far that rounding moves the logits depends on the model, so the script measures
-// it: `f16_kv_shift` is the largest change when transformers itself rounds K and V. Our error is
-// another sample of the same noise, and its largest value is allowed to be three times that.
+// The tolerance comes from the KV. K and V are stored as F16, which rounds them by up to 2^-11,
+// while everything else is F32 and 2^13 times finer. How far that rounding moves the logits depends
+// on the model, so the script measures it: `f16_kv_shift` is the largest change when transformers
+// itself rounds K and V. Our error is another sample of the same noise, and its largest value may
+// be three times that.
 #include "engine/models/transformer.h"
 
 #include <gtest/gtest.h>
@@ -99,7 +101,7 @@ class FaultyNetwork final : public Network {
   Fault fault_;
 };
 
-// The largest difference from the golden logits, as a multiple of the tolerance.
+// Returns the largest difference from the golden logits, as a multiple of the tolerance.
 double Error(const std::string& name, const std::filesystem::path& folder,
              Fault fault = Fault::kNone) {
   const auto golden =
@@ -115,7 +117,7 @@ double Error(const std::string& name, const std::filesystem::path& folder,
   for (size_t row = 0; row < expected.size(); ++row) {
     for (size_t i = 0; i < ids.size(); ++i) {
       const double difference = std::abs(actual.at(row).at(ids[i]) - expected[row].at(i));
-      if (std::isnan(difference)) return difference;  // Fails every comparison.
+      if (std::isnan(difference)) return difference;  // NaN fails every comparison.
       largest = std::max(largest, difference);
     }
   }

@@ -20,7 +20,7 @@ constexpr float kBan = -std::numeric_limits<float>::infinity();
 // Each token's repetition penalty and addend.
 using Edits = std::map<Token, std::pair<float, float>>;
 
-SampleSpec Plan(const GenerateRequest& request, const std::vector<Token>& generated) {
+SampleSpec SpecAfter(const GenerateRequest& request, const std::vector<Token>& generated) {
   std::vector<uint32_t> mask(request.constraint ? (kVocab + 31) / 32 : 0);
   EXPECT_TRUE(!request.constraint || request.constraint->Allow(generated, mask).ok());
   return MakeSampleSpec(request, generated, static_cast<int>(generated.size()), kVocab, mask);
@@ -43,7 +43,7 @@ class SameOrNext final : public TokenConstraint {
   }
 };
 
-TEST(PlanDrawTest, APlainRequestNeedsNoHistoryAndNoEdits) {
+TEST(MakeSampleSpecTest, APlainRequestNeedsNoHistoryAndNoEdits) {
   GenerateRequest request;
   request.sampling.temperature = 0.5;
   request.sampling.top_p = 0.75;
@@ -59,7 +59,7 @@ TEST(PlanDrawTest, APlainRequestNeedsNoHistoryAndNoEdits) {
       std::tuple(0.5F, 0.75F, 7, 0.25F, 3));
 }
 
-TEST(PlanDrawTest, EachPenaltyNeedsHistory) {
+TEST(MakeSampleSpecTest, EachPenaltyNeedsHistory) {
   for (const auto penalty : {&SamplingParams::presence_penalty, &SamplingParams::frequency_penalty,
                              &SamplingParams::repetition_penalty}) {
     GenerateRequest request;
@@ -68,7 +68,7 @@ TEST(PlanDrawTest, EachPenaltyNeedsHistory) {
   }
 }
 
-TEST(PlanDrawTest, MergesPenaltiesBiasAndBansIntoOneEditPerToken) {
+TEST(MakeSampleSpecTest, MergesPenaltiesBiasAndBansIntoOneEditPerToken) {
   GenerateRequest request;
   request.prompt = {1, 1, 2, 6};
   request.sampling.presence_penalty = 0.5;
@@ -77,15 +77,15 @@ TEST(PlanDrawTest, MergesPenaltiesBiasAndBansIntoOneEditPerToken) {
   request.sampling.logit_bias = {{3, 10}, {4, -1}, {5, 100}};
   request.sampling.stop_tokens = {5, 6};
   request.sampling.min_tokens = 5;
-  EXPECT_EQ(EditsOf(Plan(request, {2, 3, 3, 3})), (Edits{{1, {2, 0}},
-                                                         {2, {2, -0.75}},
-                                                         {3, {2, 8.75}},
-                                                         {4, {1, -1}},
-                                                         {5, {1, kBan}},
-                                                         {6, {2, kBan}}}));
+  EXPECT_EQ(EditsOf(SpecAfter(request, {2, 3, 3, 3})), (Edits{{1, {2, 0}},
+                                                              {2, {2, -0.75}},
+                                                              {3, {2, 8.75}},
+                                                              {4, {1, -1}},
+                                                              {5, {1, kBan}},
+                                                              {6, {2, kBan}}}));
 }
 
-TEST(PlanDrawTest, StopTokensAreBannedUntilMinTokens) {
+TEST(MakeSampleSpecTest, StopTokensAreBannedUntilMinTokens) {
   GenerateRequest request;
   request.sampling.stop_tokens = {9};
   request.sampling.min_tokens = 3;
@@ -94,35 +94,35 @@ TEST(PlanDrawTest, StopTokensAreBannedUntilMinTokens) {
   EXPECT_EQ(EditsOf(MakeSampleSpec(request, {}, 3, kVocab)), Edits{});
 }
 
-TEST(PlanDrawTest, AConstraintThatAllowsOnlyStoppingOverridesMinTokens) {
+TEST(MakeSampleSpecTest, AConstraintThatAllowsOnlyStoppingOverridesMinTokens) {
   GenerateRequest request;
   request.constraint = std::make_shared<SameOrNext>();
   request.sampling.stop_tokens = {32, 33, kVocab - 1};
   request.sampling.min_tokens = 9;
   EXPECT_TRUE(NeedsHistory(request));
-  EXPECT_EQ(Plan(request, {31}).mask, (std::vector{1U << 31, 1U}));
-  EXPECT_EQ(Plan(request, {31}).edits.size(), 3);
-  EXPECT_EQ(Plan(request, {32}).edits.size(), 0);
-  EXPECT_EQ(Plan(request, {kVocab - 1}).edits.size(), 0);  // The next bit is no token.
+  EXPECT_EQ(SpecAfter(request, {31}).mask, (std::vector{1U << 31, 1U}));
+  EXPECT_EQ(SpecAfter(request, {31}).edits.size(), 3);
+  EXPECT_EQ(SpecAfter(request, {32}).edits.size(), 0);
+  EXPECT_EQ(SpecAfter(request, {kVocab - 1}).edits.size(), 0);  // The next bit is no token.
 }
 
-TEST(PlanDrawTest, TheRandomNumberDependsOnSeedAndPositionAlone) {
+TEST(MakeSampleSpecTest, TheRandomNumberDependsOnSeedAndPositionAlone) {
   GenerateRequest first;
   first.prompt = {1, 2, 3};
   GenerateRequest resumed = first;
   resumed.generated = {4, 5};
   GenerateRequest continued;
   continued.prompt = {9, 9, 9, 9, 9};
-  const float uniform = Plan(first, {4, 5}).uniform;
-  EXPECT_EQ(Plan(resumed, {4, 5}).uniform, uniform);
-  EXPECT_EQ(Plan(continued, {}).uniform, uniform);
-  EXPECT_NE(Plan(first, {4}).uniform, uniform);
+  const float uniform = SpecAfter(first, {4, 5}).uniform;
+  EXPECT_EQ(SpecAfter(resumed, {4, 5}).uniform, uniform);
+  EXPECT_EQ(SpecAfter(continued, {}).uniform, uniform);
+  EXPECT_NE(SpecAfter(first, {4}).uniform, uniform);
   first.sampling.seed = uint64_t{1} << 63;
-  EXPECT_NE(Plan(first, {4, 5}).uniform, uniform);
+  EXPECT_NE(SpecAfter(first, {4, 5}).uniform, uniform);
 }
 
-// Pairs of draws, a step of seed and position apart, must follow the product distribution.
-TEST(PlanDrawTest, NeighbouringDrawsAreIndependentAndFollowTheDistribution) {
+// Two samples whose seeds or positions differ by one must follow the product distribution.
+TEST(MakeSampleSpecTest, NeighbouringSamplesAreIndependentAndFollowTheDistribution) {
   const std::vector<float> chances = {0.1, 0.4, 0.2, 0.3};
   std::vector<float> logits = chances;
   for (float& logit : logits) logit = std::log(logit);
@@ -144,7 +144,8 @@ TEST(PlanDrawTest, NeighbouringDrawsAreIndependentAndFollowTheDistribution) {
       const double expected = kPairs * chances[pair / 4] * chances[pair % 4];
       chi_squared += std::pow(counts[pair] - expected, 2) / expected;
     }
-    EXPECT_LT(chi_squared, 37.7);  // Exceeded once in 1,000 at 15 degrees of freedom.
+    // With 15 degrees of freedom, chance exceeds this once in 1,000 times.
+    EXPECT_LT(chi_squared, 37.7);
   }
 }
 

@@ -18,7 +18,8 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-// `Draw`'s contract, word for word: each token's probability, by sorting, in double precision.
+// Follows SampleSpec's description literally, and returns each token's probability. It sorts, and
+// works in double precision.
 std::vector<double> NaiveProbabilities(std::vector<float> logits, const SampleSpec& sample) {
   for (const LogitEdit& edit : sample.edits) {
     float& logit = logits[edit.token];
@@ -69,7 +70,7 @@ std::vector<float> RandomLogits(std::mt19937& random, int vocab) {
 }
 
 // Token 0 always stays possible.
-SampleSpec RandomDraw(std::mt19937& random, int vocab) {
+SampleSpec RandomSpec(std::mt19937& random, int vocab) {
   SampleSpec sample;
   sample.temperature = OneOf(random, {0.0F, 0.1F, 0.7F, 1.0F, 2.0F});
   sample.min_p = OneOf(random, {0.0F, 0.0F, 0.0F, 0.003F, 0.2F, 1.0F});
@@ -88,8 +89,8 @@ SampleSpec RandomDraw(std::mt19937& random, int vocab) {
   return sample;
 }
 
-// The tokens that evenly spread random numbers draw.
-std::set<Token> Drawn(const std::vector<float>& logits, SampleSpec sample) {
+// Returns the tokens that evenly spread random numbers select.
+std::set<Token> Sampled(const std::vector<float>& logits, SampleSpec sample) {
   std::set<Token> tokens;
   for (int i = 0; i <= 200; ++i) {
     sample.uniform = std::min(static_cast<float>(i) / 200, std::nextafter(1.0F, 0.0F));
@@ -105,24 +106,24 @@ SampleSpec AtTemperature(float temperature) {
 }
 
 // Runs on each SIMD target that this machine has.
-class DrawTokenTest : public testing::TestWithParam<int64_t> {
+class SampleTokenTest : public testing::TestWithParam<int64_t> {
  protected:
   void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 };
 
-INSTANTIATE_TEST_SUITE_P(Simd, DrawTokenTest,
+INSTANTIATE_TEST_SUITE_P(Simd, SampleTokenTest,
                          testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
                          [](const auto& target) { return hwy::TargetName(target.param); });
 
-TEST_P(DrawTokenTest, AgreesWithTheNaiveSampler) {
+TEST_P(SampleTokenTest, AgreesWithTheNaiveSampler) {
   // A single-precision exponent of up to 20 is off by about 20 * 2^-24, and so is its weight.
   constexpr double kSlack = 4e-6;
   std::mt19937 random(1);
   for (int trial = 0; trial < 400; ++trial) {
     const int vocab = trial % 100 == 0 ? 49152 : OneOf(random, {1, 2, 17, 255, 256, 257, 2003});
     const std::vector<float> logits = RandomLogits(random, vocab);
-    SampleSpec sample = RandomDraw(random, vocab);
+    SampleSpec sample = RandomSpec(random, vocab);
     const std::vector<double> chances = NaiveProbabilities(logits, sample);
     std::vector<double> cumulative(vocab);
     std::partial_sum(chances.begin(), chances.end(), cumulative.begin());
@@ -136,7 +137,7 @@ TEST_P(DrawTokenTest, AgreesWithTheNaiveSampler) {
   }
 }
 
-TEST_P(DrawTokenTest, ReportsTheModelsOwnLogprobs) {
+TEST_P(SampleTokenTest, ReportsTheModelsOwnLogprobs) {
   std::mt19937 random(2);
   for (const int vocab : {1, 7, 300, 6000, 6001, 6002}) {
     const std::vector<float> logits = RandomLogits(random, vocab);
@@ -145,7 +146,7 @@ TEST_P(DrawTokenTest, ReportsTheModelsOwnLogprobs) {
     std::iota(ranking.begin(), ranking.end(), 0);
     std::ranges::stable_sort(ranking, std::greater(), [&](Token token) { return logits[token]; });
 
-    SampleSpec sample = RandomDraw(random, vocab);
+    SampleSpec sample = RandomSpec(random, vocab);
     for (const int count : {0, 1, kMaxTopLogprobs}) {
       sample.top_logprobs = count;
       const SampledToken sampled = SampleToken(logits, sample);
@@ -159,7 +160,7 @@ TEST_P(DrawTokenTest, ReportsTheModelsOwnLogprobs) {
   }
 }
 
-TEST_P(DrawTokenTest, ABoundaryBelongsToTheNextToken) {
+TEST_P(SampleTokenTest, ABoundaryBelongsToTheNextToken) {
   SampleSpec sample = AtTemperature(1);
   const std::vector<float> logits = {-kInfinity, 3, -kInfinity, 3, -kInfinity};
   EXPECT_EQ(SampleToken(logits, sample).token, 1);
@@ -167,17 +168,17 @@ TEST_P(DrawTokenTest, ABoundaryBelongsToTheNextToken) {
   EXPECT_EQ(SampleToken(logits, sample).token, 3);
 }
 
-TEST_P(DrawTokenTest, KeepsTiesWithTheLastTokenKept) {
+TEST_P(SampleTokenTest, KeepsTiesWithTheLastTokenKept) {
   const std::vector<float> logits = {1, 0, 2, 1, 1};
   SampleSpec sample = AtTemperature(1);
   sample.top_k = 2;
-  EXPECT_EQ(Drawn(logits, sample), (std::set{0, 2, 3, 4}));
+  EXPECT_EQ(Sampled(logits, sample), (std::set{0, 2, 3, 4}));
   sample.top_k = 0;
   sample.top_p = 0.5;
-  EXPECT_EQ(Drawn(logits, sample), (std::set{0, 2, 3, 4}));
+  EXPECT_EQ(Sampled(logits, sample), (std::set{0, 2, 3, 4}));
 }
 
-TEST_P(DrawTokenTest, SurvivesAnyValuesUnderEveryFilter) {
+TEST_P(SampleTokenTest, SurvivesAnyValuesUnderEveryFilter) {
   constexpr float kHuge = std::numeric_limits<float>::max();
   for (const float temperature : {0.0F, 1e-44F, 1.0F, 1e30F}) {
     for (int filters = 0; filters < 8; ++filters) {
@@ -186,16 +187,16 @@ TEST_P(DrawTokenTest, SurvivesAnyValuesUnderEveryFilter) {
       if ((filters & 1) != 0) sample.min_p = 0.1;
       if ((filters & 2) != 0) sample.top_k = 2;
       if ((filters & 4) != 0) sample.top_p = 0.9;
-      EXPECT_EQ(Drawn({kNan, -kInfinity, -5, kNan}, sample), std::set{2});
-      EXPECT_EQ(Drawn({kNan, -kInfinity, kNan}, sample), std::set{0});
-      EXPECT_EQ(Drawn({-kHuge, kHuge}, sample), std::set{1});
-      EXPECT_EQ(Drawn({9, kInfinity, kNan, kInfinity}, sample),
+      EXPECT_EQ(Sampled({kNan, -kInfinity, -5, kNan}, sample), std::set{2});
+      EXPECT_EQ(Sampled({kNan, -kInfinity, kNan}, sample), std::set{0});
+      EXPECT_EQ(Sampled({-kHuge, kHuge}, sample), std::set{1});
+      EXPECT_EQ(Sampled({9, kInfinity, kNan, kInfinity}, sample),
                 (temperature == 0 ? std::set{1} : std::set{1, 3}));
     }
   }
 }
 
-TEST_P(DrawTokenTest, LogprobsAreAlwaysFinite) {
+TEST_P(SampleTokenTest, LogprobsAreAlwaysFinite) {
   SampleSpec sample;
   sample.top_logprobs = 4;
   const float half = std::log(0.5F);
