@@ -19,11 +19,11 @@ class TempFolder {
   std::filesystem::path path_;
 };
 
-// Creates the file's folders too.
+// Writes a file, and creates its folders too.
 void WriteFile(const std::filesystem::path& path, std::string_view bytes);
 
-// The folder of SmolLM2-135M-Instruct, which scripts/test downloads and names in
-// REKINDLE_TEST_MODEL. Throws, failing the test, if that is not set.
+// Returns the folder of SmolLM2-135M-Instruct, which scripts/test downloads and names in
+// REKINDLE_TEST_MODEL. Throws, failing the test, if that variable is not set.
 std::filesystem::path RealModelFolder();
 
 }  // namespace rekindle

@@ -30,7 +30,7 @@ class SocketClient {
 
   std::string Read(size_t size);
   RawResponse ReadHead();
-  // Empty for the chunk that ends a body.
+  // Returns an empty string for the chunk that ends a body.
   std::string ReadChunk();
   RawResponse ReadResponse();
   std::string ReadUntilClosed();
@@ -44,7 +44,7 @@ class SocketClient {
   std::string received_;
 };
 
-// One request on a connection of its own.
+// Sends one request on a connection of its own.
 RawResponse Fetch(int port, std::string_view method, std::string_view path,
                   std::string_view body = "");
 

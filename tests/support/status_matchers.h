@@ -15,14 +15,14 @@ const Status& StatusOf(const StatusOr<T>& result) {
   return result.status();
 }
 
-// EXPECT_TRUE(IsOk(result)), showing the error if there is one.
+// Use it as EXPECT_TRUE(IsOk(result)), which prints the error if there is one.
 template <typename Result>
 testing::AssertionResult IsOk(const Result& result) {
   if (result.ok()) return testing::AssertionSuccess();
   return testing::AssertionFailure() << StatusOf(result);
 }
 
-// EXPECT_TRUE(FailsWith(result, "part of the message")).
+// Use it as EXPECT_TRUE(FailsWith(result, "part of the message")).
 template <typename Result>
 testing::AssertionResult FailsWith(const Result& result, std::string_view part) {
   if (!result.ok() && Message(StatusOf(result)).find(part) != std::string_view::npos) {
@@ -32,7 +32,7 @@ testing::AssertionResult FailsWith(const Result& result, std::string_view part) 
          << "wanted an error with \"" << part << "\", got " << StatusOf(result);
 }
 
-// The value of a result that a test relies on. An error throws, which fails that test.
+// Returns the value of a result that a test relies on. An error throws, which fails that test.
 template <typename T>
 T Must(StatusOr<T> result) {
   return std::move(result).value();

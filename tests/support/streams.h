@@ -9,7 +9,7 @@
 
 namespace rekindle {
 
-// All that a Generator said of one request.
+// All the events of one request to a Generator.
 struct Reply {
   std::string engine;
   std::vector<SampledToken> tokens;
@@ -35,7 +35,8 @@ inline Reply Ask(Generator& generator, GenerateRequest request) {
   return PendingReply(generator, std::move(request)).Wait();
 }
 
-// `count` tokens below `vocab` that depend on `seed` alone: a longer prompt extends a shorter one.
+// Returns `count` tokens below `vocab`. They depend only on `seed`, so a longer prompt extends a
+// shorter one.
 std::vector<Token> RandomTokens(int count, uint32_t seed, int vocab);
 
 }  // namespace rekindle

@@ -11,7 +11,7 @@ using Json = nlohmann::json;
 constexpr size_t kMaxErrorBytes = 1 << 16;
 constexpr size_t kMaxMessageBytes = 200;
 
-// Null unless `object` is an object with that field.
+// Returns null unless `object` is an object that has the field.
 const Json& Field(const Json& object, const char* name) {
   static const Json absent;
   const auto found = object.find(name);
@@ -29,7 +29,8 @@ std::optional<int> Count(const Json& object, const char* name) {
   return value.get<int>();
 }
 
-// The start of the message in one of the shapes that servers use, or else of the body itself.
+// Returns the start of the error's message, which servers put in several places, or else of the
+// body itself.
 std::string ErrorMessage(std::string_view body) {
   const Json json = Json::parse(body, nullptr, /*allow_exceptions=*/false);
   for (const std::string_view message : {Text(Field(json, "error"), "message"), Text(json, "error"),
@@ -110,7 +111,7 @@ void CompletionStream::AddChoice(const Json& choice) {
   if (!first_chunk_ && (!Field(delta, "role").is_string() || is_finished_)) first_chunk_ = now_;
   last_chunk_ = now_;
 
-  // Between the first text and the finish, an empty chunk is a token that shows none.
+  // An empty chunk between the first text and the finish is a token that has no text.
   if (!has_text && (text_chunks_ == 0 || is_finished_)) return;
   if (text_chunks_ == 0) {
     answer_.first_token = now_;

@@ -11,26 +11,28 @@
 
 namespace rekindle {
 
+// A complete answer, and when its tokens arrived.
 struct CompletionResult {
   absl::Duration first_token;
   absl::Duration last_token;
   std::vector<float> gaps_s;
   std::string text;
-  int output_tokens = 0;  // As the server says, or else the chunks that had text.
+  int output_tokens = 0;  // The server's own count, or else the number of chunks that had text.
   std::optional<int> input_tokens;
   std::optional<int> cached_tokens;
 };
 
-// "HTTP 429: " and the message in `body`, with a code that tells a wrong key or address from the
-// rest.
+// Returns an error such as "HTTP 429: " followed by the message in `body`. Its code is
+// kPermissionDenied for a wrong key, kNotFound for a wrong address, and otherwise kInternal.
 Status HttpFailure(int http_status, std::string_view body);
 
-// Reads the server-sent events of one chat or text completion, cut into any pieces.
+// Reads the server-sent events of one chat or text completion, which may arrive cut into any
+// pieces. Not thread-safe.
 class CompletionStream {
  public:
   void Add(int http_status, std::string_view piece, absl::Duration now);
 
-  // The answer, or why there is no whole one.
+  // Returns the answer, or the reason that it is not complete.
   StatusOr<CompletionResult> Finish(const StatusOr<int>& http_status) &&;
 
  private:
@@ -40,8 +42,8 @@ class CompletionStream {
   void AddUsage(const nlohmann::json& usage);
 
   absl::Duration now_;
-  std::string unread_;  // Part of a line, or the start of an error's body.
-  std::string data_;    // Of the event being read.
+  std::string unread_;  // An unfinished line, or the start of an error's body.
+  std::string data_;    // The data of the event being read.
   bool is_error_event_ = false;
   bool has_events_ = false;
   bool is_finished_ = false;

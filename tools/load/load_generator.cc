@@ -11,7 +11,8 @@ namespace rekindle {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(100);
-// A longer burst takes turns with the open streams, whose tokens would otherwise be timed late.
+// A burst of sends pauses after this long to read the open streams, whose tokens would otherwise be
+// timed late.
 constexpr absl::Duration kSendingSlice = absl::Milliseconds(1);
 
 // Gives messages that differ only in their numbers, such as a prompt's length, one wording.
@@ -30,7 +31,7 @@ class FailureCauses {
   absl::flat_hash_map<std::string, std::string> first_;
 };
 
-// Tokens asked for and got, over the measured requests.
+// Sends one run's requests and records their results.
 class LoadGenerator {
  public:
   LoadGenerator(TargetServer& target, const WorkloadSpec& spec)
@@ -124,7 +125,8 @@ class LoadGenerator {
     for (const float gap_s : answer.gaps_s) log_.gaps.Add(gap_s);
     lacks_usage_ |= !answer.input_tokens;
     outputs_.Add(request.answer.length, record.output_tokens);
-    // The length of what the model said is not ours to set.
+    // Prompts that repeat an earlier answer are not checked, because the model decides that text's
+    // length.
     if (std::ranges::none_of(request.prompt, &PromptSegment::is_answer)) {
       inputs_.Add(asked_input, record.input_tokens);
     }
@@ -134,7 +136,8 @@ class LoadGenerator {
   const WorkloadSpec& spec_;
   Workload workload_;
   const absl::Time start_;
-  absl::flat_hash_map<uint64_t, PastAnswers> answers_;  // Of each conversation that goes on.
+  // These are by session, for the conversations that will continue.
+  absl::flat_hash_map<uint64_t, PastAnswers> answers_;
   RunLog log_;
   LoadProgress progress_;
   FailureCauses causes_;

@@ -1,3 +1,4 @@
+// Runs a workload against a server, for `rekindle bench`.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@ namespace rekindle {
 struct LoadProgress {
   absl::Duration elapsed;
   int64_t in_flight = 0;
-  int64_t ended = 0;  // Of the measured requests, as are the next two.
+  int64_t ended = 0;  // This and the next two count only measured requests.
   int64_t failed = 0;
   int64_t output_tokens = 0;
 };

@@ -8,7 +8,7 @@
 namespace rekindle {
 namespace {
 
-// So common that, after a space, each is one token in nearly any vocabulary.
+// These words are so common that, after a space, each is one token in nearly any vocabulary.
 constexpr char kWords[] =
     "the of and to in is that for it as was with be by on not he this are or his from at which "
     "but have an they you were her all she there would their we him been has when who will more "
@@ -25,11 +25,13 @@ constexpr char kWords[] =
     "case week point number group problem hand part child woman thing country question system "
     "program company family study market paper music table field road town tree fire ";
 
-// Templates trim a message, and a word without its space may take several tokens.
+// Every question starts with this, because templates trim a message, and a word without its leading
+// space may take several tokens.
 constexpr char kOpening[] = "Continue:";
 
-// Of a template, after the last message. Counts cannot tell these from the ones before it, and too
-// low a guess would end each shared prefix just short of a cache block.
+// A guess at the most tokens that a template puts after the last message. A server's counts cannot
+// tell those from the tokens before the message, and too low a guess would end each shared prefix
+// just short of a cache block.
 constexpr double kMostClosingTokens = 10;
 
 const std::vector<std::string>& Words() {
@@ -50,7 +52,8 @@ void AppendWords(uint64_t content, int count, std::string& text) {
 const int kWordCount = static_cast<int>(std::ranges::count(kWords, ' '));
 
 std::vector<std::string> SpellMessages(std::span<const PromptSegment> prompt,
-                                       const TokenOverheads& costs, const PastAnswers& answers) {
+                                       const TokenOverheads& overheads,
+                                       const PastAnswers& answers) {
   std::vector<std::string> messages;
   for (size_t i = 0; i < prompt.size(); ++i) {
     const PromptSegment& segment = prompt[i];
@@ -61,11 +64,11 @@ std::vector<std::string> SpellMessages(std::span<const PromptSegment> prompt,
     const bool is_first = messages.size() % 2 == 0;
     const bool is_last = i + 1 == prompt.size() || prompt[i + 1].is_answer;
     if (is_first) messages.emplace_back(kOpening);
-    const double overhead = messages.size() == 1 ? costs.first_message : costs.later_turn;
+    const double overhead = messages.size() == 1 ? overheads.first_message : overheads.later_turn;
     const double closing = std::min(overhead, kMostClosingTokens);
     const double tokens =
         segment.length - (is_first ? overhead - closing : 0) - (is_last ? closing : 0);
-    const auto words = static_cast<int>(std::lround(tokens / costs.tokens_per_word));
+    const auto words = static_cast<int>(std::lround(tokens / overheads.tokens_per_word));
     AppendWords(segment.content, std::max(words, 1), messages.back());
   }
   return messages;

@@ -1,4 +1,4 @@
-// Prompts as text whose length is right in a server's own tokens.
+// Writes prompts as text whose length is right when counted in a server's own tokens.
 #pragma once
 
 #include <cstdint>
@@ -11,23 +11,25 @@
 
 namespace rekindle {
 
-// What text costs on one server.
+// How many tokens text takes on one server.
 struct TokenOverheads {
   double tokens_per_word = 1;
-  double first_message = 0;  // Tokens besides its words: the template, BOS and the opening.
-  double later_turn = 0;     // The same for each further answer and question.
+  // The first message's tokens other than its words: the template, BOS and a fixed opening.
+  double first_message = 0;
+  double later_turn = 0;  // The same for each later pair of answer and question.
 };
 
-// What the model said, by the content of the answer's segment.
+// Maps the `content` of an answer's segment to the text that the model really gave.
 using PastAnswers = absl::flat_hash_map<uint64_t, std::string>;
 
-// Questions and answers in turn, starting and ending with a question. A question's first and
-// last segments give up the tokens that the template takes at either end, so that equal prefixes
-// stay equal and keep their length.
+// Returns questions and answers in turn, starting and ending with a question. A question's first
+// and last segments are shortened by the tokens that the template adds at that end, so that equal
+// prefixes stay equal and keep their length.
 std::vector<std::string> SpellMessages(std::span<const PromptSegment> prompt,
-                                       const TokenOverheads& costs, const PastAnswers& answers);
+                                       const TokenOverheads& overheads, const PastAnswers& answers);
 
-// A question of one word; and the same followed by each of the kWordCount words.
+// These are for measuring TokenOverheads. ShortestQuestion() has one word, and
+// QuestionWithEveryWord() appends to it each of the kWordCount words that prompts are made of.
 extern const int kWordCount;
 std::string ShortestQuestion();
 std::string QuestionWithEveryWord();

@@ -43,7 +43,8 @@ void ChooseRoute(TargetOptions& options) {
   options.route = options.route.value_or(route);
 }
 
-// Errors that every request would meet, and that say nothing about the server's speed.
+// Whether the error is one that every request would meet, and that says nothing about the server's
+// speed.
 bool IsMistake(const Status& status) {
   return absl::IsPermissionDenied(status) || absl::IsNotFound(status) ||
          absl::IsCancelled(status) ||
@@ -84,7 +85,7 @@ StatusOr<TargetServer> TargetServer::Open(TargetOptions options, bool for_conver
   }
   if (target.options_.route == TargetRoute::kTokenIds) return target;
 
-  const Status learned = target.LearnCosts(for_conversations);
+  const Status learned = target.MeasureOverheads(for_conversations);
   if (IsMistake(learned)) {
     return WithContext(WithHint(learned, "check --url, --model and --route"), api);
   }
@@ -98,7 +99,7 @@ void TargetServer::Send(const WorkloadRequest& request, const PastAnswers& answe
                         absl::Time start, AnswerCallback done) {
   const Json prompt = options_.route == TargetRoute::kTokenIds
                           ? Json(PromptTokens(request.prompt))
-                          : TextPrompt(SpellMessages(request.prompt, costs_, answers));
+                          : TextPrompt(SpellMessages(request.prompt, overheads_, answers));
   Post(Body(prompt, request.answer.length), start, std::move(done));
 }
 
@@ -181,17 +182,17 @@ StatusOr<int> TargetServer::CountTokens(std::vector<std::string> messages) {
   return *answer.input_tokens;
 }
 
-Status TargetServer::LearnCosts(bool for_conversations) {
+Status TargetServer::MeasureOverheads(bool for_conversations) {
   ASSIGN_OR_RETURN(const int shortest, CountTokens({ShortestQuestion()}));
   ASSIGN_OR_RETURN(const int longer, CountTokens({QuestionWithEveryWord()}));
   // No tokenizer packs these words several to a token.
   if (longer - shortest < kWordCount / 2) return Internal("its counts do not follow the prompt");
   const double per_word = static_cast<double>(longer - shortest) / kWordCount;
-  costs_ = {.tokens_per_word = per_word, .first_message = shortest - per_word};
+  overheads_ = {.tokens_per_word = per_word, .first_message = shortest - per_word};
   if (!for_conversations) return OkStatus();
   ASSIGN_OR_RETURN(const int two_turns,
                    CountTokens({ShortestQuestion(), "the", ShortestQuestion()}));
-  costs_.later_turn = two_turns - shortest - 2 * per_word;
+  overheads_.later_turn = two_turns - shortest - 2 * per_word;
   return OkStatus();
 }
 

@@ -16,20 +16,21 @@ namespace rekindle {
 enum class TargetRoute { kChat, kCompletions, kTokenIds };
 
 struct TargetOptions {
-  HttpUrl url;                       // Of the server, its API or one of the two routes.
-  std::optional<TargetRoute> route;  // By default the URL's, or else chat.
-  std::optional<std::string> model;  // By default the first that the server lists.
+  HttpUrl url;  // The URL of the server, of its API, or of the chat or completions route.
+  std::optional<TargetRoute> route;  // The default is the URL's route, or else chat.
+  std::optional<std::string> model;  // The default is the first that the server lists.
   std::string api_key;
   std::string extra_body = "{}";  // A JSON merge patch for each request.
   absl::Duration timeout = absl::Minutes(10);
-  std::function<bool()> should_stop = [] { return false; };  // Polled.
+  // This is polled while waiting, so that the user can interrupt a run.
+  std::function<bool()> should_stop = [] { return false; };
 };
 
 // An OpenAI-compatible server under test. Not thread-safe.
 class TargetServer {
  public:
-  // Finds the model. Unless prompts go as token ids, also learns what text costs there from
-  // requests for one token: two, and a third if `for_conversations`.
+  // Finds the model's name. Unless prompts are sent as token ids, it also measures the server's
+  // TokenOverheads. That takes two requests for one token each, and a third if `for_conversations`.
   static StatusOr<TargetServer> Open(TargetOptions options, bool for_conversations);
 
   using AnswerCallback = std::function<void(StatusOr<CompletionResult>)>;
@@ -54,14 +55,15 @@ class TargetServer {
   StatusOr<T> Await(const std::optional<StatusOr<T>>& result);
   StatusOr<std::string> FirstModel();
   StatusOr<int> CountTokens(std::vector<std::string> messages);
-  Status LearnCosts(bool for_conversations);
+  Status MeasureOverheads(bool for_conversations);
 
-  TargetOptions options_;  // With the route and the model, and the API's path in the URL.
+  // Open() fills in the route and the model, and sets the URL's path to the API's.
+  TargetOptions options_;
   std::unique_ptr<HttpClient> client_ = HttpClient::Create();
-  TokenOverheads costs_;
+  TokenOverheads overheads_;
 };
 
-// Whether `text` is a JSON object, as extra_body must be.
+// Fails unless `text` is a JSON object, as `extra_body` must be.
 Status CheckExtraBody(const std::string& text);
 
 }  // namespace rekindle

@@ -26,17 +26,19 @@ struct Candidate {
 
 class Searcher {
  public:
-  Searcher(const SizingSetup& trial, const std::vector<int>& counts, const WorkloadSpec& spec)
-      : trial_(trial), counts_(counts), spec_(spec) {}
+  Searcher(const SizingSetup& setup, const std::vector<int>& counts, const WorkloadSpec& spec)
+      : setup_(setup), counts_(counts), spec_(spec) {}
 
-  // Of the candidates with these tiers, runs those that might beat the best so far.
+  // Runs those candidates with these tier sizes that might beat the best so far.
   Status Improve(int64_t host_bytes, int64_t nvme_bytes, int guess_gpus) {
     const auto with = [&](int index) { return Candidate{counts_[index], host_bytes, nvme_bytes}; };
-    // No count up to `failed` passes, and none from `passed` on is needed to find the fewest.
+    // These are indices into `counts_`. No count up to `failed` passes, and none from `passed` on
+    // needs a run to find the fewest GPUs that do.
     int failed = -1;
     int passed = 0;
     while (passed < std::ssize(counts_) && MightWin(with(passed))) ++passed;
-    // Once there is a price to beat, a failure of the most GPUs that could do so settles it.
+    // Once there is a price to beat, the search starts with the most GPUs that could beat it,
+    // because a failure there rules out all the others.
     int next =
         best_ ? passed - 1
               : static_cast<int>(std::ranges::lower_bound(counts_, guess_gpus) - counts_.begin());
@@ -58,7 +60,7 @@ class Searcher {
 
  private:
   SimulatedDeployment DeploymentOf(const Candidate& candidate) const {
-    SimulatedDeployment deployment = trial_.deployment;
+    SimulatedDeployment deployment = setup_.deployment;
     HardwareProfile& hardware = deployment.hardware;
     deployment.nodes = NodesFor(candidate.gpus, static_cast<int>(hardware.gpus_per_node));
     hardware.gpus_per_node = candidate.gpus / deployment.nodes;
@@ -70,7 +72,8 @@ class Searcher {
   double best_dollars() const { return best_ ? best_->cost->dollars_per_hour.total() : HUGE_VAL; }
 
   bool MightWin(const Candidate& candidate) const {
-    return trial_.tariff.LeastDollarsPerHour(EquipmentOf(DeploymentOf(candidate))) < best_dollars();
+    return setup_.price_model.LeastDollarsPerHour(EquipmentOf(DeploymentOf(candidate))) <
+           best_dollars();
   }
 
   StatusOr<bool> Passes(const Candidate& candidate) {
@@ -80,10 +83,10 @@ class Searcher {
     }
     const SimulatedDeployment deployment = DeploymentOf(candidate);
     ASSIGN_OR_RETURN(std::vector<RunReport> runs,
-                     RunSeeds(deployment, spec_, trial_.options, trial_.seeds));
+                     RunSeeds(deployment, spec_, setup_.options, setup_.seeds));
     const bool passes = outcomes_[candidate] = MeetsTargets(runs);
     RunReport& run = runs[0];
-    trial_.tariff.Price(deployment, run);
+    setup_.price_model.Price(deployment, run);
     LogInfo("{} on {}: {} the targets ({:.1f}% of requests)", run.load,
             DescribeEquipment(run.cost->equipment), passes ? "meets" : "misses",
             100 * run.slo_attainment);
@@ -91,7 +94,7 @@ class Searcher {
     return passes;
   }
 
-  const SizingSetup& trial_;
+  const SizingSetup& setup_;
   const std::vector<int>& counts_;
   const WorkloadSpec& spec_;
   std::map<Candidate, bool> outcomes_;
@@ -108,11 +111,11 @@ std::vector<int> GpuCounts(int most, int gpus_per_node) {
   return counts;
 }
 
-StatusOr<CheapestDeployment> FindCheapest(const SizingSetup& trial,
+StatusOr<CheapestDeployment> FindCheapest(const SizingSetup& setup,
                                           const SizingCandidates& candidates,
                                           const WorkloadSpec& spec, int guess_gpus) {
-  Searcher searcher(trial, candidates.gpus, spec);
-  // The largest tiers first: their failures rule out the most.
+  Searcher searcher(setup, candidates.gpus, spec);
+  // The largest tiers are tried first, because their failures rule out the most.
   for (auto nvme = candidates.nvme_bytes.rbegin(); nvme != candidates.nvme_bytes.rend(); ++nvme) {
     for (auto host = candidates.host_bytes.rbegin(); host != candidates.host_bytes.rend(); ++host) {
       RETURN_IF_ERROR(searcher.Improve(*host, *nvme, guess_gpus));

@@ -49,7 +49,7 @@ void PriceModel::Price(const SimulatedDeployment& deployment, RunReport& run) co
         "the profile is a CPU's, but power is an H100's; give --watts-gpu-idle, --watts-gpu-busy "
         "and --watts-node");
   }
-  // A GPU that a load has stopped is not computing.
+  // A GPU that is stalled on loading blocks is not computing.
   const double computing = busy.value_or(1) - Extra(run, "gpu_stopped_fraction").value_or(0);
   run.cost =
       CostOf(EquipmentOf(deployment), std::clamp(computing, 0.0, 1.0), run.output_tokens_per_s);

@@ -10,11 +10,12 @@ namespace rekindle {
 Equipment EquipmentOf(const SimulatedDeployment& deployment);
 
 struct PriceModel {
-  // `busy` is the share of time that the GPUs compute.
+  // `busy` is the fraction of the time in which the GPUs compute.
   RunCost CostOf(const Equipment& equipment, double busy, double tokens_per_s) const;
-  // No run on this equipment costs less.
+  // Returns a lower bound on the cost of any run on this equipment.
   double LeastDollarsPerHour(const Equipment& equipment) const;
-  // Gives `run`, which is of `deployment`, its cost, and warns of what makes that doubtful.
+  // Sets the cost of `run`, which was simulated on `deployment`, and adds a warning if that cost is
+  // doubtful.
   void Price(const SimulatedDeployment& deployment, RunReport& run) const;
 
   Prices prices;

@@ -13,7 +13,8 @@ namespace rekindle {
 namespace {
 
 constexpr double kPrecision = 1.05;
-constexpr double kFurthestDown = 64;  // From the lowest load given.
+// The search goes down to the lowest given load divided by this.
+constexpr double kFurthestDown = 64;
 
 double Dollars(const RunReport& run) { return run.cost->dollars_per_hour.total(); }
 
@@ -23,7 +24,7 @@ std::string Sizes(const std::vector<int64_t>& sizes) {
   });
 }
 
-// The cheapest of each kind at one load.
+// The cheapest deployments with and without NVMe at one load.
 struct Pair {
   bool nvme_pays() const { return with && (!without || Dollars(*with) < Dollars(*without)); }
 
@@ -31,10 +32,10 @@ struct Pair {
   std::optional<RunReport> without;
 };
 
-class Buyer {
+class Sizer {
  public:
-  Buyer(const SizingSetup& trial, const SizingCandidates& candidates, const WorkloadSpec& spec)
-      : trial_(trial), with_(candidates), without_(candidates), spec_(spec) {
+  Sizer(const SizingSetup& setup, const SizingCandidates& candidates, const WorkloadSpec& spec)
+      : setup_(setup), with_(candidates), without_(candidates), spec_(spec) {
     std::erase(with_.nvme_bytes, 0);
     without_.nvme_bytes = {0};
   }
@@ -98,7 +99,7 @@ class Buyer {
     return spec;
   }
 
-  // Guesses that GPUs grow in proportion to the load, from the next one below.
+  // The first guess is that the GPUs grow in proportion to the load, from the nearest load below.
   StatusOr<std::optional<RunReport>> Search(double load, const SizingCandidates& candidates,
                                             std::optional<RunReport> Pair::*side) {
     double guess = 1;
@@ -108,7 +109,7 @@ class Buyer {
     }
     guess = std::min<double>(guess, candidates.gpus.back());
     ASSIGN_OR_RETURN(CheapestDeployment cheapest,
-                     FindCheapest(trial_, candidates, At(load), static_cast<int>(guess)));
+                     FindCheapest(setup_, candidates, At(load), static_cast<int>(guess)));
     tried_ += cheapest.tried;
     return std::move(cheapest.run);
   }
@@ -162,7 +163,7 @@ class Buyer {
   }
 
   std::string Searched() const {
-    const HardwareProfile& hardware = trial_.deployment.hardware;
+    const HardwareProfile& hardware = setup_.deployment.hardware;
     std::vector<int64_t> nvme_bytes = with_.nvme_bytes;
     nvme_bytes.insert(nvme_bytes.begin(), 0);
     return fmt::format(
@@ -173,10 +174,10 @@ class Buyer {
         hardware.shared_cache > 0 ? FormatSize(hardware.shared_cache) + " of shared volume"
                                   : "no shared volume",
         tried_, pairs_.size() * with_.gpus.size() * with_.host_bytes.size() * nvme_bytes.size(),
-        trial_.seeds, trial_.seeds == 1 ? "" : "s");
+        setup_.seeds, setup_.seeds == 1 ? "" : "s");
   }
 
-  const SizingSetup& trial_;
+  const SizingSetup& setup_;
   SizingCandidates with_;
   SizingCandidates without_;
   const WorkloadSpec& spec_;
@@ -186,17 +187,17 @@ class Buyer {
 
 }  // namespace
 
-StatusOr<SizingResult> SizeDeployment(const SizingSetup& trial, const SizingCandidates& candidates,
+StatusOr<SizingResult> SizeDeployment(const SizingSetup& setup, const SizingCandidates& candidates,
                                       std::span<const WorkloadSpec> specs) {
   std::set<double> given;
   for (const WorkloadSpec& spec : specs) given.insert(spec.load);
   std::set<double> loads = given;
-  // One point would make no chart.
+  // A single load would not make a chart, so two smaller ones are added.
   if (given.size() == 1) loads.insert({specs[0].load / 4, specs[0].load / 2});
-  Buyer buyer(trial, candidates, specs[0]);
-  for (const double load : loads) RETURN_IF_ERROR(buyer.Add(load));
-  RETURN_IF_ERROR(buyer.NarrowBreakEven());
-  return buyer.Answer(given);
+  Sizer sizer(setup, candidates, specs[0]);
+  for (const double load : loads) RETURN_IF_ERROR(sizer.Add(load));
+  RETURN_IF_ERROR(sizer.NarrowBreakEven());
+  return sizer.Answer(given);
 }
 
 }  // namespace rekindle

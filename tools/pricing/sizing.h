@@ -1,4 +1,5 @@
-// The buying question: what costs least at each load, and from what load does NVMe pay?
+// Sizes a deployment: which one costs least at each load, and from what load does NVMe pay for
+// itself?
 #pragma once
 
 #include <span>
@@ -15,10 +16,11 @@ struct SizingResult {
   SizingAdvice advice;
 };
 
-// `specs`, one at least, differ only in their load. Adds loads below the lowest at which NVMe pays,
-// to find where it starts to, within 5%. NVMe pays if the cheapest deployment has some. Having none
-// is searched whether or not `candidates` lists it.
-StatusOr<SizingResult> SizeDeployment(const SizingSetup& trial, const SizingCandidates& candidates,
+// There must be at least one spec, and the specs may differ only in their load. NVMe pays at a load
+// if the cheapest deployment has some. This tries further loads below the lowest at which it pays,
+// to find where it starts to within 5%. Deployments without NVMe are searched whether or not
+// `candidates` lists them.
+StatusOr<SizingResult> SizeDeployment(const SizingSetup& setup, const SizingCandidates& candidates,
                                       std::span<const WorkloadSpec> specs);
 
 }  // namespace rekindle

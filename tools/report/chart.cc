@@ -14,7 +14,8 @@ namespace {
 
 constexpr int kWidth = 540, kHeight = 320;
 constexpr int kLeft = 58, kRight = kWidth - 24, kTop = 18, kBottom = kHeight - 44;
-// Overload multiplies latencies; on a linear axis all the other points would lie flat.
+// An axis whose values span more than this factor is logarithmic. Overload multiplies latencies,
+// and on a linear axis all the other points would then lie flat.
 constexpr double kRangeForLogarithms = 30;
 constexpr double kCharacterWidth = 6, kLabelHeight = 12;
 
@@ -94,7 +95,7 @@ std::string Curve(const Chart& chart, const ChartLine& line, const Axis& x, cons
                      line.is_tail ? "tail" : "median", SeriesColor(line.series), corners, dots);
 }
 
-// Leaves out those that would cover another.
+// Draws the points' labels, except those that would cover another.
 std::string Labels(const Chart& chart, const Axis& x, const Axis& y) {
   struct Box {
     double middle, top, half_width;

@@ -1,3 +1,4 @@
+// Draws the line charts of the HTML report.
 #pragma once
 
 #include <optional>
@@ -9,7 +10,7 @@ namespace rekindle {
 
 std::string EscapeHtml(std::string_view text);
 
-// The CSS colour of the series with this index.
+// Returns the CSS colour of the series with this index.
 std::string_view SeriesColor(size_t series);
 
 struct ChartPoint {
@@ -20,18 +21,19 @@ struct ChartPoint {
 
 struct ChartLine {
   size_t series = 0;
-  bool is_tail = false;  // Dashed, and its points are named only on hover.
+  // A line of tail latencies is dashed, and its points are named only on hover.
+  bool is_tail = false;
   std::vector<ChartPoint> points;
 };
 
 struct Chart {
   std::string x_title;
   std::vector<ChartLine> lines;
-  std::optional<double> y_target;  // Drawn if it is near the points.
+  std::optional<double> y_target;  // The target is drawn only if it is near the points.
   std::string (*format_y)(double) = nullptr;
 };
 
-// An SVG element, styled by the page. No value is negative.
+// Returns an SVG element, which the page's CSS styles. No value may be negative.
 std::string RenderChart(const Chart& chart);
 
 }  // namespace rekindle

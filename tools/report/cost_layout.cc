@@ -45,17 +45,18 @@ TextTable CostFacts(const RunCost& cost) {
   };
 }
 
-TextTable CostGrid(std::span<const RunReport* const> runs) {
-  TextTable grid = {{"Load", "GPUs", "Host", "NVMe", "$/hour", "$/M tokens", "Tokens/$",
-                     "Watts (est.)", "Tokens/J (est.)"}};
+TextTable CostTable(std::span<const RunReport* const> runs) {
+  TextTable table = {{"Load", "GPUs", "Host", "NVMe", "$/hour", "$/M tokens", "Tokens/$",
+                      "Watts (est.)", "Tokens/J (est.)"}};
   for (const RunReport* run : runs) {
     const RunCost& cost = *run->cost;
-    grid.push_back({run->load, std::to_string(cost.equipment.gpus), Size(cost.equipment.host_bytes),
-                    Size(cost.equipment.nvme_bytes), FormatNumber(cost.dollars_per_hour.total()),
-                    Known(cost.dollars_per_million_tokens()), Known(cost.tokens_per_dollar()),
-                    FormatNumber(cost.watts), Known(cost.tokens_per_joule())});
+    table.push_back({run->load, std::to_string(cost.equipment.gpus),
+                     Size(cost.equipment.host_bytes), Size(cost.equipment.nvme_bytes),
+                     FormatNumber(cost.dollars_per_hour.total()),
+                     Known(cost.dollars_per_million_tokens()), Known(cost.tokens_per_dollar()),
+                     FormatNumber(cost.watts), Known(cost.tokens_per_joule())});
   }
-  return grid;
+  return table;
 }
 
 Chart CostChart(std::span<const std::vector<const RunReport*>> groups,

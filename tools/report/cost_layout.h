@@ -1,4 +1,4 @@
-// What the terminal and the page show of priced runs.
+// The tables and charts of priced runs, which the terminal and the HTML page share.
 #pragma once
 
 #include <span>
@@ -9,17 +9,17 @@
 
 namespace rekindle {
 
-// As in "10 GPUs in 2 nodes, each with 128 GiB of host cache and no NVMe".
+// Returns text such as "10 GPUs in 2 nodes, each with 128 GiB of host cache and no NVMe".
 std::string DescribeEquipment(const Equipment& equipment);
 
-// Rows of a name and a value.
+// Returns rows of a name and a value.
 TextTable CostFacts(const RunCost& cost);
 
-// One row for each run. Here and below, every run has a cost.
-TextTable CostGrid(std::span<const RunReport* const> runs);
+// Returns one row for each run. Here and in CostChart(), every run must have a cost.
+TextTable CostTable(std::span<const RunReport* const> runs);
 
-// One figure against the load, with a line for each group. Points are labelled with their GPUs if
-// those differ, and else with the share of requests within both targets.
+// Plots one figure against the load, with a line for each group. Points are labelled with their
+// number of GPUs if those differ, and otherwise with the share of requests that met both targets.
 Chart CostChart(std::span<const std::vector<const RunReport*>> groups,
                 std::optional<double> (RunCost::*figure)() const);
 

@@ -7,7 +7,7 @@
 
 namespace rekindle {
 
-// Seconds. All zero if `count` is.
+// A summary of some times, in seconds. All fields are zero if `count` is.
 struct Distribution {
   int64_t count = 0;
   double mean = 0;
@@ -17,7 +17,8 @@ struct Distribution {
   double max = 0;
 };
 
-// The times between consecutive tokens, in fixed memory. Percentiles are within 0.4%.
+// Collects the times between consecutive tokens in a fixed amount of memory. Its percentiles are
+// accurate to 0.4%. Not thread-safe.
 class GapHistogram {
  public:
   void Add(double gap_s, int64_t count = 1) {

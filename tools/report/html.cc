@@ -117,9 +117,9 @@ std::string AdviceSection(const SizingAdvice& advice) {
   return html + "<p class=\"note\">" + EscapeHtml(advice.searched) + "</p>\n";
 }
 
-std::string Table(const TextTable& grid, bool has_heading) {
+std::string Table(const TextTable& table, bool has_heading) {
   std::string html;
-  for (const auto& row : grid) {
+  for (const auto& row : table) {
     std::string cells;
     for (const std::string& cell : row) cells += "<td>" + EscapeHtml(cell) + "</td>";
     const bool is_heading = has_heading && html.empty();
@@ -143,11 +143,11 @@ std::string SeriesSection(const std::vector<const RunReport*>& runs) {
     }
     details += fmt::format("<details{}><summary>{}, in full</summary>\n{}{}</details>\n",
                            runs.size() == 1 ? " open" : "", load,
-                           Table(LatencyGrid(*run), /*has_heading=*/true),
+                           Table(LatencyTable(*run), /*has_heading=*/true),
                            Table(Facts(*run), /*has_heading=*/false));
   }
-  const std::string costs = runs[0]->cost ? Table(CostGrid(runs), /*has_heading=*/true) : "";
-  return Table(ComparisonGrid(runs), /*has_heading=*/true) + costs + warnings + details;
+  const std::string costs = runs[0]->cost ? Table(CostTable(runs), /*has_heading=*/true) : "";
+  return Table(ComparisonTable(runs), /*has_heading=*/true) + costs + warnings + details;
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// What nothing measured is null, so that it cannot pass for a perfect result.
+// A figure with no measurements is null, so that it cannot be mistaken for a perfect result.
 Json ToJson(const Distribution& values) {
   const auto known = [&](double value) { return values.count > 0 ? Json(value) : Json(); };
   return {{"mean", known(values.mean)},

@@ -71,39 +71,39 @@ std::string SeriesTitle(const RunReport& run) {
       run.options.definitions == MetricDefinitions::kLlmPerf ? ", as LLMPerf does" : "");
 }
 
-TextTable ComparisonGrid(std::span<const RunReport* const> runs) {
+TextTable ComparisonTable(std::span<const RunReport* const> runs) {
   const bool has_capacity =
       std::ranges::any_of(runs, [](const RunReport* run) { return run->capacity.has_value(); });
-  TextTable grid = {{"Load", "Requests", "Failed", "TTFT p50", "p99", "ITL p50", "p99", "E2E p50",
-                     "Tokens/s", "Per user", "Req/s", "Cached", "In target"}};
-  if (has_capacity) grid.back().emplace_back("Capacity");
+  TextTable table = {{"Load", "Requests", "Failed", "TTFT p50", "p99", "ITL p50", "p99", "E2E p50",
+                      "Tokens/s", "Per user", "Req/s", "Cached", "In target"}};
+  if (has_capacity) table.back().emplace_back("Capacity");
   for (const RunReport* run : runs) {
-    grid.push_back({run->load, std::to_string(run->requests), std::to_string(run->failed),
-                    Time(run->ttft_s, &Distribution::p50), Time(run->ttft_s, &Distribution::p99),
-                    Time(run->itl_s, &Distribution::p50), Time(run->itl_s, &Distribution::p99),
-                    Time(run->e2e_s, &Distribution::p50), FormatNumber(run->output_tokens_per_s),
-                    FormatNumber(run->user_tokens_per_s), FormatNumber(run->requests_per_s),
-                    run->cached_fraction ? Percent(*run->cached_fraction) : "-",
-                    Percent(run->slo_attainment)});
-    if (has_capacity) grid.back().push_back(Capacity(*run));
+    table.push_back({run->load, std::to_string(run->requests), std::to_string(run->failed),
+                     Time(run->ttft_s, &Distribution::p50), Time(run->ttft_s, &Distribution::p99),
+                     Time(run->itl_s, &Distribution::p50), Time(run->itl_s, &Distribution::p99),
+                     Time(run->e2e_s, &Distribution::p50), FormatNumber(run->output_tokens_per_s),
+                     FormatNumber(run->user_tokens_per_s), FormatNumber(run->requests_per_s),
+                     run->cached_fraction ? Percent(*run->cached_fraction) : "-",
+                     Percent(run->slo_attainment)});
+    if (has_capacity) table.back().push_back(Capacity(*run));
   }
-  return grid;
+  return table;
 }
 
-TextTable LatencyGrid(const RunReport& run) {
-  TextTable grid = {{"", "mean", "p50", "p90", "p99", "max"}};
+TextTable LatencyTable(const RunReport& run) {
+  TextTable table = {{"", "mean", "p50", "p90", "p99", "max"}};
   const auto add = [&](const char* name, const Distribution& values) {
-    grid.push_back({name});
+    table.push_back({name});
     for (const auto figure : {&Distribution::mean, &Distribution::p50, &Distribution::p90,
                               &Distribution::p99, &Distribution::max}) {
-      grid.back().push_back(Time(values, figure));
+      table.back().push_back(Time(values, figure));
     }
   };
   add("Time to first token", run.ttft_s);
   add("Inter-token latency", run.itl_s);
   add("Single gaps", run.gap_s);
   add("End to end", run.e2e_s);
-  return grid;
+  return table;
 }
 
 TextTable Facts(const RunReport& run) {

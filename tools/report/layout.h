@@ -1,4 +1,5 @@
-// What the terminal and the page show, as plain text that each escapes in its own way.
+// The tables and text that the terminal and the HTML page share. They are plain text, which each
+// escapes in its own way.
 #pragma once
 
 #include <span>
@@ -12,24 +13,25 @@ namespace rekindle {
 // The first row is the heading, and the first column names each row.
 using TextTable = std::vector<std::vector<std::string>>;
 
-// About three digits.
+// Both give about three significant digits.
 std::string FormatNumber(double value);
 std::string FormatSeconds(double seconds);
 
-// The runs of each series, in order of first appearance.
+// Groups the runs by series, in order of first appearance.
 std::vector<std::vector<const RunReport*>> GroupBySeries(std::span<const RunReport> runs);
 
-// As in "summary 2000/100 (measured)".
+// Returns text such as "summary 2000/100 (measured)".
 std::string SeriesTitle(const RunReport& run);
 
-// One row for each run.
-TextTable ComparisonGrid(std::span<const RunReport* const> runs);
+// Returns one row for each run.
+TextTable ComparisonTable(std::span<const RunReport* const> runs);
 
-// One run in full: its latencies, and the rest as rows of a name and a value, without a heading.
-TextTable LatencyGrid(const RunReport& run);
+// These two describe one run in full. The first has its latencies. The second has the rest, as rows
+// of a name and a value with no heading.
+TextTable LatencyTable(const RunReport& run);
 TextTable Facts(const RunReport& run);
 
-// What a reader must not miss: failures by cause, and whatever makes the figures doubtful.
+// Returns the failures by cause, and anything else that makes the figures doubtful.
 std::vector<std::string> Warnings(const RunReport& run);
 
 }  // namespace rekindle

@@ -1,4 +1,4 @@
-// Reports for terminals, programs and browsers.
+// Writes reports as a table for terminals, as JSON for programs and as HTML for browsers.
 #pragma once
 
 #include <span>
@@ -11,7 +11,7 @@ namespace rekindle {
 
 std::string RenderTable(std::span<const RunReport> runs, const SizingAdvice* advice = nullptr);
 std::string RenderJson(std::span<const RunReport> runs, const SizingAdvice* advice = nullptr);
-// One page that loads nothing else.
+// The page is self-contained: it loads nothing else.
 std::string RenderHtml(std::span<const RunReport> runs, const SizingAdvice* advice = nullptr);
 
 }  // namespace rekindle

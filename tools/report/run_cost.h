@@ -6,9 +6,9 @@
 
 namespace rekindle {
 
-// What a run's equipment costs and draws. All of it is set against the output tokens.
+// The money and power that a run's equipment takes. All of it is attributed to the output tokens.
 struct RunCost {
-  // Nothing where the divisor is zero.
+  // Each of these returns nothing if its divisor is zero.
   std::optional<double> dollars_per_million_tokens() const {
     return Per(1e6 * dollars_per_hour.total(), 3600 * tokens_per_s);
   }
@@ -19,7 +19,7 @@ struct RunCost {
 
   Equipment equipment;
   PerComponent dollars_per_hour;
-  double watts = 0;  // An estimate.
+  double watts = 0;  // This is an estimate from a model of power.
   double tokens_per_s = 0;
 
  private:

@@ -38,7 +38,7 @@ std::optional<absl::Duration> Itl(const RequestRecord& record, MetricDefinitions
   return (record.last_token - record.first_token) / (record.output_tokens - 1);
 }
 
-// The target is for the time between tokens, whichever definition is reported.
+// The ITL target always applies to the time between tokens, whichever definition is reported.
 bool MeetsTargets(const RequestRecord& record, const ReportOptions& options) {
   return Ttft(record) <= options.slo_ttft &&
          Itl(record, MetricDefinitions::kGenAiPerf).value_or(absl::ZeroDuration()) <=
@@ -83,7 +83,7 @@ void AddLatencies(const Records& served, RunReport& report) {
       seconds_of([&](const auto& one) { return Itl(one, report.options.definitions); });
   report.itl_s = Describe(itls);
 
-  // An answer that came in one piece has no speed.
+  // An answer that came in one piece has no speed, and is left out.
   std::erase(itls, 0.0);
   double speeds = 0;
   for (const double itl : itls) speeds += 1 / itl;
@@ -110,8 +110,9 @@ void AddTotals(const Records& served, RunReport& report) {
   report.slo_attainment = Ratio(within_targets, static_cast<double>(report.requests));
 }
 
-// Under a load that began earlier and goes on, the server works for unmeasured requests too.
-// Counting only measured ones, until the last ends, would understate it by their latency.
+// With both a warm-up and a cool-down, the server works on unmeasured requests during the measured
+// period too. Counting only the measured ones, until the last of them ends, would understate the
+// throughput. So this counts every request that ends within the period.
 void UseSteadyThroughput(const RunLog& log, RunReport& report) {
   absl::Duration start = absl::InfiniteDuration();
   absl::Duration end;

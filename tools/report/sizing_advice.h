@@ -9,10 +9,12 @@ namespace rekindle {
 
 // What a search for the cheapest deployment concludes from the runs of its report.
 struct SizingAdvice {
-  std::vector<std::string> findings;  // Sentences.
+  std::vector<std::string> findings;  // Each finding is one or more sentences.
+  // A description of what was searched.
   std::string searched;
-  std::vector<size_t> cheapest_runs;     // One for each load that some deployment can serve.
-  std::optional<double> nvme_pays_from;  // In the runs' `load_unit`.
+  // The index of a run for each load that some deployment can serve.
+  std::vector<size_t> cheapest_runs;
+  std::optional<double> nvme_pays_from;  // This load is in the runs' `load_unit`.
 };
 
 }  // namespace rekindle

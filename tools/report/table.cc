@@ -11,13 +11,13 @@ namespace {
 std::string Line(std::string_view text) { return EscapeControlCharacters(text) + "\n"; }
 
 // Columns after the first `left_columns` are aligned to the right.
-std::string Aligned(const TextTable& grid, size_t left_columns) {
-  std::vector<size_t> widths(grid[0].size());
-  for (const auto& row : grid) {
+std::string Aligned(const TextTable& table, size_t left_columns) {
+  std::vector<size_t> widths(table[0].size());
+  for (const auto& row : table) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
   std::string text;
-  for (const auto& row : grid) {
+  for (const auto& row : table) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string padding(widths[i] - row[i].size(), ' ');
@@ -30,14 +30,14 @@ std::string Aligned(const TextTable& grid, size_t left_columns) {
 
 std::string OneRun(const RunReport& run) {
   std::string text = Line(SeriesTitle(run) + ": " + run.load) + "\n";
-  text += Aligned(LatencyGrid(run), 1) + "\n" + Aligned(Facts(run), 2);
+  text += Aligned(LatencyTable(run), 1) + "\n" + Aligned(Facts(run), 2);
   for (const std::string& warning : Warnings(run)) text += Line("  ! " + warning);
   return text;
 }
 
 std::string OneSeries(std::span<const RunReport* const> runs) {
-  std::string text = Line(SeriesTitle(*runs[0])) + Aligned(ComparisonGrid(runs), 1);
-  if (runs[0]->cost) text += "\n" + Aligned(CostGrid(runs), 1);
+  std::string text = Line(SeriesTitle(*runs[0])) + Aligned(ComparisonTable(runs), 1);
+  if (runs[0]->cost) text += "\n" + Aligned(CostTable(runs), 1);
   for (const RunReport* run : runs) {
     for (const std::string& warning : Warnings(*run)) {
       text += Line("  ! " + run->load + ": " + warning);

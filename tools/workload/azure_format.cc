@@ -1,3 +1,4 @@
+// Reads traces in Azure's CSV format, including those that a spreadsheet has saved again.
 #include <algorithm>
 #include <array>
 #include <boost/tokenizer.hpp>
@@ -14,13 +15,15 @@ enum Column { kTime, kInput, kOutput };
 constexpr std::array<const char*, 3> kColumnNames = {"TIMESTAMP", "ContextTokens",
                                                      "GeneratedTokens"};
 
+// What the header says about the file's columns.
 struct Layout {
   char separator = ',';
   std::vector<std::string> header;
   std::array<size_t, kColumnNames.size()> columns{};
   int line = 0;
-  std::vector<std::string> missing{};   // Of kColumnNames.
-  std::vector<std::string> repeated{};  // Of kColumnNames.
+  // The names in kColumnNames that the header lacks, and those that it has more than once.
+  std::vector<std::string> missing{};
+  std::vector<std::string> repeated{};
 };
 
 // Whether a quoted cell is open after `line`, given whether one was before it.
@@ -49,7 +52,7 @@ StatusOr<std::vector<TraceLine>> Records(std::span<const TraceLine> lines) {
   return InvalidArgument("line {}: a quote is never closed", records.back().number);
 }
 
-// Trimmed, and without empty cells at the end.
+// Returns the cells trimmed, and without the empty ones at the end.
 std::vector<std::string> Cells(std::string_view line, char separator) {
   using Separator = boost::escaped_list_separator<char>;
   const boost::tokenizer<Separator, std::string_view::const_iterator> tokens(
@@ -60,7 +63,8 @@ std::vector<std::string> Cells(std::string_view line, char separator) {
   return cells;
 }
 
-// "Context Tokens" and "context_tokens" are the same name.
+// Reduces a name to lower-case letters and digits, so that "Context Tokens" matches
+// "context_tokens".
 std::string Letters(std::string name) {
   std::erase_if(name, [](unsigned char byte) { return !absl::ascii_isalnum(byte); });
   return absl::AsciiStrToLower(name);
@@ -102,8 +106,8 @@ StatusOr<Layout> FindHeader(std::span<const TraceLine> records) {
   return InvalidArgument("line {}: the header has {} twice", nearest.line, nearest.repeated[0]);
 }
 
-// A title above the header, or a row of totals. Rows stand above the header too if the whole file
-// was sorted, but a title has no counts.
+// Whether the row is a title above the header, or a row of totals. Requests stand above the header
+// too if the whole file was sorted, but a title has no counts.
 bool IsAnnotation(const std::vector<std::string>& cells, int line, const Layout& layout) {
   const auto cell = [&](Column column) {
     return layout.columns[column] < cells.size() ? cells[layout.columns[column]] : "";
@@ -149,12 +153,12 @@ class DateOrder {
   }
 
  private:
-  int day_first_line_ = 0;  // A line whose date can only be read so, or 0.
+  int day_first_line_ = 0;  // A line whose date can only be read that way, or 0.
   int month_first_line_ = 0;
-  Status doubt_;  // About the first date that can be read in both ways.
+  Status doubt_;  // The error for the first date that can be read in both ways.
 };
 
-// Leaves out the time, which the other rows may have to settle.
+// Parses all of a row but its time, whose meaning may depend on the other rows.
 StatusOr<TraceFileRow> ParseCounts(const std::vector<std::string>& cells, int line,
                                    const Layout& layout) {
   TraceFileRow row;

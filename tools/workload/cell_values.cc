@@ -36,7 +36,8 @@ void UsePlainSpaces(std::string& cell) {
   absl::StripAsciiWhitespace(&cell);
 }
 
-// Counts from 1; 0 if `word` is none of `names`, whole or cut to three letters or more.
+// Returns the position of `word` among `names`, counted from 1, or 0 if it is none of them. The
+// word may be shortened to three letters or more.
 int PlaceAmong(std::span<const char* const> names, Text word) {
   if (word.size() < 3) return 0;
   const auto found = std::ranges::find_if(
@@ -44,7 +45,7 @@ int PlaceAmong(std::span<const char* const> names, Text word) {
   return found == names.end() ? 0 : static_cast<int>(found - names.begin()) + 1;
 }
 
-// -1 unless `text` is a number of at most four digits.
+// Returns -1 unless `text` is a number of at most four digits.
 int SmallNumber(Text text) {
   int number = 0;
   return text.size() <= 4 && IsDigits(text) && absl::SimpleAtoi(text, &number) ? number : -1;
@@ -77,7 +78,7 @@ CellTime ParseDate(Text text) {
   return {day_first, month_first, absl::StrContains(text, '.')};
 }
 
-// Since midnight in UTC, so a zone may make it negative.
+// Returns the time since midnight in UTC, which a zone may make negative.
 std::optional<absl::Duration> ParseClock(Text text) {
   const std::string plain = absl::StrReplaceAll(text, {{",", "."}, {"UTC", ""}, {"GMT", ""}});
   for (const char* format :
@@ -101,7 +102,8 @@ StatusOr<CellTime> ParseUnixTime(const std::string& cell) {
       kAdvice);
 }
 
-// `text` without the marks between its thousands, or unchanged if they stand anywhere else.
+// Returns `text` without the marks between its thousands, or unchanged if the marks stand anywhere
+// else.
 std::string WithoutGrouping(const std::string& text, Text mark) {
   const std::vector<Text> groups = absl::StrSplit(text, mark);
   if (!IsDigits(groups[0]) || groups[0].size() > 3 || groups[0][0] == '0') return text;
@@ -129,7 +131,8 @@ StatusOr<CellTime> ParseTimeCell(std::string cell) {
   const Text clock = Text(cell).substr(hour);
   if (!absl::ConsumeSuffix(&date, "T")) absl::ConsumeSuffix(&date, "t");
 
-  // A spreadsheet saves what it shows, which by default is less than it read.
+  // A spreadsheet saves a time as it displays it, and by default that drops the date or the
+  // seconds.
   const size_t after_minutes = cell.find_first_not_of(kDigits, colon + 1);
   if (date.empty() || after_minutes == Text::npos || cell[after_minutes] != ':') {
     return InvalidArgument(

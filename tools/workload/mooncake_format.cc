@@ -1,3 +1,4 @@
+// Reads traces in Mooncake's JSONL format, including the same objects as a JSON array.
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -15,7 +16,7 @@ using Json = nlohmann::json;
 
 constexpr char kWholeObject[] = "each line must be one whole JSON object";
 
-// Null if it is absent. Names match in any case.
+// Returns null if the field is absent. Names match in either case.
 const Json& Field(const Json& object, std::string_view name) {
   static const Json absent;
   for (auto field = object.begin(); field != object.end(); ++field) {
@@ -89,7 +90,7 @@ class ObjectSplitter {
     return OkStatus();
   }
 
-  // The last may be unfinished.
+  // The last object may be unfinished.
   const std::vector<TraceLine>& objects() const { return objects_; }
   bool in_array() const { return in_array_; }
 
@@ -116,7 +117,8 @@ StatusOr<Json> ParseObject(std::string_view text) {
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
-    // What it says before " - " counts lines from the object's start, not the file's.
+    // The message's part before " - " is dropped, because it counts lines from the object's start
+    // and not from the file's.
     const std::string_view reason = error.what();
     const size_t dash = reason.find(" - ");
     return InvalidArgument("{} ({:.120})", kWholeObject,
@@ -157,7 +159,7 @@ StatusOr<std::vector<TraceFileRow>> ParseMooncakeRows(std::span<const TraceLine>
     if (!row.ok()) return WithContext(row.status(), fmt::format("line {}", line.number));
     rows.emplace_back(*std::move(row)).line = line.number;
   }
-  RETURN_IF_ERROR(between_objects);  // Only now, since a broken object may be its cause.
+  RETURN_IF_ERROR(between_objects);  // This comes last, because a broken object may be its cause.
   if (!splitter.in_array()) return rows;
   return InvalidArgument("line {}: the JSON array is never closed", lines.back().number);
 }

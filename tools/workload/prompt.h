@@ -1,4 +1,5 @@
-// Prompts described by name and length, so that millions can be held and few need spelling out.
+// Describes a prompt by the names and lengths of its parts, so that millions of prompts fit into
+// memory and only those being sent need their tokens.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ namespace rekindle {
 struct PromptSegment {
   uint64_t content = 0;
   int length = 0;
-  bool is_answer = false;  // What the model said in an earlier turn.
+  bool is_answer = false;  // Whether it stands for the model's answer in an earlier turn.
 
   bool operator==(const PromptSegment&) const = default;
 };
@@ -24,7 +25,7 @@ struct TokenRange {
   int count = 30000;
 };
 
-// SplitMix64 of the pair: the source of every name and random choice in a workload.
+// Hashes the pair with SplitMix64. Every name and random choice in a workload comes from this.
 constexpr uint64_t MixBits(uint64_t name, uint64_t index) {
   uint64_t bits = name + (index + 1) * 0x9e3779b97f4a7c15;
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
@@ -32,7 +33,7 @@ constexpr uint64_t MixBits(uint64_t name, uint64_t index) {
   return bits ^ (bits >> 31);
 }
 
-// `bits` as a number in [0, 1).
+// Maps `bits` to a number in [0, 1).
 constexpr double UnitInterval(uint64_t bits) { return static_cast<double>(bits >> 11) * 0x1p-53; }
 
 constexpr Token TokenAt(uint64_t content, int position, TokenRange range = {}) {

@@ -11,13 +11,14 @@
 
 namespace rekindle {
 
-// Makes requests for as long as it is asked to; Workload decides where a run ends.
+// Makes requests for as long as it is asked to. Workload decides where a run ends, and documents
+// the methods.
 class RequestSource {
  public:
   virtual ~RequestSource() = default;
 
   virtual absl::Duration NextDue() const = 0;
-  // Only while NextDue() is finite.
+  // Call this only while NextDue() is finite.
   virtual WorkloadRequest Pop(int64_t id) = 0;
   virtual void End(int64_t id, absl::Duration now, bool succeeded) = 0;
 };
@@ -25,7 +26,7 @@ class RequestSource {
 std::unique_ptr<RequestSource> MakeScenarioSource(const WorkloadSpec& spec);
 std::unique_ptr<RequestSource> MakeTraceSource(const WorkloadSpec& spec);
 
-// Indices by the time at which they are due, and then by value.
+// A queue of indices, ordered by the time at which they are due and then by value.
 class DueQueue {
  public:
   void Push(absl::Duration due, int64_t index) { queue_.emplace(due, index); }

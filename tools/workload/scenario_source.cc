@@ -1,5 +1,6 @@
-// Scenarios, as users who each have one request at a time. In a closed loop their number is fixed.
-// In an open loop, each arrival goes to the user who has been ready longest, or else to a new one.
+// Plays a scenario as users who each have one request at a time. In a closed loop the number of
+// users is fixed. In an open loop, each arrival goes to the user who has been ready longest, or
+// else to a new user.
 #include <algorithm>
 #include <cmath>
 
@@ -9,19 +10,22 @@
 namespace rekindle {
 namespace {
 
-// Without it, users keep their order, and round-robin routing turns sticky by accident.
+// Users who ask on a schedule vary their times by this fraction of the period. Otherwise they would
+// keep their order, and round-robin routing would by accident send each to the same engine every
+// time.
 constexpr double kJitterOfPeriod = 0.1;
 
-// A user's choices come from its own name, so they do not depend on how many others there are.
+// A user's random choices come from its own name, so they do not depend on how many other users
+// there are.
 struct User {
-  uint64_t Draw() { return MixBits(name, draws++); }
+  uint64_t NextRandom() { return MixBits(name, randoms_used++); }
 
   uint64_t name = 0;
-  uint64_t draws = 0;
+  uint64_t randoms_used = 0;
   uint64_t session = 0;
   int turn = 0;
-  std::vector<PromptSegment> history;  // What the next question follows.
-  absl::Duration period_start;         // Of a user who asks on a schedule.
+  std::vector<PromptSegment> history;  // The text that comes before the next question.
+  absl::Duration period_start;         // Only a user who asks on a schedule needs this.
 };
 
 class ScenarioSource : public RequestSource {
@@ -31,7 +35,7 @@ class ScenarioSource : public RequestSource {
     while (!IsOpenLoop() && static_cast<double>(users_.size()) < spec_.load) {
       const int64_t index = AddUser();
       User& user = users_[index];
-      user.period_start = spec_.think_time * UnitInterval(user.Draw());
+      user.period_start = spec_.think_time * UnitInterval(user.NextRandom());
       ready_.Push(user.period_start, index);
     }
   }
@@ -78,18 +82,19 @@ class ScenarioSource : public RequestSource {
   }
 
   void StartSession(User& user) const {
-    user.session = user.Draw();
+    user.session = user.NextRandom();
     user.turn = 0;
     user.history.clear();
-    if (spec_.document_tokens > 0) user.history.push_back({user.Draw(), spec_.document_tokens});
+    if (spec_.document_tokens > 0)
+      user.history.push_back({user.NextRandom(), spec_.document_tokens});
   }
 
   WorkloadRequest Ask(User& user) const {
     WorkloadRequest request;
     request.session = user.session;
     request.prompt = user.history;
-    request.prompt.push_back({user.Draw(), spec_.input_tokens});
-    request.answer = {user.Draw(), spec_.output_tokens, /*is_answer=*/true};
+    request.prompt.push_back({user.NextRandom(), spec_.input_tokens});
+    request.answer = {user.NextRandom(), spec_.output_tokens, /*is_answer=*/true};
     request.is_continued = !AsksOnSchedule() && ++user.turn < spec_.turns;
     if (request.is_continued) {
       user.history = request.prompt;
@@ -99,9 +104,10 @@ class ScenarioSource : public RequestSource {
   }
 
   absl::Duration ReadyAgain(User& user, absl::Duration now) const {
-    const double chance = UnitInterval(user.Draw());
+    const double chance = UnitInterval(user.NextRandom());
     if (!AsksOnSchedule()) return now + spec_.think_time * (0.5 + chance);
-    // A user whom an answer kept waiting goes on from there, and does not hurry to catch up.
+    // A user whose answer came late continues the schedule from now, and does not hurry to catch
+    // up.
     user.period_start = std::max(user.period_start + spec_.think_time, now);
     return std::max(user.period_start + spec_.think_time * kJitterOfPeriod * (2 * chance - 1), now);
   }

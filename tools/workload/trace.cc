@@ -13,20 +13,20 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kBlanks = " \t";
-// Bursts further apart than this are taken to be meant.
+// Bursts that are further apart than this are taken to be real, and not the result of rounding.
 constexpr absl::Duration kLongestRounding = absl::Seconds(5);
-// A longer pause is a wrong time, or one in another unit.
+// A longer pause means that a time is wrong, or is in another unit.
 constexpr absl::Duration kLongestPause = absl::Hours(14 * 24);
 
-// A row whose first cell is a spreadsheet's error, such as #N/A or #####, is no comment. Nor is a
-// header whose first column is named "#".
+// A row whose first cell is a spreadsheet's error, such as #N/A or #####, is not a comment. Nor is
+// a header whose first column is named "#".
 bool IsComment(std::string_view line) {
   if (!line.starts_with('#')) return line.starts_with("//");
   const size_t cell_end = line.find_first_not_of("#/0!?ABCDEFGHIJKLMNOPQRSTUVWXYZ");
   return cell_end == std::string_view::npos || cell_end != line.find_first_of(",;\t|");
 }
 
-// Those that are neither blank nor comments.
+// Returns the lines that are neither blank nor comments.
 std::vector<TraceLine> SplitLines(std::string_view text) {
   std::vector<TraceLine> lines;
   for (int number = 1; !text.empty(); ++number) {
@@ -63,14 +63,16 @@ class TurnLinker {
     row.previous_turn = TakeContinuedRow(rows, row);
     row.family = row.previous_turn >= 0 ? rows[row.previous_turn].family
                                         : FirstOwnBlock(row).value_or(MixBits(0, index));
-    // The first block says nothing: a system prompt may put it in every request.
+    // A row with one full block cannot be recognised later, because a system prompt may put that
+    // block into every request.
     const int full_blocks = row.input_tokens / kTraceBlockTokens;
     if (full_blocks >= 2 && !row.block_ids.empty())
       ends_at_[row.block_ids[full_blocks - 1]] = index;
   }
 
  private:
-  // Past any system prompt. The branches of one conversation agree on it.
+  // Returns the row's first block after any system prompt. All branches of one conversation have
+  // the same.
   std::optional<uint64_t> FirstOwnBlock(const TraceRow& row) const {
     for (size_t i = 1; i < row.block_ids.size(); ++i) {
       if (uses_.at(row.block_ids[i]) <= common_) return row.block_ids[i];
@@ -78,7 +80,8 @@ class TurnLinker {
     return std::nullopt;
   }
 
-  // A next turn holds all the full blocks of the last, and has room for its answer too.
+  // Returns the row that `row` continues, or -1. A turn holds all the full blocks of the one
+  // before, and is long enough to hold that one's answer too.
   int TakeContinuedRow(const std::vector<TraceRow>& rows, const TraceRow& row) {
     for (auto block = row.block_ids.rbegin(); block != row.block_ids.rend(); ++block) {
       const auto found = ends_at_.find(*block);
@@ -93,10 +96,12 @@ class TurnLinker {
   const int64_t common_;  // A block in more rows than this belongs to no one conversation.
   absl::flat_hash_map<uint64_t, int> uses_;
   absl::flat_hash_map<uint64_t, int> last_of_session_;
-  absl::flat_hash_map<uint64_t, int> ends_at_;  // Rows not yet continued, by their last full block.
+  // Maps a last full block to its row, until that row is continued.
+  absl::flat_hash_map<uint64_t, int> ends_at_;
 };
 
-// The usual gap between distinct times, if most rows share their time with another.
+// Returns the usual gap between distinct times if most rows share their time with another, and
+// otherwise zero.
 absl::Duration BurstPeriod(const std::vector<TraceRow>& rows) {
   std::vector<absl::Duration> gaps;
   for (size_t i = 1; i < rows.size(); ++i) {
@@ -126,7 +131,7 @@ StatusOr<std::vector<TraceFileRow>> ParseRows(std::string_view text) {
 StatusOr<Trace> ParseTrace(std::string_view text) {
   ASSIGN_OR_RETURN(std::vector<TraceFileRow> rows, ParseRows(text));
   if (rows.empty()) return InvalidArgument("it has no requests");
-  // By every field, so that the order in the file makes no difference.
+  // Rows are sorted by every field, so that their order in the file makes no difference.
   const auto key = [](const TraceFileRow& row) {
     return std::tie(row.time, row.input_tokens, row.output_tokens, row.block_ids, row.session,
                     row.calls_tool);

@@ -1,4 +1,4 @@
-// Recorded traffic, in Mooncake's JSONL or Azure's CSV format.
+// Reads recorded traffic, in Mooncake's JSONL or Azure's CSV format.
 #pragma once
 
 #include <cstdint>
@@ -19,19 +19,25 @@ struct TraceRow {
   absl::Duration time;  // Since the first row.
   int input_tokens = 0;
   int output_tokens = 0;
-  std::vector<uint64_t> block_ids;  // What they do not cover is shared with no other prompt.
-  bool calls_tool = false;          // Its answer ends in a tool call.
-  int previous_turn = -1;           // The earlier row that this continues. No row has two next.
-  uint64_t family = 0;              // Rows that a part of a copy takes or leaves together.
+  // These name the prompt's leading blocks. The rest of the prompt is shared with no other.
+  std::vector<uint64_t> block_ids;
+  bool calls_tool = false;  // Its answer ends in a tool call.
+  // The earlier row that this one continues, or -1. No row is continued twice.
+  int previous_turn = -1;
+  // When only a fraction of the trace is replayed, the rows of one family are all taken or all left
+  // out.
+  uint64_t family = 0;
 };
 
 struct Trace {
   std::string name;
-  std::vector<TraceRow> rows;  // By time; not empty.
-  absl::Duration span;         // Positive, and past the last row's time.
-  // The step that the times were rounded to, if they come in bursts. Replay spreads each burst.
+  std::vector<TraceRow> rows;  // These are sorted by time, and there is at least one.
+  absl::Duration span;  // The trace's length. It is positive, and beyond the last row's time.
+  // If the rows come in bursts, this is the interval that their times were rounded to. Replay
+  // spreads each burst over it.
   absl::Duration burst_period;
-  bool names_sessions = false;  // If not, turns are inferred from the prefixes.
+  // If the file names no sessions, turns are inferred from the prefixes.
+  bool names_sessions = false;
 };
 
 // An error names the file and the line.

@@ -1,4 +1,4 @@
-// The rows of a trace file as they stand. An error names the line.
+// Parses the rows of a trace file, without sorting or linking them. An error names the line.
 #pragma once
 
 #include <cstdint>
@@ -12,17 +12,17 @@
 
 namespace rekindle {
 
-// Ten times the longest contexts; it keeps sums of lengths within an int.
+// This is ten times the longest contexts, and keeps sums of lengths within an int.
 inline constexpr int kMaxTraceTokens = 100'000'000;
 
 struct TraceLine {
   int number = 0;
-  std::string_view text;  // Not blank.
+  std::string_view text;  // It is never blank.
 };
 
 struct TraceFileRow {
   int line = 0;
-  absl::Duration time;  // Since any epoch.
+  absl::Duration time;  // The epoch can be any.
   int input_tokens = 0;
   int output_tokens = 0;
   std::vector<uint64_t> block_ids;
@@ -30,7 +30,7 @@ struct TraceFileRow {
   bool calls_tool = false;
 };
 
-// In either format, in the order of the file.
+// Detects the format, and returns the rows in the order of the file.
 StatusOr<std::vector<TraceFileRow>> ParseRows(std::string_view text);
 
 // `lines` is not empty, and its texts are views of one string, in order.

@@ -1,7 +1,8 @@
-// Replays copies of a trace. Time is never compressed, which would inflate cache hits. The first
-// copy keeps the trace's times; the others are shifted at random and wrapped around its span. Each
-// copy has its own content, and so has the part of it that wrapped: otherwise a session's late
-// turns, now at the start, would fill the cache for its early ones.
+// Replays copies of a trace. Load is raised by adding copies and never by compressing time, which
+// would inflate cache hits. The first copy keeps the trace's times, and the others are shifted at
+// random and wrapped around its span. Each copy has its own content, and so has the part of it that
+// wrapped. Otherwise a session's late turns, now at the start, would fill the cache for its early
+// ones.
 #include <algorithm>
 #include <cstdlib>
 
@@ -73,7 +74,8 @@ class TraceSource : public RequestSource {
   }
   int64_t Index(int64_t copy, int64_t row) const { return copy * std::ssize(rows_) + row; }
 
-  // A larger share holds every session of a smaller one, so load grows steadily with it.
+  // Adds that share of the trace's sessions. A larger share has every session of a smaller one, so
+  // the load grows steadily with it.
   void AddCopy(int copy, double share) {
     for (int row = 0; row < std::ssize(rows_); ++row) {
       if (UnitInterval(MixBits(Name(copy, kSample), rows_[row].family)) >= share) continue;
@@ -90,7 +92,8 @@ class TraceSource : public RequestSource {
     absl::Duration time = rows_[row].time;
     time += trace_->burst_period * UnitInterval(MixBits(Name(copy, kJitter), row));
     if (copy > 0) {
-      // Where sessions are only inferred, they move together and so keep all that they share.
+      // If sessions are only inferred, the whole copy is shifted as one, so that its rows keep all
+      // the prefixes that they share.
       const uint64_t mover = trace_->names_sessions ? rows_[row].family : 0;
       time += trace_->span * UnitInterval(MixBits(Name(copy, kShift), mover));
     }

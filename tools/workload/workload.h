@@ -12,13 +12,15 @@
 namespace rekindle {
 
 struct WorkloadRequest {
-  int64_t id = 0;  // 0, 1, 2... in the order popped.
+  int64_t id = 0;  // Requests are numbered from 0 in the order popped.
   absl::Duration due;
   bool is_measured = false;
-  uint64_t session = 0;  // The same in all turns of a conversation, or about one document.
+  // This is the same in all turns of a conversation, and in all questions about one document.
+  uint64_t session = 0;
   std::vector<PromptSegment> prompt;
-  // As long as the output to ask for. A later turn's prompt may hold it, so a driver either
-  // generates these very tokens, or puts what the model really said in their place.
+  // Its length is the number of tokens to ask for. A later turn's prompt may contain it, so a
+  // driver must either generate exactly these tokens, or put the model's real answer in their
+  // place.
   PromptSegment answer;
   bool is_continued = false;  // Whether a later prompt may hold `answer`.
   bool calls_tool = false;
@@ -26,23 +28,25 @@ struct WorkloadRequest {
 
 class RequestSource;
 
-// The requests of one run, as a state machine without clock, thread or socket. Times count from the
-// run's start. The same spec and the same calls give the same requests. Not thread-safe.
+// Produces the requests of one run. It is a state machine with no clock, thread or socket, and its
+// times count from the run's start. The same spec and the same calls give the same requests. Not
+// thread-safe.
 class Workload {
  public:
   explicit Workload(const WorkloadSpec& spec);
   ~Workload();
 
-  // Infinite while nothing will be due until a request ends. End() can bring it forward.
+  // Returns when the next request is due. That is infinite if none will be until a request ends,
+  // and End() can bring it forward.
   absl::Duration NextDue() const;
 
-  // The earliest request that is due by `now`.
+  // Takes the earliest request that is due by `now`, if there is one.
   std::optional<WorkloadRequest> Pop(absl::Duration now);
 
-  // Once for each popped request.
+  // Call this once for each popped request.
   void End(int64_t id, absl::Duration now, bool succeeded = true);
 
-  // Nothing is in flight and nothing more will be due.
+  // Whether nothing is in flight and nothing more will be due.
   bool Done() const;
 
  private:

@@ -1,4 +1,4 @@
-// What a run sends, and when.
+// Describes what a run sends, and when.
 #pragma once
 
 #include <cstdint>
@@ -25,15 +25,21 @@ enum class ArrivalPattern {
 
 struct WorkloadSpec {
   Scenario scenario = Scenario::kSummary;
-  std::shared_ptr<const Trace> trace;  // With kTrace only. It replaces the scenario and lengths.
+  // This is set only with kTrace, and replaces the scenario and the lengths.
+  std::shared_ptr<const Trace> trace;
   ArrivalPattern arrivals = ArrivalPattern::kConcurrency;
-  double load = 1;  // Positive, and whole if LoadIsWhole(). The one number a capacity search moves.
+  // This is positive, and whole if LoadIsWhole(). It is the one number that a capacity search
+  // varies.
+  double load = 1;
 
-  int input_tokens = 2000;  // New in each request: for `chat` and `documents`, the question.
+  // The new tokens in each request. For `chat` and `documents`, that is the question.
+  int input_tokens = 2000;
   int output_tokens = 100;
-  int document_tokens = 0;  // Before the question, and the same in all of a user's requests.
-  int turns = 1;            // Of a conversation, after which its user starts another.
-  // From an answer's end to the next question; for `documents`, from question to question.
+  // These come before the question, and are the same in all of a user's requests.
+  int document_tokens = 0;
+  int turns = 1;  // The turns of a conversation, after which its user starts another.
+  // The time from an answer's end to the next question. For `documents`, it is from one question to
+  // the next.
   absl::Duration think_time;
 
   // Requests due within `warmup` are not measured. Those after it are, until there are `requests`
@@ -43,20 +49,25 @@ struct WorkloadSpec {
   std::optional<absl::Duration> duration;
   absl::Duration cooldown;
 
-  uint64_t seed = 1;  // Decides the times and the prompts; other seeds share no prefix.
+  // It decides the times and the prompts. Runs with different seeds share no prefix.
+  uint64_t seed = 1;
 };
 
 const std::vector<std::pair<std::string, Scenario>>& ScenarioNames();
 
-// The scenario's own lengths, arrivals and think time.
+// Returns a spec with the scenario's default lengths, arrivals and think time.
 WorkloadSpec ScenarioSpec(Scenario scenario);
 
+// Whether `load` counts users or concurrent requests. Such a run is a closed loop: new requests
+// follow the ends of earlier ones. Any other is an open loop.
 bool LoadIsWhole(const WorkloadSpec& spec);
 
-// The mean requests a second that an open loop offers: for a trace, counting its copies.
+// Returns the mean requests a second that an open loop offers, counting all copies of a trace.
+// Returns nothing for a closed loop.
 std::optional<double> OfferedRate(const WorkloadSpec& spec);
 
-// All but the load, as in "summary 2000/100"; and the load, as in "8 users".
+// The first describes all but the load, as in "summary 2000/100". The second describes the load, as
+// in "8 users".
 std::string DescribeWorkload(const WorkloadSpec& spec);
 std::string DescribeLoad(const WorkloadSpec& spec);
 

@@ -1,4 +1,4 @@
-// How far one network's predictions of a text are from another's.
+// Measures how far one network's predictions of a text are from another's.
 #pragma once
 
 #include <span>
@@ -9,15 +9,15 @@
 
 namespace rekindle {
 
-// Over every token but the first.
+// These are means over every token but the first.
 struct Fidelity {
   double baseline_perplexity = 0;
   double perplexity = 0;
-  double divergence = 0;      // Kullback-Leibler, in nats a token.
-  double same_top_token = 0;  // A share.
+  double divergence = 0;      // The Kullback-Leibler divergence, in nats for each token.
+  double same_top_token = 0;  // The fraction of tokens for which both have the same likeliest one.
 };
 
-// `tokens` are at least two.
+// There must be at least two tokens.
 StatusOr<Fidelity> MeasureFidelity(Device& device, const Network& baseline, const Network& network,
                                    std::span<const Token> tokens, int threads);
 

@@ -1,5 +1,7 @@
-// Compares 8-bit KV with 16-bit, in one run: bench_kv_types cpu|cuda MODEL_FOLDER [TOKENS TEXT]...
-// With texts it gives the perplexity of each one's first TOKENS, and without them sizes and speeds.
+// Compares 8-bit KV with 16-bit KV in one run:
+//   bench_kv_types cpu|cuda MODEL_FOLDER [TOKENS TEXT]...
+// Given texts, it prints the perplexity of each one's first TOKENS tokens. Otherwise it prints
+// sizes and speeds.
 #include <algorithm>
 #include <array>
 #include <iostream>
@@ -54,8 +56,8 @@ void PrintSizes(const Sides& sides) {
   print("a block's file", BlockFileBytes(wide), BlockFileBytes(compact));
 }
 
-// The sides take turns, each going first in every other round. Gives medians, and the quartiles of
-// the ratio.
+// The two KV types take turns, and each goes first in every other round. This prints their medians,
+// and the quartiles of their ratio.
 Status PrintSpeed(const Sides& sides, const StepShape& workload) {
   const doctor::StepTimer stopwatch = {*sides.device, UsableCores(), absl::Milliseconds(150)};
   std::array<double, kRounds> wide_ms, compact_ms, gains;

@@ -11,7 +11,7 @@
 namespace rekindle {
 namespace {
 
-// Laying out a prompt's KV is paid for within them.
+// The cost of laying out a prompt's KV for the unit is spread over this many tokens of an answer.
 constexpr int kAnswerTokens = 128;
 
 // `context` includes the answer.
@@ -48,7 +48,7 @@ Status PrintTable(const std::string& profile) {
   if (hardware.near_memory.gpu_watts == 0) {
     return InvalidArgument("{} has no gpu-watts, which energy needs", profile);
   }
-  constexpr int kMostRunning = 256;  // As --max-num-seqs has by default.
+  constexpr int kMostRunning = 256;  // This is the default of --max-num-seqs.
   const int64_t room_tokens = hardware.device_cache / hardware.kv_bytes_per_token;
   fmt::print("batch,context,gpu_step_ms,near_step_ms,gpu_step_joules,near_step_joules\n");
   for (int64_t context = 2 * kAnswerTokens;

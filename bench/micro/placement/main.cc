@@ -1,7 +1,9 @@
-// Times Placer::Place() among 1,000 engines whose caches are full, and weighs the directory.
+// Times Placer::Place() among 1,000 engines whose caches are full, and measures the directory's
+// memory.
 //
 // The nodes are those of the `h100` profile. Every prompt is one of a few system prompts, which
-// every tier of every node holds, and then a session's own text. Reports arrive between placements.
+// every tier of every node holds, followed by a session's own text. Reports arrive between
+// placements.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -19,7 +21,7 @@ namespace rekindle {
 namespace {
 
 constexpr int kAgents = 125;
-constexpr int kEngines = 8;  // Of an agent.
+constexpr int kEngines = 8;  // Each agent has this many.
 constexpr int64_t kBlockBytes = int64_t{131'072} * kBlockTokens;
 constexpr int kDeviceBlocks = 55'000'000'000 / kBlockBytes;
 constexpr int kHostBlocks = 512'000'000'000 / kBlockBytes;
@@ -29,8 +31,9 @@ constexpr int kPromptTokens = 8000;
 constexpr int kPromptBlocks = kPromptTokens / kBlockTokens;
 constexpr int kSystemPrompts = 4;
 constexpr int kSystemBlocks = 32;
-constexpr int kSessionBlocks = 85;                       // The rest of a prompt is new.
-constexpr int kSessions = kNvmeBlocks / kSessionBlocks;  // Of an agent, the latest first.
+constexpr int kSessionBlocks = 85;  // The rest of a prompt is new.
+// Each agent has this many. The latest has the lowest number.
+constexpr int kSessions = kNvmeBlocks / kSessionBlocks;
 
 constexpr int kPlacements = 20'000;
 constexpr int kReportsPerPlacement = 10;
@@ -72,7 +75,8 @@ class Cluster {
 
   Placer& placer() { return placer_; }
 
-  // Lets some time pass. Each report has a block evicted and stored again, at random.
+  // Lets some time pass, and delivers reports. Each report evicts a random block and stores it
+  // again.
   absl::Time Advance() {
     now_ += absl::Milliseconds(1);
     for (int i = 0; i < kReportsPerPlacement; ++i) {
@@ -88,7 +92,8 @@ class Cluster {
     return now_;
   }
 
-  // A quarter each: sessions that are on a device, in host memory, on NVMe, and new.
+  // Returns a prompt whose session is on a device, in host memory, on NVMe or new, each with equal
+  // chance.
   std::vector<BlockKey> NextPrompt() {
     const int kind = Below(4);
     const std::array blocks = {kEngines * (kDeviceBlocks - kSystemPrompts * kSystemBlocks),
@@ -135,7 +140,7 @@ class Cluster {
     return {EngineReport{engine, load}, {}, links};
   }
 
-  // With the system prompts and then every `stride`th session.
+  // Fills a tier with the system prompts, and then with every `stride`th session.
   void Fill(int agent, Tier tier, int engine, int first, int stride, size_t blocks) {
     AgentReport report = ReportOf(engine);
     const auto add = [&](uint64_t text, int count) {

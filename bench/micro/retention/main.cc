@@ -1,6 +1,6 @@
 // Replays a trace against one cache of full 512-token blocks, with the production eviction
-// policies. Requests are served at once, from a cold start; those of one time in the order
-// of the file.
+// policies. The cache starts empty and serves each request instantly. Requests with the same time
+// are served in the order of the file.
 #include <fmt/format.h>
 
 #include <algorithm>

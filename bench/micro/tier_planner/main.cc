@@ -43,7 +43,7 @@ class Driver {
   int64_t hits() const { return hits_; }
 
  private:
-  // Whatever a plan starts has ended by the next.
+  // Carries out plans until there is nothing left to do. Whatever one starts ends before the next.
   void Settle() {
     for (bool busy = true; busy;) {
       const CachePlan plan = ledger_.Plan(now_);

@@ -37,14 +37,14 @@ slo-ttft: 200ms
 slo-itl: 1s
 )";
 
-SizingSetup SmallTrial() {
-  SizingSetup trial;
-  trial.deployment.hardware = Must(ParseHardware(kProfile));
-  trial.options.slo_ttft = trial.deployment.hardware.slo_ttft;
-  trial.options.slo_itl = trial.deployment.hardware.slo_itl;
-  trial.tariff.prices.gpu_hour = 1;
-  trial.seeds = 1;
-  return trial;
+SizingSetup SmallSetup() {
+  SizingSetup setup;
+  setup.deployment.hardware = Must(ParseHardware(kProfile));
+  setup.options.slo_ttft = setup.deployment.hardware.slo_ttft;
+  setup.options.slo_itl = setup.deployment.hardware.slo_itl;
+  setup.price_model.prices.gpu_hour = 1;
+  setup.seeds = 1;
+  return setup;
 }
 
 double TibMonth(double dollars_per_hour, int64_t size_bytes) {
@@ -62,32 +62,34 @@ WorkloadSpec Documents(int users) {
   return spec;
 }
 
-// Two nodes of 4 GPUs, each with 1 TiB of host cache and 10 TiB of NVMe, making 1,000 tokens/s.
+// Returns a priced run of two nodes that make 1,000 tokens/s. Each has 4 GPUs, 1 TiB of host cache
+// and 10 TiB of NVMe.
 RunReport PricedExample(std::vector<std::pair<std::string, double>> extras) {
-  SimulatedDeployment deployment = SmallTrial().deployment;
+  SimulatedDeployment deployment = SmallSetup().deployment;
   deployment.nodes = 2;
   deployment.hardware.gpus_per_node = 4;
   deployment.hardware.host_cache = kTiB;
   deployment.hardware.nvme_cache = 10 * kTiB;
   deployment.hardware.shared_cache = 5 * kTiB;
-  PriceModel tariff;
-  tariff.prices = {.gpu_hour = 2,
-                   .host_tib_month = 146,
-                   .nvme_tib_month = 7.3,
-                   .shared_tib_month = 14.6,
-                   .kwh = 0.1,
-                   .buy_node = 26'280};
+  PriceModel price_model;
+  price_model.prices = {.gpu_hour = 2,
+                        .host_tib_month = 146,
+                        .nvme_tib_month = 7.3,
+                        .shared_tib_month = 14.6,
+                        .kwh = 0.1,
+                        .buy_node = 26'280};
   RunReport run;
   run.output_tokens_per_s = 1000;
   run.extras = std::move(extras);
-  tariff.Price(deployment, run);
+  price_model.Price(deployment, run);
   return run;
 }
 
 TEST(PriceModel, GivesTheFiguresWorkedOutByHand) {
   const RunReport run = PricedExample({{"gpu_busy_fraction", 0.5}});
   const RunCost& cost = *run.cost;
-  // GPUs 8 x 400, nodes 8 x 200, host 2 x 150, NVMe 20 x 2.
+  // The watts are 8 x 400 for GPUs, 8 x 200 for their nodes, 2 x 150 for host cache and 20 x 2 for
+  // NVMe.
   EXPECT_DOUBLE_EQ(cost.watts, 5140);
   EXPECT_THAT(cost.dollars_per_hour.values,
               testing::Pointwise(testing::DoubleNear(1e-9), {16.0, 2.0, 0.4, 0.2, 0.1, 0.514}));
@@ -105,15 +107,15 @@ TEST(PriceModel, TakesTheGpusAsBusyIfARunIsTooShortToTell) {
 }
 
 TEST(PriceModel, AGpuThatWaitsForALoadDrawsIdlePower) {
-  SizingSetup trial = SmallTrial();
-  trial.deployment.hardware.gpus_per_node = 1;
-  trial.deployment.without = {Mechanism::kOverlap};
-  trial.deployment.blocking_load_rate = 10 * kMB;
-  trial.tariff.power = {.gpu_idle_watts = 0, .gpu_busy_watts = 1000, .node_watts = 0};
+  SizingSetup setup = SmallSetup();
+  setup.deployment.hardware.gpus_per_node = 1;
+  setup.deployment.without = {Mechanism::kOverlap};
+  setup.deployment.blocking_load_rate = 10 * kMB;
+  setup.price_model.power = {.gpu_idle_watts = 0, .gpu_busy_watts = 1000, .node_watts = 0};
   WorkloadSpec spec = Documents(10);
   spec.duration = absl::Seconds(400);
-  RunReport run = Must(Simulate(trial.deployment, spec, trial.options));
-  trial.tariff.Price(trial.deployment, run);
+  RunReport run = Must(Simulate(setup.deployment, spec, setup.options));
+  setup.price_model.Price(setup.deployment, run);
   // Every 2 s, a load takes 500 ms, and steps of 10 tokens and of 1 take 31 ms.
   ASSERT_GT(std::map(run.extras.begin(), run.extras.end()).at("gpu_busy_fraction"), 0.2);
   EXPECT_NEAR(run.cost->watts, 15.5, 2);
@@ -147,11 +149,11 @@ TEST(GpuCounts, SpreadEvenlyOverTheFewestNodes) {
   EXPECT_THAT(GpuCounts(17, 4), ElementsAre(1, 2, 3, 4, 6, 8, 9, 12, 16));
 }
 
-// Every candidate that meets the targets, with its run.
+// Returns every candidate that meets the targets, with its run.
 std::vector<std::pair<SimulatedDeployment, RunReport>> AllThatPass(
-    const SizingSetup& trial, const SizingCandidates& candidates, const WorkloadSpec& spec) {
+    const SizingSetup& setup, const SizingCandidates& candidates, const WorkloadSpec& spec) {
   std::vector<std::pair<SimulatedDeployment, RunReport>> passing;
-  SimulatedDeployment deployment = trial.deployment;
+  SimulatedDeployment deployment = setup.deployment;
   for (const int gpus : candidates.gpus) {
     deployment.nodes = (gpus + 1) / 2;
     deployment.hardware.gpus_per_node = std::min(gpus, 2);
@@ -159,7 +161,7 @@ std::vector<std::pair<SimulatedDeployment, RunReport>> AllThatPass(
       for (const int64_t nvme_bytes : candidates.nvme_bytes) {
         deployment.hardware.host_cache = host_bytes;
         deployment.hardware.nvme_cache = nvme_bytes;
-        const RunReport run = Must(Simulate(deployment, spec, trial.options));
+        const RunReport run = Must(Simulate(deployment, spec, setup.options));
         if (MeetsTargets({&run, 1})) passing.emplace_back(deployment, run);
       }
     }
@@ -168,25 +170,25 @@ std::vector<std::pair<SimulatedDeployment, RunReport>> AllThatPass(
 }
 
 TEST(FindCheapest, AgreesWithTryingEverythingInFewerRuns) {
-  SizingSetup trial = SmallTrial();
+  SizingSetup setup = SmallSetup();
   const SizingCandidates candidates = {
       GpuCounts(8, 2), {0, 40 * kMB, 200 * kMB}, {0, 50 * kMB, 200 * kMB}};
   const WorkloadSpec spec = Documents(14);
-  auto passing = AllThatPass(trial, candidates, spec);
+  auto passing = AllThatPass(setup, candidates, spec);
   std::set<std::tuple<int, int64_t, int64_t>> winners;
   int guess = 0;
   for (const double host : {0.3, 3.0, 30.0}) {
     for (const double nvme : {0.2, 2.0, 20.0}) {
       for (const double kwh : {0.0, 5.0}) {
-        trial.tariff.prices.host_tib_month = TibMonth(host, 200 * kMB);
-        trial.tariff.prices.nvme_tib_month = TibMonth(nvme, 200 * kMB);
-        trial.tariff.prices.kwh = kwh;
+        setup.price_model.prices.host_tib_month = TibMonth(host, 200 * kMB);
+        setup.price_model.prices.nvme_tib_month = TibMonth(nvme, 200 * kMB);
+        setup.price_model.prices.kwh = kwh;
         double least = HUGE_VAL;
         for (auto& [deployment, run] : passing) {
-          trial.tariff.Price(deployment, run);
+          setup.price_model.Price(deployment, run);
           least = std::min(least, run.cost->dollars_per_hour.total());
         }
-        const CheapestDeployment found = Must(FindCheapest(trial, candidates, spec, guess++ % 10));
+        const CheapestDeployment found = Must(FindCheapest(setup, candidates, spec, guess++ % 10));
         const RunCost& cost = *found.run.value().cost;
         EXPECT_DOUBLE_EQ(cost.dollars_per_hour.total(), least) << host << " " << nvme << " " << kwh;
         EXPECT_LE(found.tried, 45 / 2);
@@ -197,14 +199,14 @@ TEST(FindCheapest, AgreesWithTryingEverythingInFewerRuns) {
   EXPECT_GE(winners.size(), 3);  // Host cache, NVMe and more GPUs each win at some prices.
 }
 
-SizingResult Buy(double nvme_dollars_per_hour, int most_gpus, const WorkloadSpec& spec) {
-  SizingSetup trial = SmallTrial();
-  trial.tariff.prices.nvme_tib_month = TibMonth(nvme_dollars_per_hour, 200 * kMB);
-  return Must(SizeDeployment(trial, {GpuCounts(most_gpus, 2), {0}, {200 * kMB}}, {&spec, 1}));
+SizingResult SizeFor(double nvme_dollars_per_hour, int most_gpus, const WorkloadSpec& spec) {
+  SizingSetup setup = SmallSetup();
+  setup.price_model.prices.nvme_tib_month = TibMonth(nvme_dollars_per_hour, 200 * kMB);
+  return Must(SizeDeployment(setup, {GpuCounts(most_gpus, 2), {0}, {200 * kMB}}, {&spec, 1}));
 }
 
-TEST(Buying, CheapNvmePaysOnceTheDocumentsOutgrowOneGpu) {
-  const SizingResult answer = Buy(0.5, 16, Documents(28));
+TEST(Sizing, CheapNvmePaysOnceTheDocumentsOutgrowOneGpu) {
+  const SizingResult answer = SizeFor(0.5, 16, Documents(28));
   EXPECT_EQ(answer.advice.nvme_pays_from, 5);
   EXPECT_THAT(
       answer.advice.findings,
@@ -217,20 +219,21 @@ TEST(Buying, CheapNvmePaysOnceTheDocumentsOutgrowOneGpu) {
   }
 }
 
-TEST(Buying, DearerNvmeMustSaveMoreGpus) {
-  // It costs more than the second GPU, and two hold 8 documents only if those are evenly spread.
-  EXPECT_NEAR(Buy(1.5, 16, Documents(14)).advice.nvme_pays_from.value(), 8, 1);
-  const SizingAdvice never = Buy(100, 16, Documents(14)).advice;
+TEST(Sizing, DearerNvmeMustSaveMoreGpus) {
+  // At this price NVMe costs more than a second GPU, and two GPUs hold 8 documents only if those
+  // are evenly spread.
+  EXPECT_NEAR(SizeFor(1.5, 16, Documents(14)).advice.nvme_pays_from.value(), 8, 1);
+  const SizingAdvice never = SizeFor(100, 16, Documents(14)).advice;
   EXPECT_EQ(never.nvme_pays_from, std::nullopt);
   EXPECT_EQ(never.findings.back(), "NVMe pays at no load tried, up to 14 users.");
 }
 
-TEST(Buying, SaysWhenNothingMeetsTheTargets) {
-  EXPECT_THAT(Buy(100, 1, Documents(8)).advice.findings[0],
+TEST(Sizing, SaysWhenNothingMeetsTheTargets) {
+  EXPECT_THAT(SizeFor(100, 1, Documents(8)).advice.findings[0],
               HasSubstr("Without NVMe: nothing searched meets the targets"));
   WorkloadSpec long_questions = Documents(4);
   long_questions.input_tokens = 300;
-  const SizingResult answer = Buy(1, 2, long_questions);
+  const SizingResult answer = SizeFor(1, 2, long_questions);
   EXPECT_THAT(answer.runs, testing::IsEmpty());
   EXPECT_THAT(answer.advice.findings[0], HasSubstr("For 4 users, nothing searched meets"));
 }

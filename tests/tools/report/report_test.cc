@@ -19,7 +19,8 @@ RequestRecord Served(double due_s, double first_s, double last_s, int output_tok
   return record;
 }
 
-// Four measured requests over 10 s, between a warm-up and a cool-down that would spoil each figure.
+// Returns a run of four measured requests over 10 s, between a warm-up and a cool-down that would
+// spoil each figure if they were counted.
 RunReport Example(MetricDefinitions definitions = MetricDefinitions::kGenAiPerf) {
   RunLog log;
   log.records = {Served(0, 50, 60, 999), Served(10, 10.5, 11.5, 101), Served(11, 14, 15, 51),

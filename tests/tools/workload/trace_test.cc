@@ -12,7 +12,7 @@ namespace {
 
 constexpr char kHeader[] = "TIMESTAMP,ContextTokens,GeneratedTokens\n";
 
-std::string Row(int time_ms, int input, const std::string& ids) {
+std::string SessionlessRow(int time_ms, int input, const std::string& ids) {
   return fmt::format(R"({{"timestamp":{},"input_length":{},"output_length":10,"hash_ids":[{}]}})"
                      "\n",
                      time_ms, input, ids);
@@ -47,19 +47,20 @@ TEST(Trace, ReadsCsvAsPeopleSaveIt) {
 }
 
 TEST(Trace, ReadsJsonlAsPeopleSaveIt) {
-  EXPECT_EQ(Summary("\xef\xbb\xbf" + Row(2500, 600, "1,2") + "\r\n  \r\n" +
+  EXPECT_EQ(Summary("\xef\xbb\xbf" + SessionlessRow(2500, 600, "1,2") + "\r\n  \r\n" +
                     R"( {"Output_Length": 0, "extra": {}, "input_length": 7.0, "TIMESTAMP": 1e3})"),
             "0 7 1 0;1.5s 600 10 2;");
 }
 
 TEST(Trace, NamesTheBadLine) {
-  const std::string jsonl = Row(0, 5, "1") + "\r\n", csv = std::string(kHeader) + "\n";
+  const std::string jsonl = SessionlessRow(0, 5, "1") + "\r\n", csv = std::string(kHeader) + "\n";
   const std::pair<std::string, const char*> cases[] = {
       {jsonl + R"({"timestamp": 1, "input_le)", "line 3: each line must be one whole JSON object"},
       {jsonl + R"({"timestamp": 1, "input_length": 5})", "line 3: output_length is missing"},
-      {jsonl + Row(1, -5, ""), "line 3: input_length is -5"},
-      {jsonl + Row(1, 200, "1,2,3,4"), "line 3: hash_ids has 4 ids, but 200 tokens need 1"},
-      {jsonl + Row(1, 200, "null"), "line 3: hash_ids takes only"},
+      {jsonl + SessionlessRow(1, -5, ""), "line 3: input_length is -5"},
+      {jsonl + SessionlessRow(1, 200, "1,2,3,4"),
+       "line 3: hash_ids has 4 ids, but 200 tokens need 1"},
+      {jsonl + SessionlessRow(1, 200, "null"), "line 3: hash_ids takes only"},
       {csv + "01/02/2024 10:00:00,5,5", "line 3: TIMESTAMP is \"01/02/2024 10:00:00\""},
       {csv + "01-02-03 10:00:00,5,5", "line 3: TIMESTAMP"},
       {csv + "2024-01-02 10:00:00,1.000,5", "line 3: ContextTokens is \"1.000\""},
@@ -155,17 +156,18 @@ TEST(Trace, NamesWhatASpreadsheetLostOrLeftInDoubt) {
       {"Title\nTIMESTAMP;ContextTokens\n", "line 2: the header is missing GeneratedTokens"},
       {"TIMESTAMP,ContextTokens,GeneratedTokens,Timestamp\n", "the header has TIMESTAMP twice"},
       {"PK\x03\x04", "it is a workbook"},
-      {"[\n" + Row(0, 5, "1") + "," + Row(1, -5, ""), "line 3: input_length is -5"},
-      {"[\n" + Row(0, 5, "1"), "line 2: the JSON array is never closed"},
+      {"[\n" + SessionlessRow(0, 5, "1") + "," + SessionlessRow(1, -5, ""),
+       "line 3: input_length is -5"},
+      {"[\n" + SessionlessRow(0, 5, "1"), "line 2: the JSON array is never closed"},
       {"[[0, 5, 1]]", "line 1: each line must be one whole JSON object"},
       {R"({"timestamp": NaN})", "invalid literal"},
-      {Row(0, 5, "1.5"), "hash_ids takes only"},
+      {SessionlessRow(0, 5, "1.5"), "hash_ids takes only"},
   };
   for (const auto& [text, message] : cases) EXPECT_TRUE(FailsWith(ParseTrace(text), message));
 }
 
-// Random requests, in a random locale's spelling. Only a file whose dates all fit both orders of
-// day and month may be refused, and none may be read as other requests.
+// Writes random requests in a random locale's spelling. A file may be refused only if all its dates
+// fit both orders of day and month, and none may be read as other requests.
 TEST(Trace, ASpellingNeverChangesTheRequests) {
   const std::vector<std::string> dates = {"%Y-%m-%d", "%Y/%m/%d",  "%d.%m.%Y",
                                           "%d %b %Y", "%B %d, %Y", "%d/%m/%Y",

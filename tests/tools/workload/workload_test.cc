@@ -14,7 +14,7 @@ using absl::Seconds;
 using Requests = std::vector<WorkloadRequest>;
 using testing::ElementsAre;
 
-// Against a server that takes `service` for everything.
+// Plays the workload against a server that takes `service` for every request.
 Requests Play(const WorkloadSpec& spec, absl::Duration service, bool succeeds = true) {
   Workload workload(spec);
   Requests sent;
@@ -184,7 +184,7 @@ TEST(Replay, KeepsTimesLengthsAndSharedPrefixes) {
 TEST(Replay, ATurnWaitsForTheLastOfItsSessionNamedOrInferred) {
   const std::string named =
       Row(0, 100, "1", "a") + Row(1000, 100, "2", "a") + Row(2000, 9, "3", "b");
-  // The third shares as much, but is too short to hold the first's answer.
+  // The third row shares as much as the second, but is too short to hold the first one's answer.
   const std::string inferred =
       Row(0, 1100, "0,1,2") + Row(1000, 1200, "0,1,3") + Row(2000, 1101, "0,1,4");
   for (const std::string& text : {named, inferred}) {
@@ -208,7 +208,7 @@ TEST(Replay, SpreadsBurstsOverTheirPeriod) {
   }
 }
 
-// 200 sessions of three growing turns.
+// Returns a trace of 200 sessions, each with three growing turns.
 std::string Sessions(bool are_named) {
   std::string text;
   for (int s = 0; s < 200; ++s) {
