@@ -1,5 +1,5 @@
 // The tests with eavesdroppers and impostors need another TLS implementation, and are in
-// tests/e2e/test_cluster_tls.py.
+// tests/e2e/routing/test_cluster_tls.py.
 #include <gtest/gtest.h>
 
 #include <atomic>
