@@ -86,7 +86,7 @@ Status ReferenceTimes::AddFile(const std::filesystem::path& file) {
   }
   if (is_known) return OkStatus();
   return InvalidArgument(
-      "{}: the first line is not a header that docs/doctor.md lists, in UTF-8 with commas",
+      "{}: the first line is not a header that docs/deploy/hosts.md lists, in UTF-8 with commas",
       file.string());
 }
 
