@@ -1,5 +1,9 @@
 """Writes checkpoints with random weights, and scores a server's answers with transformers."""
 
+import gc
+import itertools
+import json
+import string
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,9 +76,7 @@ class RandomCheckpoint:
 
     def __init__(self, folder: Path, settings: dict[str, Any], sharpness: float) -> None:
         self.folder = folder
-        self.block_bytes: int = (
-            64 * 4 * settings["num_hidden_layers"] * settings["num_key_value_heads"]
-        ) * settings["head_dim"]
+        self.settings = settings
         torch.manual_seed(0)
         config = transformers.AutoConfig.for_model(**settings)
         with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
@@ -94,6 +96,24 @@ class RandomCheckpoint:
         tokens = map(str, range(settings["vocab_size"]))
         (folder / "tokenizer.json").write_text(plain_tokenizer(tokens))
 
+    def block_bytes(self, kv_type: str) -> int:
+        size: int = self.settings["head_dim"]
+        pages: int = 2 * self.settings["num_hidden_layers"] * self.settings["num_key_value_heads"]
+        return 64 * pages * (size + 2 if kv_type == "8bit" else 2 * size)
+
+    def use_text_tokens(self) -> None:
+        """Replaces the tokenizer with one that can spell JSON, and has an end token."""
+        # A byte-level tokenizer spells the 68 bytes that are not printable as U+0100 and on.
+        every_byte = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])
+        letters = string.ascii_letters + string.digits + '{}[]",:'
+        words = ("".join(word) for n in (2, 3) for word in itertools.product(letters, repeat=n))
+        end = self.settings["vocab_size"] - 1
+        tokens = itertools.islice(itertools.chain(every_byte, words), end)
+        tokenizer = json.loads(plain_tokenizer(tokens))
+        tokenizer["added_tokens"] = [{"id": end, "content": "</s>", "special": True}]
+        (self.folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+        (self.folder / "generation_config.json").write_text(json.dumps({"eos_token_id": end}))
+
     def _logprobs(self, answer: Scored) -> Any:
         # The model is fed the server's tokens, so that a near tie cannot make the two diverge.
         tokens = torch.tensor([answer.prompt + answer.tokens[:-1]], device=self.model.device)
@@ -102,15 +122,24 @@ class RandomCheckpoint:
         columns = [token for given in answer.logprobs for token in given]
         return logits.float().log_softmax(-1)[rows, columns].cpu()
 
-    def worst_errors(self, answers: list[Scored]) -> tuple[float, float]:
-        """Returns the server's largest error in a log-probability, and transformers' own in BF16.
+    def worst_errors(self, runs: dict[str, list[Scored]]) -> dict[str, tuple[float, float]]:
+        """Returns each run's largest error in a log-probability, and transformers' own in BF16.
 
         Both are against transformers in FP32. This frees the model, so call it only once.
         """
-        served = torch.tensor([p for a in answers for given in a.logprobs for p in given.values()])
-        rounded = torch.cat([self._logprobs(answer) for answer in answers])
+
+        def replay() -> dict[str, Any]:
+            return {name: torch.cat([self._logprobs(a) for a in runs[name]]) for name in runs}
+
+        rounded = replay()
         self.model.float()
-        exact = torch.cat([self._logprobs(answer) for answer in answers])
+        exact = replay()
         del self.model
+        gc.collect()
         torch.cuda.empty_cache()
-        return (served - exact).abs().max().item(), (rounded - exact).abs().max().item()
+        errors = {}
+        for name, answers in runs.items():
+            served = [p for answer in answers for given in answer.logprobs for p in given.values()]
+            ours, theirs = torch.tensor(served) - exact[name], rounded[name] - exact[name]
+            errors[name] = ours.abs().max().item(), theirs.abs().max().item()
+        return errors

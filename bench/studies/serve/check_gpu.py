@@ -1,29 +1,30 @@
-"""Checks `rekindle serve` on a GPU against transformers, through every tier of its cache."""
+"""Checks Rekindle on a GPU with both types of KV: its kernels with `rekindle doctor`, its answers
+from every cache tier against transformers, and its sharing among tenants."""
 
 import argparse
 import contextlib
 import json
 import statistics
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.studies.runs import report
+from bench.studies.serve.gpu_tenants import check_tenants, require, tenant_flags
 from tests.harness.completions import open_completion, random_prompt, time_completion
 from tests.harness.processes import NO_REQUEST_LOG, Process, Server
+from tests.harness.program import BINARY, reported_runs
 from tests.harness.random_checkpoint import LLAMA_8B, SMALL_MODELS, RandomCheckpoint, Scored
 
 BLOCK = 64
 QUESTION = 17  # A long prompt has this many tokens after its last whole block.
 SOURCES = ("computed", "device", "host", "nvme")
 LARGE = "llama-8b"
-
-
-def require(holds: bool, fault: str) -> None:
-    if not holds:
-        raise SystemExit(f"FAILED: {fault}")
+PARTS = ("doctor", "answers", "tenants")
+# The server's worst error may be this many times that of transformers in BF16.
+ALLOWED_ERROR = {"16bit": 2, "8bit": 4}
 
 
 def ask(server: Process, prompt: list[int], tokens: int = 8, **sampling: object) -> Scored:
@@ -59,12 +60,13 @@ def first_token(server: Process, prompt: list[int], source: str) -> float:
 class Check:
     checkpoint: RandomCheckpoint
     blocks: int  # A long prompt has this many whole blocks.
+    kv_type: str
 
     @contextlib.contextmanager
     def serve(self, *flags: str) -> Iterator[Process]:
         folder = self.checkpoint.folder
         on_gpu = ("--device=cuda", "--engines=1", f"--nvme-dir={folder}/kv", NO_REQUEST_LOG)
-        with Server(folder, folder, *on_gpu, *flags) as server:
+        with Server(folder, folder, *on_gpu, f"--kv-type={self.kv_type}", *flags) as server:
             yield server
 
     def prompts(self, count: int) -> list[list[int]]:
@@ -72,9 +74,10 @@ class Check:
 
     def tight(self, host_prompts: int) -> list[str]:
         """Returns flags with which the device barely holds one long prompt, and always loads."""
-        size = (self.blocks + 1) * self.checkpoint.block_bytes
+        block_bytes = self.checkpoint.block_bytes(self.kv_type)
+        size = (self.blocks + 1) * block_bytes
         return [
-            f"--device-cache={size + self.checkpoint.block_bytes}",
+            f"--device-cache={size + block_bytes}",
             f"--host-cache={host_prompts * size}",
             "--nvme-cache=16Gi",
             "--slo-ttft=1h",
@@ -137,7 +140,7 @@ class Check:
 def load(server: Process, clients: int, tokens_in: int, tokens_out: int) -> None:
     flags = [f"--concurrency={clients}", f"--requests={3 * clients}", "--route=token-ids"]
     flags += [f"--input-tokens={tokens_in}", f"--output-tokens={tokens_out}"]
-    (run,) = report("bench", server.url, *flags)
+    (run,) = reported_runs("bench", server.url, *flags)
     require(run["failed"] == 0, f"requests failed under load: {run['failures']}")
     print(
         f"  {clients} clients, {tokens_in} in, {tokens_out} out: "
@@ -146,14 +149,13 @@ def load(server: Process, clients: int, tokens_in: int, tokens_out: int) -> None
     )
 
 
-def check_model(name: str, folder: Path, blocks: int) -> None:
-    print(name)
-    if name == LARGE:
-        check = Check(RandomCheckpoint(folder, LLAMA_8B, sharpness=1), blocks)
+def collect_answers(check: Check, is_large: bool) -> list[Scored]:
+    """Runs every load on one model with one type of KV, and returns answers to be scored."""
+    blocks = check.blocks
+    if is_large:
         flags = ["--host-cache=4Gi"]
         loads = [(1, 1024, 128), (8, 1024, 128), (32, 2048, 128), (64, 2048, 128)]
     else:
-        check = Check(RandomCheckpoint(folder, SMALL_MODELS[name], sharpness=3), blocks)
         flags = ["--host-cache=256Mi", "--device-cache=256Mi"]
         loads = [(4 * blocks // 5, 4 * blocks, blocks)]
     with check.serve(*flags, "--nvme-cache=0") as server:
@@ -163,10 +165,40 @@ def check_model(name: str, folder: Path, blocks: int) -> None:
         answers = check.batches(server)
         for clients, tokens_in, tokens_out in loads:
             load(server, clients, tokens_in, tokens_out)
-    answers += check.tiers(rounds=5) + check.churn()
-    ours, theirs = check.checkpoint.worst_errors(answers)
-    print(f"  worst error of a log-probability: {ours:.3f}; transformers' in BF16: {theirs:.3f}")
-    require(ours <= 2 * theirs, "the error is over twice that of transformers")
+    return answers + check.tiers(rounds=5) + check.churn()
+
+
+def check_model(name: str, folder: Path, args: argparse.Namespace, parts: set[str]) -> None:
+    if name == LARGE:
+        checkpoint = RandomCheckpoint(folder, LLAMA_8B, sharpness=1)
+    else:
+        checkpoint = RandomCheckpoint(folder, SMALL_MODELS[name], sharpness=3)
+    checks = [Check(checkpoint, args.blocks, kv_type) for kv_type in args.kv_type]
+    answers = {}
+    for check in checks if "answers" in parts else []:
+        print(f"{name}, with {check.kv_type} KV")
+        answers[check.kv_type] = collect_answers(check, name == LARGE)
+    errors = checkpoint.worst_errors(answers)
+    for kv_type, (ours, theirs) in errors.items():
+        print(
+            f"{name}, with {kv_type} KV: the worst log-probability is off by {ours:.3f}, "
+            f"and transformers' in BF16 by {theirs:.3f}"
+        )
+    for kv_type, (ours, theirs) in errors.items():
+        most = ALLOWED_ERROR[kv_type]
+        require(ours <= most * theirs, f"{kv_type}: the error is over {most} times transformers'")
+    if "tenants" in parts:
+        print(f"{name}, with {checks[0].kv_type} KV and two tenants")
+        checkpoint.use_text_tokens()
+        with checks[0].serve(*tenant_flags(folder)) as server:
+            check_tenants(server)
+
+
+def run_doctor(kv_type: str, args: argparse.Namespace) -> None:
+    print(f"rekindle doctor, with {kv_type} KV")
+    flags = ["--device=cuda", f"--kv-type={kv_type}", f"--nvme-dir={args.disk}"]
+    flags += [f"--compare={args.compare}"] if args.compare else []
+    require(subprocess.call([BINARY, "doctor", *flags]) == 0, "rekindle doctor")
 
 
 def main() -> None:
@@ -178,14 +210,29 @@ def main() -> None:
         choices=[*SMALL_MODELS, LARGE],
         help=f"repeatable; by default all but {LARGE}, which needs a GPU of 80 GB",
     )
+    add("--kv-type", action="append", choices=ALLOWED_ERROR, help="repeatable; by default both")
+    add(
+        "--part",
+        action="append",
+        choices=PARTS,
+        help="repeatable; by default all. The tenants share the last model, with the first KV type",
+    )
     add("--blocks", type=int, default=40, help="length of a long prompt, in blocks of 64 tokens")
     add("--disk", type=Path, default="/var/tmp", help="a folder for checkpoints and the NVMe tier")
+    add("--compare", type=Path, help="reference step times, as for rekindle doctor")
     args = parser.parse_args()
     if args.blocks < 6:
         parser.error("--blocks must be at least 6")
-    for name in args.model or SMALL_MODELS:
-        with tempfile.TemporaryDirectory(dir=args.disk) as folder:
-            check_model(name, Path(folder), args.blocks)
+    args.kv_type = args.kv_type or list(ALLOWED_ERROR)
+    parts = set(args.part or PARTS)
+    for kv_type in args.kv_type if "doctor" in parts else []:
+        run_doctor(kv_type, args)
+    models = args.model or list(SMALL_MODELS)
+    for name in models:
+        wanted = parts & ({"answers", "tenants"} if name == models[-1] else {"answers"})
+        if wanted:
+            with tempfile.TemporaryDirectory(dir=args.disk) as folder:
+                check_model(name, Path(folder), args, wanted)
     print("All checks passed.")
 
 

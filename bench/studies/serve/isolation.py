@@ -58,10 +58,10 @@ def ten_tokens(server: Process, fields: dict[str, object]) -> float:
     return time.perf_counter() - start
 
 
-def probe(server: Process, fields: dict[str, object]) -> list[float]:
+def probe(server: Process, fields: dict[str, object], count: int = PROBES) -> list[float]:
     """The pauses let the flood take the engine back, so each probe has to win its place anew."""
     times = []
-    for _ in range(PROBES):
+    for _ in range(count):
         time.sleep(0.2)
         times.append(ten_tokens(server, fields))
     return times
