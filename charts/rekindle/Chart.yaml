@@ -4,5 +4,5 @@ description: Serves LLM conversations without computing the same prefix twice.
 type: application
 version: 0.2.0
 appVersion: 0.2.0
-# Scheduling gates and the preStop sleep action.
+# Scheduling gates and the preStop sleep action both need Kubernetes 1.30.
 kubeVersion: ">=1.30.0-0"

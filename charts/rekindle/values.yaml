@@ -1,4 +1,4 @@
-# Begins the names of the release's objects, and is the Service's name. Empty: the release's name.
+# The Service's name, and the prefix of the other objects' names. By default it is the release's name.
 fullnameOverride: ""
 # Labels for every object and pod of the release. Changing them replaces the agents.
 commonLabels: {}
@@ -7,9 +7,9 @@ commonLabels: {}
 image:
   repository: localhost/rekindle
   tag: dev
-  digest: ""  # As sha256:…. If it is given, it decides the image, whatever the tag says.
+  digest: ""  # A digest such as sha256:… decides the image, whatever the tag says.
   pullPolicy: IfNotPresent
-  pullSecrets: []  # Names of Secrets.
+  pullSecrets: []  # The names of Secrets that hold registry credentials.
 
 # A map of name to ModelPool spec; see `kubectl explain modelpool.spec`. For example:
 #   chat:
@@ -18,7 +18,7 @@ image:
 #     autoscaling: {minReplicas: 1, maxReplicas: 4}
 pools: {}
 
-# What scales those pools that have `autoscaling`:
+# This chooses what scales the pools whose spec has `autoscaling`:
 #   builtin  the operator, with nothing else installed
 #   hpa      a HorizontalPodAutoscaler, which needs an adapter for external metrics
 #   keda     a KEDA ScaledObject, which needs keda.prometheusUrl
@@ -28,29 +28,31 @@ keda:
   authenticationRef: {}  # A TriggerAuthentication, such as {name: prometheus}.
   triggerMetadata: {}    # More settings for the trigger, such as {authModes: bearer}.
 
-# A Secret whose entry is a YAML map of tenant to key. Without one, a controller generates a key
-# and keeps it in the Secret RELEASE-api-key.
+# The API keys are in a Secret, whose entry `key` is a YAML map from each tenant to its keys.
+# Without that Secret, a controller generates a key and keeps it in the Secret RELEASE-api-key.
 apiKeys:
   existingSecret: ""
   key: api-keys.yaml
-  open: false  # Serves anyone without a key. It has no effect beside existingSecret.
+  open: false  # If true, the API needs no key. It is ignored if existingSecret is set.
 
-# A Secret whose entry `token` the controllers and agents share. Without one, a controller makes it.
+# Controllers and agents authenticate each other with the entry `token` of this Secret. Without
+# one, a controller generates the token.
 clusterToken:
   existingSecret: ""
 
-# The same, for the token with which a scraper sees each tenant's metrics and not only their sums.
+# A scraper that presents the entry `token` of this Secret sees each tenant's metrics, and not only
+# their sums. Without one, a controller generates the token.
 metricsToken:
   existingSecret: ""
 
-# A kubernetes.io/tls Secret. With one, the Service speaks HTTPS.
+# If this names a kubernetes.io/tls Secret, the Service speaks HTTPS.
 tls:
   existingSecret: ""
 
-# Namespaces whose pools this release runs, beside its own.
+# The release runs the pools of these namespaces, as well as those of its own.
 watchNamespaces: []
 
-# Lets the controllers read the ModelPool CRD, to report a stale one. This is the chart's only
+# If true, the controllers read the ModelPool CRD and report a stale one. This is the chart's only
 # cluster-wide permission.
 checkCrd: true
 
@@ -65,13 +67,14 @@ controller:
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
-  # Merged over the pod's template as a pool's podTemplate is. The container is called controller.
+  # This is merged over the controllers' pod template, by the same rules as a pool's podTemplate.
+  # The container is called controller.
   podTemplate: {}
 
 # The controllers' account. The chart binds its roles to it, whoever creates it.
 serviceAccount:
   create: true
-  name: ""  # Empty: RELEASE-controller.
+  name: ""  # By default it is RELEASE-controller.
   annotations: {}
 
 service:
@@ -84,9 +87,9 @@ ingress:
   className: ""
   annotations: {}
   # For example, [{host: llm.example.com, paths: [{path: /v1, pathType: Prefix}]}]. A host without
-  # paths gets them all. Empty: every host.
+  # paths matches every path, and an empty list matches every host.
   hosts: []
-  tls: []  # As in an Ingress.
+  tls: []  # This becomes the Ingress's spec.tls.
 
 # A Gateway API HTTPRoute.
 httpRoute:
@@ -94,17 +97,19 @@ httpRoute:
   annotations: {}
   parentRefs: []  # The Gateways, such as [{name: public, namespace: gateways}].
   hostnames: []
-  # Rules without their backendRefs. Empty: every path. Unless a rule has `timeouts`, the Gateway's
-  # time limit for a request is turned off, since it would cut long answers short.
+  # The chart adds backendRefs to each rule, and an empty list matches every path. Unless a rule has
+  # `timeouts`, the Gateway's time limit is turned off, since it would cut long answers short.
   rules: []
 
-# Admits only controllers and other agents to an agent's cluster port, and nobody to its own API.
+# With these policies, only controllers and other agents reach an agent's cluster port, and nobody
+# reaches an agent's own API.
 networkPolicy:
   enabled: false
-  apiFrom: []      # NetworkPolicy peers that may use the API. Empty: anyone.
-  metricsFrom: []  # Those that may read metrics. Empty: anyone.
+  apiFrom: []      # The NetworkPolicy peers that may use the API. If it is empty, anyone may.
+  metricsFrom: []  # The peers that may read metrics. If it is empty, anyone may.
 
-# These two need the Prometheus Operator. `labels` are for its selectors.
+# The PodMonitor and the PrometheusRule need the Prometheus Operator. Set `labels` to those that its
+# selectors look for.
 podMonitor:
   enabled: false
   interval: 15s
@@ -113,9 +118,9 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# A ConfigMap for each Grafana dashboard, with the `labels` that Grafana's sidecar looks for.
+# This makes a ConfigMap for each dashboard, with the `labels` that Grafana's sidecar looks for.
 dashboards:
   enabled: false
-  namespace: ""  # Empty: the release's.
+  namespace: ""  # By default it is the release's namespace.
   labels: {grafana_dashboard: "1"}
   annotations: {}

@@ -1,4 +1,4 @@
-"""The arithmetic of docs/cost.md as PromQL.
+"""Writes the manual's arithmetic of cost as PromQL.
 
 Pools have prices of their own, so each figure is worked out for each pool, and summed afterwards.
 A pool without prices is in no figure, not even with its tokens.
@@ -27,7 +27,7 @@ class Accounts:
         return self.count("cost_dollars_total", *matchers, by=by)
 
     def worth(self, metric: str, *matchers: str, by: str = "") -> str:
-        """A counter of seconds, at the price of a device-second."""
+        """Prices a counter of seconds at what a second of the pool's devices costs."""
         seconds = increase(metric, *matchers, by=f"{POOL}, {by}" if by else POOL, over=self.window)
         all_seconds = increase("device_seconds_total", by=POOL, over=self.window)
         price = ratio(self.dollars(COMPUTE), all_seconds)
@@ -41,7 +41,7 @@ class Accounts:
         return plus(self.use("restore"), self.dollars(STORAGE), POOL)
 
     def tenants(self) -> str:
-        """Device time, and the cache tiers in proportion to the tokens that they gave."""
+        """A tenant pays for its device time, and for storage by its share of the cached tokens."""
         time = self.worth("device_seconds_total", 'use!="idle"', by="tenant")
         own = self.count("prompt_tokens_total", CACHED, by="tenant")
         token_price = ratio(self.dollars(STORAGE), self.count("prompt_tokens_total", CACHED))
@@ -58,10 +58,10 @@ class Accounts:
         return f'label_replace({dollars}, "tier", "$1", "component", "(.+)")'
 
     def per_million(self, dollars: str, metric: str, *matchers: str) -> str:
-        """One series for all pools."""
+        """Returns dollars for a million tokens, as one series for all pools together."""
         return "1e6 * " + ratio(total(dollars), total(self.count(metric, *matchers)))
 
 
 def plus(first: str, second: str, by: str) -> str:
-    """Unlike `+`, it keeps a series that only one side has."""
+    """Adds two expressions. Unlike `+`, it keeps a series that only one side has."""
     return total(f'{first} or label_replace({second}, "term", "second", "", "")', by)

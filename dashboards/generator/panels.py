@@ -75,7 +75,8 @@ def _variable(name: str) -> dashboard.QueryVariable:
         .label(name.capitalize())
         .datasource(SOURCE)
         .query(f"label_values({{{', '.join(filter(None, [names, earlier]))}}}, {name})")
-        # A backtick would end the raw string of `chosen`. Such a name is only part of All.
+        # A backtick would end the raw string that `chosen` writes. So the menu leaves out names that
+        # have one, and only All selects them.
         .regex("/^([^`]+)$/")
         .allow_custom_value(False)
         .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
@@ -91,7 +92,7 @@ def _variable(name: str) -> dashboard.QueryVariable:
 def board(
     name: str, title: str, since: str, sections: Mapping[str, Sequence[Sequence[Panel]]]
 ) -> model.Dashboard:
-    """A section is a list of lines, whose panels share the width."""
+    """Builds a dashboard. Each section is a list of lines, whose panels share the width."""
     others = dashboard.DashboardLink("Rekindle").type(model.DashboardLinkType.DASHBOARDS)
     built = (
         dashboard.Dashboard(f"Rekindle: {title}")

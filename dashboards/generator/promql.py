@@ -12,7 +12,7 @@ COMPUTED = 'source="computed"'
 
 
 def chosen(variable: str) -> str:
-    """Grafana escapes the names for a regular expression, and a raw string needs no more."""
+    """Matches a variable's choices. Grafana escapes them, and a raw string needs nothing more."""
     return f"{variable}=~`${{{variable}:regex}}`"
 
 
@@ -29,7 +29,7 @@ def highest(expression: str, by: str) -> str:
 
 
 def rates(metric: str, *matchers: str) -> str:
-    """Each series' own rate."""
+    """Returns the rate of each series, without summing them."""
     return f"rate({series(metric, *matchers)}[{STEP}])"
 
 
@@ -42,7 +42,7 @@ def increase(metric: str, *matchers: str, by: str = "", over: str = RANGE) -> st
 
 
 def ratio(above: str, below: str) -> str:
-    """Has no value where `below` is zero, so that no NaN spoils a sum."""
+    """Divides. The result has no value where `below` is zero, so that no NaN spoils a sum."""
     return f"({above}) / (({below}) > 0)"
 
 

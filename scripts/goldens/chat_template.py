@@ -117,7 +117,7 @@ def outcome(tokenizer: Any, template: str | None, variables: Json) -> Json:
 
 
 def record(tokenizer: Any, templates: dict[str, str], inputs: dict[str, Json]) -> Iterator[Json]:
-    """Each input, and then each template with its outcome for every input."""
+    """Yields each input, and then each template with its outcome for every input."""
     for name, variables in inputs.items():
         yield {"input": name, "variables": variables}
     for name, template in templates.items():
@@ -127,7 +127,7 @@ def record(tokenizer: Any, templates: dict[str, str], inputs: dict[str, Json]) -
 
 
 def record_real_model() -> Iterator[Json]:
-    """Without a config, the tests load the model's own files."""
+    """Yields an entry that has no config, which makes the tests load the model's own files."""
     tokenizer = AutoTokenizer.from_pretrained(os.environ["REKINDLE_TEST_MODEL"])
     yield {"name": "SmolLM2"}
     for name, variables in conversations().items():

@@ -17,7 +17,7 @@ from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
 
 TESTS = Path(__file__).resolve().parents[2] / "tests/engine/models"
 
-# Both sides of the first two block boundaries, and the very start.
+# Logits are recorded at the very start, and on both sides of the first two block boundaries.
 POSITIONS = [0, 1, 30, 63, 64, 100, 127, 128, 149]
 TOKENS = POSITIONS[-1] + 1
 
@@ -52,7 +52,7 @@ class TinyModel:
     dtype: str
     config: dict[str, Any]
     shard_size: str = "1GB"
-    # Keeps the config as written here, in the keys of transformers 4, instead of as saved.
+    # If true, config.json has the keys written here, which are transformers 4's, not the saved ones.
     old_config: bool = False
 
 
@@ -64,7 +64,7 @@ TINY_MODELS = [
             "model_type": "llama",
             "hidden_size": 128,
             "num_attention_heads": 2,
-            "attention_bias": True,  # The only way to a bias on the output projection.
+            "attention_bias": True,  # Only this gives the output projection a bias.
             "rope_scaling": None,
         },
         old_config=True,
@@ -79,7 +79,8 @@ TINY_MODELS = [
             "head_dim": 64,
             "tie_word_embeddings": True,
             "rope_theta": 500000.0,
-            # So short a context has kept, blended and slowed rotations that all matter by 150.
+            # With so short an original context, the frequencies that this scaling keeps, blends and
+            # slows all affect the logits within 150 tokens.
             "rope_scaling": {
                 "rope_type": "llama3",
                 "factor": 8.0,

@@ -43,7 +43,7 @@ TEXTS = [
     "<a><ab><abc> <a caf\xe9! cafe\u0301! two words",
     "a" * 70 + " " * 41 + "\n" * 19 + "=" * 33,
 ]
-# Not trained on, so that byte fallback and unknown tokens come into play.
+# No tokenizer is trained on these, so they exercise byte fallback and unknown tokens.
 UNSEEN_TEXTS = ["鬱 𠮷野家 🦀 Zürich ǅ", "🦀🦀\n鬱鬱 "]
 
 LLAMA3_PATTERN = (
@@ -88,7 +88,7 @@ def special(*contents: str) -> list[Json]:
 
 
 def train(pre_tokenizer: Any, size: int, **options: Any) -> Json:
-    """A BPE model. Training on whole lines gives merges that a wrong split would apply."""
+    """Returns a BPE model. Training on whole lines gives merges that a wrong split would apply."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizer
     trainer = trainers.BpeTrainer(vocab_size=size, show_progress=False, **options)
@@ -176,7 +176,7 @@ def sentencepiece_files() -> dict[str, Json]:
     tokens = special(*controls, "[INST]", "[/INST]")
     mistral = assemble(model, tokens, pre_tokenizer=metaspace("first", False), decoder=decoder)
     mistral["post_processor"] = template(mistral, "<s>", "A")
-    # Its merges cross spaces, and it has no byte fallback.
+    # This model's merges cross spaces, and it has no byte fallback.
     phrases = train(pre_tokenizers.Metaspace(split=False), 400, special_tokens=controls)
     options = assemble(
         phrases | {"unk_token": "<unk>"},
@@ -205,7 +205,7 @@ def expectations(tokenizer: Tokenizer) -> Json:
         ids = tokenizer.encode(text, add_special_tokens=False).ids
         texts.append(decodings(tokenizer, ids, text))
     size = tokenizer.get_vocab_size()
-    # With byte fallback we differ on broken characters, on purpose; see docs/tokenizer.md.
+    # Our decoder deliberately differs on byte tokens that form no character, so noise has none.
     low = 259 if tokenizer.model.byte_fallback else 0
     draw = random.Random(0)
     noise = [[draw.randrange(low, min(size, 700)) for _ in range(12)] for _ in range(8)]
@@ -222,7 +222,7 @@ def compact(value: Any) -> str:
 
 
 def write(name: str, content: Json) -> None:
-    """One line for each top-level key."""
+    """Writes JSON with one line for each top-level key, to keep diffs small."""
     lines = [f"{compact(key)}:{compact(value)}" for key, value in content.items()]
     (GOLDENS / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 

@@ -3,7 +3,7 @@ kind: CustomResourceDefinition
 metadata:
   name: modelpools.rekindle.dev
   annotations:
-    # Rises with every change of the schema, as kSchemaRevision in controller/operator/model_pool.h does.
+    # Raise this with every change to the schema, together with the operator's kSchemaRevision.
     rekindle.dev/schema-revision: "2"
 spec:
   group: rekindle.dev
@@ -41,7 +41,7 @@ spec:
             kind: {type: string}
             metadata: {type: object}
             spec:
-              description: What to serve, and on what.
+              description: The model to serve, and the agents that serve it.
               type: object
               required: [model]
               x-kubernetes-validations:
@@ -93,9 +93,9 @@ spec:
                       required: [name]
                       properties:
                         name: {description: The Secret's name., type: string, minLength: 1, maxLength: 253}
-                        key: {description: The token's key in it., type: string, minLength: 1, maxLength: 253, default: token}
+                        key: {description: The entry of the Secret that holds the token., type: string, minLength: 1, maxLength: 253, default: token}
                     volume:
-                      description: Holds the weights; by default the NVMe volume does. Any source that a Pod's volume may have.
+                      description: The volume that holds the weights, as any source that a Pod's volume may have. By default it is the NVMe volume.
                       <<: &volume
                         type: object
                         maxProperties: 1
@@ -106,9 +106,9 @@ spec:
                             type: object
                             required: [path]
                             properties:
-                              path: {description: Its absolute path., type: string, pattern: ^/}
+                              path: {description: The folder's absolute path., type: string, pattern: ^/}
                               type:
-                                description: Whether it must exist already.
+                                description: Directory requires the folder to exist, and DirectoryOrCreate creates it.
                                 type: string
                                 enum: ["", Directory, DirectoryOrCreate]
                           persistentVolumeClaim:
@@ -117,7 +117,7 @@ spec:
                             required: [claimName]
                             properties:
                               claimName: {description: The claim's name., type: string, minLength: 1}
-                              readOnly: {description: Mounts it read-only., type: boolean}
+                              readOnly: {description: Whether the claim is mounted read-only., type: boolean}
                 servedModelNames:
                   description: What clients call the model. By default, the pool's name and the model's id. Pools may share a name.
                   type: array
@@ -131,7 +131,7 @@ spec:
                       - rule: self.matches('^[^\\x00-\\x1f\\x7f]+$')
                         message: must not be empty or hold control characters
                 gpusPerAgent:
-                  description: Each agent's nvidia.com/gpu request; it runs an engine on each. 0 runs on the CPU.
+                  description: Each agent's nvidia.com/gpu request. An agent runs one engine on each GPU, or runs on the CPU if this is 0.
                   type: integer
                   format: int32
                   minimum: 0
@@ -143,19 +143,19 @@ spec:
                   maxLength: 512
                   pattern: ^\S*$
                 engine:
-                  description: The agent's other settings. Each is the flag of that name.
+                  description: The agent's other settings. Each field sets the flag of the same name.
                   type: object
                   properties:
                     maxModelLen:
-                      description: Tokens in a prompt and its answer together. By default, the model's context.
+                      description: The most tokens in a prompt and its answer together. By default, the model's context.
                       <<: &count {type: integer, format: int32, minimum: 1, maximum: 2147483647}
-                    maxNumSeqs: {description: Requests that an engine runs at once., <<: *count}
-                    maxQueue: {description: Requests that may wait for one engine., <<: *count}
+                    maxNumSeqs: {description: The most requests that an engine runs at once., <<: *count}
+                    maxQueue: {description: The most requests that may wait for one engine., <<: *count}
                     maxBatchTokens: {description: The most tokens in one step., <<: *count}
                     engines:
-                      description: Engines in an agent on the CPU.
+                      description: The number of engines in an agent that runs on the CPU.
                       <<: &workers {type: integer, format: int32, minimum: 1, maximum: 4096}
-                    threads: {description: "CPU threads, and so the cores that an agent on the CPU requests. By default, its pod's CPU limit or else its request.", <<: *workers}
+                    threads: {description: "The number of CPU threads. An agent on the CPU requests as many cores. By default it is the pod's CPU limit, or else its request.", <<: *workers}
                     kvType: {description: "How KV is stored, in every tier. By default 16bit.", type: string, enum: [16bit, 8bit]}
                     chatTemplate:
                       description: A Jinja template to use in place of the model's, or the path of a file that podTemplate mounts.
@@ -190,18 +190,18 @@ spec:
                   default: {}
                   properties:
                     host:
-                      description: Host memory.
+                      description: The cache tier in host memory.
                       type: object
                       default: {}
                       properties:
-                        size: {description: "Per agent, and part of its memory request. 0 turns the tier off.", default: 2Gi, <<: *size}
+                        size: {description: "The tier's size for each agent, which is part of its memory request. 0 turns the tier off.", default: 2Gi, <<: *size}
                     nvme:
-                      description: The node's own disk.
+                      description: The cache tier on the node's own disk.
                       type: object
                       default: {}
                       properties:
-                        size: {description: "Per agent. By default a tenth of the disk, up to 32Gi. 0 turns the tier off.", <<: *size}
-                        volume: {description: "By default an emptyDir, which ends with its pod. A hostPath outlives it.", <<: *volume}
+                        size: {description: "The tier's size for each agent. By default it is a tenth of the disk, up to 32Gi. 0 turns the tier off.", <<: *size}
+                        volume: {description: "The tier's volume. By default it is an emptyDir, which ends with its pod. A hostPath outlives the pod.", <<: *volume}
                     shared:
                       description: A volume that all agents see. It keeps conversations warm when agents come and go.
                       type: object
@@ -212,7 +212,7 @@ spec:
                           message: must name a volume that every node can mount, such as a ReadWriteMany claim
                       properties:
                         size: {description: "The pool's quota on the volume.", <<: *size}
-                        volume: {description: "Usually a ReadWriteMany persistentVolumeClaim.", <<: *volume}
+                        volume: {description: "The shared volume, usually a ReadWriteMany persistentVolumeClaim.", <<: *volume}
                     maxAge:
                       description: Blocks that go unused for this long are removed. By default 168h; none keeps them.
                       type: string
@@ -226,7 +226,7 @@ spec:
                   default: {}
                   properties:
                     ttft:
-                      description: The time to a first token.
+                      description: The target time to a first token.
                       default: 2s
                       <<: &time
                         type: string
@@ -234,7 +234,7 @@ spec:
                         x-kubernetes-validations:
                           - rule: self.matches('^([0-9]{1,5}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >= duration('1ms')
                             message: must be a time above zero, such as 250ms, 20s or 1h30m
-                    itl: {description: "The time between tokens. By default 50ms on a GPU, and 200ms on the CPU.", <<: *time}
+                    itl: {description: "The target time between tokens. By default 50ms on a GPU, and 200ms on the CPU.", <<: *time}
                 replicas:
                   description: The number of agents. Leave it out if autoscaling, an HPA or KEDA sets it.
                   type: integer
@@ -243,7 +243,7 @@ spec:
                   maximum: 10000
                   default: 1
                 autoscaling:
-                  description: Makes the operator keep replicas at rekindle_desired_agents, within these bounds. It stands down while an HPA targets the pool.
+                  description: If this is set, the operator keeps replicas at rekindle_desired_agents, within these bounds. It leaves replicas alone while an HPA targets the pool.
                   type: object
                   required: [maxReplicas]
                   x-kubernetes-validations:
@@ -251,7 +251,7 @@ spec:
                       fieldPath: .minReplicas
                       message: must not exceed maxReplicas
                   properties:
-                    minReplicas: {description: "With 0, an idle pool stops and the next request starts it.", type: integer, format: int32, minimum: 0, default: 1}
+                    minReplicas: {description: "The fewest agents. With 0, an idle pool stops and the next request starts it.", type: integer, format: int32, minimum: 0, default: 1}
                     maxReplicas: {description: The most agents., type: integer, format: int32, minimum: 1, maximum: 10000}
                 scaleDownDelay: {description: How long load must stay lower before rekindle_desired_agents falls., default: 5m, <<: *time}
                 maxWait: {description: "How long a request waits while the pool has no ready agent, before it gets a 503.", default: 5m, <<: *time}
@@ -274,7 +274,7 @@ spec:
                           message: maxSurge and maxUnavailable cannot both be 0
                       properties:
                         maxSurge:
-                          description: Agents beyond replicas, as a number or a percentage.
+                          description: How many agents may run beyond replicas, as a number or a percentage.
                           <<: &share
                             x-kubernetes-int-or-string: true
                             anyOf: [{type: integer}, {type: string}]
@@ -282,36 +282,36 @@ spec:
                             x-kubernetes-validations:
                               - rule: "type(self) == int ? self >= 0 : self.matches('^[0-9]+%$')"
                                 message: must be a number such as 1, or a percentage such as 25%
-                        maxUnavailable: {description: "Agents that may be missing, as a number or a percentage.", <<: *share}
+                        maxUnavailable: {description: "How many agents may be unavailable, as a number or a percentage.", <<: *share}
                 prices:
-                  description: What the hardware costs, in dollars, as quoted decimal numbers, for the cost metrics. Rent and a purchase add up.
+                  description: What the hardware costs, in dollars, as quoted decimal numbers, for the cost metrics. If a part has both a rent and a purchase price, both count.
                   type: object
                   properties:
                     gpuHour:
-                      description: One GPU for an hour.
+                      description: The rent of one GPU for an hour.
                       <<: &price
                         type: string
                         maxLength: 24
                         x-kubernetes-validations:
                           - rule: self.matches('^[0-9]{1,12}([.][0-9]+)?$')
                             message: must be a decimal number in quotes, such as "2.50"
-                    nodeHour: {description: "The rest of an agent's server for an hour. Pools that share the server divide it.", <<: *price}
-                    hostTiBMonth: {description: A TiB of host cache for a month., <<: *price}
-                    nvmeTiBMonth: {description: A TiB of NVMe for a month., <<: *price}
-                    sharedTiBMonth: {description: A TiB of the shared volume for a month., <<: *price}
-                    kWh: {description: A kilowatt-hour., <<: *price}
+                    nodeHour: {description: "The hourly rent of an agent's server, without its GPUs and caches. Pools that share the server divide it.", <<: *price}
+                    hostTiBMonth: {description: The rent of a TiB of host cache for a month., <<: *price}
+                    nvmeTiBMonth: {description: The rent of a TiB of NVMe for a month., <<: *price}
+                    sharedTiBMonth: {description: The rent of a TiB of the shared volume for a month., <<: *price}
+                    kWh: {description: The price of a kilowatt-hour., <<: *price}
                     purchase:
                       description: Purchase prices, which are spread over a lifetime.
                       type: object
                       properties:
-                        gpu: {description: One GPU., <<: *price}
-                        node: {description: The rest of an agent's server., <<: *price}
-                        hostTiB: {description: A TiB of host memory., <<: *price}
-                        nvmeTiB: {description: A TiB of NVMe., <<: *price}
-                        sharedTiB: {description: A TiB of the shared volume., <<: *price}
-                        lifetimeYears: {description: The lifetime., type: integer, format: int32, minimum: 1, maximum: 100, default: 3}
+                        gpu: {description: The price of one GPU., <<: *price}
+                        node: {description: "The price of an agent's server, without its GPUs and caches.", <<: *price}
+                        hostTiB: {description: The price of a TiB of host memory., <<: *price}
+                        nvmeTiB: {description: The price of a TiB of NVMe., <<: *price}
+                        sharedTiB: {description: The price of a TiB of the shared volume., <<: *price}
+                        lifetimeYears: {description: The years over which purchase prices are spread., type: integer, format: int32, minimum: 1, maximum: 100, default: 3}
                 podTemplate:
-                  description: Merged over the agents' pod template. Containers, volumes and variables merge by name, and the agent's container is called agent.
+                  description: This is merged over the agents' pod template. Containers, volumes and variables merge by name, and the agent's container is called agent.
                   type: object
                   properties:
                     metadata:
@@ -327,24 +327,24 @@ spec:
             status:
               description: What the operator last saw.
               type: object
-              # So that tools which wait on observedGeneration do not take a new pool for a finished one.
+              # Without this default, tools that wait on observedGeneration would take a new pool as ready.
               default: {observedGeneration: 0}
               properties:
                 observedGeneration: {description: The generation of the spec that this describes., type: integer, format: int64}
                 model: {description: The model's id or path., type: string}
                 commit: {description: The commit on the hub that every agent loads., type: string}
-                resolvedFrom: {description: "What was looked up to find it, as ID@REVISION, and #REFRESH if that is set.", type: string}
+                resolvedFrom: {description: "What was looked up to find the commit, as ID@REVISION, followed by #REFRESH if model.refresh is set.", type: string}
                 modelBytes: {description: The size of that commit's files., type: integer, format: int64}
-                replicas: {description: "Agents, apart from those that are stopping.", type: integer, format: int32}
-                readyReplicas: {description: Agents that take requests., type: integer, format: int32}
-                updatedReplicas: {description: Agents that run the present spec., type: integer, format: int32}
-                selector: {description: Selects the agents' pods., type: string}
+                replicas: {description: "The number of agents, apart from those that are stopping.", type: integer, format: int32}
+                readyReplicas: {description: The number of agents that take requests., type: integer, format: int32}
+                updatedReplicas: {description: The number of agents that run the present spec., type: integer, format: int32}
+                selector: {description: The label selector of the agents' pods., type: string}
                 warmNodes:
                   description: Nodes whose NVMe holds this pool's cache, the most recently used first. New agents prefer them.
                   type: array
                   items: {type: string}
                 conditions:
-                  description: Ready, Available, Autoscaling and CrdCurrent.
+                  description: The conditions Ready, Available, Autoscaling and CrdCurrent.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
@@ -353,8 +353,8 @@ spec:
                     required: [type, status, reason, lastTransitionTime]
                     properties:
                       type: {description: The condition's name., type: string}
-                      status: {description: Whether it holds., type: string, enum: ["True", "False", Unknown]}
-                      reason: {description: "Why, in one word.", type: string}
-                      message: {description: "Why, for people.", type: string}
+                      status: {description: Whether the condition holds., type: string, enum: ["True", "False", Unknown]}
+                      reason: {description: "The cause, as one word.", type: string}
+                      message: {description: "The cause, as a sentence.", type: string}
                       observedGeneration: {description: The generation that it describes., type: integer, format: int64}
                       lastTransitionTime: {description: When status last changed., type: string, format: date-time}

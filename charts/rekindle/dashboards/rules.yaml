@@ -43,8 +43,8 @@ groups:
           summary: '{{ $value | humanizePercentage }} of the requests to pool "{{ $labels.pool }}" fail.'
           runbook: docs/operate/monitoring.md#rekindlerequestsfailing
 
-      # A pool whose first agent never came up has only the desired number. One that is scaled to
-      # zero, deleted or renamed desires none.
+      # The rule also reads the desired number of agents, because a pool whose first agent never
+      # came up has no other series. A pool that is scaled to zero, deleted or renamed desires none.
       - alert: RekindleNoReadyEngine
         expr: |
           (
@@ -88,7 +88,7 @@ groups:
           summary: The hit rate of pool "{{ $labels.pool }}" is {{ $value | humanizePercentage }}, under half of the last day's.
           runbook: docs/operate/monitoring.md#rekindlehitratecollapsed
 
-      # Blocks go missing in normal use, when a peer or the shared volume evicts them.
+      # Missing blocks do not count. Peers and the shared volume evict blocks in normal use.
       - alert: RekindleTierFailing
         expr: |
           sum by (namespace, pool, model, instance, tier) (
@@ -109,8 +109,8 @@ groups:
           summary: The link from {{ $labels.from }} to {{ $labels.to }} of {{ $labels.instance }} is busy {{ $value | humanizePercentage }} of the time.
           runbook: docs/operate/monitoring.md#rekindlestorageheadroomlow
 
-      # A week evens out nights and weekends. A tier gets a day to fill. Where devices have no
-      # price, nothing can be said.
+      # The window of a week evens out nights and weekends, and a new tier gets a day to fill. The
+      # alert never fires where devices have no price.
       - alert: RekindleStorageNotPaying
         expr: |
           sum by (namespace, pool, model, tier) (sum_over_time(pool:rekindle_saved_dollars:rate5m{namespace=~".*"}[7d]))

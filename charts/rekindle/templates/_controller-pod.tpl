@@ -74,7 +74,7 @@ spec:
       ports:
         - {name: api, containerPort: 8000}
         - {name: metrics, containerPort: 9090}
-      # It listens once it has read the pools, and waits for the API server until then.
+      # A controller listens only after it has read the pools, which may wait for the API server.
       startupProbe:
         httpGet: {path: /healthz, port: metrics}
         periodSeconds: 1
@@ -88,7 +88,7 @@ spec:
         httpGet: {path: /healthz, port: metrics}
         timeoutSeconds: 5
         failureThreshold: 6
-      # New connections arrive until every node has heard that this pod is leaving.
+      # New connections arrive until every node has heard that this pod is leaving, so it waits.
       lifecycle:
         preStop:
           sleep: {seconds: 5}

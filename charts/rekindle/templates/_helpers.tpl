@@ -16,7 +16,7 @@ So a template reads a value that may be absent as (.Values.section).key, or with
 {{- merge $ours (.Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
-{{/* Takes (list $ COMPONENT). */}}
+{{/* Prints the labels that select one component's pods. Its argument is (list $ COMPONENT). */}}
 {{- define "rekindle.selector" -}}
 app.kubernetes.io/name: rekindle
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -33,12 +33,12 @@ app.kubernetes.io/component: {{ last . }}
 {{ (.Values.serviceAccount).name | default (printf "%s-controller" (include "rekindle.fullname" .)) }}
 {{- end }}
 
-{{/* Not empty if the API takes no key. Keys that were given always close it. */}}
+{{/* Prints "true" if the API needs no key, and else nothing. A Secret of keys always closes it. */}}
 {{- define "rekindle.open" -}}
 {{ if and .Values.apiKeys.open (not .Values.apiKeys.existingSecret) }}true{{ end }}
 {{- end }}
 
-{{/* The Secret in which a controller keeps the key that it generates. Empty if there is none. */}}
+{{/* Prints the name of the Secret for a generated API key, or nothing if none is generated. */}}
 {{- define "rekindle.generatedKey" -}}
 {{ if not (or .Values.apiKeys.open .Values.apiKeys.existingSecret) }}{{ include "rekindle.fullname" . }}-api-key{{ end }}
 {{- end }}
@@ -47,7 +47,7 @@ app.kubernetes.io/component: {{ last . }}
 {{ (.Values.metricsToken).existingSecret | default (printf "%s-metrics-token" (include "rekindle.fullname" .)) }}
 {{- end }}
 
-{{/* All that the release watches, as a JSON list. */}}
+{{/* Prints the namespaces that the release watches, its own included, as a JSON list. */}}
 {{- define "rekindle.namespaces" -}}
 {{ prepend .Values.watchNamespaces .Release.Namespace | uniq | toJson }}
 {{- end }}
@@ -56,12 +56,12 @@ app.kubernetes.io/component: {{ last . }}
 {{ if .Values.tls.existingSecret }}https{{ else }}http{{ end }}
 {{- end }}
 
-{{/* A container's argument, in which Kubernetes would otherwise expand $(NAME). */}}
+{{/* Quotes a container's argument, so that Kubernetes does not expand $(NAME) in it. */}}
 {{- define "rekindle.arg" -}}
 {{ replace "$" "$$" . | toJson }}
 {{- end }}
 
-{{/* The user is the image's, unless the platform assigns one, as OpenShift does. */}}
+{{/* This names no user, so a pod runs as the image's or as one that OpenShift assigns. */}}
 {{- define "rekindle.podSecurity" -}}
 securityContext:
   runAsNonRoot: true

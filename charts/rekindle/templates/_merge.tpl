@@ -1,6 +1,6 @@
 {{/*
-Takes (list TARGET PATCH), two maps, and merges PATCH into TARGET by the rules of a pool's
-podTemplate, which controller/operator/template_merge.cc has too. It prints nothing.
+Takes (list TARGET PATCH), two maps, and merges PATCH into TARGET. It prints nothing. The rules must
+stay the same as those for a pool's podTemplate, in controller/operator/template_merge.cc.
 */}}
 {{- define "rekindle.merge" -}}
 {{- $target := first . }}

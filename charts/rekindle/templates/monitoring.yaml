@@ -17,8 +17,8 @@ spec:
       interval: {{ .Values.podMonitor.interval }}
       authorization:
         credentials: {name: {{ include "rekindle.metricsToken" . | quote }}, key: token}
-      # Rules and dashboards join a pool's series from agents with those from controllers. The
-      # namespace of a pool that lies elsewhere is part of its `pool` label.
+      # Rules and dashboards join a pool's series from agents with those from controllers, so all
+      # get the release's namespace. A pool in another namespace has that in its `pool` label.
       metricRelabelings:
         - targetLabel: namespace
           replacement: {{ .Release.Namespace | quote }}

@@ -1,7 +1,7 @@
 {{- $prefix := include "rekindle.fullname" . }}
 {{- $name := printf "%s-controller" $prefix }}
 {{- $account := include "rekindle.serviceAccount" . }}
-{{- /* Each Secret that the controllers read, and whether they generate it. */}}
+{{- /* This maps each Secret that the controllers read to whether they also generate it. */}}
 {{- $secrets := dict
   (.Values.clusterToken.existingSecret | default (printf "%s-cluster-token" $prefix)) (not .Values.clusterToken.existingSecret)
   (include "rekindle.metricsToken" .) (not (.Values.metricsToken).existingSecret) }}

@@ -7,7 +7,7 @@
 {{- end }}
 ---
 {{- /*
-The metric is already a number of agents, and already damped. So the target is one for each
+The metric is already a number of agents, and already smoothed. So the target is one for each
 replica, and the HPA adds no delay of its own.
 */}}
 {{- if eq $.Values.autoscaler "hpa" }}
