@@ -13,24 +13,26 @@
 
 namespace rekindle {
 
-// Runs the jobs that leave the node, on threads that no other tier uses. One thread calls it.
+// Runs the cache's jobs for the shared volume and for peers. It has threads of its own, so a volume
+// that hangs does not hold up the local disks. Only one thread may call it.
 class RemoteExecutor {
  public:
-  // The jobs' times are `clock_offset` ahead of MonotonicNow(). Touches no file.
+  // The times in jobs are `clock_offset` ahead of MonotonicNow(). Touches no file.
   RemoteExecutor(const CacheOptions& options, const CacheLimits& limits,
                  absl::Duration clock_offset);
 
-  // `slot` is the job's memory. `done` is called on any thread, and may outlive this.
+  // `slot` is the memory of the job's block. `done` is called on any thread, possibly after this
+  // object has been destroyed.
   void Start(RemoteJob job, std::span<std::byte> slot, std::function<void(RemoteResult)> done);
   void Start(SharedJob job, std::span<std::byte> slot, std::function<void(SharedResult)> done);
 
-  // As IoThreadPool's.
+  // Returns false if a job is still running after `grace`. That job may yet write to its slot.
   bool Stop(absl::Duration grace);
 
  private:
   struct Volume;
 
-  std::shared_ptr<Volume> volume_;  // Null if there is none.
+  std::shared_ptr<Volume> volume_;  // It is null if there is no shared volume.
   IoThreadPool pool_;
   PeerClient peers_;
 };

@@ -2,21 +2,19 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from tests.harness.program import BINARY, Run, reported_runs
+from tests.harness.program import Run, reported_runs
 
-COARSE_BINARY = f"{BINARY}-coarse"  # Only simulates, with blocks of 512 tokens.
 NO_TIERS = ["--host-cache=0", "--nvme-cache=0", "--shared-cache=0"]
 # Most studies compare routers, schedulers or hardware over a cache that learns nothing.
 PLAIN_CACHE = ["--eviction=lru", "--prefetch=none"]
 
 
-def report(command: str, *flags: str, binary: Path | str = BINARY) -> list[Run]:
+def report(command: str, *flags: str) -> list[Run]:
     """Returns a command's runs. A simulation gets PLAIN_CACHE unless it has an --eviction flag."""
     names_cache = any(flag.startswith("--eviction") for flag in flags)
     plain = PLAIN_CACHE if command == "simulate" and not names_cache else []
-    return reported_runs(command, *plain, *flags, binary=binary)
+    return reported_runs(command, *plain, *flags)
 
 
 def simulate(*flags: str) -> Run:

@@ -23,6 +23,7 @@ struct SimulateSettings {
   std::string hardware = "h100";
   std::optional<int> gpus_per_node;
   std::optional<KvType> kv_type;
+  int block_tokens = kBlockTokens;
   std::optional<int64_t> device_cache, host_cache, nvme_cache, shared_cache, storage_rate;
   std::vector<std::string> policies;
   std::vector<PolicySetting> policy_settings;
@@ -83,6 +84,8 @@ std::vector<Flag> SimulateFlags(SimulateSettings& to) {
        "Routers that take requests in turn"},
       {"gpus-per-node", to.gpus_per_node, IntegerValue(1, 1024), "GPUs in each"},
       {"kv-type", to.kv_type, KvTypeValue(), "How KV is stored [the profile's]"},
+      {"block-tokens", to.block_tokens, IntegerValue(16, 4096),
+       "Tokens in a block of KV, a power of two; more than a server's 64 simulates faster"},
       {"device-cache", to.device_cache, SizeValue(1), "KV memory per GPU"},
       {"host-cache", to.host_cache, SizeValue(), "Host cache per node; 0 turns it off"},
       {"nvme-cache", to.nvme_cache, SizeValue(), "NVMe cache per node; 0 turns it off"},
@@ -106,12 +109,12 @@ std::vector<Flag> SimulateFlags(SimulateSettings& to) {
       SwitchFlag("only-upward", to.search.only_upward,
                  "Gives up the search for capacity if the given load misses the targets"),
   };
-  // Zero, which no flag can give, stands for the profile's.
+  // The flags cannot give a target of zero, so zero means that the profile's target applies.
   to.report.options.slo_ttft = to.report.options.slo_itl = absl::ZeroDuration();
-  for (std::vector<Flag> more : {ReuseFlags(to.reuse), WorkloadFlags(to.workload),
-                                 ReportFlags(to.report), PricingFlags(to.pricing)}) {
-    flags.insert(flags.end(), more.begin(), more.end());
-  }
+  AppendFlags(flags, ReuseFlags(to.reuse));
+  AppendFlags(flags, WorkloadFlags(to.workload));
+  AppendFlags(flags, ReportFlags(to.report));
+  AppendFlags(flags, PricingFlags(to.pricing));
   for (Flag& flag : flags) {
     if (flag.name.starts_with("slo-")) flag.default_text = "the profile's";
   }
@@ -124,6 +127,7 @@ StatusOr<SimulatedDeployment> DeploymentOf(const SimulateSettings& settings) {
   HardwareProfile& hardware = deployment.hardware;
   if (settings.kv_type) RETURN_IF_ERROR(UseKvType(*settings.kv_type, hardware));
   const auto replace = [](auto& value, const auto& flag) { value = flag.value_or(value); };
+  hardware.block_tokens = settings.block_tokens;
   replace(hardware.gpus_per_node, settings.gpus_per_node);
   replace(hardware.device_cache, settings.device_cache);
   replace(hardware.host_cache, settings.host_cache);
@@ -149,7 +153,8 @@ StatusOr<SimulatedDeployment> DeploymentOf(const SimulateSettings& settings) {
   return deployment;
 }
 
-// Caches must have filled before a capacity means anything.
+// Gives a search its default warm-up and duration. A capacity means little until caches have
+// filled.
 void FillInCapacityRun(WorkloadSettings& workload) {
   const bool documents = workload.scenario == Scenario::kDocuments;
   if (!workload.warmup)

@@ -44,7 +44,7 @@ Status CheckTotalSizes(const SimulatedDeployment& deployment) {
   return InvalidArgument("a tier of over 8 EiB in all is too large to price");
 }
 
-// What is free would always be bought.
+// The search would always buy the most of anything that had no price.
 Status CheckAllArePriced(const Prices& prices, const Equipment& equipment) {
   const PerComponent rates = prices.DollarsPerSecond(equipment, 0);
   std::vector<std::string> missing;
@@ -95,8 +95,7 @@ std::vector<Flag> PricingFlags(PricingSettings& settings) {
       {"try-nvme-cache", settings.nvme_sizes, SizeValue(),
        "A size that it tries besides 0; repeatable [a quarter and all of --nvme-cache]"},
   };
-  const std::vector<Flag> prices = PriceFlags(settings.tariff.prices, settings.tariff.power);
-  flags.insert(flags.end(), prices.begin(), prices.end());
+  AppendFlags(flags, PriceFlags(settings.tariff.prices, settings.tariff.power));
   return flags;
 }
 

@@ -1,4 +1,4 @@
-// The part of `rekindle simulate` that deals in money.
+// The flags of `rekindle simulate` that price a run, and that search for the cheapest deployment.
 #pragma once
 
 #include <optional>
@@ -24,11 +24,12 @@ std::vector<Flag> PricingFlags(PricingSettings& settings);
 
 Status CheckPricing(const PricingSettings& settings, const SimulatedDeployment& deployment);
 
-// The deployment, and with --compare-nvme the same without its NVMe.
+// Returns the deployments to run: the one given and, with --compare-nvme, the same without NVMe.
 std::vector<SimulatedDeployment> Variants(const PricingSettings& settings,
                                           const SimulatedDeployment& deployment);
 
-// Gives the run of one of those its cost, if there are prices, and its series.
+// Adds the cost to the run of one of those variants, if there are prices. With --compare-nvme, it
+// also adds the variant's name to the run's series.
 void MarkRun(const PricingSettings& settings, const SimulatedDeployment& variant, RunReport& run);
 
 // Does --find-cheapest, and publishes the report.

@@ -18,6 +18,7 @@ class AlwaysLoad final : public RestorePolicy {
   }
 };
 
+// Admits requests as the production policy does, but with either of its two mechanisms off.
 class PartlyEager final : public AdmissionPolicy {
  public:
   PartlyEager(bool partial, bool sharing) : partial_(partial), sharing_(sharing) {}
@@ -36,18 +37,18 @@ class PartlyEager final : public AdmissionPolicy {
 
 }  // namespace
 
-void ApplyAblations(const SimulationContext& world, SchedulerOptions& options) {
+void ApplyAblations(const SimulationContext& context, SchedulerOptions& options) {
   static const FirstComeFirstServed first_come;
   static const AlwaysLoad always_load;
   static const PartlyEager admission[2][2] = {{{false, false}, {false, true}},
                                               {{true, false}, {true, true}}};
-  const bool partial = world.Has(Mechanism::kPartialAdmission);
-  const bool sharing = world.Has(Mechanism::kPrefixSharing);
+  const bool partial = context.Has(Mechanism::kPartialAdmission);
+  const bool sharing = context.Has(Mechanism::kPrefixSharing);
   if (!partial || !sharing) options.admission_policy = &admission[partial][sharing];
-  if (!world.Has(Mechanism::kCostOrder)) options.queue_policy = &first_come;
-  if (!world.Has(Mechanism::kRestoreChoice)) options.restore_policy = &always_load;
-  if (!world.Has(Mechanism::kStepBudget)) options.target_itl = absl::InfiniteDuration();
-  if (!world.Has(Mechanism::kEarlyLoads)) options.host_blocks = 0;
+  if (!context.Has(Mechanism::kCostOrder)) options.queue_policy = &first_come;
+  if (!context.Has(Mechanism::kRestoreChoice)) options.restore_policy = &always_load;
+  if (!context.Has(Mechanism::kStepBudget)) options.target_itl = absl::InfiniteDuration();
+  if (!context.Has(Mechanism::kEarlyLoads)) options.host_blocks = 0;
 }
 
 }  // namespace rekindle

@@ -1,3 +1,5 @@
+// Plainer scheduling policies, which `simulate --without` uses to show what a mechanism
+// contributes.
 #pragma once
 
 #include "engine/scheduler/scheduler.h"
@@ -5,7 +7,7 @@
 
 namespace rekindle {
 
-// Puts plainer policies in `options` for the mechanisms that the deployment does without.
-void ApplyAblations(const SimulationContext& world, SchedulerOptions& options);
+// Changes `options` so that the scheduler lacks each mechanism that the deployment turns off.
+void ApplyAblations(const SimulationContext& context, SchedulerOptions& options);
 
 }  // namespace rekindle

@@ -15,13 +15,15 @@ namespace {
 constexpr double kAttainment = 0.9;
 constexpr double kWorstP99Seconds = 15;
 constexpr double kPrecision = 1.015;
-constexpr double kFurthest = 1e4;  // From the starting load, either way.
+constexpr double kFurthest = 1e4;  // A search goes at most this factor from its first load.
 
-// Slower answers only move a few of a session's turns into or out of the measured time.
+// The measured requests are counted in advance, as if answers took no time. Real answers move a few
+// turns of each session into or out of the measured time, and this margin covers that.
 constexpr double kRequestsMargin = 1.03;
 
-// Beyond these, a run sinks the average whatever follows, and whatever the other seeds do.
-EarlyStop PatienceFor(const WorkloadSpec& spec, int seeds) {
+// Returns the limits beyond which one run makes the average of all `seeds` miss the targets,
+// whatever happens in the rest of that run and in the others.
+EarlyStop EarlyStopFor(const WorkloadSpec& spec, int seeds) {
   if (!spec.requests && !OfferedRate(spec)) return {};
   double requests = spec.requests.value_or(0);
   if (!spec.requests) {
@@ -51,7 +53,7 @@ StatusOr<std::vector<RunReport>> RunSeeds(const SimulatedDeployment& deployment,
   std::vector<std::future<StatusOr<RunReport>>> pending;
   for (int i = 0; i < seeds; ++i, ++spec.seed) {
     pending.push_back(std::async(std::launch::async, [&, spec] {
-      return Simulate(deployment, spec, options, PatienceFor(spec, seeds));
+      return Simulate(deployment, spec, options, EarlyStopFor(spec, seeds));
     }));
   }
   std::vector<RunReport> runs;

@@ -3,6 +3,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
 #include <optional>
 #include <set>
@@ -31,7 +32,7 @@ std::optional<std::string> Shipped(const std::string& name) {
 }
 constexpr const char* kShippedNames = "mi100, mi100-pim, h100-host, h100, samsung";
 
-KeyList Keys(HardwareProfile& to) {
+KeyList MainKeys(HardwareProfile& to) {
   return {{"gpus-per-node", &to.gpus_per_node},
           {"kv-bytes-per-token", &to.kv_bytes_per_token},
           {"kv-bits", &to.kv_bits},
@@ -98,7 +99,8 @@ Status Read(const YAML::Node& node, absl::Duration& value) {
   return OkStatus();
 }
 
-// absl::Duration counts quarters of a nanosecond, too coarse for the time of one attention pair.
+// absl::Duration counts quarters of a nanosecond, which is too coarse for the time of one attention
+// pair.
 Status Read(const YAML::Node& node, double& seconds) {
   const std::string& text = node.Scalar();
   ASSIGN_OR_RETURN(const absl::Duration rounded, ParseTime(text));
@@ -168,7 +170,7 @@ StatusOr<HardwareProfile> FromDocument(const YAML::Node& document) {
   const bool has_unit =
       document["near-memory"] || hardware.near_memory.kind != NearMemory::Kind::kNone;
   std::map<std::string, Target> keys;
-  for (const KeyList& list : {Keys(hardware), NearMemoryKeys(hardware)}) {
+  for (const KeyList& list : {MainKeys(hardware), NearMemoryKeys(hardware)}) {
     keys.insert(list.begin(), list.end());
   }
   std::set<std::string> seen;
@@ -218,6 +220,9 @@ Status CheckHardware(const HardwareProfile& hardware) {
       {within(hardware.gpus_per_node, 1024), "gpus-per-node must be from 1 to 1024"},
       {within(hardware.kv_bytes_per_token, kGiB), "kv-bytes-per-token must be from 1 to 1Gi"},
       {hardware.kv_bits == 8 || hardware.kv_bits == 16, "kv-bits must be 8 or 16"},
+      {hardware.block_tokens >= 16 && hardware.block_tokens <= 4096 &&
+           std::has_single_bit(static_cast<unsigned>(hardware.block_tokens)),
+       "--block-tokens must be a power of two from 16 to 4096"},
       {within(hardware.head_size, 4096), "head-size must be from 1 to 4096"},
       {within(hardware.context_tokens, kGiB), "context-tokens must be from 1 to 1Gi"},
       {within(hardware.pipeline_depth, 2), "pipeline-depth must be 1 or 2"},
@@ -230,7 +235,7 @@ Status CheckHardware(const HardwareProfile& hardware) {
   for (const auto& [holds, message] : rules) {
     if (!holds) return InvalidArgument("{}", message);
   }
-  const int64_t block_bytes = kBlockTokens * hardware.kv_bytes_per_token;
+  const int64_t block_bytes = hardware.block_tokens * hardware.kv_bytes_per_token;
   if (!within(hardware.device_cache / block_bytes, 1 << 24)) {
     return InvalidArgument("device-cache must hold from 1 to 16 million blocks of {}",
                            FormatSize(block_bytes));
@@ -261,7 +266,7 @@ StatusOr<HardwareProfile> LoadHardware(const std::string& name_or_path) {
 
 std::string FormatHardware(const HardwareProfile& hardware) {
   HardwareProfile copy = hardware;
-  KeyList keys = Keys(copy);
+  KeyList keys = MainKeys(copy);
   if (hardware.near_memory.kind != NearMemory::Kind::kNone) {
     std::ranges::copy(NearMemoryKeys(copy), std::back_inserter(keys));
   }

@@ -5,8 +5,8 @@
 namespace rekindle {
 namespace {
 
-// An assumption, meant to err on the slow side: with 8 bits, prefill attention widens what it reads
-// and has no wgmma kernel.
+// This is an assumption that errs on the slow side. With 8 bits, prefill attention has to convert
+// the KV that it reads to 16 bits, and it has no kernel that uses the H100's wgmma instructions.
 constexpr double kPrefillAttentionSlowdown = 2;
 
 }  // namespace
@@ -21,7 +21,7 @@ Status UseKvType(KvType type, HardwareProfile& hardware) {
   hardware.kv_bits = 8;
   hardware.kv_bytes_per_token =
       std::llround(share * static_cast<double>(hardware.kv_bytes_per_token));
-  hardware.step.decode_context_s *= share;  // It is bound by the bytes that it reads.
+  hardware.step.decode_context_s *= share;  // A decode is bound by the bytes that it reads.
   hardware.step.prefill_pair_s *= kPrefillAttentionSlowdown;
   return OkStatus();
 }

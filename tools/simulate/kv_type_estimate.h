@@ -1,4 +1,4 @@
-// Estimates a machine's figures with 8-bit KV from those with 16.
+// Estimates a machine's figures with 8-bit KV from those with 16-bit KV.
 #pragma once
 
 #include "core/base/status.h"
@@ -7,8 +7,8 @@
 
 namespace rekindle {
 
-// Changes nothing if the figures are for `type` already. Fails if they are for 8 bits and it is
-// not.
+// Converts the profile's figures to KV of `type`, unless they are for that type already. Fails if
+// they would have to go from 8 bits to 16.
 Status UseKvType(KvType type, HardwareProfile& hardware);
 
 }  // namespace rekindle

@@ -1,5 +1,5 @@
-// Decides which of a step's operations a near-memory unit computes. docs/near-memory.md has the
-// model.
+// Models a near-memory unit (see NearMemory), which takes over some of a step's operations from the
+// GPU. The manual's page on near-memory attention describes the model.
 #pragma once
 
 #include <cstdint>
@@ -12,19 +12,22 @@
 
 namespace rekindle {
 
-// What the unit does for one step. All is zero if it does nothing.
-struct OffloadPlan {
-  // Of the GPU and its unit, in a step that would take `plain_s` on the GPU alone.
-  double Joules(const HardwareProfile& hardware, double plain_s) const;
+// Returns how many GPUs share one unit. A node's GPUs share its CPUs evenly.
+double GpusPerUnit(const HardwareProfile& hardware);
 
-  double saved_s = 0;  // Negative in a step that lays out KV for the sake of later ones.
-  double unit_s = 0;   // The time for which the unit computes.
+// What the unit does for one step. Every field is zero if it does nothing.
+struct OffloadPlan {
+  // The time that the step saves. It is negative if the step converts KV to the unit's layout for
+  // the sake of later steps.
+  double saved_s = 0;
+  double unit_s = 0;  // The time for which the unit computes.
   int64_t calls = 0;
-  int attentions = 0;  // Slices of which the unit reads some context.
-  bool products = false;
+  int attentions = 0;     // The number of slices whose context the unit reads, wholly or in part.
+  bool products = false;  // Whether it also multiplies by the weights that it has a copy of.
 };
 
-// One engine's. It must see all its steps, in order: it remembers whose KV is laid out.
+// Decides what the unit computes in each step of one engine. It must see all of that engine's steps
+// in order, because it remembers whose KV is in the unit's layout. Not thread-safe.
 class NearMemoryPlanner {
  public:
   explicit NearMemoryPlanner(const HardwareProfile& hardware) : hardware_(hardware) {}
@@ -32,12 +35,13 @@ class NearMemoryPlanner {
   OffloadPlan Plan(const Step& step);
 
  private:
-  // Slices carry no id. One continues the slice that ended in the same block at its position.
+  // A slice does not say which request it belongs to. It is taken to continue the last step's slice
+  // that ended in the same block and at the position where it starts.
   using SequenceEnd = std::pair<BlockId, int>;
 
   struct Layout {
-    int64_t tokens = 0;    // Of the context, that are in the unit's layout.
-    double forgone_s = 0;  // What the unit would have saved, had all of it been.
+    int64_t tokens = 0;    // The tokens of context that are in the unit's layout.
+    double forgone_s = 0;  // What the unit would have saved so far if all the context had been.
   };
 
   // A slice's attention to its context, over all layers.
@@ -47,27 +51,29 @@ class NearMemoryPlanner {
     double AwayTokenSeconds() const { return unit_token_s + scores_token_s; }
 
     int slice = 0;
-    int64_t context = 0;  // Tokens within the unit's reach. The next three are for each of them.
+    // The tokens of context that the unit can read. The next three times are for each such token.
+    int64_t context = 0;
     double gpu_token_s = 0;
     double unit_token_s = 0;
-    double scores_token_s = 0;  // Out to the GPU's softmax, and back.
-    double exchange_s = 0;      // Queries in and results out.
+    double scores_token_s = 0;  // The time to send a score to the GPU's softmax and back.
+    double exchange_s = 0;      // The time to send the queries in and the results out.
   };
 
   bool is_host() const { return hardware_.near_memory.kind == NearMemory::Kind::kHost; }
-  // An operation is bound by whichever its arithmetic intensity makes the slower.
+  // Returns the time for the reading or for the arithmetic, whichever is longer.
   double UnitSeconds(double bytes, double flops) const;
   double GpuByteSeconds() const;
 
-  // Those that could gain, the most for the unit's time first.
+  // Returns the attentions that could gain from the unit, with the best gain for its time first.
   std::vector<Attention> Candidates(const Step& step) const;
-  // Sends the run at the start of `candidates` that shortens the step most, layout aside.
-  // `attention_s` is all the step's attention on the GPU.
+  // Gives the unit as many of `candidates`, from the first, as shorten the step most. It ignores
+  // the cost of converting KV. `attention_s` is the time that all the step's attention takes on the
+  // GPU.
   OffloadPlan Send(const std::vector<Attention>& candidates, double attention_s) const;
   void AddProducts(int64_t tokens, OffloadPlan& offload) const;
 
   const HardwareProfile& hardware_;
-  absl::flat_hash_map<SequenceEnd, Layout> layouts_;  // Of the last step's slices.
+  absl::flat_hash_map<SequenceEnd, Layout> layouts_;  // For the last step's slices.
 };
 
 }  // namespace rekindle

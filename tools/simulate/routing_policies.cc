@@ -30,9 +30,11 @@ size_t LeadingKeys(Keys keys, const auto& set) {
          keys.begin();
 }
 
-class Settings {
+// Hands out the values of `--policy-setting`, and remembers which names the policies asked for.
+class PolicySettings {
  public:
-  explicit Settings(const SimulatedDeployment& deployment) : given_(deployment.policy_settings) {}
+  explicit PolicySettings(const SimulatedDeployment& deployment)
+      : given_(deployment.policy_settings) {}
 
   double Take(const std::string& name, double fallback) {
     known_.insert(name);
@@ -74,10 +76,10 @@ class RoundRobin final : public RoutingPolicy {
   size_t next_ = 0;
 };
 
-// Keeps its own count of what is in flight on each engine, and breaks ties at random.
-class Proxy : public RoutingPolicy {
+// The base of the policies that keep their own count of the requests in flight on each engine.
+class ProxyPolicy : public RoutingPolicy {
  public:
-  explicit Proxy(SimulationContext& world) : world_(world) {}
+  explicit ProxyPolicy(SimulationContext& context) : context_(context) {}
 
   size_t Choose(Keys keys, Candidates candidates, uint64_t /*chance*/) final {
     const size_t chosen = Pick(keys, candidates);
@@ -112,16 +114,19 @@ class Proxy : public RoutingPolicy {
   struct View {
     int requests = 0;
     double prefill_tokens = 0;
-    absl::flat_hash_map<BlockKey, int> active_blocks;  // If `tracks_blocks_`.
+    absl::flat_hash_map<BlockKey, int> active_blocks;  // It is kept only if `tracks_blocks_`.
   };
 
   virtual size_t Pick(Keys keys, Candidates candidates) = 0;
   virtual int UncachedTokens(const Candidate& candidate) const {
-    return candidate.demand.tokens - Held(candidate, Tier::kDevice) * kBlockTokens;
+    return candidate.demand.tokens - Held(candidate, Tier::kDevice) * block_tokens();
   }
 
   View& ViewOf(const Candidate& candidate) { return views_[candidate.address]; }
 
+  int block_tokens() const { return context_.hardware.block_tokens; }
+
+  // Returns the index of the candidate with the lowest score. Ties are broken at random.
   size_t Lowest(Candidates candidates, absl::FunctionRef<double(const Candidate&)> score) {
     size_t best = 0;
     double lowest = std::numeric_limits<double>::infinity();
@@ -131,12 +136,12 @@ class Proxy : public RoutingPolicy {
       if (value > lowest) continue;
       ties = value < lowest ? 1 : ties + 1;
       lowest = value;
-      if (world_.Random() * ties < 1) best = i;
+      if (context_.Random() * ties < 1) best = i;
     }
     return best;
   }
 
-  SimulationContext& world_;
+  SimulationContext& context_;
   bool tracks_blocks_ = false;
   std::optional<Fetch> fetch_;
 
@@ -152,11 +157,11 @@ class Proxy : public RoutingPolicy {
   absl::flat_hash_map<uint64_t, InFlight> in_flight_;
 };
 
-class Dynamo final : public Proxy {
+class Dynamo final : public ProxyPolicy {
  public:
-  Dynamo(SimulationContext& world, Settings& settings, const SharedVolume& shared)
-      : Proxy(world),
-        shared_(shared),
+  Dynamo(SimulationContext& context, PolicySettings& settings, SimulatedVolume& volume)
+      : ProxyPolicy(context),
+        volume_(volume),
         prefill_weight_(settings.Take("prefill-weight", 1)),
         host_(settings.Take("host-credit", 0.75)),
         disk_(settings.Take("disk-credit", 0.25)),
@@ -166,27 +171,32 @@ class Dynamo final : public Proxy {
 
  private:
   size_t Pick(Keys keys, Candidates candidates) override {
-    const int in_shared = static_cast<int>(shared_.RunEnd(keys, 0));
+    // Dynamo's router is told exactly what the shared volume holds.
+    const auto is_shared = [&](const BlockKey& key) {
+      return volume_.Find(key, context_.clock.now()) != nullptr;
+    };
+    const auto in_shared =
+        static_cast<int>(std::ranges::find_if_not(keys, is_shared) - keys.begin());
     return Lowest(candidates, [&](const Candidate& candidate) {
       const View& view = ViewOf(candidate);
       const double credit = Held(candidate, Tier::kDevice) + host_ * Held(candidate, Tier::kHost) +
                             disk_ * Held(candidate, Tier::kNvme) +
                             shared_credit_ * std::max(0, in_shared - HeldOnNode(candidate));
-      const double prefill = (view.prefill_tokens + candidate.demand.tokens) / kBlockTokens;
+      const double prefill = (view.prefill_tokens + candidate.demand.tokens) / block_tokens();
       const size_t active =
           view.active_blocks.size() + keys.size() - LeadingKeys(keys, view.active_blocks);
       return prefill_weight_ * std::max(0.0, prefill - credit) + static_cast<double>(active);
     });
   }
 
-  const SharedVolume& shared_;
+  SimulatedVolume& volume_;
   const double prefill_weight_, host_, disk_, shared_credit_;
 };
 
-class LlmD final : public Proxy {
+class LlmD final : public ProxyPolicy {
  public:
-  LlmD(SimulationContext& world, Settings& settings)
-      : Proxy(world),
+  LlmD(SimulationContext& context, PolicySettings& settings)
+      : ProxyPolicy(context),
         prefix_(settings.Take("prefix-weight", 3)),
         queue_(settings.Take("queue-weight", 2)),
         memory_(settings.Take("kv-weight", 2)),
@@ -212,15 +222,15 @@ class LlmD final : public Proxy {
   const double prefix_, queue_, memory_, host_, disk_;
 };
 
-class LlmDSticky final : public Proxy {
+class LlmDSticky final : public ProxyPolicy {
  public:
-  LlmDSticky(SimulationContext& world, Settings& settings)
-      : Proxy(world),
+  LlmDSticky(SimulationContext& context, PolicySettings& settings)
+      : ProxyPolicy(context),
         threshold_(settings.Take("match-threshold", 0.8)),
-        penalty_s_(settings.Take("max-penalty", absl::ToDoubleSeconds(world.hardware.slo_ttft))),
+        penalty_s_(settings.Take("max-penalty", absl::ToDoubleSeconds(context.hardware.slo_ttft))),
         host_(settings.Take("host-credit", 0.8)) {
-    const int tokens = world.deployment.max_batch_tokens;
-    peak_tokens_per_s_ = tokens / world.hardware.step.Seconds(StepWork().Add(0, tokens), 1);
+    const int tokens = context.deployment.max_batch_tokens;
+    peak_tokens_per_s_ = tokens / context.hardware.step.Seconds(StepWork().Add(0, tokens), 1);
   }
 
  private:
@@ -228,7 +238,7 @@ class LlmDSticky final : public Proxy {
     return Held(candidate, Tier::kDevice) + host_ * Held(candidate, Tier::kHost);
   }
   int UncachedTokens(const Candidate& candidate) const override {
-    return candidate.demand.tokens - static_cast<int>(Matched(candidate) * kBlockTokens);
+    return candidate.demand.tokens - static_cast<int>(Matched(candidate) * block_tokens());
   }
 
   size_t Pick(Keys keys, Candidates candidates) override {
@@ -253,10 +263,10 @@ class LlmDSticky final : public Proxy {
   double peak_tokens_per_s_ = 0;
 };
 
-class Sglang final : public Proxy {
+class Sglang final : public ProxyPolicy {
  public:
-  Sglang(SimulationContext& world, Settings& settings)
-      : Proxy(world),
+  Sglang(SimulationContext& context, PolicySettings& settings)
+      : ProxyPolicy(context),
         absolute_(settings.Take("balance-abs", 64)),
         relative_(settings.Take("balance-rel", 1.5)),
         threshold_(settings.Take("match-threshold", 0.3)) {}
@@ -284,18 +294,18 @@ class Sglang final : public Proxy {
   std::map<EngineAddress, absl::flat_hash_set<BlockKey>> routed_;
 };
 
-class Mooncake final : public Proxy {
+class Mooncake final : public ProxyPolicy {
  public:
-  Mooncake(SimulationContext& world, Settings& settings)
-      : Proxy(world), ratio_(settings.Take("fetch-ratio", 1.2)) {}
+  Mooncake(SimulationContext& context, PolicySettings& settings)
+      : ProxyPolicy(context), ratio_(settings.Take("fetch-ratio", 1.2)) {}
 
  private:
   size_t Pick(Keys /*keys*/, Candidates candidates) override {
     const Candidate& holder = *std::ranges::max_element(candidates, {}, HeldOnNode);
     const int longest = HeldOnNode(holder);
-    const bool peers_can_give = world_.hardware.host_cache + world_.hardware.nvme_cache > 0;
+    const bool peers_can_give = context_.hardware.host_cache + context_.hardware.nvme_cache > 0;
     const double block_s =
-        1e-9 * static_cast<double>(world_.BlockTime(world_.hardware.network_rate));
+        1e-9 * static_cast<double>(context_.BlockTime(context_.hardware.network_rate));
     const auto fetches = [&](const Candidate& candidate) {
       return peers_can_give && block_s > 0 && candidate.address.agent != holder.address.agent &&
              longest > ratio_ * HeldOnNode(candidate);
@@ -305,7 +315,7 @@ class Mooncake final : public Proxy {
       const double local_s = candidate.cost.transfer_s;
       if (!fetches(candidate)) return queue_s + local_s + candidate.cost.compute_s;
       const int tokens = candidate.demand.tokens;
-      const int position = std::min(longest * kBlockTokens, tokens - 1);
+      const int position = std::min(longest * block_tokens(), tokens - 1);
       return queue_s + local_s + (longest - HeldOnNode(candidate)) * block_s +
              candidate.load->step_time.SliceSeconds(position, tokens - position);
     });
@@ -316,15 +326,17 @@ class Mooncake final : public Proxy {
   const double ratio_;
 };
 
-StatusOr<std::unique_ptr<RoutingPolicy>> Create(const std::string& name, SimulationContext& world,
-                                                const SharedVolume& shared, Settings& settings) {
+StatusOr<std::unique_ptr<RoutingPolicy>> CreatePolicy(const std::string& name,
+                                                      SimulationContext& context,
+                                                      SimulatedVolume& volume,
+                                                      PolicySettings& settings) {
   if (name == "rekindle") return std::make_unique<Rekindle>();
   if (name == "round-robin") return std::make_unique<RoundRobin>();
-  if (name == "dynamo") return std::make_unique<Dynamo>(world, settings, shared);
-  if (name == "llm-d") return std::make_unique<LlmD>(world, settings);
-  if (name == "llm-d-sticky") return std::make_unique<LlmDSticky>(world, settings);
-  if (name == "sglang") return std::make_unique<Sglang>(world, settings);
-  if (name == "mooncake") return std::make_unique<Mooncake>(world, settings);
+  if (name == "dynamo") return std::make_unique<Dynamo>(context, settings, volume);
+  if (name == "llm-d") return std::make_unique<LlmD>(context, settings);
+  if (name == "llm-d-sticky") return std::make_unique<LlmDSticky>(context, settings);
+  if (name == "sglang") return std::make_unique<Sglang>(context, settings);
+  if (name == "mooncake") return std::make_unique<Mooncake>(context, settings);
   return InvalidArgument("there is no policy \"{}\"", name);
 }
 
@@ -336,19 +348,19 @@ const std::vector<std::string>& PolicyNames() {
   return names;
 }
 
-StatusOr<std::unique_ptr<RoutingPolicy>> NewRoutingPolicy(SimulationContext& world,
-                                                          const SharedVolume& shared) {
-  Settings settings(world.deployment);
-  return Create(world.deployment.policy, world, shared, settings);
+StatusOr<std::unique_ptr<RoutingPolicy>> NewRoutingPolicy(SimulationContext& context,
+                                                          SimulatedVolume& volume) {
+  PolicySettings settings(context.deployment);
+  return CreatePolicy(context.deployment.policy, context, volume, settings);
 }
 
 Status CheckPolicySettings(const SimulatedDeployment& deployment,
                            std::span<const std::string> policies) {
-  SimulationContext world(deployment, 0);
-  const SharedVolume shared(0);
-  Settings settings(deployment);
+  SimulationContext context(deployment, 0);
+  SimulatedVolume volume;
+  PolicySettings settings(deployment);
   for (const std::string& name : policies) {
-    RETURN_IF_ERROR(Create(name, world, shared, settings).status());
+    RETURN_IF_ERROR(CreatePolicy(name, context, volume, settings).status());
   }
   return settings.CheckAllTaken();
 }

@@ -1,4 +1,5 @@
-// Other systems' routers, from their published rules. docs/simulate.md lists them.
+// The placement policies that `simulate --policy` can give a router: Rekindle's own, and baselines
+// that follow the published rules of other systems. The manual lists those rules.
 #pragma once
 
 #include <memory>
@@ -8,20 +9,23 @@
 #include <vector>
 
 #include "controller/placement/placer.h"
-#include "tools/simulate/shared_volume.h"
+#include "tools/simulate/simulated_volume.h"
 #include "tools/simulate/simulation_context.h"
 
 namespace rekindle {
 
-// A policy that may also follow the requests that it placed, as a proxy does.
+// A placement policy that is also told how the requests that it placed go on, as a proxy would see.
+// Not thread-safe.
 class RoutingPolicy : public PlacementPolicy {
  public:
   using Fetch = Placement::Peer;
 
-  // Other routers have no such estimate. Their engines read the shared volume all the same.
+  // The baselines do not estimate what a node could get from the shared volume or from a peer.
+  // Their engines still read the volume.
   bool CountsRemoteTiers() const override { return false; }
 
-  // Names the request of the last Choose(), and says what its engine should fetch first.
+  // Gives an id to the request of the last Choose(). Returns a prefix that the request's engine
+  // should fetch from a peer, if the policy wants that.
   virtual std::optional<Fetch> OnPlaced(uint64_t /*request*/) { return std::nullopt; }
   virtual void OnFirstToken(uint64_t /*request*/) {}
   virtual void OnEnd(uint64_t /*request*/) {}
@@ -29,9 +33,9 @@ class RoutingPolicy : public PlacementPolicy {
 
 const std::vector<std::string>& PolicyNames();
 
-// The deployment's policy. It ignores the settings of others.
-StatusOr<std::unique_ptr<RoutingPolicy>> NewRoutingPolicy(SimulationContext& world,
-                                                          const SharedVolume& shared);
+// Creates the policy that the deployment names. Settings that it does not have are ignored.
+StatusOr<std::unique_ptr<RoutingPolicy>> NewRoutingPolicy(SimulationContext& context,
+                                                          SimulatedVolume& volume);
 // Fails on a setting that none of `policies` has.
 Status CheckPolicySettings(const SimulatedDeployment& deployment,
                            std::span<const std::string> policies);

@@ -1,95 +1,114 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
-#include "agent/cache/prefetch/prefetcher.h"
-#include "agent/cache/tiers/tier_planner.h"
+#include "agent/cache/cache_core.h"
+#include "agent/cache/peers/peer_request_queue.h"
+#include "agent/cache/shared/shared_job_runner.h"
 #include "core/report.h"
-#include "tools/simulate/shared_link.h"
-#include "tools/simulate/shared_volume.h"
+#include "tools/simulate/simulated_volume.h"
 #include "tools/simulate/simulation_context.h"
 
 namespace rekindle {
 
-// One node's tiers: the production TierPlanner over a modelled disk, with the shared volume and
-// other nodes behind modelled links. Callbacks run later, never within the call.
+// Runs one node's CacheCore in simulated time, as TieredCache runs it in an agent. It models the
+// node's disks and network, and makes no decision of its own.
+//
+// The calls are those of BlockStore, except that a block is a slot's number and has no bytes.
+// Callbacks run later, never within the call. Not thread-safe.
 class SimulatedCache {
  public:
-  // Where a block is, ready to cross PCIe. Give it back with EndLoad().
-  struct Loaded {
-    Tier source = Tier::kHost;
-    int slot = -1;  // None for a block from outside the node.
-  };
   using LookupDone = absl::AnyInvocable<void(StoredPrefix)>;
-  using LoadDone = absl::AnyInvocable<void(std::optional<Loaded>)>;
   using SlotDone = absl::AnyInvocable<void(const SlotAnswer&)>;
+  // Has the node's engines call Store() for those of the blocks that they hold, before it returns.
+  using Recall = std::function<void(std::span<const BlockKey>)>;
 
-  SimulatedCache(SimulationContext& world, SharedVolume& shared);
+  // The cache adds itself to `peers`, which has the caches of all nodes in the order of their
+  // numbers. `volume` and `peers` outlive it.
+  SimulatedCache(SimulationContext& context, SimulatedVolume& volume,
+                 std::vector<SimulatedCache*>& peers, Recall recall);
 
-  bool enabled() const { return limits_.slots > 0 || shared_.enabled(); }
-  int64_t host_blocks() const { return limits_.host_tier ? limits_.slots : 0; }
-  PerTier<Link> links() const;
-  void ExpectLoads(const PerTier<int>& change) {
-    for (const Tier tier : kTiers) expected_loads_[tier] += change[tier];
-  }
+  // Returns what stands for a node's URL in a PeerPrefix.
+  static std::string UrlOf(int node) { return std::to_string(node); }
 
-  // What the node lacks of the first `peer_blocks` is pulled from `peer`, which may be null.
-  void Lookup(std::vector<BlockKey> keys, std::string tenant, SimulatedCache* peer, int peer_blocks,
+  bool enabled() const { return limits().slots > 0; }
+  int64_t host_blocks() const { return limits().host_tier ? limits().slots : 0; }
+  PerTier<Link> links() const { return expected_.AddTo(core_.links(time())); }
+  void ExpectLoads(const PerTier<int>& change) { expected_.Add(change); }
+
+  void Lookup(std::vector<BlockKey> keys, std::string tenant, std::optional<PeerPrefix> peer,
               LookupDone done);
-  void Load(const BlockKey& key, LoadDone done);
-  void EndLoad(const BlockKey& key, const Loaded& loaded);
+  // If the answer has a slot, EndLoad() must follow.
+  void Load(const BlockKey& key, const SourceHint& where, SlotDone done);
+  void EndLoad(int slot);
   // If the answer has a slot, EndStore() must follow.
   void Store(const BlockKey& key, bool to_disk, SlotDone done);
   void EndStore(int slot, bool filled);
-  void Touch(const PrefixUse& visit);
+  void Touch(const PrefixUse& use);
   void Prefetch(PrefetchSource source, std::vector<BlockKey> keys);
   void OnDevice(std::span<const BlockChange> changes);
-  // The disk's part of writing a block that it has already.
+
+  // Occupies the disks for one block's write, as the ablation of Mechanism::kWriteOnce needs.
   void Rewrite();
-  // The disks and the link to the shared volume.
+  // Slows the disks and the link to the shared volume.
   void SlowStorage(int factor);
 
   AgentReport TakeReport() { return {{}, std::exchange(changes_, {}), links()}; }
-  int64_t disk_read_bytes() const { return ledger_.reads().total_bytes(); }
-  int64_t disk_write_bytes() const { return ledger_.writes().total_bytes(); }
-  const Prefetcher& prefetcher() const { return prefetcher_; }
+  const CacheCore& core() const { return core_; }
 
  private:
-  void Fetch(const BlockKey& key, LoadDone done);
-  // Returns when to call it again.
-  absl::Time PlanPrefetches();
-  void LoadLocal(const BlockKey& key, SlotDone done);
-  void LoadFromOutside(const BlockKey& key, LoadDone done);
-  void Pull(SimulatedCache& peer, const BlockKey& key, LoadDone done);
+  // A request that another node has made of this one.
+  struct PeerRequest {
+    SimulatedCache* from = nullptr;
+    JobId job = 0;
+    BlockKey key;
+  };
+
+  const CacheLimits& limits() const { return core_.limits(); }
+  absl::Time time() const { return context_.clock.time(); }
+
   void PlanSoon();
   void PlanNow();
-  void StartJob(const DiskJob& job);
+  void WakeBy(absl::Time due);
+  void Start(const DiskJob& job);
+  void Start(const RemoteJob& job);
+  void Start(const SharedJob& job);
+  void FinishRemote(Nanos end, JobId job, RemoteResult result);
 
-  SimulationContext& world_;
-  SharedVolume& shared_;
-  const CacheLimits limits_;
-  TierPlanner ledger_;
-  Prefetcher prefetcher_;
+  void Serve(const PeerRequest& request);
+  void ServeNext();
+  void Answer(const PeerRequest& request, std::optional<int> slot);
+
+  SimulationContext& context_;
+  const std::vector<SimulatedCache*>& peers_;
+  const Recall recall_;
+  CacheCore core_;
+  ExpectedLoads expected_{context_.block_bytes};
+  SimulatedMount mount_;
+  SharedJobRunner shared_jobs_;
+  PeerRequestQueue<PeerRequest> peer_requests_{limits().remote_slots()};
+
   absl::flat_hash_map<CallId, LookupDone> lookups_;
   absl::flat_hash_map<CallId, SlotDone> slot_calls_;
-  absl::flat_hash_map<BlockKey, SimulatedCache*> pulls_;
-  std::vector<BlockChange> changes_;
-  PerTier<int> expected_loads_;
+  std::vector<BlockChange> changes_;  // Since the last report.
   bool plan_is_due_ = false;
   absl::Time wake_at_ = absl::InfiniteFuture();
 
-  FifoResource disk_;  // Reads and writes take turns.
-  SharedLink shared_link_{world_, shared_};
+  FifoResource disk_;  // Reads and writes share it.
   FifoResource network_in_;
   FifoResource network_out_;
-  Nanos read_time_ = world_.BlockTime(world_.hardware.nvme_read_rate);
-  Nanos write_time_ = world_.BlockTime(world_.hardware.nvme_write_rate);
-  const Nanos disk_latency_ = ToNanos(world_.hardware.nvme_latency);
-  const Nanos network_time_ = world_.BlockTime(world_.hardware.network_rate);
+  Nanos read_time_ = context_.BlockTime(context_.hardware.nvme_read_rate);
+  Nanos write_time_ = context_.BlockTime(context_.hardware.nvme_write_rate);
+  const Nanos disk_latency_ = ToNanos(context_.hardware.nvme_latency);
+  const Nanos network_time_ = context_.BlockTime(context_.hardware.network_rate);
+  const Nanos network_latency_ = ToNanos(context_.hardware.network_latency);
 };
 
 }  // namespace rekindle

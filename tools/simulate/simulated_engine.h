@@ -1,9 +1,8 @@
 #pragma once
 
-#include <optional>
+#include <span>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/scheduler/scheduler.h"
 #include "tools/simulate/near_memory.h"
 #include "tools/simulate/simulated_cache.h"
@@ -11,65 +10,65 @@
 
 namespace rekindle {
 
-// All that the simulated model ever says. It says the second if a request is biased towards it.
+// The simulated model generates only these two tokens. It gives the second to a request that has a
+// logit bias, which is how a workload asks for an answer that calls a tool.
 inline constexpr Token kSimulatedToken = 1;
 inline constexpr Token kSimulatedToolCall = 2;
 
-// The production Scheduler on a modelled GPU and its PCIe link.
+// Runs the production Scheduler in simulated time, as Engine runs it in an agent. It models one GPU
+// and its PCIe link. Not thread-safe.
 class SimulatedEngine {
  public:
   class Listener {
    public:
     virtual ~Listener() = default;
-    virtual void OnEvent(RequestId id, const GenerateEvent& event) = 0;
+    virtual void OnEvent(RequestId id, GenerateEvent event) = 0;
   };
 
-  // Of a prefix that the router has sent for.
-  struct Pull {
-    SimulatedCache* peer = nullptr;
-    int blocks = 0;
-  };
+  SimulatedEngine(SimulationContext& context, SimulatedCache& cache, Listener& listener);
 
-  SimulatedEngine(SimulationContext& world, SimulatedCache& cache, Listener& listener);
-
-  void Add(RequestId id, GenerateRequest request, std::vector<BlockKey> keys, Pull pull);
+  void Add(RequestId id, GenerateRequest request, std::vector<BlockKey> keys);
   void Cancel(RequestId id);
+  // Offers the cache those of the blocks that the device holds, before it returns.
+  void StoreAgain(std::span<const BlockKey> keys);
+  // Makes every later step take `factor` times as long.
   void SlowDown(int factor) { slowdown_ = factor; }
 
   AgentReport TakeReport(int index);
   const Scheduler& scheduler() const { return scheduler_; }
   const FifoResource& gpu() const { return gpu_; }
-  Nanos stopped() const { return stopped_; }  // The part of its busy time that loads took.
+  // Returns the part of the GPU's busy time in which a blocking load had stopped it.
+  Nanos stopped() const { return stopped_; }
 
  private:
-  // A transfer's end need not be acted on at once; real threads would not, either.
+  // Plans after a short delay, which stands for the latency of a real engine's threads. The ends of
+  // many transfers then share one plan.
   void PlanSoon();
   void PlanNow();
   void RunStep(const Step& step);
-  void StartLookup(Lookup lookup);
+  void StartLookup(StoreLookup lookup);
   void StartLoad(const BlockTransfer& load);
   void StartStore(const BlockTransfer& store);
   void RewriteEvicted(const std::vector<BlockChange>& changes);
 
-  SimulationContext& world_;
+  SimulationContext& context_;
   SimulatedCache& cache_;
   Listener& listener_;
   Scheduler scheduler_;
-  absl::flat_hash_map<RequestId, Pull> pulls_;
-  std::vector<BlockChange> changes_;
+  std::vector<BlockChange> changes_;  // Since the last report.
   bool plan_is_due_ = false;
 
   FifoResource gpu_;
-  NearMemoryPlanner near_memory_{world_.hardware};
+  NearMemoryPlanner near_memory_{context_.hardware};
   Nanos stopped_ = 0;
   int slowdown_ = 1;
   FifoResource to_device_;
   FifoResource to_host_;
-  const Nanos pcie_time_ = world_.BlockTime(world_.hardware.pcie_rate);
-  const bool overlaps_ = world_.Has(Mechanism::kOverlap);
-  const bool writes_once_ = world_.Has(Mechanism::kWriteOnce);
-  const Nanos blocking_time_ =
-      world_.BlockTime(world_.deployment.blocking_load_rate.value_or(world_.hardware.pcie_rate));
+  const Nanos pcie_time_ = context_.BlockTime(context_.hardware.pcie_rate);
+  const bool overlaps_ = context_.Has(Mechanism::kOverlap);
+  const bool writes_once_ = context_.Has(Mechanism::kWriteOnce);
+  const Nanos blocking_time_ = context_.BlockTime(
+      context_.deployment.blocking_load_rate.value_or(context_.hardware.pcie_rate));
 };
 
 }  // namespace rekindle

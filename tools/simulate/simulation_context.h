@@ -18,19 +18,21 @@
 
 namespace rekindle {
 
-// What a run can do without, to show what it contributes.
+// A part of the scheduler that a run can turn off, to show what it contributes. Each comment says
+// what happens without it.
 enum class Mechanism {
-  kCostOrder,         // Else first come, first served.
-  kWriteOnce,         // Else a block is written again whenever it is evicted.
-  kOverlap,           // Else a load stops its GPU.
-  kEarlyLoads,        // Else nothing is loaded while a request waits.
-  kPartialAdmission,  // Else a request waits until all of it fits.
-  kRestoreChoice,     // Else whatever is stored is loaded.
-  kPrefixSharing,     // Else concurrent requests each compute their common prefix.
-  kStepBudget,        // Else only --max-batch-tokens limits a step.
+  kCostOrder,         // Requests are served in order of arrival.
+  kWriteOnce,         // A block is written again whenever it is evicted.
+  kOverlap,           // A load stops its GPU.
+  kEarlyLoads,        // Nothing is loaded while a request waits.
+  kPartialAdmission,  // A request waits until all of it fits.
+  kRestoreChoice,     // Whatever is stored is loaded.
+  kPrefixSharing,     // Concurrent requests each compute their common prefix.
+  kStepBudget,        // Only --max-batch-tokens limits a step.
 };
 
-// What a router's fixed weights were not tuned for. All but the prompt begin as the warm-up ends.
+// A change in conditions, which shows how a router copes with what it was not tuned for. kHotPrompt
+// holds from the start, and the others begin as the warm-up ends.
 enum class Disturbance {
   kSlowStorage,  // The first node's disks and its link to the shared volume become 10 times slower.
   kSlowGpus,     // Every second GPU runs at half speed.
@@ -38,13 +40,14 @@ enum class Disturbance {
   kReplaceNode,  // The first node finishes its requests and takes no more, and an empty one joins.
 };
 
-// Chances, of a request and of a transfer.
+// The probability that a request is cancelled, that a block's transfer stalls, and that it fails.
 struct FaultRates {
   double cancel = 0;
   double slow_transfer = 0;
   double failed_transfer = 0;
 };
 
+// Describes the cluster to simulate, with the settings that `rekindle simulate` has flags for.
 struct SimulatedDeployment {
   HardwareProfile hardware;
   int nodes = 1;
@@ -58,49 +61,53 @@ struct SimulatedDeployment {
   std::string policy = "rekindle";
   std::map<std::string, double> policy_settings;
   std::set<Mechanism> without;
-  std::optional<int64_t> blocking_load_rate;  // Without overlap; by default PCIe's.
+  // The bytes a second that a load moves without Mechanism::kOverlap. The default is PCIe's rate.
+  std::optional<int64_t> blocking_load_rate;
 
   std::set<Disturbance> disturbances;
   std::optional<FaultRates> faults;  // If set, every engine's blocks are audited at every step too.
 };
 
+// Holds the clock, the random numbers and the settings of one run. Not thread-safe.
 class SimulationContext {
  public:
   SimulationContext(const SimulatedDeployment& to_run, uint64_t seed)
       : deployment(to_run),
         hardware(to_run.hardware),
-        block_bytes(kBlockTokens * hardware.kv_bytes_per_token),
+        block_bytes(hardware.block_tokens * hardware.kv_bytes_per_token),
         faults(to_run.faults.value_or(FaultRates())),
         seed_(seed) {}
 
   bool Has(Mechanism mechanism) const { return !deployment.without.contains(mechanism); }
-  // In [0, 1), and the same on every machine.
+  bool Has(Disturbance disturbance) const { return deployment.disturbances.contains(disturbance); }
+  // Returns a number in [0, 1). A seed gives the same sequence on every machine.
   double Random() { return UnitInterval(MixBits(seed_, ++draws_)); }
   bool Happens(double chance) { return chance > 0 && Random() < chance; }
 
-  // One block over a link of this rate; a link that is absent is never used.
+  // Returns the time that one block takes over a link of this rate, or zero if there is no link.
   Nanos BlockTime(int64_t bytes_per_s) const {
     if (bytes_per_s == 0) return 0;
     return std::max<Nanos>(
         1, SecondsToNanos(static_cast<double>(block_bytes) / static_cast<double>(bytes_per_s)));
   }
-  // Nothing, or now and then a stall that can pass the cache's deadline.
+  // Returns a transfer's extra delay. It is zero except for a fault, which may outlast the cache's
+  // deadline.
   Nanos Stall() { return Happens(faults.slow_transfer) ? SecondsToNanos(8 * Random()) : 0; }
 
-  // As the cost model sees a link that carries a block in `block_time`.
+  // Describes, for the cost model, a link that carries a block in `block_time`.
   Link Describe(const FifoResource& link, Nanos block_time) const {
     if (block_time == 0) return {};
     return {static_cast<double>(block_bytes) * 1e9 / static_cast<double>(block_time),
-            link.Backlog(timeline.now()) / block_time * block_bytes};
+            link.Backlog(clock.now()) / block_time * block_bytes};
   }
 
   const SimulatedDeployment& deployment;
   const HardwareProfile& hardware;
   const int64_t block_bytes;
   const FaultRates faults;
-  VirtualClock timeline;
-  Status broken_invariant;
-  std::shared_ptr<const TokenSketch> sketch;  // If a prediction needs it.
+  VirtualClock clock;
+  Status broken_invariant;                    // An error here ends the run.
+  std::shared_ptr<const TokenSketch> sketch;  // It is set only for `--prefetch similar`.
 
  private:
   const uint64_t seed_;

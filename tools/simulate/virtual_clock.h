@@ -1,3 +1,4 @@
+// Simulated time, and resources that take some of it.
 #pragma once
 
 #include <algorithm>
@@ -11,18 +12,21 @@
 
 namespace rekindle {
 
-// Since the run's start. absl::Time's arithmetic is a library call, and there are billions.
+// A duration, or a time since the run's start, in nanoseconds. A run does billions of sums with
+// these, and each sum of absl::Time would be a library call.
 using Nanos = int64_t;
 
 inline Nanos ToNanos(absl::Duration duration) { return absl::ToInt64Nanoseconds(duration); }
 inline Nanos SecondsToNanos(double seconds) { return static_cast<Nanos>(seconds * 1e9); }
 
-// The virtual clock. Tasks run in order of time, and those of one time in the order given.
+// Runs tasks in order of their times, and jumps from each time to the next. Tasks with the same
+// time run in the order that they were given. Not thread-safe.
 class VirtualClock {
  public:
   Nanos now() const { return now_; }
   absl::Time time() const { return absl::FromUnixNanos(now_); }
 
+  // A time in the past counts as the present.
   void At(Nanos time, Task task) {
     if (time <= now_) return due_.push_back(std::move(task));
     if (free_slots_.empty()) {
@@ -36,7 +40,7 @@ class VirtualClock {
   }
   void After(Nanos delay, Task task) { At(now_ + delay, std::move(task)); }
 
-  // Runs one task. False if there is none.
+  // Runs one task. Returns false if there is none.
   bool RunNext() {
     Task task;
     if (!heap_.empty() && (due_.empty() || heap_.front().time == now_)) {
@@ -69,22 +73,23 @@ class VirtualClock {
 
   Nanos now_ = 0;
   int64_t given_ = 0;
+  // Future tasks stay in `tasks_`, so that the heap moves only small entries.
   std::vector<Entry> heap_;
   std::vector<Task> tasks_;
   std::vector<size_t> free_slots_;
-  std::deque<Task> due_;
+  std::deque<Task> due_;  // Tasks that were given for the present skip the heap.
 };
 
 // A resource that serves one piece of work at a time, in order: a link, a disk or a GPU.
 class FifoResource {
  public:
-  // When work that takes `duration`, and is asked for at `now`, will be done.
+  // Queues work that takes `duration`, and returns when it will be done.
   Nanos Reserve(Nanos now, Nanos duration) {
     busy_ += duration;
     return free_at_ = std::max(free_at_, now) + duration;
   }
   Nanos Backlog(Nanos now) const { return std::max<Nanos>(0, free_at_ - now); }
-  // Of all the time up to `now`.
+  // Returns how much of the time up to `now` it has been working.
   Nanos Busy(Nanos now) const { return busy_ - Backlog(now); }
 
  private:

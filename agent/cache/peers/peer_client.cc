@@ -8,7 +8,7 @@
 namespace rekindle {
 namespace {
 
-// Takes an answer piece by piece, straight into the block's memory.
+// Receives an answer piece by piece, and copies it straight into the block's memory.
 class Receiver {
  public:
   explicit Receiver(std::span<std::byte> block) : block_(block) {}

@@ -16,12 +16,12 @@ void Refuse(Responder& responder, int http_status, std::string reason) {
 }  // namespace
 
 PeerServer::PeerServer(const CacheOptions& options, TieredCache& cache, Metrics& metrics)
-    : space_{options.model_digest, options.kv_format, options.block_bytes},
+    : space_(NamespaceOf(options)),
       path_(std::string(kPeerBlocksPath) + space_.FolderName() + "/"),
-      most_loads_(LimitsOf(options).remote_slots()),
       cache_(cache),
       served_bytes_(metrics.Counter("rekindle_peer_served_bytes_total",
-                                    "Bytes of KV cache given to other agents.")) {}
+                                    "Bytes of KV cache given to other agents.")),
+      requests_(LimitsOf(options).remote_slots()) {}
 
 PeerServer::~PeerServer() {
   std::promise<void> idle;
@@ -46,36 +46,42 @@ void PeerServer::Serve(const ServerRequest& request, std::shared_ptr<Responder> 
   const std::optional<BlockKey> key = BlockKey::FromHex(request.path.substr(path_.size()));
   if (!key) return Refuse(*responder, 400, "a block's key is 32 lower-case hex digits");
   loop_.Post([this, wanted = Wanted{*key, std::move(responder)}]() mutable {
-    if (std::ssize(waiting_) >= kMostWaiting) {
+    if (requests_.full()) {
       return Refuse(*wanted.responder, 429, "too many blocks are being asked for");
     }
-    waiting_.push_back(std::move(wanted));
+    requests_.Add(std::move(wanted));
     StartNext();
   });
 }
 
 void PeerServer::StartNext() {
-  while (!waiting_.empty() && (stopping_ || (loads_ < most_loads_ && answers_ < kMostAnswers))) {
-    Wanted wanted = std::move(waiting_.front());
-    waiting_.pop_front();
-    if (stopping_) Refuse(*wanted.responder, 503, "the agent is stopping");
-    if (stopping_ || wanted.responder->disconnected()) continue;
-    ++loads_;
-    ++answers_;
+  if (stopping_) {
+    for (const Wanted& wanted : requests_.TakeWaiting()) {
+      Refuse(*wanted.responder, 503, "the agent is stopping");
+    }
+  }
+  while (const std::optional<Wanted> next = requests_.StartNext()) {
+    const Wanted& wanted = *next;
+    if (wanted.responder->disconnected()) {
+      requests_.EndLoad();
+      requests_.EndAnswer();
+      continue;
+    }
     cache_.LoadLocal(wanted.key, loop_, [this, wanted](std::unique_ptr<LoadedBlock> block) {
-      --loads_;
+      requests_.EndLoad();
       Answer(wanted, std::move(block));
       StartNext();
     });
   }
-  if (on_idle_ && loads_ == 0) std::exchange(on_idle_, nullptr)();
+  if (on_idle_ && !requests_.is_loading()) std::exchange(on_idle_, nullptr)();
 }
 
 void PeerServer::Answer(const Wanted& wanted, std::unique_ptr<LoadedBlock> block) {
-  // The server drops this task when the response has been written, or never will be.
+  // The HTTP server destroys the OnDisconnect() task below once the response has been written, or
+  // never will be. That releases this pointer, and so ends the answer.
   const std::shared_ptr<void> until_sent(nullptr, [this, mailbox = mailbox_](void*) {
     mailbox->Post([this] {
-      --answers_;
+      requests_.EndAnswer();
       StartNext();
     });
   });

@@ -1,9 +1,11 @@
 // How pools with different values of `--cache-max-age` share one volume.
 //
-// Every agent keeps an empty note in the upkeep folder, whose name gives its namespace, its pool
-// and its limit. The note outlasts the agent, so the lease's holder knows each namespace's limits
-// even while a pool has no agent. Pools that run one model share a namespace. For them, a file's
-// access time says until when its users want it, within the limits that the notes give.
+// Every agent keeps a note, which is an empty file, in the volume's `upkeep` folder. The note's
+// name gives the agent's namespace, pool and age limit. The note outlasts the agent, so the agent
+// that collects garbage knows each namespace's limits even while a pool has no agent.
+//
+// Pools that run the same model share a namespace. There, a block file's access time says until
+// when the pools that used it want it, within the limits that the notes give.
 #pragma once
 
 #include <filesystem>
@@ -24,6 +26,7 @@ std::string AgeNoteName(std::string_view space, std::string_view pool, absl::Dur
 // raised limit holds at once. An agent that still has such a limit writes its note again.
 void RemoveShorterLimits(const std::filesystem::path& root, const std::string& own_note);
 
+// The age limits that the notes gave when they were read. It is a plain value.
 class AgeLimits {
  public:
   // Reads the notes under `root`, and counts `own_note` even if it could not be written. It removes
@@ -33,8 +36,8 @@ class AgeLimits {
   static StatusOr<AgeLimits> Read(const std::filesystem::path& root, const std::string& own_note,
                                   absl::Duration patience, absl::Time now);
 
-  // When a file of `space` must go, given its modification and access times. A namespace without a
-  // note gets at least the longest limit on the volume.
+  // Returns when a file of `space` must go, given its modification and access times. A namespace
+  // without a note gets at least the longest limit on the volume.
   absl::Time Expiry(const std::string& space, absl::Time used, absl::Time wanted_until) const;
 
   friend bool operator==(const AgeLimits&, const AgeLimits&) = default;

@@ -1,5 +1,6 @@
-// Adaptive retention on the shared volume. Agents have nothing in common there but the files'
-// times, and the oldest file goes first. So a chain that seldom returns gets an earlier time.
+// Adaptive eviction on the shared volume. Agents share nothing there but the times of the files,
+// and the oldest file is evicted first. So a chain that is unlikely to be used again is backdated:
+// its files get an earlier time than that of their use.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,8 @@
 
 namespace rekindle {
 
-// Never puts a block after its parent, and leaves alone those that other conversations have too.
+// Says how far each block of a chain is backdated. The first `shared_blocks` are not, because other
+// conversations have them too. No block ends up with a later time than the one before it.
 struct Backdating {
   int shared_blocks = 0;
   absl::Duration own{};
@@ -17,8 +19,10 @@ struct Backdating {
   absl::Duration Of(int64_t block) const { return block < shared_blocks ? absl::Duration() : own; }
 };
 
-// `turnover` is the age at which files leave a full volume, or zero. The chain is to go as soon as
-// it is worth less than the average block ever is up to that age.
+// `turnover` is the age at which files leave a full volume, or zero if it is not full. A block's
+// worth is the compute time that keeping it is expected to save per second, and changes with its
+// age. The chain is backdated so that it leaves once its worth falls below the least that the
+// average block has before it leaves.
 Backdating BackdatingFor(const ReuseModel& model, const ReuseForecast& forecast,
                          absl::Duration turnover);
 

@@ -7,9 +7,11 @@
 
 namespace rekindle {
 
-// How much of a volume that is short of space the cache may use, keeping a reserve free. Where
-// removing files frees nothing, as under snapshots, following the free space would empty the cache,
-// so one shortage costs at most two reserves in ten minutes, unless room does come back. Pure.
+// Works out how much of a nearly full volume the cache may use, so that a reserve stays free.
+//
+// On some volumes removing files frees nothing, for example while a snapshot holds them. Simply
+// following the free space would then empty the cache. So unless free space does come back, the
+// limit falls by at most two reserves in ten minutes. Not thread-safe.
 class FreeSpaceLimit {
  public:
   double BytesThatFit(double used_bytes, double free_bytes, double reserve_bytes, absl::Time now) {
@@ -28,9 +30,9 @@ class FreeSpaceLimit {
   }
 
  private:
-  std::optional<double> floor_bytes_;
+  std::optional<double> floor_bytes_;  // During a shortage, the limit stays above this.
   absl::Time short_since_;
-  double least_free_bytes_ = 0;  // Since then.
+  double least_free_bytes_ = 0;  // Since `short_since_`.
 };
 
 }  // namespace rekindle

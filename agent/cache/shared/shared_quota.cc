@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::string_view kNobody = "-";
 
-// Small enough that no sum of them overflows.
+// Counts come from files that anybody may have damaged. This bound keeps their sums from
+// overflowing.
 bool IsCount(int64_t value) { return value >= 0 && value < int64_t{1} << 60; }
 
 // Reads "NAME NUMBER".
@@ -52,9 +53,9 @@ std::optional<WriterTally> WriterTally::Decode(std::string_view text) {
 
 std::string GcLease::Encode() const {
   std::string text = fmt::format("holder {}\nbeat {}\nused {}\nturnover-ms {}\n",
-                                 holder.empty() ? kNobody : holder, beat, census.used_bytes,
+                                 holder.empty() ? kNobody : holder, renewals, usage.used_bytes,
                                  absl::ToInt64Milliseconds(turnover));
-  for (const auto& [writer, bytes] : census.cleared_bytes) {
+  for (const auto& [writer, bytes] : usage.cleared_bytes) {
     text += fmt::format("cleared {} {}\n", bytes, writer);
   }
   return text;
@@ -65,43 +66,43 @@ std::optional<GcLease> GcLease::Decode(std::string_view text) {
   GcLease lease;
   std::string word;
   int64_t turnover_ms = 0;
-  if (!(in >> word >> lease.holder) || word != "holder" || !ReadCount(in, "beat", lease.beat) ||
-      !ReadCount(in, "used", lease.census.used_bytes) ||
+  if (!(in >> word >> lease.holder) || word != "holder" || !ReadCount(in, "beat", lease.renewals) ||
+      !ReadCount(in, "used", lease.usage.used_bytes) ||
       !ReadCount(in, "turnover-ms", turnover_ms)) {
     return std::nullopt;
   }
   lease.turnover = absl::Milliseconds(turnover_ms);
   if (lease.holder == kNobody) lease.holder.clear();
   for (int64_t bytes = 0; ReadCount(in, "cleared", bytes) && in >> word;) {
-    lease.census.cleared_bytes[word] = bytes;
+    lease.usage.cleared_bytes[word] = bytes;
   }
   return lease;
 }
 
 bool LeaseObserver::MayHold(const GcLease& lease, absl::Time now, bool stopping) {
-  if (!since_ || lease.holder != holder_ || lease.beat != beat_) {
+  if (!since_ || lease.holder != holder_ || lease.renewals != renewals_) {
     has_changed_ = since_.has_value();
     since_ = now;
   }
   holder_ = lease.holder;
-  beat_ = lease.beat;
+  renewals_ = lease.renewals;
   const absl::Duration patience = has_changed_ && !stopping ? lease_time_ : lease_time_ * 0.3;
   return holder_.empty() || holder_ == self_ || now - *since_ >= patience;
 }
 
-GcPlanner::GcPlanner(VolumeUsage inherited, absl::Duration lease_time, size_t most_victims)
+GcPlanner::GcPlanner(VolumeUsage inherited, absl::Duration lease_time, size_t max_victims)
     : lease_time_(lease_time),
-      most_victims_(most_victims),
-      census_(std::move(inherited)),
-      used_bytes_(census_.used_bytes) {
-  for (const auto& [name, bytes] : census_.cleared_bytes) writers_[name].counted_bytes = bytes;
+      max_victims_(max_victims),
+      usage_(std::move(inherited)),
+      used_bytes_(usage_.used_bytes) {
+  for (const auto& [name, bytes] : usage_.cleared_bytes) writers_[name].counted_bytes = bytes;
 }
 
 std::vector<std::string> GcPlanner::Count(const std::map<std::string, WriterTally>& tallies,
                                           absl::Time now) {
   for (const auto& [name, tally] : tallies) {
     Writer& writer = writers_[name];
-    // One that was forgotten while idle knows how much of its tally has been counted.
+    // A writer that was forgotten while it was idle knows how much of its tally was counted before.
     writer.counted_bytes = std::max(writer.counted_bytes, tally.cleared_bytes);
     const int64_t new_bytes = tally.written_bytes - writer.counted_bytes;
     if (new_bytes <= 0) continue;
@@ -109,7 +110,8 @@ std::vector<std::string> GcPlanner::Count(const std::map<std::string, WriterTall
     writer.last_write = last_write_ = now;
     written_since_walk_ = true;
     used_bytes_ += new_bytes;
-    walked_bytes_ += new_bytes;  // A walk may miss them. If not, the next one corrects the count.
+    // A walk in progress may miss these files. If it does not, the next walk corrects the count.
+    walked_bytes_ += new_bytes;
   }
   std::vector<std::string> idle;
   for (auto& [name, writer] : writers_) {
@@ -120,17 +122,17 @@ std::vector<std::string> GcPlanner::Count(const std::map<std::string, WriterTall
   return idle;
 }
 
-// Walks take a hundredth of the time on an idle volume and a tenth on a busy one, unless victims
-// run short.
+// Walks are spaced so that they take a hundredth of the time on an idle volume and a tenth on a
+// busy one. They come sooner if the list of victims runs short.
 bool GcPlanner::WantsWalk(int64_t quota_bytes, absl::Time now) const {
   if (shard_) return false;
   if (!walk_ended_ || limits_changed_) return true;
   const absl::Duration rested = now - *walk_ended_;
-  if (more_than_victims_ && victims_.size() < most_victims_ / 2) return true;
+  if (more_than_victims_ && victims_.size() < max_victims_ / 2) return true;
   if (more_than_expiring_ && expiring_.empty()) return true;
   if (written_since_walk_ && rested >= 10 * walk_time_) return true;
   if (used_bytes_ > quota_bytes) {
-    // The count may hold a file twice, so it is checked before files go if that is quick.
+    // The count may include a file twice. So if a walk is quick, one checks it before files go.
     if (written_since_walk_ && (victims_.empty() || walk_time_ < lease_time_ / 100)) return true;
     if (victims_.empty() && rested >= walk_time_) return true;
   }
@@ -157,9 +159,9 @@ void GcPlanner::ForgetRemoved() {
 void GcPlanner::SawBlock(const StoredFile& file, absl::Time expiry) {
   walked_bytes_ += file.size_bytes;
   ++walked_files_;
-  KeepEarliest(oldest_, file, &StoredFile::used, most_victims_);
+  KeepEarliest(oldest_, file, &StoredFile::used, max_victims_);
   if (expiry == absl::InfiniteFuture()) return;
-  KeepEarliest(soonest_, {file, expiry}, &Expiring::expiry, most_victims_ / 4);
+  KeepEarliest(soonest_, {file, expiry}, &Expiring::expiry, max_victims_ / 4);
 }
 
 void GcPlanner::EndShard(absl::Time now) {
@@ -169,9 +171,9 @@ void GcPlanner::EndShard(absl::Time now) {
   walk_time_ = now - walk_began_;
   used_bytes_ = std::max<int64_t>(0, walked_bytes_);
   victims_ = std::exchange(oldest_, {});
-  more_than_victims_ = victims_.size() == most_victims_;
+  more_than_victims_ = victims_.size() == max_victims_;
   expiring_ = std::exchange(soonest_, {});
-  more_than_expiring_ = expiring_.size() == most_victims_ / 4;
+  more_than_expiring_ = expiring_.size() == max_victims_ / 4;
   ForgetRemoved();
   std::ranges::sort(expiring_, std::greater(), &Expiring::expiry);
   mean_file_bytes_.reset();
@@ -182,7 +184,8 @@ void GcPlanner::EndShard(absl::Time now) {
 
 std::optional<StoredFile> GcPlanner::TakeVictim(int64_t quota_bytes) {
   while (!victims_.empty() && WasRemoved(victims_.back())) victims_.pop_back();
-  // Recent chains may have grown since the walk, and would lose their middle.
+  // A recent chain may have grown since the walk. Removing what was then its end would leave a gap
+  // in its middle, so the younger victims wait for the next walk.
   if (written_since_walk_ && victims_.size() <= younger_victims_) victims_.clear();
   if (victims_.empty() || used_bytes_ <= quota_bytes) return std::nullopt;
   const StoredFile victim = victims_.back();
@@ -204,11 +207,11 @@ void GcPlanner::Removed(const StoredFile& file) {
   if (shard_ && file.key.bytes[0] < *shard_) walked_bytes_ -= file.size_bytes;
 }
 
-const VolumeUsage& GcPlanner::Settle(int64_t quota_bytes) {
-  if (used_bytes_ > quota_bytes) return census_;
-  census_ = {used_bytes_, {}};
-  for (const auto& [name, writer] : writers_) census_.cleared_bytes[name] = writer.counted_bytes;
-  return census_;
+const VolumeUsage& GcPlanner::ClearTallies(int64_t quota_bytes) {
+  if (used_bytes_ > quota_bytes) return usage_;
+  usage_ = {used_bytes_, {}};
+  for (const auto& [name, writer] : writers_) usage_.cleared_bytes[name] = writer.counted_bytes;
+  return usage_;
 }
 
 }  // namespace rekindle

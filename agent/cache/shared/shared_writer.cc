@@ -11,32 +11,32 @@
 namespace rekindle {
 namespace {
 
-// Between the times of a block and its parent. Some servers keep no finer times.
+// A block's file gets a time this much before that of the block before it, so that a chain is
+// evicted from its end. Some servers keep no finer times.
 constexpr absl::Duration kTick = absl::Microseconds(1);
-// Few enough that a healthy volume is done with them well within a job's deadline.
+// A survey covers this many files, which a healthy volume handles well within a job's deadline.
 constexpr size_t kSurveyFiles = 64;
-constexpr int64_t kMostQueuedFiles = 1 << 16;
+constexpr int64_t kMaxQueuedFiles = 1 << 16;
 
 }  // namespace
 
-SharedWriter::SharedWriter(const CacheLimits& limits, absl::Duration lease_time,
-                           TierPlanner& ledger)
-    : limits_(limits), lease_time_(lease_time), ledger_(ledger) {}
+SharedWriter::SharedWriter(const CacheLimits& limits, absl::Duration lease_time, TierPlanner& tiers)
+    : limits_(limits), lease_time_(lease_time), tiers_(tiers) {}
 
 void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& forecast,
                        absl::Time now) {
   if (leaving_) return;
-  // Other pools may keep their files for longer than this agent's age limit.
-  const absl::Duration turnover = std::min(news_.turnover, limits_.max_age);
+  // The turnover may come from another pool's files, which outlive this agent's age limit.
+  const absl::Duration turnover = std::min(gc_.turnover, limits_.max_age);
   const Backdating backdating = saving_ || limits_.eviction == EvictionMode::kLru
                                     ? Backdating()
-                                    : BackdatingFor(ledger_.model(), forecast, turnover);
+                                    : BackdatingFor(tiers_.model(), forecast, turnover);
   std::vector<StoredFile> files;
   for (const BlockKey& key : keys) {
     const int64_t place = std::ssize(files);
     files.push_back({.key = key, .used = now - backdating.Of(place) - place * kTick});
   }
-  // A conversation's later turn stands for its earlier ones.
+  // A conversation's new turn includes its earlier ones, so those need not wait in the queue.
   std::erase_if(runs_, [&](const Run& run) {
     const size_t size = run.files.size();
     if (run.next > 0 || size > keys.size() || run.files.back().key != keys[size - 1]) return false;
@@ -44,7 +44,7 @@ void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& fore
     return true;
   });
   Queue(std::move(files));
-  while (queued_files_ > kMostQueuedFiles && runs_.size() > 2) {
+  while (queued_files_ > kMaxQueuedFiles && runs_.size() > 2) {
     queued_files_ -= std::ssize(runs_[1].files);  // The first may be under way.
     runs_.erase(runs_.begin() + 1);
     plan_.errors.push_back({Tier::kShared, CacheFault::kTimeout,
@@ -52,7 +52,7 @@ void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& fore
   }
 }
 
-// What is beyond the quota would only be collected at once.
+// A run is cut to the size of the quota, because any more would be evicted at once.
 void SharedWriter::Queue(std::vector<StoredFile> files) {
   files.resize(std::min(std::ssize(files), quota_files()));
   if (files.empty()) return;
@@ -67,7 +67,7 @@ void SharedWriter::SaveAll(std::span<const StoredFile> files) {
   absl::erase_if(saved_, [](const auto& block) { return block.second == Saved::kNotYet; });
   backlog_.clear();
   for (int64_t i = 0; i < std::ssize(files); ++i) {
-    Note(files[i].key, Saved::kNotYet);
+    RecordSaved(files[i].key, Saved::kNotYet);
     if (leaving_ || i >= quota_files() || IsSaved(files[i].key)) continue;
     StoredFile file = files[i];
     // The other tiers order a chain's blocks by nanoseconds, which the volume may not keep.
@@ -82,7 +82,7 @@ void SharedWriter::SaveNew(const StoredFile& file) {
   if (!leaving_) Queue({file});
 }
 
-void SharedWriter::Note(const BlockKey& key, Saved saved) {
+void SharedWriter::RecordSaved(const BlockKey& key, Saved saved) {
   if (!saving_) return;
   Saved& known = saved_[key];
   known = std::max(known, saved);
@@ -134,19 +134,20 @@ bool SharedWriter::TakeLoad(const SlotAnswer& answer) {
 void SharedWriter::Finished(JobId id, SharedResult result, absl::Time now) {
   const Job job = std::move(jobs_.extract(id).mapped());
   if (job.overdue) --overdue_;
-  if (job.kind == Kind::kUpkeep) return FinishUpkeep(result, now);
+  if (job.kind == Kind::kGcRound) return FinishGcRound(result, now);
   if (job.kind == Kind::kSurvey) FinishSurvey(id, job, result);
   if (job.kind == Kind::kWrite) FinishWrite(job, result, now);
   if (!result.fault) return;
-  // A file that goes under its writer was tidied away. Saving goes on past it.
+  // Garbage collection removed the partial file during the write. The volume still works, so only
+  // this run is cut, and at a stop not even that.
   if (result.fault == CacheFault::kMissing) {
     plan_.errors.push_back({Tier::kShared, CacheFault::kMissing, std::move(result.cause)});
     if (!saving_) Cut(job.run);
     return;
   }
-  Refuse(*result.fault, std::move(result.cause), now);
+  OnRefused(*result.fault, std::move(result.cause), now);
   if (job.kind != Kind::kWrite || !WaitsForRoom(now)) return GiveUp(job.run);
-  // It goes before the rest of its run, and after any earlier run that was refused too.
+  // The block is tried again before the rest of its run, but after those of earlier runs.
   const auto place = std::ranges::lower_bound(batches_, job.run, {}, &Batch::run);
   if (!IsCut(job.run)) batches_.insert(place, {job.run, std::nullopt, {job.files.front()}});
 }
@@ -163,40 +164,40 @@ void SharedWriter::FinishSurvey(JobId id, const Job& job, SharedResult& result) 
     if (lacking != result.lacking.end() && lacking->key == file.key) {
       ++lacking;
     } else {
-      Note(file.key, Saved::kThereAlready);
+      RecordSaved(file.key, Saved::kThereAlready);
     }
   }
 }
 
 void SharedWriter::FinishWrite(const Job& job, const SharedResult& result, absl::Time now) {
   --writing_;
-  ledger_.EndLoad(job.slot);
+  tiers_.EndLoad(job.slot);
   meter_.End(result.written ? limits_.block_bytes : 0, now);
   if (result.fault) return;
-  Note(job.files.front().key, result.written ? Saved::kWritten : Saved::kThereAlready);
+  RecordSaved(job.files.front().key, result.written ? Saved::kWritten : Saved::kThereAlready);
   if (!result.written) return;
   written_bytes_ += limits_.file_bytes;
   if (std::exchange(full_since_, std::nullopt)) retry_at_ = absl::InfinitePast();
 }
 
-void SharedWriter::FinishUpkeep(SharedResult& result, absl::Time now) {
-  upkeep_runs_ = false;
-  last_upkeep_ = now;
-  left_ = left_ || last_upkeep_started_;
-  news_ = result.news;
-  const std::optional<CacheFault> before = std::exchange(upkeep_fault_, result.fault);
+void SharedWriter::FinishGcRound(SharedResult& result, absl::Time now) {
+  gc_is_running_ = false;
+  last_round_at_ = now;
+  left_ = left_ || final_round_started_;
+  gc_ = result.gc;
+  const std::optional<CacheFault> before = std::exchange(gc_fault_, result.fault);
   if (!result.fault) {
     if (before) retry_at_ = absl::InfinitePast();  // The volume works again.
     return;
   }
   obstacle_ = result.cause;
   const RemoteError error = {Tier::kShared, *result.fault, result.cause};
-  // Rounds go on while a fault lasts, so only its start counts.
+  // Rounds go on while a fault lasts, so it is reported only when it begins.
   if (before != result.fault) plan_.errors.push_back(error);
   if (result.fault == CacheFault::kUnsupported) refusal_ = error;
 }
 
-void SharedWriter::Refuse(CacheFault fault, std::string cause, absl::Time now) {
+void SharedWriter::OnRefused(CacheFault fault, std::string cause, absl::Time now) {
   // A full volume has room again as soon as the lease's holder has seen to it.
   retry_at_ = now + (fault == CacheFault::kFull ? lease_time_ / 10 : limits_.retry_after);
   if (fault == CacheFault::kFull && !full_since_) full_since_ = now;
@@ -211,8 +212,8 @@ bool SharedWriter::WaitsForRoom(absl::Time now) const {
 }
 
 int64_t SharedWriter::allowed_bytes() const {
-  return news_.cleared_bytes +
-         AllowanceBytes(limits_.shared_quota_bytes, limits_.file_bytes, news_.writers);
+  return gc_.cleared_bytes +
+         AllowanceBytes(limits_.shared_quota_bytes, limits_.file_bytes, gc_.writers);
 }
 
 SharedPlan SharedWriter::Plan(absl::Time now) {
@@ -222,14 +223,14 @@ SharedPlan SharedWriter::Plan(absl::Time now) {
     StartLoads(now);
     StartSurveys(now);
   }
-  if (finishing_ && !has_work() && (written_bytes_ <= allowed_bytes() || upkeep_fault_)) {
+  if (finishing_ && !has_work() && (written_bytes_ <= allowed_bytes() || gc_fault_)) {
     leaving_ = true;
   }
-  plan_.wake_at = std::min(give_up_at, StartUpkeep(now));
+  plan_.wake_at = std::min(give_up_at, StartGcRound(now));
   for (const auto& [id, job] : jobs_) {
     if (!job.overdue) plan_.wake_at = std::min(plan_.wake_at, job.deadline);
   }
-  ledger_.SetSharedWorks(overdue_ == 0 && news_.reachable);
+  tiers_.SetSharedWorks(overdue_ == 0 && gc_.reachable);
   return std::exchange(plan_, {});
 }
 
@@ -276,8 +277,9 @@ void SharedWriter::StartSurveys(absl::Time now) {
 }
 
 void SharedWriter::StartLoads(absl::Time now) {
-  // The first round of upkeep finds out whether the volume has the operations that a write needs.
-  if (last_upkeep_ == absl::InfinitePast()) return;
+  // Writes wait for the first round of garbage collection, which finds out whether the volume has
+  // the operations that they need.
+  if (last_round_at_ == absl::InfinitePast()) return;
   while (!batches_.empty() && !batches_.front().survey) {
     Batch& batch = batches_.front();
     if (batch.lacking.empty()) {
@@ -285,7 +287,7 @@ void SharedWriter::StartLoads(absl::Time now) {
       continue;
     }
     if (now < retry_at_ && WaitsForRoom(now)) return;
-    if (now < retry_at_ || upkeep_fault_ == CacheFault::kUnsupported) {
+    if (now < retry_at_ || gc_fault_ == CacheFault::kUnsupported) {
       plan_.errors.push_back(refusal_);
       obstacle_ = refusal_.cause;
       GiveUp(batch.run);
@@ -297,20 +299,22 @@ void SharedWriter::StartLoads(absl::Time now) {
     const StoredFile file = batch.lacking.front();
     batch.lacking.pop_front();
     if (IsSaved(file.key)) continue;
-    // Except at a stop, the block has just been used, and its file's time may be backdated.
+    // The node's own tiers get the true time of use, since the file's may be backdated. At a stop
+    // nothing is backdated, and the block may have been used long ago.
     const absl::Time used = saving_ ? file.used : now;
-    outgoing_.push_back({batch.run, file, ledger_.LoadOrRecall(file.key, now, used)});
+    outgoing_.push_back({batch.run, file, tiers_.LoadOrRecall(file.key, now, used)});
   }
 }
 
-// In the order of the run, so that nothing is written past a block that could not be had.
+// Writes start in the order of the run, so that nothing is written past a block that could not be
+// loaded.
 void SharedWriter::StartWrites(absl::Time now) {
   for (; !outgoing_.empty() && !outgoing_.front().load; outgoing_.pop_front()) {
     const Outgoing& block = outgoing_.front();
     if (!block.slot && !saving_) Cut(block.run);
     if (!block.slot) continue;
     if (IsCut(block.run)) {
-      ledger_.EndLoad(*block.slot);
+      tiers_.EndLoad(*block.slot);
       continue;
     }
     ++writing_;
@@ -320,15 +324,15 @@ void SharedWriter::StartWrites(absl::Time now) {
   }
 }
 
-absl::Time SharedWriter::StartUpkeep(absl::Time now) {
-  if (upkeep_runs_ || left_ || (leaving_ && has_work())) return absl::InfiniteFuture();
-  const bool hurry = news_.busy || (written_bytes_ > news_.cleared_bytes && !upkeep_fault_);
-  const absl::Time due = last_upkeep_ + lease_time_ / (hurry ? 100 : 10);
+absl::Time SharedWriter::StartGcRound(absl::Time now) {
+  if (gc_is_running_ || left_ || (leaving_ && has_work())) return absl::InfiniteFuture();
+  const bool hurry = gc_.busy || (written_bytes_ > gc_.cleared_bytes && !gc_fault_);
+  const absl::Time due = last_round_at_ + lease_time_ / (hurry ? 100 : 10);
   if (now < due && !leaving_) return due;
-  upkeep_runs_ = true;
-  last_upkeep_started_ = leaving_;
+  gc_is_running_ = true;
+  final_round_started_ = leaving_;
   const bool out_of_room = full_since_ && now - limits_.retry_after < retry_at_;
-  Start({.kind = Kind::kUpkeep}, now, {written_bytes_, out_of_room, saving_, leaving_});
+  Start({.kind = Kind::kGcRound}, now, {written_bytes_, out_of_room, saving_, leaving_});
   return absl::InfiniteFuture();
 }
 
@@ -345,7 +349,7 @@ bool SharedWriter::has_work() const {
 }
 
 std::optional<int64_t> SharedWriter::volume_bytes() const {
-  return overdue_ == 0 && !left_ ? news_.volume_bytes : std::nullopt;
+  return overdue_ == 0 && !left_ ? gc_.volume_bytes : std::nullopt;
 }
 
 }  // namespace rekindle

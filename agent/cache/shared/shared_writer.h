@@ -16,46 +16,49 @@
 
 namespace rekindle {
 
-// Decides what is written to the shared volume, and when its upkeep runs. Like the TierPlanner that
-// it takes blocks from, it owns no thread, file or clock.
+// Decides what is written to the shared volume, and when garbage collection runs there. Like the
+// TierPlanner that it takes blocks from, it owns no thread, file or clock. Not thread-safe.
 //
-// It works through runs of blocks, in order. A survey marks as used those that the volume has, and
-// the rest are loaded and written. A chain is one run, which ends at the first block that cannot be
-// written: the volume holds chains from their start, so readers may bisect. When it cannot keep up,
-// whole chains are dropped. No request ever waits for it.
+// A chain is the blocks of one request, from its first. The writer queues each chain as a run, and
+// works through the runs in order. First a survey marks as used the blocks that the volume has.
+// The others are then loaded and written. If one of them cannot be, the run is cut, which drops the
+// rest of it. So the volume holds each chain from its start, and readers may bisect. When the
+// writer cannot keep up, it drops whole chains. No request ever waits for it.
 //
-// At a stop it also works through a backlog of all that the node holds, whenever no chain waits.
-// It then passes over blocks that it cannot get, and is not held to its allowance.
+// When the agent stops, the writer also works through a backlog of all that the node holds,
+// whenever no chain waits. It then skips the blocks that it cannot get, and may write more than the
+// allowance that shared_quota.h describes.
 class SharedWriter {
  public:
-  // `limits` has a shared volume. `ledger` outlives this.
-  SharedWriter(const CacheLimits& limits, absl::Duration lease_time, TierPlanner& ledger);
+  // `limits` must have a shared volume. `tiers` outlives this.
+  SharedWriter(const CacheLimits& limits, absl::Duration lease_time, TierPlanner& tiers);
 
-  // A chain, from its start, that was used now.
+  // Queues a chain that was used at `now`.
   void Add(std::span<const BlockKey> keys, const ReuseForecast& forecast, absl::Time now);
 
-  // Begins the stop, or starts its backlog over. `files` are all that the node holds, the most
-  // valuable first. Those that this stop has saved already are not looked at again.
+  // Begins saving for a stop, or starts the backlog over. `files` are all that the node holds, the
+  // most valuable first. Those that have been saved since the first call are skipped.
   void SaveAll(std::span<const StoredFile> files);
   // Puts a block that has just been computed ahead of the backlog.
   void SaveNew(const StoredFile& file);
-  // Both end the stop: the writer hands over the upkeep and does nothing more. The first waits
-  // until all is written and the lease's holder has made room for it. The second does not wait.
+  // Both of these end the saving. The writer gives up the lease, if it has it, and then left() is
+  // true and it does nothing more. LeaveWhenSaved() first waits until all is written and the
+  // lease's holder has made room for it. Leave() does not wait.
   void LeaveWhenSaved() { finishing_ = true; }
   void Leave();
   bool left() const { return left_; }
   SaveReport saved() const;
 
-  // Takes the answer to a load, if that was its own.
+  // Takes the answer to a load that the writer asked for. Returns false if it was another's load.
   bool TakeLoad(const SlotAnswer& answer);
   // Each job must finish, however late.
   void Finished(JobId id, SharedResult result, absl::Time now);
 
-  // Call it before the ledger's, and again if a load was taken.
+  // Call it before TierPlanner::Plan(), and again if TakeLoad() has returned true since.
   SharedPlan Plan(absl::Time now);
 
   const LinkMeter& writes() const { return meter_; }
-  // The volume's contents, if this agent holds the lease.
+  // Returns the size of all the volume's files, if this agent holds the lease.
   std::optional<int64_t> volume_bytes() const;
 
  private:
@@ -65,17 +68,17 @@ class SharedWriter {
   struct Run {
     RunId id = 0;
     std::vector<StoredFile> files;
-    size_t next = 0;  // To survey.
+    size_t next = 0;  // The index of the first file that has not been surveyed.
   };
 
-  // Part of a run that is being surveyed, and then those of its files that the volume lacks.
+  // The part of a run that one survey covers. `lacking` is filled when the survey has ended.
   struct Batch {
     RunId run = 0;
     std::optional<JobId> survey;
     std::deque<StoredFile> lacking{};
   };
 
-  // A block between the call for it and its write.
+  // A block that has been asked of the tiers, and whose write has not started.
   struct Outgoing {
     RunId run = 0;
     StoredFile file;
@@ -92,42 +95,43 @@ class SharedWriter {
     bool overdue = false;
   };
 
-  // What this stop has done about a block. It only moves down the list.
+  // What saving has done about a block. A block's state only ever moves to a later value.
   enum class Saved : uint8_t { kNotYet, kThereAlready, kWritten };
 
   void Queue(std::vector<StoredFile> files);
-  void Note(const BlockKey& key, Saved saved);
+  void RecordSaved(const BlockKey& key, Saved saved);
   bool IsSaved(const BlockKey& key) const;
-  // Cuts a run that the volume refused, and the backlog with it.
+  // Cuts a run that the volume refused, and drops the backlog.
   void GiveUp(RunId run);
-  // Whether the volume is full, but for so short a time that the lease's holder may yet make room.
+  // Returns whether the volume is full, but became so only recently, so that the lease's holder may
+  // yet make room.
   bool WaitsForRoom(absl::Time now) const;
   int64_t allowed_bytes() const;
   void Cut(RunId run);
   void CutAll();
   bool IsCut(RunId run) const { return run <= cut_; }
-  void Refuse(CacheFault fault, std::string cause, absl::Time now);
-  // Returns when to call it again.
+  void OnRefused(CacheFault fault, std::string cause, absl::Time now);
+  // Marks late jobs as overdue. Returns when to call it again.
   absl::Time Expire(absl::Time now);
   void StartSurveys(absl::Time now);
   void StartLoads(absl::Time now);
   void StartWrites(absl::Time now);
   // Returns when to call it again.
-  absl::Time StartUpkeep(absl::Time now);
+  absl::Time StartGcRound(absl::Time now);
   JobId Start(Job job, absl::Time now, const WriterState& state = {});
   void FinishSurvey(JobId id, const Job& job, SharedResult& result);
   void FinishWrite(const Job& job, const SharedResult& result, absl::Time now);
-  void FinishUpkeep(SharedResult& result, absl::Time now);
+  void FinishGcRound(SharedResult& result, absl::Time now);
   bool has_work() const;
   int64_t quota_files() const { return limits_.shared_quota_bytes / limits_.file_bytes; }
 
   const CacheLimits limits_;
   const absl::Duration lease_time_;
-  TierPlanner& ledger_;
+  TierPlanner& tiers_;
   SharedPlan plan_;
 
   std::deque<Run> runs_;
-  int64_t queued_files_ = 0;  // Of `runs_`.
+  int64_t queued_files_ = 0;  // In all of `runs_`.
   std::deque<Batch> batches_;
   std::deque<Outgoing> outgoing_;
   RunId last_run_ = 0;
@@ -142,18 +146,20 @@ class SharedWriter {
   // After a refused write, chains are only marked as used until `retry_at_`.
   absl::Time retry_at_ = absl::InfinitePast();
   RemoteError refusal_;
-  std::optional<absl::Time> full_since_;  // Of the first refusal as full since the last write.
+  // When the volume first refused a write as full. A successful write resets it.
+  std::optional<absl::Time> full_since_;
 
   int64_t written_bytes_ = 0;
-  GcStatus news_;
-  std::optional<CacheFault> upkeep_fault_;
-  bool upkeep_runs_ = false;
-  absl::Time last_upkeep_ = absl::InfinitePast();
+  GcStatus gc_;
+  std::optional<CacheFault> gc_fault_;
+  bool gc_is_running_ = false;
+  absl::Time last_round_at_ = absl::InfinitePast();
 
+  // A stop goes through these stages in order.
   bool saving_ = false;
-  bool finishing_ = false;
-  bool leaving_ = false;
-  bool last_upkeep_started_ = false;
+  bool finishing_ = false;  // It will leave once everything is saved.
+  bool leaving_ = false;    // It takes no more blocks.
+  bool final_round_started_ = false;
   bool left_ = false;
   std::deque<StoredFile> backlog_;
   absl::flat_hash_map<BlockKey, Saved> saved_;

@@ -23,7 +23,8 @@ bool MeansUnsupported(int error_number) {
   return error_number == ENOSYS || error_number == EOPNOTSUPP || error_number == EPERM;
 }
 
-// Describes the failure in errno. A name that is gone was taken by another agent's check.
+// Turns errno into a status. A missing name is no failure: another agent's check has just renamed
+// or removed it.
 Status Failure(const fs::path& folder, std::string_view operation) {
   const int error_number = errno;
   if (IsGone(error_number)) return OkStatus();

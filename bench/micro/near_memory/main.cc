@@ -6,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include "bench/micro/near_memory/step_energy.h"
 #include "tools/simulate/near_memory.h"
 
 namespace rekindle {
@@ -33,8 +34,8 @@ void PrintAnswers(const HardwareProfile& hardware, int batch, int context) {
     const double plain_s = hardware.step.Seconds(work, batch);
     gpu_s += plain_s;
     near_s += plain_s - offload.saved_s;
-    gpu_joules += OffloadPlan().Joules(hardware, plain_s);
-    near_joules += offload.Joules(hardware, plain_s);
+    gpu_joules += StepJoules(hardware, {}, plain_s);
+    near_joules += StepJoules(hardware, offload, plain_s);
   }
   fmt::print("{},{},{:.4f},{:.4f},{:.4f},{:.4f}\n", batch, context, 1e3 * gpu_s / kAnswerTokens,
              1e3 * near_s / kAnswerTokens, gpu_joules / kAnswerTokens, near_joules / kAnswerTokens);

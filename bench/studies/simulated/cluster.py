@@ -1,4 +1,4 @@
-"""The studies of placement: their traces, lengths and starting loads."""
+"""The studies of placement, with the length of each one's runs and the load where it starts."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +6,8 @@ from pathlib import Path
 from bench.studies.runs import NO_TIERS, print_row
 from bench.studies.simulated.routers import REKINDLE, Experiment, race, race_from_above, sweep
 
-# By the flag that names the trace: the best setting of each router in its sweep, the best first.
+# The best setting that the `routers` study found for each router, the best router first. The keys
+# are the flags that name the traces.
 TUNED = {
     "trace": [
         "mooncake fetch-ratio=1",
@@ -37,7 +38,8 @@ def experiments(traces: dict[str, Path], seeds: int, exact: bool) -> Experiments
 
 
 def routers(given: Experiments) -> None:
-    sweep_rates = {"trace": 25}  # Past the cliff, one run says little about a setting.
+    # Above its capacity every setting does badly, so the sweep stays just below.
+    sweep_rates = {"trace": 25}
     for kind, experiment in given.items():
         print(experiment.trace.name)
         race(experiment, sweep(experiment.at(sweep_rates.get(kind, experiment.rate)))[:5])
@@ -61,7 +63,7 @@ def no_tiers(given: Experiments) -> None:
 
 
 def disturbed(given: Experiments) -> None:
-    """What upsets the cache runs on the trace that lives on it, and the rest on the other."""
+    """Disturbs the cache under the agents, who rely on it most, and the rest under the other."""
     ratios = []
     for name, kind, rate in (
         ("slow-storage", "agents", 4.5),
@@ -83,7 +85,7 @@ def shared_alone(given: Experiments) -> None:
 
 
 def block_sizes(given: Experiments) -> None:
-    """One run near capacity with each size of block."""
+    """Runs each trace once near its capacity with each size of block."""
     print_row("trace", "router", "512 tokens", "64 tokens")
     for kind in ("trace", "agents"):
         for router in (REKINDLE, TUNED[kind][0]):

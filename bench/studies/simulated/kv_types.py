@@ -13,7 +13,7 @@ DECODE_KEY = "step-per-decode-context: "
 
 
 def with_slower_decode(share: float) -> str:
-    """The profile, with decode attention reading at that share of its rate."""
+    """Returns the profile's text, with decode attention slowed to `share` of its rate."""
     before, after = PROFILE.read_text().split(DECODE_KEY)
     nanoseconds, rest = after.split("ns", 1)
     return f"{before}{DECODE_KEY}{float(nanoseconds) / share:.3f}ns{rest}"

@@ -12,7 +12,8 @@ from bench.studies.simulated.validate import SAMSUNG
 from tests.harness.program import BUILD, Run
 
 SPILLING = [SLOW_STORAGE, "--shared-cache=0"]
-ONE_GPU = [*SPILLING, "--gpus-per-node=1", "--host-cache=64GB"]  # Its share of an h100 node.
+# The host cache is one GPU's share of an h100 node's.
+ONE_GPU = [*SPILLING, "--gpus-per-node=1", "--host-cache=64GB"]
 SEEDS = (1, 2, 3, 4)
 PREDICTIONS = ("rhythm", "tool-call", "follows", "similar")
 CACHES = {
@@ -33,7 +34,7 @@ def describe(runs: list[Run], cache: str) -> str:
 
 
 def compare(name: str, flags: list[str]) -> None:
-    """A trace's name may hold {seed}."""
+    """Prints one row, with a cell for each cache. In `flags`, {seed} stands for the run's seed."""
     seeded = [[*(f.replace("{seed}", str(s)) for f in flags), f"--seed={s}"] for s in SEEDS]
     cells = [
         describe(simulate_each([[*load, *cache] for load in seeded]), label)
@@ -61,7 +62,7 @@ def prefetching(conversations: Path, agents: Path) -> None:
 
 
 def retention(conversations: Path, agents: Path) -> None:
-    """Token hits, in percent, of one cache of 512-token blocks."""
+    """Prints the percentage of tokens that hit in one cache of 512-token blocks."""
     replay = BUILD / "bench/micro/retention/bench_retention"
     with tempfile.TemporaryDirectory() as folder:
         cases = {
@@ -78,7 +79,7 @@ def retention(conversations: Path, agents: Path) -> None:
 
 
 def rhythm() -> None:
-    """The device alone, under more documents than it holds."""
+    """Compares eviction policies on devices that hold only some of the users' documents."""
     print_row("users", "eviction", "from the device", "NVMe reads, GB/s", "mean TTFT, ms")
     for users in (240, 720):
         flags = [*SAMSUNG, *SAMSUNG_WINDOW, f"--users={users}"]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from bench.studies.runs import print_row, simulate
 from tests.harness.program import BINARY, Run
 
-# Derived as the terms of mi100.yaml are, for 1.56 billion weights.
+# These figures are derived in the same way as those of mi100.yaml, for 1.56 billion weights.
 GPT2_XL = """layers: 48
 query-heads: 25
 head-size: 64

@@ -13,7 +13,7 @@ from pathlib import Path
 TOPICS = 20
 DOCUMENTS_PER_TOPIC = 5
 PASSAGES_PER_TOPIC = 24
-PASSAGES_PER_DOCUMENT = 16  # Of 512 tokens, like the title.
+PASSAGES_PER_DOCUMENT = 16  # Each has 512 tokens, as the title does.
 READERS = 8
 REQUESTS_PER_VISIT = 5
 LINK_CHANCE = 0.5

@@ -1,15 +1,18 @@
-"""Rekindle's placement against other routers, each with its settings swept."""
+"""Compares Rekindle's placement with that of other routers, each at its best settings."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bench.studies.runs import COARSE_BINARY, print_row, report
-from tests.harness.program import BINARY, Run
+from bench.studies.runs import print_row, report
+from tests.harness.program import Run
 
-STEP = 1.015  # The precision of a capacity.
+STEP = 1.015  # A search finds a capacity to within this factor.
+# Large blocks make a run several times faster. Mooncake's format names prefixes in pieces of this
+# size, so they lose few hits. A trace without reuse has short prompts, which they would not suit.
+LARGE_BLOCKS = "--block-tokens=512"
 REKINDLE = "rekindle"
 
-# A router is its name and then its settings. These matter on any trace,
+# Each string is a router's name, followed by its settings. These are tried on every trace.
 BALANCING = (
     "round-robin",
     "dynamo",
@@ -22,7 +25,7 @@ BALANCING = (
     "sglang",
     "mooncake",
 )
-# and these only where prompts share prefixes.
+# These are tried only on traces whose prompts share prefixes.
 MATCHING = (
     "dynamo host-credit=1 disk-credit=1",
     "dynamo prefill-weight=4 host-credit=1 disk-credit=0.75",
@@ -41,12 +44,14 @@ MATCHING = (
 
 @dataclass(frozen=True)
 class Experiment:
+    """A cluster and a trace, on which any router can be run."""
+
     trace: Path
-    rate: float  # Where searches start, in requests a second for 16 GPUs.
+    rate: float  # Searches start here. It is in requests a second for 16 GPUs.
     warmup_s: int
     duration_s: int
     has_reuse: bool = True
-    exact: bool = False  # Blocks of 64 tokens, even where there is reuse.
+    exact: bool = False  # If this is set, a trace with reuse also gets a server's block size.
     nodes: int = 2
     seeds: int = 1
     flags: tuple[str, ...] = ()
@@ -64,8 +69,8 @@ class Experiment:
             f"--policy={name}",
             *(f"--policy-setting={setting}" for setting in settings),
             *self.flags,
+            *([LARGE_BLOCKS] if self.has_reuse and not self.exact else []),
             *flags,
-            binary=COARSE_BINARY if self.has_reuse and not self.exact else BINARY,
         )
         return run
 
@@ -78,7 +83,7 @@ class Experiment:
 
 
 def sweep(experiment: Experiment) -> list[str]:
-    """One run of every setting near capacity. Gives the best of each router, the best first."""
+    """Runs every setting once, and returns each router's best setting, the best router first."""
     print_row(f"at {experiment.rate:g} requests/s", "within targets", "p99 TTFT")
     scores = {}
     for router in sorted(BALANCING + (MATCHING if experiment.has_reuse else ())):
@@ -100,7 +105,7 @@ def our_capacity(experiment: Experiment) -> float:
 
 
 def best_capacity(experiment: Experiment, rivals: list[str], best: float = 0) -> float:
-    """A rival is searched only if it passes one step above the best so far."""
+    """Returns the rivals' highest capacity. One that misses a step above `best` is not searched."""
     for router in rivals:
         if best:
             capacity = experiment.search(router, best * STEP, "--only-upward")["capacity"]
@@ -118,6 +123,6 @@ def race(experiment: Experiment, rivals: list[str]) -> float:
 
 
 def race_from_above(experiment: Experiment, rivals: list[str]) -> None:
-    """Takes fewer runs, but does not say by how much Rekindle leads."""
+    """Checks whether any rival beats Rekindle. That takes fewer runs than finding the margin."""
     ours = our_capacity(experiment)
     print(f"at least {ours / best_capacity(experiment, rivals, ours):.3f} times their best")

@@ -1,4 +1,4 @@
-"""Runs `rekindle simulate` for the simulated figures of docs/benchmarks.md."""
+"""Runs `rekindle simulate` for the figures of docs/understand/simulated-figures.md."""
 
 import argparse
 import time
@@ -80,7 +80,7 @@ def main() -> None:
         return path
 
     def on(*needed: str) -> cluster.Experiments:
-        """By default, on whichever traces were named."""
+        """Sets up the `needed` traces or, if there are none, those that the flags name."""
         names = needed or [name for name in cluster.TUNED if getattr(args, name)] or ["trace"]
         return cluster.experiments({name: given(name) for name in names}, args.seeds, args.exact)
 

@@ -9,7 +9,10 @@ SAMSUNG = ["--hardware=samsung", "--scenario=documents"]
 
 
 def against_h100(timings: Path) -> None:
-    """One GPU in a closed loop. The measured server did not slice prompts to a latency target."""
+    """Simulates one GPU under a closed loop of clients, and compares its time per token.
+
+    The measured server neither sliced prompts to a latency target nor ordered them by cost.
+    """
     with timings.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     alone = ["--gpus-per-node=1", "--without=step-budget", "--without=cost-order", *NO_TIERS]

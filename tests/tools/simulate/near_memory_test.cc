@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "bench/micro/near_memory/step_energy.h"
 #include "tests/support/status_matchers.h"
 #include "tools/simulate/simulation.h"
 
@@ -12,8 +13,9 @@ namespace {
 
 using Kind = NearMemory::Kind;
 
-// Round figures. A token of context is 1 MB and 1 MFLOP a query: 1 us on the GPU, 0.25 us in the
-// unit. Attention's 20 calls take 0.2 ms. Queries and results take 2 us, and scores 1% of the KV.
+// The figures are round. A token of context is 1 MB and 1 MFLOP a query: 1 us on the GPU, 0.25 us
+// in the unit. Attention's 20 calls take 0.2 ms. Queries and results take 2 us, and scores 1% of
+// the KV.
 constexpr const char* kProfile = R"(kv-bytes-per-token: 1MB
 context-tokens: 8192
 step-by-tokens: {1: 10ms, 101: 20ms}
@@ -34,7 +36,8 @@ near-memory-round-trip: 10us
 
 HardwareProfile InMemory() { return Must(ParseHardware(kProfile)); }
 
-// Four times slower than the GPU. Its 10 calls take 0.1 ms, and so do a query and its result.
+// This unit is four times slower than the GPU. Its 10 calls take 0.1 ms, and so do a query and its
+// result.
 HardwareProfile Host() {
   HardwareProfile hardware = InMemory();
   hardware.near_memory.kind = Kind::kHost;
@@ -96,18 +99,19 @@ TEST(NearMemory, SmallAttentionsPayOnlyWhenGroupedIntoOneCall) {
 
 TEST(NearMemory, ACallIsPaddedToWholeTilesOnce) {
   HardwareProfile hardware = InMemory();
-  hardware.near_memory.tile = 50'000'000;  // 1,000 tokens.
+  hardware.near_memory.tile = 50'000'000;  // A tile holds 1,000 tokens.
   EXPECT_NEAR(Once(hardware, Decodes(3, 900)).unit_s, 750e-6, 1e-9);
 }
 
 TEST(NearMemory, KvIsLaidOutOnceWaitingHasCostAsMuch) {
   HardwareProfile hardware = InMemory();
-  hardware.near_memory.layout_rate = 500'000'000'000;  // 2 ms, and a step can save 0.538.
+  // Converting the context takes 2 ms, and a step can then save 0.538 ms.
+  hardware.near_memory.layout_rate = 500'000'000'000;
   NearMemoryPlanner planner(hardware);
   int position = 1000;
   for (; position < 1003; ++position) EXPECT_EQ(planner.Plan(Decodes(1, position)).attentions, 0);
   EXPECT_NEAR(planner.Plan(Decodes(1, position++)).saved_s, 0.54e-3 - 2e-3, 1e-5);
-  // From then on only the newest token is, also across the end of a block.
+  // From then on only the newest token is converted, even when it starts a new block.
   for (; position < 1030; ++position) {
     EXPECT_NEAR(planner.Plan(Decodes(1, position)).saved_s, (0.74 * position - 204) * 1e-6, 1e-9);
   }
@@ -150,9 +154,9 @@ TEST(NearMemory, TheGpuWaitsForItsMemoryButNotForTheHost) {
   hardware.near_memory.gpu_waiting_watts = 100;
   hardware.near_memory.watts = 40;
   const OffloadPlan offload = {.saved_s = 3, .unit_s = 1};
-  EXPECT_DOUBLE_EQ(offload.Joules(hardware, 10), 6 * 300 + 100 + 40);
+  EXPECT_DOUBLE_EQ(StepJoules(hardware, offload, 10), 6 * 300 + 100 + 40);
   hardware.near_memory.kind = Kind::kHost;
-  EXPECT_DOUBLE_EQ(offload.Joules(hardware, 10), 7 * 300 + 10);
+  EXPECT_DOUBLE_EQ(StepJoules(hardware, offload, 10), 7 * 300 + 10);
 }
 
 TEST(NearMemory, ARunTakesThePlannedTimes) {
@@ -168,7 +172,8 @@ TEST(NearMemory, ARunTakesThePlannedTimes) {
   HardwareProfile hardware = InMemory();
   const double in_memory_s = 10e-3 + (0.26 * 4000 + 202) * 1e-6;
   EXPECT_NEAR(itl_s(hardware), in_memory_s, 2e-6);
-  // Three steps on the GPU would have paid for it, so two run there; and it is paid once.
+  // The conversion costs as much as three steps save, so two steps run on the GPU first. Its cost
+  // is then paid once.
   hardware.near_memory.layout_rate = 500'000'000'000;
   EXPECT_NEAR(itl_s(hardware), in_memory_s + (2 * 2.72e-3 + 8.1e-3) / 100, 2e-6);
   EXPECT_NEAR(itl_s(Host()), 14e-3 - 0.76e-3, 2e-6);

@@ -1,4 +1,4 @@
-// Each rule, on either side of the point where its choice changes.
+// Tests each baseline's rule on either side of the point where its choice changes.
 #include "tools/simulate/routing_policies.h"
 
 #include <gtest/gtest.h>
@@ -9,14 +9,14 @@
 namespace rekindle {
 namespace {
 
-// Two engines on two nodes, and prompts of 100 blocks.
+// A policy chooses between two engines on two nodes, for prompts of 100 blocks.
 class Baselines : public testing::Test {
  protected:
   void Use(const std::string& policy) {
     deployment_.policy = policy;
     deployment_.hardware = Must(LoadHardware("h100"));
-    world_.emplace(deployment_, 1);
-    policy_ = Must(NewRoutingPolicy(*world_, shared_));
+    context_.emplace(deployment_, 1);
+    policy_ = Must(NewRoutingPolicy(*context_, shared_));
     for (int i = 0; i < 2; ++i) {
       engines_[i].address = {i, 0};
       engines_[i].reported = engines_[i].load = &loads_[i];
@@ -43,8 +43,8 @@ class Baselines : public testing::Test {
   int& Held(int engine, Tier tier) { return engines_[engine].demand.held_blocks[tier]; }
 
   SimulatedDeployment deployment_;
-  std::optional<SimulationContext> world_;
-  SharedVolume shared_{1000};
+  std::optional<SimulationContext> context_;
+  SimulatedVolume shared_;
   std::unique_ptr<RoutingPolicy> policy_;
   std::array<EngineLoad, 2> loads_;
   std::array<Candidate, 2> engines_;
@@ -71,7 +71,7 @@ TEST_F(Baselines, Dynamo) {
 
   Held(0, Tier::kDevice) = 30;
   EXPECT_EQ(Choose(), 1);
-  for (const BlockKey& key : Keys(0)) shared_.Add(key);
+  for (const BlockKey& key : Keys(0)) shared_.ShardOf(key)[key] = {};
   EXPECT_EQ(Choose(), 0);
 }
 
@@ -79,7 +79,7 @@ TEST_F(Baselines, LlmD) {
   Use("llm-d");
   loads_[0].waiting = 1;
   Held(0, Tier::kHost) = 84;
-  EXPECT_EQ(Choose(), 0);  // 3 x 0.672 against the queue's 2.
+  EXPECT_EQ(Choose(), 0);  // The prefix scores 3 x 0.672, just over the shorter queue's 2.
   loads_[0].pinned_blocks = 10;
   EXPECT_EQ(Choose(), 1);
 }
@@ -92,7 +92,7 @@ TEST_F(Baselines, LlmDSticky) {
   Held(0, Tier::kDevice) = 80;
   for (int i = 0; i < 10; ++i) Force(0, 1);
   EXPECT_EQ(Choose(), 0);
-  for (int i = 0; i < 5; ++i) Force(0, 1);  // Past 2 s of prefill.
+  for (int i = 0; i < 5; ++i) Force(0, 1);  // These add up to over 2 s of prefill.
   EXPECT_EQ(Choose(), 1);
 }
 
@@ -137,9 +137,9 @@ TEST_F(Baselines, Mooncake) {
   loads_[0].backlog_s = 0.04;  // 90 blocks cross the network in 30 ms.
   EXPECT_EQ(Choose(), 1);
   EXPECT_EQ(policy_->OnPlaced(2).value().blocks, 90);
-  hold(1, 80);  // Too near to fetch, and 64 ms more to compute.
+  hold(1, 80);  // It now holds too much to fetch the rest, which takes 64 ms to compute.
   EXPECT_EQ(Choose(), 0);
-  engines_[0].cost.compute_s += 0.03;  // A jammed disk has it compute part of what it holds.
+  engines_[0].cost.compute_s += 0.03;  // With a busy disk, it computes part of what it holds.
   EXPECT_EQ(Choose(), 1);
 
   hold(1, 0);

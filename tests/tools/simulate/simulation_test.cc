@@ -6,32 +6,13 @@
 
 #include "absl/strings/str_replace.h"
 #include "tests/support/status_matchers.h"
+#include "tests/tools/simulate/small_deployment.h"
 #include "tools/report/render.h"
 #include "tools/simulate/capacity.h"
 #include "tools/simulate/routing_policies.h"
-#include "tools/simulate/shared_link.h"
 
 namespace rekindle {
 namespace {
-
-// Round figures: a block is 1 MB, a step 10 ms and 0.1 ms a token, PCIe 1 ms and the disk 2 ms.
-constexpr const char* kProfile = R"(kv-bytes-per-token: 15625
-context-tokens: 8192
-step-by-tokens: {1: 10.1ms, 101: 20.1ms}
-device-cache: 40MB
-nvme-cache: 2GB
-pcie-rate: 1GB
-nvme-read-rate: 500MB
-nvme-write-rate: 500MB
-shared-rate: 250MB
-network-rate: 1GB
-)";
-
-SimulatedDeployment Small() {
-  SimulatedDeployment deployment;
-  deployment.hardware = Must(ParseHardware(kProfile));
-  return deployment;
-}
 
 // Each document takes more than half of an engine's memory.
 WorkloadSpec Documents(int users) {
@@ -57,14 +38,14 @@ TEST(Simulation, ALoneRequestTakesItsStepsTimes) {
   WorkloadSpec spec = ScenarioSpec(Scenario::kSummary);
   spec.input_tokens = 1000;
   spec.requests = 3;
-  const RunReport report = Report(Small(), spec);
+  const RunReport report = Report(SmallDeployment(), spec);
   EXPECT_TRUE(report.is_simulated);
   EXPECT_NEAR(report.ttft_s.p50, 0.110, 1e-4);
   EXPECT_NEAR(report.itl_s.mean, 0.0101, 1e-6);
 }
 
 TEST(Simulation, ARestoreGoesAtTheRateOfItsSlowestLink) {
-  SimulatedDeployment deployment = Small();
+  SimulatedDeployment deployment = SmallDeployment();
   const RunReport fast = Report(deployment, Documents(4));
   EXPECT_GT(fast.cached_fraction, 0.99);
   EXPECT_NEAR(fast.ttft_s.p50, 30 * 0.002 + 0.011, 0.004);
@@ -75,7 +56,7 @@ TEST(Simulation, ARestoreGoesAtTheRateOfItsSlowestLink) {
 TEST(Simulation, WritesCompeteWithReadsAndBlockingLoadsStopDecodes) {
   WorkloadSpec spec = Documents(60);
   spec.output_tokens = 30;
-  SimulatedDeployment deployment = Small();
+  SimulatedDeployment deployment = SmallDeployment();
   deployment.hardware.device_cache *= 4;
   const RunReport whole = Report(deployment, spec);
   deployment.without = {Mechanism::kWriteOnce};
@@ -102,24 +83,24 @@ TEST(Simulation, EachMechanismOfTheSchedulerShortensSomeWait) {
       {"timestamp": 100, "input_length": 2048, "output_length": 2, "hash_ids": [1, 2, 3, 4]}
       {"timestamp": 101, "input_length": 2048, "output_length": 2, "hash_ids": [1, 2, 3, 4]}
       {"timestamp": 102, "input_length": 200, "output_length": 2})")));
-  SimulatedDeployment roomy = Small();
+  SimulatedDeployment roomy = SmallDeployment();
   roomy.hardware.device_cache *= 4;
   EXPECT_GT(gain(Mechanism::kCostOrder, roomy, trace, ttft), 1.05);
   EXPECT_GT(gain(Mechanism::kPrefixSharing, roomy, trace, ttft), 1.2);
   EXPECT_GT(gain(Mechanism::kStepBudget, roomy, trace, gap), 3);
 
-  SimulatedDeployment slow_disk = Small();
+  SimulatedDeployment slow_disk = SmallDeployment();
   slow_disk.hardware.nvme_read_rate = 10'000'000;
   EXPECT_GT(gain(Mechanism::kRestoreChoice, slow_disk, Documents(4), ttft), 2);
-  EXPECT_GT(gain(Mechanism::kPartialAdmission, Small(), Documents(90), ttft), 1.05);
-  SimulatedDeployment one_at_a_time = Small();
+  EXPECT_GT(gain(Mechanism::kPartialAdmission, SmallDeployment(), Documents(90), ttft), 1.05);
+  SimulatedDeployment one_at_a_time = SmallDeployment();
   one_at_a_time.max_num_seqs = 1;
   one_at_a_time.hardware.host_cache = 300'000'000;
   EXPECT_GT(gain(Mechanism::kEarlyLoads, one_at_a_time, Documents(60), ttft), 1.05);
 }
 
 TEST(Simulation, AnotherNodeFindsAPrefixOnTheSharedVolume) {
-  SimulatedDeployment deployment = Small();
+  SimulatedDeployment deployment = SmallDeployment();
   deployment.nodes = 2;
   deployment.policy = "round-robin";
   deployment.hardware.nvme_cache = 0;
@@ -131,7 +112,7 @@ TEST(Simulation, AnotherNodeFindsAPrefixOnTheSharedVolume) {
 }
 
 TEST(Simulation, MooncakePullsAPrefixFromAPeerWhenItsHolderIsBusy) {
-  SimulatedDeployment deployment = Small();
+  SimulatedDeployment deployment = SmallDeployment();
   deployment.nodes = 3;
   deployment.policy = "mooncake";
   WorkloadSpec spec = Documents(100);
@@ -141,34 +122,27 @@ TEST(Simulation, MooncakePullsAPrefixFromAPeerWhenItsHolderIsBusy) {
   EXPECT_EQ(Extra(Report(deployment, spec), "peer_hit_fraction"), 0);
 }
 
-TEST(SharedLink, WhenBehindItDropsWholeChainsAndStillReadsAtOnce) {
-  const SimulatedDeployment deployment = Small();
-  SimulationContext world(deployment, 1);
-  SharedVolume volume(100'000);
-  SharedLink link(world, volume);
-  // 400 ms of writing every 100 ms.
-  std::vector<std::vector<BlockKey>> chains(100);
-  Nanos slowest_read = 0;
-  for (int i = 0; i < std::ssize(chains); ++i) {
-    ExtendBlockKeys("", "", std::vector<Token>(100 * kBlockTokens, i), chains[i]);
-    world.timeline.At(SecondsToNanos(0.1 * i), [&, i] {
-      link.Write(chains[i]);
-      slowest_read = std::max(slowest_read, link.Read() - world.timeline.now());
-    });
-  }
-  while (world.timeline.RunNext()) continue;
-  std::map<int64_t, int> by_blocks_held;
-  for (const std::vector<BlockKey>& chain : chains) {
-    ++by_blocks_held[std::ranges::count_if(chain,
-                                           [&](const BlockKey& key) { return volume.Holds(key); })];
-  }
-  EXPECT_NEAR(by_blocks_held[100], 34, 2);
-  EXPECT_EQ(by_blocks_held[0] + by_blocks_held[100], 100);
-  EXPECT_LE(slowest_read, SecondsToNanos(0.02));
+TEST(Simulation, TheRouterTriesASecondEngineWhenAQueueIsFull) {
+  // Round-robin sends the first, third and fifth request to one engine. The first runs for 5 s, and
+  // the third fills the queue.
+  WorkloadSpec trace;
+  trace.arrivals = ArrivalPattern::kTrace;
+  trace.trace = std::make_shared<Trace>(Must(ParseTrace(R"(
+      {"timestamp": 0, "input_length": 10, "output_length": 500}
+      {"timestamp": 300, "input_length": 10, "output_length": 2}
+      {"timestamp": 600, "input_length": 10, "output_length": 2}
+      {"timestamp": 900, "input_length": 10, "output_length": 2}
+      {"timestamp": 1200, "input_length": 10, "output_length": 2})")));
+  SimulatedDeployment deployment = SmallDeployment();
+  deployment.policy = "round-robin";
+  deployment.max_num_seqs = deployment.max_queue = 1;
+  EXPECT_EQ(Report(deployment, trace).failures.at("the queue was full"), 3);
+  deployment.nodes = 2;
+  EXPECT_EQ(Report(deployment, trace).failed, 0);
 }
 
 TEST(Simulation, ASessionThatMovesIsPulledFromItsPeerAndItsFirstTokenForeseen) {
-  SimulatedDeployment deployment = Small();
+  SimulatedDeployment deployment = SmallDeployment();
   deployment.nodes = 3;
   WorkloadSpec spec = Documents(100);
   spec.input_tokens = 400;
@@ -179,7 +153,7 @@ TEST(Simulation, ASessionThatMovesIsPulledFromItsPeerAndItsFirstTokenForeseen) {
 }
 
 TEST(Simulation, ManyControllersWithLateReportsDoNotStampede) {
-  SimulatedDeployment deployment = Small();
+  SimulatedDeployment deployment = SmallDeployment();
   deployment.nodes = 8;
   deployment.hardware.nvme_cache = 0;
   deployment.hardware.report_interval = absl::Seconds(1);
@@ -190,13 +164,13 @@ TEST(Simulation, ManyControllersWithLateReportsDoNotStampede) {
   spec.load = 20;
   spec.warmup = absl::Seconds(10);
   spec.requests = 600;
-  // Each takes 0.21 s. A second's requests on one engine would wait 2 s on average.
+  // Each request takes 0.21 s. A second's requests on one engine would wait 2 s on average.
   EXPECT_LT(Report(deployment, spec).ttft_s.mean, 0.6);
 }
 
 TEST(Simulation, EachDisturbanceHasItsEffect) {
   const auto with = [](Disturbance disturbance, int users, int nodes = 1) {
-    SimulatedDeployment deployment = Small();
+    SimulatedDeployment deployment = SmallDeployment();
     deployment.nodes = nodes;
     deployment.policy = "round-robin";
     deployment.hardware.device_cache *= disturbance == Disturbance::kHotPrompt ? 20 : 1;
@@ -218,14 +192,31 @@ TEST(Simulation, AChatsNextTurnFindsTheAnswerCachedToo) {
   spec.output_tokens = 630;
   spec.turns = spec.requests.emplace(2);
   // The second prompt has 650 tokens, and the last of the first 640 has no KV.
-  EXPECT_DOUBLE_EQ(Report(Small(), spec).cached_fraction.value(), 576.0 / 660);
+  EXPECT_DOUBLE_EQ(Report(SmallDeployment(), spec).cached_fraction.value(), 576.0 / 660);
+}
+
+TEST(Simulation, HitsAreWholeBlocksOfTheSizeGiven) {
+  WorkloadSpec spec = Documents(4);
+  spec.document_tokens = 1900;
+  SimulatedDeployment deployment = SmallDeployment();
+  for (const auto& [block_tokens, hit_tokens] : {std::pair(16, 1888), {128, 1792}, {512, 1536}}) {
+    SCOPED_TRACE(block_tokens);
+    deployment.hardware.block_tokens = block_tokens;
+    const RunReport report = Report(deployment, spec);
+    EXPECT_NEAR(report.cached_fraction.value(), hit_tokens / 1910.0, 1e-9);
+    EXPECT_GT(Extra(report, "nvme_hit_fraction"), 0.5);
+  }
+  for (const int block_tokens : {0, 8, 100, 8192}) {
+    deployment.hardware.block_tokens = block_tokens;
+    EXPECT_TRUE(FailsWith(Simulate(deployment, spec, {}), "--block-tokens"));
+  }
 }
 
 TEST(Simulation, AClosedLoopOfRefusedRequestsEnds) {
   WorkloadSpec spec = ScenarioSpec(Scenario::kSummary);
   spec.input_tokens = 9000;
   spec.duration = absl::Milliseconds(50);
-  const RunReport report = Report(Small(), spec);
+  const RunReport report = Report(SmallDeployment(), spec);
   EXPECT_GT(report.failed, 0);
   EXPECT_EQ(report.failed, report.requests);
 }
@@ -233,11 +224,12 @@ TEST(Simulation, AClosedLoopOfRefusedRequestsEnds) {
 TEST(Simulation, SaysSoWhenAnswersOutgrowTheDevice) {
   WorkloadSpec spec = ScenarioSpec(Scenario::kReasoning);
   spec.requests = 1;
-  EXPECT_TRUE(Report(Small(), spec).warnings.at(0).starts_with("answers had 62% of the tokens"));
+  EXPECT_TRUE(
+      Report(SmallDeployment(), spec).warnings.at(0).starts_with("answers had 62% of the tokens"));
 }
 
 SimulatedDeployment Faulty(uint64_t seed) {
-  SimulatedDeployment deployment = Small();
+  SimulatedDeployment deployment = SmallDeployment();
   deployment.nodes = 2;
   deployment.hardware.gpus_per_node = 2;
   deployment.hardware.pipeline_depth = 1 + static_cast<int>(seed % 2);
@@ -305,19 +297,20 @@ TEST(Capacity, IsFoundFromAboveAndBelow) {
 }
 
 TEST(Capacity, GrowsWithAnNvmeTier) {
-  SimulatedDeployment deployment = Small();
+  SimulatedDeployment deployment = SmallDeployment();
   const RunReport tiered = Must(FindCapacity(deployment, Documents(60), {}));
   deployment.hardware.nvme_cache = 0;
   const RunReport plain = Must(FindCapacity(deployment, Documents(60), {}));
   EXPECT_EQ(plain.capacity_unit, "users");
-  // One request at a time, of 0.3 s, every 20 s: at most 66, and fewer without long queues.
+  // One request runs at a time and takes 0.3 s, and each user sends one every 20 s. That allows at
+  // most 66 users, and fewer if queues are to stay short.
   EXPECT_LT(plain.capacity.value(), 66);
   EXPECT_GT(plain.capacity.value(), 40);
   EXPECT_GT(tiered.capacity.value(), 1.2 * plain.capacity.value());
 }
 
 TEST(Capacity, ASearchUpwardStopsEarlyOnlyWhereTheWholeRunWouldMiss) {
-  SimulatedDeployment deployment = Small();
+  SimulatedDeployment deployment = SmallDeployment();
   deployment.hardware.nvme_cache = 0;
   deployment.hardware.slo_ttft = absl::Seconds(1);
   const CapacitySearch search{.seeds = 1, .only_upward = true};
@@ -345,7 +338,7 @@ TEST(HardwareProfile, AProfileSurvivesBeingWrittenAndSavedOnWindows) {
 }
 
 TEST(HardwareProfile, MistakesAreNamed) {
-  const std::string profile = kProfile;
+  const std::string profile = kSmallProfile;
   EXPECT_TRUE(FailsWith(ParseHardware(profile + "pcie: 1"), "line 11: pcie: no such key"));
   EXPECT_TRUE(FailsWith(ParseHardware(profile + "pcie-rate: 1"), "given twice"));
   EXPECT_TRUE(FailsWith(ParseHardware(profile + "host-cache: lots"), "line 11: host-cache"));

@@ -67,3 +67,16 @@ def test_a_rhythm_is_kept_and_fetched_ahead():
     assert adaptive["transfer_wait_s"] < 0.7 * lru["transfer_wait_s"]
     assert both["transfer_wait_s"] < 0.5 * adaptive["transfer_wait_s"]
     assert both["rhythm_prefetch_precision"] > 0.7
+
+
+def test_larger_blocks_round_a_documents_hit_down():
+    [usual], [large] = simulate(DOCUMENTS), simulate(f"{DOCUMENTS} --block-tokens=512")
+    # A document of 2,000 tokens has 31 full blocks of 64 tokens, and 3 of 512.
+    assert large["cached_fraction"] / usual["cached_fraction"] == pytest.approx(1536 / 1984, 0.01)
+
+
+@pytest.mark.parametrize("value", ["0", "8", "100", "8192", "many"])
+def test_a_bad_block_size_is_refused_by_name(value):
+    refused = run_rekindle("simulate", f"--block-tokens={value}")
+    assert refused.returncode != 0
+    assert "--block-tokens" in refused.stderr

@@ -1,4 +1,4 @@
-// Caches that pull from each other over loopback. CacheRig checks the bytes of every hit.
+// Runs caches that pull from each other over loopback. CacheRig checks the bytes of every hit.
 #include <gmock/gmock.h>
 
 #include <atomic>
@@ -24,7 +24,7 @@ const BlockNamespace kSpace = {"digest", "cpu-f16", kBlockBytes};
 
 class Port final : public HttpHandler {
  public:
-  // Without a `token`, not even the empty one, it speaks plain HTTP.
+  // The port speaks plain HTTP if `token` is nullopt, and TLS otherwise, even for an empty token.
   explicit Port(rekindle::Handle handle, const std::optional<std::string>& token = "")
       : handle_(std::move(handle)) {
     if (token) {
@@ -189,7 +189,7 @@ TEST_F(PeerTest, WrongRequestsAreRefused) {
 
 TEST_F(PeerTest, PeersThatDoNotReadHoldABoundedNumberOfBlocks) {
   CacheOptions options = InMemory();
-  options.block_bytes = options.host_bytes = 8 << 20;  // More than the kernel buffers.
+  options.block_bytes = options.host_bytes = 8 << 20;  // A socket cannot buffer this much.
   Holder holder(options);
   holder.rig.Store({keys_[0]});
   const auto served = [&] {
@@ -202,13 +202,13 @@ TEST_F(PeerTest, PeersThatDoNotReadHoldABoundedNumberOfBlocks) {
       peers.emplace_back(holder.plain_port.server->port()).SendRequest("GET", wanted);
     }
   };
-  ask(PeerServer::kMostAnswers, path);
-  WaitUntil([&] { return served() == PeerServer::kMostAnswers; });
-  ask(PeerServer::kMostWaiting, path);
-  // The server has read what came before a request that it has answered.
+  ask(kMaxPeerAnswers, path);
+  WaitUntil([&] { return served() == kMaxPeerAnswers; });
+  ask(kMaxWaitingPeerRequests, path);
+  // Once the server has answered this request, it has also read all the earlier ones.
   EXPECT_EQ(Fetch(holder.plain_port.server->port(), "GET", "/").status, 404);
   EXPECT_EQ(Fetch(holder.plain_port.server->port(), "GET", path).status, 429);
-  EXPECT_EQ(served(), PeerServer::kMostAnswers);
+  EXPECT_EQ(served(), kMaxPeerAnswers);
   EXPECT_EQ(holder.rig.Store({keys_[1]}), 1);
 
   peers.clear();

@@ -1,4 +1,4 @@
-// The decisions about the shared volume and peers, on a virtual clock.
+// Tests the decisions about the shared volume and peers, on a virtual clock.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -27,7 +27,8 @@ T Take(std::vector<T>& values, size_t index) {
   return value;
 }
 
-// A ledger and a writer, beside a trivial model of memory, a device, the volume and peers.
+// Runs a TierPlanner and a SharedWriter against a trivial model of memory, a device, the volume and
+// peers.
 struct Node {
   Node(int slots, bool host_tier, EvictionMode eviction = EvictionMode::kLru,
        absl::Duration max_age = absl::InfiniteDuration())
@@ -45,7 +46,7 @@ struct Node {
     for (bool again = true; std::exchange(again, false);) {
       const SharedPlan writes = writer.Plan(now);
       shared_jobs.insert(shared_jobs.end(), writes.jobs.begin(), writes.jobs.end());
-      const CachePlan plan = ledger.Plan(now);
+      const CachePlan plan = tiers.Plan(now);
       EXPECT_GT(std::min(plan.wake_at, writes.wake_at), now);
       remote_jobs.insert(remote_jobs.end(), plan.remote_jobs.begin(), plan.remote_jobs.end());
       for (const LookupAnswer& answer : plan.lookups) {
@@ -59,30 +60,30 @@ struct Node {
         if (!answer.slot) continue;
         EXPECT_EQ(memory[*answer.slot], key);
         ++hits[answer.source];
-        ledger.EndLoad(*answer.slot);
+        tiers.EndLoad(*answer.slot);
       }
       for (const SlotAnswer& answer : plan.stores) {
         again = true;
         const BlockKey key = Answered(answer.call);
         if (answer.slot) memory[*answer.slot] = key;
-        if (answer.slot) ledger.EndStore(*answer.slot, true, now);
+        if (answer.slot) tiers.EndStore(*answer.slot, true, now);
       }
       for (const BlockKey& key : plan.recalls) {
         again = true;
         if (device.contains(key)) Store(key);
-        ledger.Recalled(key);
+        tiers.RecallFinished(key);
       }
     }
     for (const auto& [id, call] : calls) EXPECT_LT(now, call.second + limits.deadline);
   }
 
   BlockKey Answered(CallId call) { return calls.extract(call).mapped().first; }
-  void Store(const BlockKey& key) { calls[ledger.Store(key, now)] = {key, now}; }
+  void Store(const BlockKey& key) { calls[tiers.Store(key, now)] = {key, now}; }
   void Load(const BlockKey& key, const SourceHint& where) {
-    calls[ledger.Load(key, now, where)] = {key, now};
+    calls[tiers.Load(key, now, where)] = {key, now};
   }
   void Lookup(const std::vector<BlockKey>& keys, const PeerPrefix& peer) {
-    calls[ledger.Lookup(keys, now, peer)] = {{}, now};
+    calls[tiers.Lookup(keys, now, peer)] = {{}, now};
   }
 
   void FinishRemote(size_t index, std::optional<CacheFault> fault = std::nullopt) {
@@ -96,13 +97,13 @@ struct Node {
       if (job.peer.empty() && !volume.contains(job.keys[0])) result.fault = CacheFault::kMissing;
       memory[job.slot] = result.fault ? BlockKey() : job.keys[0];
     }
-    ledger.RemoteFinished(job.id, result, now);
+    tiers.RemoteFinished(job.id, result, now);
   }
 
   void FinishShared(size_t index, std::optional<CacheFault> fault = std::nullopt) {
     const SharedJob job = Take(shared_jobs, index);
-    SharedResult result = {
-        .fault = fault, .news = {.cleared_bytes = job.writer.written_bytes, .turnover = turnover}};
+    SharedResult result = {.fault = fault,
+                           .gc = {.cleared_bytes = job.writer.written_bytes, .turnover = turnover}};
     for (const StoredFile& file : job.files) {
       file_times[file.key] = file.used;
       if (job.kind == SharedJob::Kind::kWrite) {
@@ -123,8 +124,8 @@ struct Node {
 
   const CacheLimits limits;
   absl::Time now = kStart;
-  TierPlanner ledger{limits};
-  SharedWriter writer{limits, kLeaseTime, ledger};
+  TierPlanner tiers{limits};
+  SharedWriter writer{limits, kLeaseTime, tiers};
   std::vector<BlockKey> memory;
   std::set<BlockKey> device;
   std::set<BlockKey> volume;
@@ -176,12 +177,11 @@ TEST(SharedPlanningTest, RandomEventsAndFaultsGiveNoWrongBlockAndLoseNoSlot) {
     node.now += absl::Minutes(1);
     node.Settle();
     const std::vector<BlockKey> fresh = Chain("fresh", node.limits.slots);
-    for (const BlockKey& key : fresh) node.ledger.Load(key, node.now, {Tier::kPeer, "one"});
+    for (const BlockKey& key : fresh) node.tiers.Load(key, node.now, {Tier::kPeer, "one"});
     int held_at_once = 0;
     for (int round = 0; round <= node.limits.slots; ++round) {
-      const CachePlan plan = node.ledger.Plan(node.now);
-      for (const RemoteJob& job : plan.remote_jobs)
-        node.ledger.RemoteFinished(job.id, {}, node.now);
+      const CachePlan plan = node.tiers.Plan(node.now);
+      for (const RemoteJob& job : plan.remote_jobs) node.tiers.RemoteFinished(job.id, {}, node.now);
       for (const SlotAnswer& answer : plan.loads) held_at_once += answer.slot ? 1 : 0;
     }
     EXPECT_EQ(held_at_once, node.limits.slots);
@@ -215,11 +215,11 @@ TEST(SharedPlanningTest, OnlyTheFirstLookupWaitsForASlowVolume) {
   node.Lookup(Chain("a", 4), {});
   node.Plan();
   EXPECT_TRUE(node.calls.empty());
-  EXPECT_FALSE(node.ledger.links(node.now)[Tier::kShared].usable);
+  EXPECT_FALSE(node.tiers.links(node.now)[Tier::kShared].usable);
   node.Settle();
   node.now += node.limits.deadline;
   node.Settle();
-  EXPECT_TRUE(node.ledger.links(node.now)[Tier::kShared].usable);
+  EXPECT_TRUE(node.tiers.links(node.now)[Tier::kShared].usable);
 }
 
 TEST(SharedPlanningTest, AVolumeThatCannotKeepUpGetsWholeChains) {
@@ -241,12 +241,12 @@ TEST(SharedPlanningTest, AVolumeThatCannotKeepUpGetsWholeChains) {
   EXPECT_EQ(by_length, (std::map<int64_t, int>{{0, 5}, {20, 65}}));
 }
 
-// Ends a request, and gives how many seconds each of its files is backdated.
+// Ends a request, and returns by how many seconds each of its files is backdated.
 std::vector<int64_t> Backdated(Node& node, const std::vector<BlockKey>& keys, const char* tenant) {
   node.now += absl::Seconds(1);
   node.Settle();
   const PrefixUse visit = {keys, static_cast<int>(keys.size()), tenant};
-  node.writer.Add(keys, node.ledger.Touch(visit, node.now).forecast, node.now);
+  node.writer.Add(keys, node.tiers.Touch(visit, node.now).forecast, node.now);
   node.Settle();
   std::vector<int64_t> seconds;
   seconds.reserve(keys.size());
@@ -279,7 +279,7 @@ TEST(SharedPlanningTest, OnlyChainsThatSeldomReturnAreBackdatedAndOnlyOnAFullVol
   }
 }
 
-// The lease's holder may be of another pool, with no maximum age.
+// The turnover comes from the lease's holder, which may belong to a pool that has no maximum age.
 TEST(SharedPlanningTest, NoChainIsBackdatedPastTheWritersMaximumAge) {
   Node node(16, true, EvictionMode::kAdaptive, absl::Seconds(160));
   node.turnover = absl::Hours(8);
@@ -296,7 +296,7 @@ TEST(SharedPlanningTest, SavingOutlastsALateWriteButNotAHungOne) {
     Node node(16, true);
     for (const BlockKey& key : Chain("a", 10)) node.Store(key);
     node.Settle();
-    node.writer.SaveAll(node.ledger.Contents());
+    node.writer.SaveAll(node.tiers.Contents());
     node.writer.LeaveWhenSaved();
     node.Plan();
     node.FinishShared(0);
@@ -337,12 +337,12 @@ TEST(SharedPlanningTest, APrefetchFromTheVolumeKeepsNoBlockPastItsAge) {
   Node node(8, true, EvictionMode::kLru, absl::Hours(1));
   const BlockKey key = Chain("a", 1)[0];
   node.volume.insert(key);
-  node.calls[node.ledger.Prefetch(key, node.now, node.now - absl::Minutes(50))] = {key, node.now};
+  node.calls[node.tiers.Prefetch(key, node.now, node.now - absl::Minutes(50))] = {key, node.now};
   node.Settle();
-  EXPECT_EQ(node.ledger.NearestTier(key), Tier::kHost);
+  EXPECT_EQ(node.tiers.NearestTier(key), Tier::kHost);
   node.now += absl::Minutes(10);
   node.Settle();
-  EXPECT_EQ(node.ledger.NearestTier(key), std::nullopt);
+  EXPECT_EQ(node.tiers.NearestTier(key), std::nullopt);
 }
 
 TEST(SharedQuotaTest, AnAgentThatStopsOrHasJustStartedTakesASilentLeaseSooner) {
@@ -359,17 +359,17 @@ TEST(SharedQuotaTest, AnAgentThatStopsOrHasJustStartedTakesASilentLeaseSooner) {
 }
 
 TEST(SharedQuotaTest, AFileThatExpiredIsNotRemovedAgainForRoom) {
-  GcPlanner collector({}, kLeaseTime);
-  collector.BeginWalk(kStart);
+  GcPlanner planner({}, kLeaseTime);
+  planner.BeginWalk(kStart);
   const std::vector<BlockKey> keys = Chain("a", 3);
-  collector.SawBlock({keys[0], 0, kBytes, kStart - absl::Hours(3)}, kStart + absl::Hours(1));
-  collector.SawBlock({keys[1], 0, kBytes, kStart - absl::Hours(2)});
-  collector.SawBlock({keys[2], 0, kBytes, kStart - absl::Hours(1)}, kStart + absl::Hours(2));
-  while (collector.shard()) collector.EndShard(kStart);
-  EXPECT_FALSE(collector.TakeExpired(kStart));
-  collector.Removed(collector.TakeExpired(kStart + absl::Hours(1)).value());
-  EXPECT_FALSE(collector.TakeExpired(kStart + absl::Hours(1)));
-  EXPECT_EQ(collector.TakeVictim(kBytes).value().key, keys[1]);
+  planner.SawBlock({keys[0], 0, kBytes, kStart - absl::Hours(3)}, kStart + absl::Hours(1));
+  planner.SawBlock({keys[1], 0, kBytes, kStart - absl::Hours(2)});
+  planner.SawBlock({keys[2], 0, kBytes, kStart - absl::Hours(1)}, kStart + absl::Hours(2));
+  while (planner.shard()) planner.EndShard(kStart);
+  EXPECT_FALSE(planner.TakeExpired(kStart));
+  planner.Removed(planner.TakeExpired(kStart + absl::Hours(1)).value());
+  EXPECT_FALSE(planner.TakeExpired(kStart + absl::Hours(1)));
+  EXPECT_EQ(planner.TakeVictim(kBytes).value().key, keys[1]);
 }
 
 TEST(SharedQuotaTest, ALeaseRunsOutOnlyWhenItHasBeenSeenUnchangedForItsTime) {
@@ -396,20 +396,20 @@ TEST(SharedQuotaTest, NotesAreReadAsWrittenAndDamagedOnesAreRefused) {
 }
 
 TEST(SharedQuotaTest, RecentFilesGoOnlyAfterAWalkThatSawWhatFollowsThem) {
-  GcPlanner collector({}, kLeaseTime);
-  collector.BeginWalk(kStart);
+  GcPlanner planner({}, kLeaseTime);
+  planner.BeginWalk(kStart);
   absl::Time used = kStart;
   for (const BlockKey& key : Chain("a", 10)) {
-    collector.SawBlock({key, 0, kBytes, used -= absl::Seconds(1)});
+    planner.SawBlock({key, 0, kBytes, used -= absl::Seconds(1)});
   }
-  while (collector.shard()) collector.EndShard(kStart + absl::Minutes(1));
-  collector.Count({{"writer", {9 * kBytes, 0}}}, kStart + absl::Minutes(1));
-  while (const auto victim = collector.TakeVictim(10 * kBytes)) {
-    collector.Removed(*victim);
+  while (planner.shard()) planner.EndShard(kStart + absl::Minutes(1));
+  planner.Count({{"writer", {9 * kBytes, 0}}}, kStart + absl::Minutes(1));
+  while (const auto victim = planner.TakeVictim(10 * kBytes)) {
+    planner.Removed(*victim);
   }
-  EXPECT_EQ(collector.used_bytes(), 14 * kBytes);
-  EXPECT_TRUE(collector.Settle(10 * kBytes).cleared_bytes.empty());
-  EXPECT_TRUE(collector.WantsWalk(10 * kBytes, kStart + absl::Minutes(1)));
+  EXPECT_EQ(planner.used_bytes(), 14 * kBytes);
+  EXPECT_TRUE(planner.ClearTallies(10 * kBytes).cleared_bytes.empty());
+  EXPECT_TRUE(planner.WantsWalk(10 * kBytes, kStart + absl::Minutes(1)));
 }
 
 // Walks take 32 rounds here, the holder dies now and then, and writers hear of the lease late.
@@ -420,8 +420,8 @@ TEST(SharedQuotaTest, SlowWalksAndChangingHoldersKeepTheQuotaAndTheNewestFiles) 
   std::mt19937_64 random(1);
   std::map<BlockKey, absl::Time> files;
   std::map<std::string, WriterTally> tallies;
-  VolumeUsage census;
-  std::optional<GcPlanner> collector;
+  VolumeUsage usage;
+  std::optional<GcPlanner> planner;
   absl::Time now = kStart;
   absl::Time walk_began;
   int64_t written = 0;
@@ -430,7 +430,7 @@ TEST(SharedQuotaTest, SlowWalksAndChangingHoldersKeepTheQuotaAndTheNewestFiles) 
       const std::string name = std::to_string(i);
       WriterTally& tally = tallies[name];
       if (random() % 3 == 0) {
-        tally.cleared_bytes = std::max(tally.cleared_bytes, census.cleared_bytes[name]);
+        tally.cleared_bytes = std::max(tally.cleared_bytes, usage.cleared_bytes[name]);
       }
       if (tally.written_bytes + kBytes > tally.cleared_bytes + allowance) continue;
       files[std::bit_cast<BlockKey>(std::array{random(), random()})] = now;
@@ -439,24 +439,24 @@ TEST(SharedQuotaTest, SlowWalksAndChangingHoldersKeepTheQuotaAndTheNewestFiles) 
     }
     ASSERT_LE(std::ssize(files) * kBytes, kQuota + kWriters * allowance) << round;
 
-    if (round % 400 == 0) collector.emplace(census, kLeaseTime, 600);
-    collector->Count(tallies, now);
-    if (collector->WantsWalk(kQuota, now)) collector->BeginWalk(walk_began = now);
-    for (int i = 0; i < 8 && collector->shard(); ++i) {
-      const auto shard = static_cast<uint8_t>(*collector->shard());
+    if (round % 400 == 0) planner.emplace(usage, kLeaseTime, 600);
+    planner->Count(tallies, now);
+    if (planner->WantsWalk(kQuota, now)) planner->BeginWalk(walk_began = now);
+    for (int i = 0; i < 8 && planner->shard(); ++i) {
+      const auto shard = static_cast<uint8_t>(*planner->shard());
       for (auto file = files.lower_bound({{shard}});
            file != files.end() && file->first.bytes[0] == shard; ++file) {
         // A walk may miss any file that is newer than itself.
-        if (file->second <= walk_began) collector->SawBlock({file->first, 0, kBytes, file->second});
+        if (file->second <= walk_began) planner->SawBlock({file->first, 0, kBytes, file->second});
       }
-      collector->EndShard(now);
+      planner->EndShard(now);
     }
-    while (const auto victim = collector->TakeVictim(kQuota)) {
+    while (const auto victim = planner->TakeVictim(kQuota)) {
       EXPECT_EQ(files.erase(victim->key), 1);
       EXPECT_GT(now - victim->used, absl::Seconds(20));
-      collector->Removed(*victim);
+      planner->Removed(*victim);
     }
-    census = collector->Settle(kQuota);
+    usage = planner->ClearTallies(kQuota);
   }
   EXPECT_GT(written, 8000);
   EXPECT_GT(std::ssize(files), 1300);
@@ -470,7 +470,7 @@ TEST(FreeSpaceLimit, ACacheIsNotEmptiedWhereRemovingFreesNothing) {
   for (int round = 0; round < 500; ++round)
     used = room.BytesThatFit(used, 0, 10, now += absl::Seconds(1));
   EXPECT_EQ(used, 980);
-  // Once there has been room, a new shortage is followed at once.
+  // Once there has been room again, a new shortage lowers the limit at once.
   EXPECT_EQ(room.BytesThatFit(used, 10, 10, now), 980);
   EXPECT_EQ(room.BytesThatFit(500, 0, 10, now), 490);
 }

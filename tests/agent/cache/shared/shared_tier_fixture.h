@@ -49,7 +49,7 @@ class SharedTierTest : public testing::Test {
     return BlockPath(root_ / BlockNamespace{model, "cpu-f16", kBlockBytes}.FolderName(), key);
   }
 
-  // How many of a chain's blocks are there, which must be those at its start.
+  // Returns how many of a chain's blocks the volume has, and checks that they are its first ones.
   int Held(const std::vector<BlockKey>& keys, const std::string& model = "digest") const {
     const auto exists = [&](const BlockKey& key) {
       return std::filesystem::exists(PathOf(key, model));
@@ -69,7 +69,7 @@ class SharedTierTest : public testing::Test {
         return file && file->used > before;
       });
     });
-    absl::SleepFor(absl::Milliseconds(2));  // So that the next use is a later one.
+    absl::SleepFor(absl::Milliseconds(2));  // The next use then gets a later time.
   }
 
   void Fill(const std::vector<BlockKey>& keys) const {

@@ -1,4 +1,4 @@
-// Several running caches on one real folder. CacheRig checks the bytes of every hit.
+// Runs several caches that share one real folder. CacheRig checks the bytes of every hit.
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/mount.h>
@@ -12,6 +12,7 @@
 #include "agent/cache/cache_metrics.h"
 #include "agent/cache/files/cache_folder.h"
 #include "agent/cache/files/folder_maintenance.h"
+#include "agent/cache/shared/mounted_volume.h"
 #include "agent/cache/shared/shared_quota.h"
 #include "agent/cache/shared/shared_store.h"
 #include "core/base/file.h"
@@ -118,7 +119,8 @@ TEST_F(SharedTierTest, ManyWritersKeepTheQuotaAndOneReportsIt) {
     return total;
   };
   WaitUntil([&] {
-    // Only files that are there both before and after a listing were there at one time.
+    // A listing is not atomic, so only the files in two successive listings surely existed
+    // together.
     const std::vector<fs::path> files = FilesUnder(root_, ".kv");
     EXPECT_LE(std::ranges::count_if(files, [](const fs::path& file) { return fs::exists(file); }),
               kQuota + 4 * kWriters);
@@ -137,7 +139,7 @@ TEST_F(SharedTierTest, WritersStopAtTheirAllowanceUntilADeadHoldersLeaseRunsOut)
   WriteFile(partial, "half a block");
   fs::last_write_time(partial, fs::file_time_type::clock::now() - std::chrono::minutes(1));
   WriteFile(UpkeepFolder(root_) / "lease", GcLease{"dead", 7, {}}.Encode());
-  // By its clock the holder will renew it tomorrow.
+  // The holder's clock is a day ahead, so the lease's file seems to have been renewed tomorrow.
   fs::last_write_time(UpkeepFolder(root_) / "lease",
                       fs::file_time_type::clock::now() + std::chrono::hours(24));
   CacheRig rig(Options(8));
@@ -164,10 +166,11 @@ TEST_F(SharedTierTest, AnAgentThatLeavesHandsOverTheLease) {
 }
 
 TEST_F(SharedTierTest, FilesCarryTheVolumesTimeWhichNeverGoesBack) {
-  SharedStore store(root_, {"digest", "cpu-f16", kBlockBytes});
+  MountedVolume files(root_, {"digest", "cpu-f16", kBlockBytes}, {}, absl::Now);
+  const SharedStore store(files);
   const absl::Time volume = absl::FromUnixSeconds(1'700'000'000);
   const absl::Time ours = volume + absl::Hours(5);
-  store.SetClock(volume, ours);
+  files.SetClock(volume, ours);
   const std::string content = ContentOf(keys_[0], kBlockBytes);
   EXPECT_TRUE(Must(store.Write(keys_[0], std::as_bytes(std::span(content)), ours)));
   EXPECT_TRUE(Must(store.MarkUsed(keys_[0], ours - absl::Hours(1))));

@@ -1,4 +1,4 @@
-// The shared volume's age limits, and its recovery from faults, on real file systems.
+// Tests the shared volume's age limits, and its recovery from faults, on real file systems.
 #include "agent/cache/shared/shared_volume_gc.h"
 
 #include <fcntl.h>
@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "agent/cache/shared/age_limits.h"
+#include "agent/cache/shared/mounted_volume.h"
 #include "tests/agent/cache/shared/shared_tier_fixture.h"
 #include "tests/support/status_matchers.h"
 
@@ -48,13 +49,13 @@ class SharedVolumeGcTest : public SharedTierTest {
 
   // Lets an agent hold the lease until it has walked the volume, and collected what it found.
   void Collect(const CacheOptions& options, int rounds = 1, WriterState writer = {}) const {
-    SharedStore store(root_, {options.model_digest, options.kv_format, kBlockBytes});
-    SharedVolumeGc keeper(
-        store, {options.shared_bytes, kFileBytes, options.max_age, options.pool, absl::Hours(1)},
-        absl::Now);
+    const absl::Duration lease_time = absl::Hours(1);
+    MountedVolume files(root_, {options.model_digest, options.kv_format, kBlockBytes},
+                        {options.max_age, options.pool, lease_time}, absl::Now);
+    SharedVolumeGc gc(files, {options.shared_bytes, kFileBytes, lease_time});
     for (int round = 1; round <= rounds; ++round) {
       writer.leaving = round == rounds;
-      EXPECT_TRUE(keeper.Round(writer).ok());
+      EXPECT_TRUE(gc.Round(writer).ok());
     }
   }
 
@@ -178,9 +179,10 @@ TEST_F(SharedVolumeGcTest, OnAVolumeOutOfInodesNewChainsReplaceOldOnes) {
 // A user's quota on a file system does not show in its free space.
 TEST_F(SharedVolumeGcTest, RefusedWritesMakeSomeRoomOnAVolumeThatSeemsEmpty) {
   Fill(Chain("a", 100));
-  fs::remove_all(UpkeepFolder(root_));  // So the holder inherits no count of the volume.
+  fs::remove_all(UpkeepFolder(root_));  // The next holder then inherits no count of the volume.
   Collect(Options(100), 50, {.out_of_room = true});
-  // However long that lasts, it costs two reserves, each of two allowances of four files.
+  // However many rounds hear of refusals, only two reserves are freed. A reserve is two allowances,
+  // and an allowance is four files.
   EXPECT_EQ(Held(Chain("a", 100)), 100 - 16);
 }
 
@@ -188,7 +190,7 @@ TEST_F(SharedVolumeGcTest, WritesGoOnAfterTheFolderIsRemovedOrAnOldCopyIsPutBack
   CacheRig first(Options(100));
   CacheRig second(Options(100));
   int chain = 0;
-  // A chain is cut if the folder goes under it, and is written at its next use.
+  // A chain is cut if the folder is removed during its write. It is written at its next use.
   const auto both_write = [&] {
     for (CacheRig* rig : {&first, &second}) {
       const std::vector<BlockKey> keys = Chain(std::to_string(++chain), 12);
@@ -271,7 +273,7 @@ TEST_F(SharedVolumeGcTest, AVolumeThatLacksAnOperationIsNamedAndLeftAlone) {
     std::string message;
     int files_left = 0;
   };
-  // The first is how Mountpoint for Amazon S3 behaves by default.
+  // The first case is how Mountpoint for Amazon S3 behaves by default.
   for (const Case& one : {Case{{kNoRename, kNoRemoval, kNoTimes}, "cannot rename files"},
                           Case{{kNoRemoval}, "cannot remove files", 1}}) {
     fs::remove_all(root_);
