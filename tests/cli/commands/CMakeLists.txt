@@ -1,1 +1,1 @@
-rekindle_test(cli_commands_test cli_commands core_base)
+rekindle_test(cli_commands_test cli_commands cli_setup core_base)

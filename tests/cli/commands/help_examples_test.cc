@@ -6,6 +6,7 @@
 
 #include "cli/commands/command_line.h"
 #include "cli/commands/commands.h"
+#include "cli/setup/serve.h"
 
 namespace rekindle {
 namespace {
