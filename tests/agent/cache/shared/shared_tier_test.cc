@@ -371,7 +371,7 @@ TEST_F(SharedTierTest, CollectingByHandTellsAbandonedFilesByTheirAge) {
   WriteFile(young, "being written");
   WriteFile(old, "abandoned");
   fs::last_write_time(old, fs::file_time_type::clock::now() - std::chrono::hours(1));
-  Collection result;
+  FolderGcResult result;
   EXPECT_TRUE(CollectGarbage(root_, {std::nullopt, 5 * kFileBytes}, result).ok());
   EXPECT_THAT(FilesUnder(root_, ".partial"), ElementsAre(young));
   EXPECT_EQ(Held(keys_), 5);
