@@ -11,6 +11,8 @@ set(REKINDLE_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefin
 
 # The compiler fuses nothing by itself, so a result does not depend on what was inlined where.
 add_compile_options(-O2 -Wall -Wextra -Werror -ffp-contract=off)
+# GCC spends a sixth of its time on collecting garbage, unless it may use 1 GB before it starts to.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1000000>)
 if(REKINDLE_SANITIZE)
   add_compile_options(-fsanitize=${REKINDLE_SANITIZE} -g1 -O1)
   # GCC warns that ThreadSanitizer ignores the fences that Asio adds to its own locking.
@@ -22,6 +24,7 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
+rekindle_precompile(common_headers)
 
 foreach(folder core net frontend engine agent controller tools cli bench)
   add_subdirectory(${folder})
@@ -31,6 +34,8 @@ include(cmake/packaging.cmake)
 if(REKINDLE_TESTS)
   find_package(GTest REQUIRED)
   enable_testing()
-  rekindle_test_headers()
+  rekindle_precompile(test_headers <gmock/gmock.h> <gtest/gtest.h>)
+  target_compile_options(test_headers PRIVATE -O0)
+  target_link_libraries(test_headers PRIVATE GTest::gmock)
   add_subdirectory(tests)
 endif()

@@ -1,5 +1,4 @@
 rekindle_subfolders()
 
-add_executable(rekindle main.cc)
-target_link_libraries(rekindle PRIVATE cli_commands cli_setup core_base)
+rekindle_program(rekindle cli_commands cli_setup core_base)
 set_target_properties(rekindle PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

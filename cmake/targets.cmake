@@ -25,24 +25,53 @@ function(rekindle_use_unity_build name)
   target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
+# rekindle_precompile(NAME HEADER...) precompiles the headers that most files include, and the given
+# ones, once for all the targets that reuse NAME.
+function(rekindle_precompile name)
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "")
+  add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/${name}.cpp)
+  target_link_libraries(${name} PRIVATE absl::statusor fmt::fmt)
+  target_precompile_headers(${name} PRIVATE
+    <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>
+    <absl/functional/any_invocable.h> <absl/status/statusor.h> <absl/strings/str_split.h>
+    <absl/time/time.h> <algorithm> <deque> <filesystem> <fmt/core.h> <fstream> <functional> <future>
+    <map> <nlohmann/json.hpp> <prometheus/registry.h> <random> <set> <span> <thread> <variant>
+    ${ARGN})
+endfunction()
+
+# Lets a target reuse precompiled headers. A file whose flags do not fit them parses them instead.
+function(rekindle_reuse_headers name headers)
+  target_precompile_headers(${name} REUSE_FROM ${headers})
+  target_compile_options(${name} PRIVATE -Wno-error=invalid-pch)
+endfunction()
+
 # rekindle_library(NAME DEPENDENCY...) builds the current folder's sources as a static library.
 function(rekindle_library name)
   rekindle_find_sources()
   add_library(${name} STATIC ${sources})
   rekindle_use_unity_build(${name})
+  rekindle_reuse_headers(${name} common_headers)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-# Precompiles the headers that nearly every test includes, once for all of them.
-function(rekindle_test_headers)
-  file(CONFIGURE OUTPUT test_headers.cpp CONTENT "")
-  add_library(test_headers OBJECT ${PROJECT_BINARY_DIR}/test_headers.cpp)
-  target_compile_options(test_headers PRIVATE -O0)
-  target_link_libraries(test_headers PRIVATE absl::statusor fmt::fmt GTest::gmock)
-  target_precompile_headers(test_headers PRIVATE
-    <absl/container/flat_hash_map.h> <absl/status/statusor.h> <absl/time/time.h> <filesystem>
-    <fmt/core.h> <fstream> <future> <gmock/gmock.h> <gtest/gtest.h> <random> <span> <thread>)
+# Optimises a library less, so that it compiles sooner. This is for code that no request runs.
+function(rekindle_optimize_less name)
+  target_compile_options(${name} PRIVATE -O1)
+endfunction()
+
+# rekindle_program(NAME DEPENDENCY...) builds the current folder's main.cc.
+function(rekindle_program name)
+  add_executable(${name} main.cc)
+  rekindle_reuse_headers(${name} common_headers)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+# Compiles a target as test code, without optimisation: GoogleTest's macros take three times as long
+# to compile with it.
+function(rekindle_compile_as_test name)
+  target_compile_options(${name} PRIVATE -O0)
+  rekindle_reuse_headers(${name} test_headers)
 endfunction()
 
 # rekindle_test(NAME DEPENDENCY...) builds the current folder's sources as one GoogleTest program.
@@ -50,11 +79,7 @@ function(rekindle_test name)
   rekindle_find_sources()
   add_executable(${name} ${sources})
   rekindle_use_unity_build(${name})
-  # GoogleTest's macros take three times as long to compile with optimisation.
-  target_compile_options(${name} PRIVATE -O0)
-  # A test whose flags do not fit the precompiled header parses it instead.
-  target_precompile_headers(${name} REUSE_FROM test_headers)
-  target_compile_options(${name} PRIVATE -Wno-error=invalid-pch)
+  rekindle_compile_as_test(${name})
   target_link_libraries(${name} PRIVATE ${ARGN} test_support GTest::gmock_main)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)

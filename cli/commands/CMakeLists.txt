@@ -3,4 +3,6 @@ rekindle_library(cli_commands agent_cache agent_hub cli_flags cli_setup core_bas
 target_link_libraries(cli_commands PRIVATE CLI11::CLI11)
 # CLI11 is slow to compile with optimisation, and runs once.
 set_source_files_properties(command_line.cc PROPERTIES
-  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS REKINDLE_VERSION="${PROJECT_VERSION}")
+  SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O0
+  COMPILE_DEFINITIONS REKINDLE_VERSION="${PROJECT_VERSION}")
+rekindle_optimize_less(cli_commands)

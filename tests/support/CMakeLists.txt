@@ -1,1 +1,2 @@
 rekindle_library(test_support core GTest::gmock)
+rekindle_compile_as_test(test_support)

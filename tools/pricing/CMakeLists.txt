@@ -1,1 +1,2 @@
 rekindle_library(tools_pricing core tools_report tools_simulate tools_workload)
+rekindle_optimize_less(tools_pricing)

@@ -1,2 +1,3 @@
 rekindle_library(tools_report core tools_workload)
 target_link_libraries(tools_report PRIVATE nlohmann_json::nlohmann_json)
+rekindle_optimize_less(tools_report)

@@ -1,5 +1,4 @@
 rekindle_library(bench_compact_kv engine_check)
 
-add_executable(bench_kv_types main.cc)
-target_link_libraries(bench_kv_types PRIVATE
+rekindle_program(bench_kv_types
   agent_cache bench_compact_kv tools_doctor engine_cpu engine_models frontend_tokenizer)

@@ -1,2 +1,1 @@
-add_executable(bench_kernels main.cc)
-target_link_libraries(bench_kernels PRIVATE tools_doctor engine_models nlohmann_json::nlohmann_json)
+rekindle_program(bench_kernels tools_doctor engine_models nlohmann_json::nlohmann_json)

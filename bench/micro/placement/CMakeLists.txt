@@ -1,2 +1,1 @@
-add_executable(bench_placement main.cc)
-target_link_libraries(bench_placement PRIVATE tools_workload controller_placement)
+rekindle_program(bench_placement tools_workload controller_placement)

@@ -1,2 +1,1 @@
-add_executable(bench_retention main.cc)
-target_link_libraries(bench_retention PRIVATE agent_cache tools_workload)
+rekindle_program(bench_retention agent_cache tools_workload)

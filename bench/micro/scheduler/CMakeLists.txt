@@ -1,2 +1,1 @@
-add_executable(bench_scheduler main.cc)
-target_link_libraries(bench_scheduler PRIVATE engine_scheduler)
+rekindle_program(bench_scheduler engine_scheduler)

@@ -1,2 +1,1 @@
-add_executable(bench_tier_planner main.cc)
-target_link_libraries(bench_tier_planner PRIVATE agent_cache)
+rekindle_program(bench_tier_planner agent_cache)

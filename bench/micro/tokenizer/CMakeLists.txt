@@ -1,2 +1,1 @@
-add_executable(bench_tokenize main.cc)
-target_link_libraries(bench_tokenize PRIVATE frontend_tokenizer)
+rekindle_program(bench_tokenize frontend_tokenizer)

@@ -3,7 +3,7 @@ rekindle_library(fuzz_targets agent_cache agent_hub controller_placement core_ba
   frontend_tokenizer net_cluster test_support tools_workload)
 target_link_libraries(fuzz_targets PRIVATE nlohmann_json::nlohmann_json)
 if(NOT REKINDLE_SANITIZE)
-  target_compile_options(fuzz_targets PRIVATE -O0)
+  rekindle_compile_as_test(fuzz_targets)
 endif()
 
 add_library(fuzz_main OBJECT main.cc)
