@@ -29,7 +29,7 @@ struct EngineResources {
   // The size of the engine's KV pool, in blocks.
   int blocks = 0;
   int threads = 1;
-  GpuSensor sensor{};  // Is empty if the device's energy cannot be measured.
+  GpuSensor sensor{};  // It is empty if the device's energy cannot be measured.
 };
 
 struct AgentOptions {
@@ -97,7 +97,8 @@ class Agent final : public Generator {
   Status StartEngine(SchedulerOptions options, const EngineResources& resources);
   Status CheckRequest(const GenerateRequest& request) const;
   void WatchSteps();
-  // Asks the engines to hand the cache a block that only device memory may still hold.
+  // Asks the engines to hand the cache a block that only device memory may still hold. See
+  // TieredCache::Recall for `until_offered`.
   void Recall(const BlockKey& key, const std::shared_ptr<void>& until_offered);
 
   const std::string model_digest_;

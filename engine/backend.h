@@ -38,8 +38,8 @@ class Backend {
 
   // A block moves as one piece of kBlockTokens * kv_bytes_per_token() bytes. A copy to the host
   // starts after the queued steps that write the block, and a copy to the device after those that
-  // read or write it; see BlockAccessTracker. It runs beside all other steps, so the caller must
-  // not queue a step that conflicts with it until `done` is called. `host` must come from
+  // read or write it; see BlockAccessTracker. A copy runs beside all other steps, so the caller
+  // must not queue a step that conflicts with it until `done` is called. `host` must come from
   // Device::AllocateHost().
   virtual void CopyToHost(BlockId block, std::span<std::byte> host, CopyDone done) = 0;
   virtual void CopyToDevice(std::span<const std::byte> host, BlockId block, CopyDone done) = 0;

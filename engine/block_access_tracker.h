@@ -9,8 +9,8 @@ namespace rekindle {
 
 // Records the last step that read or wrote each block, so that a backend knows which step a copy
 // must wait for. Steps are numbered from 1 as they are queued, and 0 means none. Waiting for all
-// queued steps instead would hold each block's host memory for a step or two, which would limit a
-// restore to a small part of the link's rate. Not thread-safe.
+// queued steps instead would hold each block's host memory for a step or two, and a cached prefix
+// would then load at a small part of the link's rate. Not thread-safe.
 class BlockAccessTracker {
  public:
   explicit BlockAccessTracker(int blocks) : last_(blocks) {}

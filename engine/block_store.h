@@ -70,7 +70,8 @@ class BlockStore {
                     absl::AnyInvocable<void(std::unique_ptr<LoadedBlock>)> done) = 0;
 
   // Reserves host memory for a block that the engine wants to store. `done` gets null if the block
-  // is already stored or being stored, or if no room comes free in time.
+  // is already stored or being stored, or if no room comes free in time. `to_disk` says whether the
+  // block is worth writing to disk too; see StoredPrefix::disk_blocks.
   virtual void Store(const BlockKey& key, bool to_disk, Executor& reply_on,
                      absl::AnyInvocable<void(std::unique_ptr<ReservedBlock>)> done) = 0;
 

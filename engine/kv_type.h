@@ -5,8 +5,9 @@
 
 namespace rekindle {
 
-// With k8Bit, one token's key or value in one head is a vector of signed bytes with one BF16 scale.
-// The scale is the vector's largest magnitude divided by kLargestCode, and at least kLeastScale.
+// With k8Bit, one token's key or value in one head is a vector of signed bytes, called codes, with
+// one BF16 scale. The scale is the vector's largest magnitude divided by kLargestCode, and at least
+// kLeastScale.
 //
 // A few channels of a key are far larger than the rest, which would leave the rest with only a few
 // distinct byte values. So after RoPE, both queries and keys are mixed: each run of HadamardSize()

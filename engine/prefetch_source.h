@@ -10,7 +10,7 @@ namespace rekindle {
 
 // Why blocks are fetched before a request needs them, the most certain reason first. kQueue is for
 // a request that waits in an engine's queue, and kApi for a call to /v1/cache/prefetch. The other
-// four are the cache's own predictions.
+// four are the cache's own predictions, which PrefetchPredictor describes.
 enum class PrefetchSource : uint8_t { kQueue, kApi, kRhythm, kToolCall, kFollows, kSimilar };
 inline constexpr std::array kPrefetchSources = {PrefetchSource::kQueue,   PrefetchSource::kApi,
                                                 PrefetchSource::kRhythm,  PrefetchSource::kToolCall,

@@ -71,7 +71,7 @@ class CacheCore {
   void RemoteFinished(JobId job, RemoteResult result, absl::Time now);
   void SharedFinished(JobId job, SharedResult result, absl::Time now);
 
-  // Begins saving for a stop. Every block that the node holds, and each that OnDevice() reports
+  // Begins saving for a shutdown. Every block that the node holds, and each that OnDevice() reports
   // from now on, is written to the disks and the shared volume if they lack it.
   void BeginSaving(absl::Time now);
 
@@ -87,7 +87,8 @@ class CacheCore {
   const CacheLimits& limits() const { return limits_; }
   const TierPlanner& tiers() const { return tiers_; }
   const Prefetcher& prefetcher() const { return prefetcher_; }
-  // Null if there is no shared volume. The driver ends a stop through it, and then plans again.
+  // Returns null if there is no shared volume. At shutdown the driver tells the writer directly to
+  // leave the volume, and must then plan again.
   SharedWriter* shared_writer() { return writer_ ? &*writer_ : nullptr; }
   const SharedWriter* shared_writer() const { return writer_ ? &*writer_ : nullptr; }
 
@@ -96,9 +97,10 @@ class CacheCore {
   bool can_save() const {
     return limits_.saves_at_stop && (limits_.disks > 0 || limits_.shared_quota_bytes > 0);
   }
-  // Returns when to call it again.
+  // Passes the prefetcher's plan on to the tiers. Returns the time at which to call this again.
   absl::Time PlanPrefetches(absl::Time now, const ExpectedLoads& expected);
-  // Hands the answer to the part of the core that asked for it. Returns false if the driver did.
+  // Hands the answer to the part of the core that asked for the load. Returns false if it was the
+  // driver that asked.
   bool TakeOwnLoad(const SlotAnswer& answer, absl::Time now);
 
   const CacheLimits limits_;

@@ -13,7 +13,8 @@ namespace {
 // Without a host tier, each disk or each engine gets this many slots, whichever gives more. Half of
 // them keep a disk busy while an engine empties the other half.
 constexpr int kStagingSlots = 16;
-// These further slots let four reads and four writes of the shared volume run at once.
+// With a shared volume, there are this many further slots. CacheLimits::remote_slots() is an eighth
+// of all slots, so these let four reads and four writes of the volume run at once.
 constexpr int kSharedStagingSlots = 32;
 
 }  // namespace

@@ -36,8 +36,8 @@ struct CacheLimits {
   absl::Duration deadline = absl::Seconds(5);
   // After a disk or the shared volume refuses a write, writing to it is held back for this long.
   absl::Duration retry_after = absl::Seconds(30);
-  // A disk takes no writes until it has been listed. From this long after the start, stores that
-  // wait because of that are refused.
+  // A disk takes no writes until its files have been listed, which can make stores wait. They may
+  // do so until this long after the start, and are refused from then on.
   absl::Duration max_listing_wait = absl::Seconds(1);
   // How long a store may wait for disk writes to free a slot before the host tier goes on without
   // waiting for the disks.
@@ -87,8 +87,8 @@ constexpr std::string_view FaultName(CacheFault fault) {
 // A block's file on a disk or on the shared volume.
 struct StoredFile {
   BlockKey key;
-  // The file's BlockNamespace. On a disk, zero is this cache's own, and the listing numbers those
-  // of other models from one.
+  // The number of the file's BlockNamespace. On a disk, zero is this cache's own namespace, and the
+  // disk's listing numbers those of other models from one.
   int space = 0;
   int64_t size_bytes = 0;
   absl::Time used = absl::UnixEpoch();  // When the block was last used.

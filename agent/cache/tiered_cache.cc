@@ -45,7 +45,7 @@ bool ReadyWithin(const std::future<T>& future, absl::Duration timeout) {
 class TieredCache::Driver {
  public:
   // Sends events to the driver from any thread. A copy may outlive the driver, as one on a hung
-  // disk's thread does. Its events are then dropped, so `driver` is never followed.
+  // disk's thread does. Its events are then dropped, so `driver` is never dereferenced.
   struct Inbox {
     // Runs `event(driver, now)` on the loop. A burst of events is followed by one plan.
     template <typename Event>
@@ -73,7 +73,7 @@ class TieredCache::Driver {
     REKINDLE_CHECK((memory_ ? std::ssize(memory_->bytes()) : 0) >= MemoryBytes(options));
     WarnOfTiersTooSmall(options, limits_);
     links_ = core_.links(Now());
-    inbox_.Send([](Driver&, absl::Time) {});
+    inbox_.Send([](Driver&, absl::Time) {});  // This empty event brings about the first plan.
   }
 
   ~Driver() {

@@ -17,8 +17,8 @@ constexpr absl::Duration kReportInterval = absl::Milliseconds(50);
 // A session ends after this many heartbeats without a command, because a controller that is cut off
 // cannot cancel its streams.
 constexpr int kMaxSilentHeartbeats = 15;
-// A controller may resend a batch of token counts after it reconnects. This many ids outlast a
-// reconnection, even while other controllers go on sending batches.
+// A controller may resend a batch of token counts after it reconnects. The ids of this many batches
+// are remembered, which outlasts a reconnection even while other controllers go on sending batches.
 constexpr size_t kCountsRemembered = 4096;
 
 std::string RandomId() {
@@ -114,7 +114,8 @@ ServerResponse ClusterService::Refuse(int status, std::string_view message) {
 
 void ClusterService::Open(const std::shared_ptr<Responder>& responder) {
   if (stopped_) return responder->Send(Refuse(503, "the agent is stopping"));
-  // Flushes to the other sessions first, because the new session's snapshot includes those reports.
+  // The pending reports go to the other sessions first, because the new session's snapshot already
+  // includes them.
   reports_are_due_ = true;
   Flush();
   const std::string id = RandomId();

@@ -72,6 +72,8 @@ class ClusterService final : public HttpHandler {
   void FlushSoon(bool with_reports);
   void Flush();
   void Heartbeat();
+  // Sends the session's pending update. `reports` is empty, or is an encoded Update that all
+  // sessions share. It is appended as it is, since protobuf merges messages that are joined.
   static void Write(Session& session, std::string_view reports);
 
   const Options options_;

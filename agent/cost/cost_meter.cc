@@ -65,7 +65,7 @@ double CostMeter::CountEnergy(const Equipment& equipment, std::span<const GpuRea
   for (size_t i = 0; i < engines_.size(); ++i) {
     const std::optional<double> now = gpus[i].joules;
     const std::optional<double> before = std::exchange(engines_[i].joules, now);
-    if (now) Joules(CostComponent::kGpu, /*measured=*/true);
+    if (now) Joules(CostComponent::kGpu, /*measured=*/true);  // This only creates the series.
     // NVML's counter restarts when the driver is reloaded. That interval is estimated.
     const bool measured = seconds > 0 && now && before && *now >= *before;
     const double card_watts =

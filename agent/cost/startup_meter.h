@@ -11,8 +11,9 @@
 namespace rekindle {
 
 // Counts dollars, energy and idle device time while an agent downloads and loads its model. The
-// agent's CostSampler later continues the same series. It counts every second, on a thread of its
-// own, because Prometheus never sees what a counter gained before its first scrape. Thread-safe.
+// agent's CostSampler later continues the same series. The counters are updated once a second, on a
+// thread of this object's own, and not all at the end, because Prometheus never sees what a counter
+// gained before its first scrape. Thread-safe.
 class StartupMeter {
  public:
   // `gpu_shares` gives each engine's share of a card. Counting starts at `since`, which is a time

@@ -128,7 +128,8 @@ StatusOr<fs::path> ResolveId(const std::string& id, const std::string& revision,
                             const Names& weights) {
     if (check && !CachedCommit(cache, commit).ok()) RETURN_IF_ERROR(check(cache.Snapshot(commit)));
     RETURN_IF_ERROR(DownloadFiles(remote, cache, commit, weights));
-    // The reference moves last, so that an unfinished update never hides the previous snapshot.
+    // The revision is pointed at the new commit last, so that an unfinished update never hides the
+    // previous snapshot.
     return cache.SetCommit(revision, commit);
   };
   ASSIGN_OR_RETURN(const std::string commit, ChooseCommit(id, revision, options, download));

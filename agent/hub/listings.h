@@ -9,7 +9,7 @@
 namespace rekindle::hub {
 
 struct FileListing {
-  std::string commit;  // Always passes IsSha1().
+  std::string commit;  // It always passes IsSha1().
   std::set<std::string> files;
 };
 

@@ -16,7 +16,7 @@ struct RemoteFile {
   std::string commit;
   std::string name;
   // A mirror of the hub may leave out the hash and the size.
-  std::string hash;  // Is empty, or passes IsSha1() or IsSha256().
+  std::string hash;  // It is empty, or passes IsSha1() or IsSha256().
   std::optional<int64_t> size_bytes;
 };
 

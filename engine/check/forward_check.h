@@ -29,9 +29,9 @@ struct CheckedKernels {
 // Returns the error for a kernel that failed its check.
 Status KernelDiffers(std::string_view name, std::string_view how);
 
-// How a device lays out a KV block. With kGpu it is as `Gpu` documents, and the check reads the
-// blocks. With kOpaque it is the device's own, so only attention's results can show that the KV is
-// right.
+// How a device lays out a KV block. With kGpu the layout is the one in engine/cuda/gpu.h, and the
+// check reads the blocks. With kOpaque the check does not know it, so only attention's results can
+// show that the KV is right.
 enum class KvBlockFormat { kOpaque, kGpu };
 
 // A random model and the steps to run on it. With `ends_after`, the check stops after the first
@@ -61,8 +61,8 @@ BackendLimits LimitsFor(const std::vector<Step>& steps);
 
 // Runs a random transformer's first kernel call on `device`, then its first two, and so on. Each
 // time it compares what the last call wrote with the reference. The reference then continues from
-// the device's values, so errors do not add up, and the first to show belongs to the kernel that
-// the error names.
+// the device's values, so rounding errors do not add up, and the first difference is the fault of
+// the kernel that the returned error names.
 Status CheckForward(Device& device, KvBlockFormat format, const ForwardCase& test,
                     CheckedKernels& checked);
 

@@ -132,15 +132,15 @@ class SamplingCheck {
 };
 
 bool CouldSample(std::span<const float> logits, const SampleSpec& sample, Token token) {
-  // This is some tens of FP32 rounding steps in a sum that comes to 1.
+  // This allows for some tens of FP32 rounding errors in a sum of probabilities that comes to 1.
   constexpr float kSlack = 1e-5F;
   for (const float filter_shift : {0.0F, -kSlack, kSlack}) {
     SampleSpec near = sample;
     if (sample.top_p < 1) near.top_p += filter_shift;
     near.min_p *= 1 + filter_shift;
     for (const float uniform_shift : {0.0F, -kSlack, kSlack}) {
-      // A value above 1 selects the last token that is kept, as a sum that rounding left short
-      // does.
+      // `uniform` may exceed 1 here. That selects the last token that is kept, just as a device
+      // does when rounding leaves its sum short.
       near.uniform = std::max(sample.uniform + uniform_shift, 0.0F);
       if (SampleToken(logits, near).token == token) return true;
     }

@@ -15,7 +15,8 @@ float ByteRoundingError(std::span<const float> vector);
 // Rounds `vector` to the values that it would have after being stored in 8 bits.
 void RoundToBytes(std::span<float> vector);
 
-// Reads vector `index` of a block that is laid out as `Gpu` documents it. `to` has a head's size.
+// Reads one key or value of one head into `to`, which has a head's size. `block` has the layout in
+// engine/cuda/gpu.h, and `index` counts such vectors from its start.
 void ReadGpuVector(std::span<const std::byte> block, KvType type, size_t index,
                    std::span<float> to);
 

@@ -1,6 +1,6 @@
-// Causal attention over pages, with an online softmax.
+// Causal attention over the pages of a KvPool (see layout.h), with an online softmax.
 //
-// A query takes in its keys in spans that start at fixed positions, so its result does not depend
+// A query processes its keys in spans that start at fixed positions, so its result does not depend
 // on its batch. A tile of queries is scored against the same keys. A key that only the tile's later
 // queries may see gets a weight of exactly zero for the others, and stored values are finite, so
 // their sums stay as they were. Scores past the last stored key are masked, and values there are
@@ -154,8 +154,8 @@ class Attention {
     }
   }
 
-  // Raises the query's peak to its highest score so far, and rescales what was summed under the old
-  // peak.
+  // Updates the query's peak, which is its highest score so far, and rescales what was summed under
+  // the old peak.
   void RaisePeak(int query, const float* scores, int keys) {
     const Vector old_peak = Splat(peaks_[query]);
     Vector peak = old_peak;

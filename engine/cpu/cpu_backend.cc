@@ -74,6 +74,7 @@ class CpuBackend final : public Backend {
       done(OkStatus());
     };
     if (after_step <= steps_ended_) return copies_.Post(std::move(copy));
+    // That step has not ended, so the copy first waits in line behind the queued steps.
     steps_.Post([this, copy = std::move(copy)]() mutable { copies_.Post(std::move(copy)); });
   }
 

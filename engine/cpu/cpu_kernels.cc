@@ -9,7 +9,8 @@
 namespace rekindle::cpu {
 namespace {
 
-// The rows that one task multiplies should leave room in the L2 cache for two strips of weights.
+// The most bytes of input rows that one task multiplies. It leaves room in the L2 cache for two
+// strips of weights, each kColumnMultiple columns wide.
 constexpr int kTaskInputBytes = 384 << 10;
 // Fewer tasks than this for each thread would leave some of them idle at the end of a kernel.
 constexpr int kTasksPerThread = 4;

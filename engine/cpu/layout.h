@@ -54,8 +54,9 @@ struct Rows {
 // IEEE half precision, as bits.
 using Half = uint16_t;
 
-// A view of the KV pool, which is an array of pages: [block][layer][KV head]. A page holds the
-// values as [token][head_size], then the keys as [head_size][token], so each is already the right
+// A view of the KV pool, which is an array of pages: [block][layer][KV head]. Unlike the
+// scheduler's page, a page here is thus only one head of one layer of a block. It holds the values
+// as [token][head_size], then the keys as [head_size][token], so each is already the right-hand
 // operand of a product. Values come first so that reading their last row, padded to
 // kColumnMultiple, stays within the page. The elements are Half or int8_t. With int8_t, the page
 // ends with BF16 scales, as [keys, values][token].

@@ -33,8 +33,8 @@ HWY_INLINE Vector Silu(Vector x) {
   return hn::Div(above, hn::Add(decay, Splat(1)));
 }
 
-// As many of a task's rows as fit the registers, by kColumnMultiple of its columns. `row` and
-// `column` count from the task's first.
+// A rectangle of a task's output that is computed in one go. It has as many rows as fit in the
+// registers, and kColumnMultiple columns. `row` and `column` count from the task's first.
 struct Patch {
   int row;
   int rows;

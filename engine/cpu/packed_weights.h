@@ -16,9 +16,9 @@ struct PackedVector final : Weights {
   std::vector<float> values;  // Padded with zeros to kColumnMultiple.
 };
 
-// The right operand of a product, laid out as [columns / panel_columns][depth][panel_columns]. A
-// column is one output (a row of the checkpoint's tensor), the depth is the number of inputs, and a
-// panel is a group of columns two SIMD vectors wide.
+// The right-hand operand of a product, laid out as [columns / panel_columns][depth][panel_columns].
+// A column is one output (a row of the checkpoint's tensor), the depth is the number of inputs, and
+// a panel is a group of columns two SIMD vectors wide.
 //
 // In BF16, a panel's two vectors are interleaved, so that one load, a shift and a mask widen both.
 // Gate and up alternate every kChunkColumns columns, so that one task has both halves of a result.
@@ -29,7 +29,7 @@ struct PackedMatrix final : Weights {
   int panel_columns = 0;
   std::shared_ptr<std::byte> data;
 
-  // Writes `depth` floats.
+  // Writes the column to `out`, as `depth` floats.
   void ReadColumn(int column, float* out) const;
 };
 

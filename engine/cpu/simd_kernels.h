@@ -20,7 +20,7 @@ inline constexpr size_t kMatMulScratchFloats = size_t{kMaxTaskRows} * kMaxTaskCo
 
 // Computes a range of rows and columns of in * matrix.
 struct MatMulTask {
-  Rows in;  // Tiled.
+  Rows in;  // It must be tiled.
   const PackedMatrix* matrix = nullptr;
   const float* bias = nullptr;
   bool gated = false;  // The matrix is gate and up, and `out` has half its columns.
@@ -31,8 +31,8 @@ struct MatMulTask {
   int columns = 0;
 };
 
-// Softmax takes in a span of this many keys at a time, counted from position 0. A span's scores for
-// one tile of queries fill 12 KiB of the L1 cache.
+// Softmax processes a span of this many keys at a time, counted from position 0. A span's scores
+// for one tile of queries fill 12 KiB of the L1 cache.
 inline constexpr int kSpanTokens = 4 * kBlockTokens;
 
 // Computes attention for consecutive queries of one slice on one KV head. The query heads that

@@ -8,7 +8,8 @@
 namespace rekindle::cpu {
 namespace {
 
-// With this many rows, reading the weights again for each pass costs little beside the arithmetic.
+// The most tokens in one forward pass. With this many, reading the weights again for each pass
+// costs little beside the arithmetic.
 constexpr int kMaxPassRows = 4 * kMaxTaskRows;
 static_assert(kMaxPassRows >= Backend::kReadableTokens);
 

@@ -7,7 +7,8 @@
 namespace rekindle::cpu {
 namespace {
 
-// This is longer than the gaps within a step, and about what it costs to sleep and be woken.
+// How long a waiting thread spins before it sleeps. This is longer than the gaps between a step's
+// loops, and about what it costs to sleep and be woken.
 constexpr std::chrono::microseconds kSpinTime(100);
 constexpr int kPausesPerRound = 64;
 

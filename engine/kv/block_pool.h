@@ -57,6 +57,7 @@ class BlockPool {
 
   int size() const { return static_cast<int>(blocks_.size()) - 1; }
   int free() const { return static_cast<int>(free_.size()); }
+  // The number of blocks that Allocate() could hand out, by evicting if need be.
   int available() const { return free() + cached_; }
 
   bool Holds(const BlockKey& key) const { return published_.contains(key); }

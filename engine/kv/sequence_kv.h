@@ -51,7 +51,7 @@ class SequenceKv {
   std::vector<BlockKey> TakeKeys() { return std::move(keys_); }
   // `tokens` is the whole sequence, which may have grown since the last call.
   void Extend(std::string_view tenant, std::string_view salt, std::span<const Token> tokens);
-  // Drops the tokens after the first `blocks` blocks, except for one. Call it before OpenPages().
+  // Keeps only the first `blocks` blocks and at most one further token. Call it before OpenPages().
   void Truncate(int blocks);
   // Returns the number of leading blocks that the two sequences have in common.
   int SharedBlocks(const SequenceKv& other) const;

@@ -74,6 +74,7 @@ void Engine::StoreAgain(const BlockKey& key, std::shared_ptr<void> until_offered
   loop_.Post([this, key, until_offered = std::move(until_offered)] {
     scheduler_.StoreAgain(key);
     PlanSoon();
+    // This empty task keeps `until_offered` until the plan that makes the offer has run.
     loop_.Post([until_offered] {});
   });
 }

@@ -59,8 +59,8 @@ class Engine final : public Generator, private BlockMover::Listener {
   }
   // Calls Shut(), and waits up to `timeout` for the finished blocks to reach the store.
   void ShutAndWait(absl::Duration timeout);
-  // Offers the store a block again, if the device has it, and then releases `until_offered`.
-  // Thread-safe.
+  // Offers the store a block again, if the device has it. It keeps a copy of `until_offered` until
+  // then, so that the pointer's deleter tells the caller when all engines are done. Thread-safe.
   void StoreAgain(const BlockKey& key, std::shared_ptr<void> until_offered);
 
  private:

@@ -19,7 +19,7 @@ struct SoftmaxParams {
 
 float LargestLogit(std::span<const float> logits);
 
-// It sums in single precision, so call it for a few hundred logits at a time.
+// The sum is taken in single precision, so pass only a few hundred logits at a time.
 float SumOfWeights(std::span<const float> logits, const SoftmaxParams& softmax);
 
 std::vector<float> WeightsOf(std::span<const float> logits, const SoftmaxParams& softmax);

@@ -49,7 +49,7 @@ std::vector<float> Between(std::span<const float> logits, float low, float high)
   return kept;
 }
 
-// Returns the value of that rank, where the largest has rank 1. It reorders `values`.
+// Returns the `rank`th largest of `values`, counting from 1. It reorders `values`.
 float SelectLargest(std::span<float> values, size_t rank) {
   const auto place = values.begin() + static_cast<ptrdiff_t>(rank - 1);
   std::nth_element(values.begin(), place, values.end(), std::greater());

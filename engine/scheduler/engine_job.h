@@ -21,8 +21,9 @@ struct EngineJob {
   SequenceKv kv;
   Usage usage{};
   std::optional<PeerPrefix> peer{};  // Another agent that may hold the prefix.
-  // This is zero until the job is preempted, and then one block past the furthest that
-  // kv.planned() had come. See VictimOfClaim().
+  // A token position that makes a preempted job advance between preemptions: until kv.planned()
+  // reaches it, VictimOfClaim() preempts the job only to even out the tenants' shares. It is zero
+  // at first, and each preemption sets it one block past the furthest that the job has come.
   int protected_until = 0;
 };
 

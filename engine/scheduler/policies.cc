@@ -8,7 +8,7 @@ namespace {
 class CostQueue final : public QueuePolicy {
  public:
   // All requests earn credit for waiting at the same rate, so their order can be settled on
-  // arrival. The cost of the backlog is left out, because this order is what decides it.
+  // arrival. `cost.wait_s` is left out, because how long a request waits follows from this order.
   double Rank(const RequestCost& cost, absl::Time arrival, int priority) const override {
     // Priority counts logarithmically, so that even the largest value means a bounded wait.
     const double levels = std::copysign(std::log2(1 + std::abs(1.0 * priority)), priority);

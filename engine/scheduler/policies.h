@@ -30,19 +30,21 @@ class AdmissionPolicy {
  public:
   virtual ~AdmissionPolicy() = default;
 
-  // Whether the request at the head of the queue, which does not fit yet, should start on
-  // `spare_blocks`.
+  // Whether the request at the head of the queue, which does not fit yet, should start as the
+  // partial request when the pool can spare it only `spare_blocks`.
   virtual bool StartOnPart(int spare_blocks) const = 0;
   // Whether a request should wait for a running one that is computing the `shared_blocks` at the
   // start of both prompts.
   virtual bool WaitForPrefix(int shared_blocks) const = 0;
 };
 
-// The cheapest request goes first, and waiting makes a request cheaper, so that none starves.
+// Returns the policy under which the cheapest request goes first. Waiting makes a request cheaper,
+// so that none starves.
 const QueuePolicy& QueueByCost();
-// Follows the cost model's BlocksToRecompute().
+// Returns the policy that follows the cost model's BlocksToRecompute().
 const RestorePolicy& RestoreByCost();
-// Starts on any spare block, and waits for any shared block.
+// Returns the policy under which one spare block is enough for a request to start, and one shared
+// block is enough for it to wait.
 const AdmissionPolicy& AdmitEagerly();
 
 }  // namespace rekindle

@@ -23,19 +23,20 @@ struct TenantClaim {
   bool is_first = false;  // Whether its tenant has no other job running.
 };
 
-// Returns up to two claims: that of the partial request, and then the smallest among the tenants'
-// first waiting requests. Call TenantShares::Weigh() before this and VictimOfClaim().
+// Returns up to two claims. The partial request's comes first. The other is chosen from each
+// tenant's first waiting request, and is the one with the smallest `share`. Call
+// TenantShares::Weigh() before this and VictimOfClaim().
 std::vector<TenantClaim> FindClaims(const RunningSet& running, const WaitQueue& queue,
                                     const TenantShares& tenants, const PendingPrefixes& pending);
 
 // Returns a job of the tenant with the largest share, or null if the claim does not justify
-// preempting one. It does in two cases, and in neither can the victim's tenant claim the room
-// straight back:
+// preempting one. A claim justifies it in two cases, and in neither can the victim's tenant claim
+// the room straight back:
 //   - The victim's tenant is left with at least the share that is claimed.
-//   - The victim's tenant has over half of the engine, and the claim is a tenant's first and is for
-//     at most half. The victim must also have got past EngineJob::protected_until, so that it ends
-//     however often others arrive.
-// A tenant that has a job running cannot claim more than an equal share.
+//   - The victim's tenant has over half of the engine, and the claiming tenant has no other job
+//     running and claims at most half. The victim must also have reached its `protected_until`, so
+//     that it finishes however often other tenants arrive.
+// A tenant that has another job running cannot claim more than an equal share.
 EngineJob* VictimOfClaim(const TenantClaim& claim, const RunningSet& running,
                          const TenantShares& tenants);
 

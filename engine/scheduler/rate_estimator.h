@@ -28,7 +28,7 @@ class RateEstimator {
   StepTimeFit fit_;
   double utilisation_ = 0;
   absl::Time utilisation_time_ = absl::InfinitePast();
-  // These three are moving averages over requests. This one starts at a guess.
+  // These three are moving averages over requests. `output_tokens_` starts at a guess.
   double output_tokens_ = 256;
   double prompt_tokens_ = 0;
   double cached_tokens_ = 0;

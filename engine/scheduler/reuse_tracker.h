@@ -25,8 +25,8 @@ class ReuseTracker {
   // Marks the blocks of a new job's prefix that are in the pool as in demand, so that they are not
   // evicted while the job waits.
   void OnArrival(const SequenceKv& kv, BlockPool& pool) const;
-  // Call this before the request releases its pages. It takes the request's keys, of which there
-  // must be at least one.
+  // Describes a request that has ended. Call this before the request releases its pages. It moves
+  // the keys out of `sequence`, which must have at least one.
   PrefixUse OnEnd(Sequence& sequence, FinishReason reason, const StepTimeModel& step_time,
                   absl::Time now);
 

@@ -36,8 +36,9 @@ bool RunningSet::Fits(const SequenceKv& kv, int max_tokens) const {
 }
 
 // The partial request is certain to get its other blocks, because every running request ends and
-// only cheaper ones that fit whole may pass it. Two partial requests could deadlock, each holding
-// what the other needs. A preempted one could be admitted and preempted over and over.
+// only cheaper ones that fit whole may pass it. There is never a second, because two could
+// deadlock, each holding what the other needs. A request that has been preempted is never partial,
+// because it could then be admitted and preempted over and over.
 bool RunningSet::MayStartAsPartial(const Sequence& sequence, absl::Time now) const {
   if (partial_ != nullptr || sequence.was_preempted) return false;
   const int spare = SpareBlocks(now);

@@ -24,7 +24,8 @@ class RunningSet {
              const RateEstimator& estimator)
       : options_(options), pool_(pool), transfers_(transfers), estimator_(estimator) {}
 
-  // jobs() is the union of the other two. Each is ordered by priority, then by time of admission.
+  // jobs() is the union of sequences() and prefetches(). Each is ordered by priority, then by time
+  // of admission.
   std::span<EngineJob* const> jobs() const { return jobs_; }
   std::span<Sequence* const> sequences() const { return sequences_; }
   std::span<EngineJob* const> prefetches() const { return prefetches_; }
@@ -50,10 +51,10 @@ class RunningSet {
   void Remove(EngineJob& job);
 
   // Returns the engine's sizes and measured rates, and the work of the running jobs. It leaves out
-  // the wait queue and promised blocks.
+  // the wait queue, and the fields that AddNeedsTo() fills in.
   EngineLoad Rates(absl::Time now) const;
-  // Adds the blocks that running requests are expected to need yet, and their longest prefill, to a
-  // result of Rates().
+  // Adds to a result of Rates() the further blocks that running requests are expected to need, and
+  // the time of their longest prefill.
   void AddNeedsTo(EngineLoad& load) const;
 
  private:

@@ -14,9 +14,11 @@ namespace {
 
 // A step is not stuck until it has taken this many times its predicted time.
 constexpr double kStuckStepFactor = 20;
-// The room that a plan reserves for the starts and ends of requests, beside a step's tokens.
+// A plan's list of events reserves room for a step's tokens, and for this many starts and ends of
+// requests.
 constexpr size_t kSpareEvents = 16;
-// The longest that a step waits for masks, as a fraction of a step's fixed time.
+// The longest that a step waits for masks, as a fraction of a step's fixed time, which is the time
+// that it takes however few tokens it has.
 constexpr double kMaskWait = 0.5;
 
 }  // namespace
@@ -114,7 +116,8 @@ SchedulerPlan Scheduler::NextPlan(absl::Time now) {
   Account(now);
   // Running answers get the blocks that they need before any new request does.
   bool may_step = can_queue_step() && GrowAnswers();
-  // Ending a prefetch or serving a claim changes who fits, so admission runs again after either.
+  // Ending a prefetch or serving a tenant's claim to its share changes which requests fit, so
+  // admission runs again after either.
   do {
     AdmitWaiting(now);
     transfers_.SendLoads();
@@ -162,7 +165,7 @@ void Scheduler::AdmitWaiting(absl::Time now) {
 bool Scheduler::AdmitInOrder(absl::Time now) {
   PendingPrefixes pending(running_, *options_.admission_policy);
   size_t passed = 0;  // The requests at the front that are waiting for a shared prefix.
-  bool by_turns = tenants_.several();
+  bool by_turns = tenants_.several();  // Whether the tenants' shares decide who goes next.
   while (passed < queue_.ready().size() && !queue_.is_paused() && running_.free_slots() > 0) {
     if (by_turns) tenants_.Weigh(running_.jobs());
     const std::optional<size_t> turn = by_turns ? queue_.NextInTurn(passed, pending) : std::nullopt;
@@ -264,8 +267,9 @@ bool Scheduler::TransferWillFreeBlock() {
   });
 }
 
-// Takes a running job's slot and blocks. A prefetch ends, and a request goes back to the queue. If
-// `keep_its_room` is set and the request's answer has begun, the queue pauses until it is back.
+// Takes away a running job's slot and blocks. A prefetch ends, and a request goes back to the
+// queue. If `keep_its_room` is set and the request's answer has begun, the queue admits nobody
+// until the request's new lookup has ended.
 void Scheduler::Preempt(EngineJob& job, bool keep_its_room) {
   Sequence* const sequence = Find(job.id);
   if (sequence == nullptr) return prefetches_.End(job);

@@ -29,7 +29,8 @@ namespace rekindle {
 // cache tiers below the device). It owns no thread, device or clock, and is not thread-safe. A
 // driver reports events and the time, calls NextPlan(), carries the plan out, and reports back.
 //
-// A request, held as a Sequence, goes through these stages:
+// A request's answer is the output that it generates, and its pages are the entries of its block
+// table. A request is held as a Sequence, and goes through these stages:
 //
 //  1. Lookup. The store says which blocks of the prompt it holds.
 //  2. Waiting, in the WaitQueue. The cheapest request goes first, and waiting makes one cheaper.
@@ -47,8 +48,9 @@ namespace rekindle {
 //
 // A running request is preempted when answers outgrow the pool, or when its tenant keeps another
 // from a fair share (preemption.h). It gives up its blocks, keeps its tokens and returns to stage
-// 1. It cannot come back as the partial request, so it does not thrash. Within a tenant and a
-// priority the newest request is preempted first, so the oldest always advances.
+// 1. It cannot come back as the partial request, so it does not thrash. Within a tenant, the
+// partial request is preempted first. After that, of those with equal priority, the last to be
+// admitted goes first, so the earliest always advances.
 //
 // A prefetch loads a cached prefix and generates nothing. It is a job, like a request, in that it
 // takes a slot and blocks; but it never queues, and it gives way to requests (PrefetchManager).
@@ -61,12 +63,12 @@ class Scheduler {
   void Add(RequestId id, GenerateRequest request, std::vector<BlockKey> keys, absl::Time now);
   // Does nothing if the request has ended.
   void Cancel(RequestId id);
-  // Fails all requests, now and from now on. The driver must still answer what is in flight.
+  // Fails all requests, now and from now on. The driver must still report on what is in flight.
   void Shut(const Status& reason);
   // Offers the store a block again, if the device still has it.
   void StoreAgain(const BlockKey& key);
 
-  // The driver answers the orders of earlier plans with the next five calls.
+  // With the next five calls, the driver reports the results of what earlier plans asked for.
   void OnLookup(RequestId id, StoredPrefix stored, absl::Time now);
   // `source` is the tier that had the block, or is empty after a miss.
   void OnLoad(TransferId id, std::optional<Tier> source);
@@ -92,7 +94,7 @@ class Scheduler {
   EngineLoad Load(absl::Time now) const;
   // Returns each tenant's device time up to `now`, or up to the start of the step that is running.
   const DeviceTotals& Account(absl::Time now);
-  // Whether there is no job, and the driver has nothing left to answer.
+  // Whether there is no job, and no step, lookup, load or store is in flight.
   bool idle() const;
   // Returns the time at which the oldest step in flight counts as stuck. That is after
   // `step_timeout`, or after many times the step's predicted time if that is longer.
@@ -110,7 +112,7 @@ class Scheduler {
   Status Audit() const;
 
  private:
-  // These return null if the job has ended. Find() also does for a prefetch.
+  // These return null if the job has ended. Find() also returns null if the job is a prefetch.
   Sequence* Find(RequestId id);
   EngineJob* FindJob(RequestId id);
   void SetTime(absl::Time now);

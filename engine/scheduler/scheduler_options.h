@@ -40,7 +40,8 @@ struct SchedulerOptions {
   int max_running = 256;  // The number of slots. Each running request or prefetch takes one.
   int max_waiting = 1024;
   int max_step_tokens = 2048;
-  // A step takes on only as much prefill as leaves it within this time.
+  // A step that decodes takes on only as much prefill as leaves it within this time, apart from a
+  // minimum that keeps prompts advancing (see step_builder.cc).
   absl::Duration target_itl = absl::InfiniteDuration();
   // Stored blocks are computed instead of loaded if loading them would endanger this target for
   // the time to the first token (TTFT).

@@ -65,10 +65,11 @@ struct SchedulerPlan {
   std::optional<absl::Time> plan_again;
   std::vector<BlockTransfer> loads;
   std::vector<BlockTransfer> stores;
-  // The change in the number of loads that have been decided on and that later plans will order.
+  // The argument for BlockStore::ExpectLoads(): the change in the number of loads that have been
+  // decided on, but are left to later plans.
   PerTier<int> expected_loads;
   std::vector<HostPrefetch> prefetches;
-  std::vector<PrefixUse> touches;
+  std::vector<PrefixUse> touches;    // The requests that have ended, for BlockStore::Touch().
   std::vector<BlockChange> changes;  // The blocks that the device tier has gained or lost.
   std::vector<std::pair<RequestId, GenerateEvent>> events;
 };

@@ -20,15 +20,16 @@ struct Sequence : EngineJob {
 
   int size() const { return static_cast<int>(tokens.size()); }
   std::span<const Token> output() const { return std::span(tokens).subspan(request.prompt.size()); }
-  // Describes it to the cost model, given how many of its blocks each tier holds.
+  // Describes the request to the cost model, given how many of its blocks each tier holds.
   RequestDemand DemandWith(const PerTier<int>& held_blocks = {}) const {
     return {size(), max_size - size(), held_blocks};
   }
 
   // Call this after changing `cost`.
   void UpdateRank(const QueuePolicy& policy) { rank = policy.Rank(cost, arrival, priority); }
-  // The lowest is admitted and prefilled first. A request whose answer has begun, and was then
-  // preempted or moved here, goes before all those that have produced nothing.
+  // The request with the lowest order is admitted and prefilled first. One whose answer has begun,
+  // and that was then preempted or moved here from another engine, goes before all those that have
+  // produced nothing.
   std::tuple<bool, double, RequestId> order() const { return {output().empty(), rank, id}; }
 
   // A request with a constraint cannot sample its next token until it has the mask for that token.

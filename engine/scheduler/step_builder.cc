@@ -10,8 +10,8 @@ namespace rekindle {
 namespace {
 
 // A slice that exceeds a time budget is cut to a multiple of this many tokens, which suits the
-// kernels' tiles. The first slice may have this many whatever they cost, so that prompts advance
-// under any target.
+// kernels' tiles. A step's first slice of a prompt may have this many whatever they cost, so that
+// prompts advance under any target.
 constexpr int kSliceQuantum = 16;
 // When nobody is decoding, a long step delays only new arrivals and cancellations. It may then take
 // this many times the inter-token latency target.

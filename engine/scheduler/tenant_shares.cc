@@ -9,8 +9,9 @@ namespace rekindle {
 namespace {
 
 // A tenant's budget in a step, as a multiple of the step's fixed time, while another tenant is
-// running too. Its batches then keep three quarters of their best efficiency, and it slows the
-// other's tokens by only a small factor however many requests it has.
+// running too. A batch of that size has three quarters of the best efficiency, since the fixed time
+// is the other quarter. The tenant slows the other's tokens by only a small factor, however many
+// requests it has.
 constexpr double kBudgetBesideOthers = 3;
 // The budget of a tenant that runs alone. Its steps are nearly as efficient as unlimited ones, and
 // yet short enough that the next tenant to arrive does not wait long for one to end.

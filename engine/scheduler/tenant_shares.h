@@ -12,11 +12,12 @@
 
 namespace rekindle {
 
-// What one tenant has of an engine. It is kept after the tenant's last job has ended, because a
-// tenant that sends one request at a time would otherwise always look new and go first.
+// How much of an engine one tenant is using. It is kept after the tenant's last job has ended,
+// because a tenant that sends one request at a time would otherwise always look new and go first.
 struct TenantState {
-  // Orders tenants by share, and then by how long ago their last turn was. The lowest is admitted
-  // first, and the highest is preempted first.
+  // Orders tenants by share, and then by their last turn, the earliest first. A tenant has a turn
+  // when one of its requests is admitted, or one of its jobs is preempted for another tenant's
+  // claim. The tenant with the lowest standing is admitted first, and the highest preempted first.
   using Standing = std::pair<double, int64_t>;
   Standing standing() const { return {share, last_turn}; }
 

@@ -27,7 +27,8 @@ class TransferManager {
     host_link_ = host;
     links_ = below_host;
   }
-  // These are the links as last set, with the bytes that have been decided on since then.
+  // These return the links as SetLinks() last gave them, with the backlog raised by the loads that
+  // the scheduler has decided on and that those figures do not include yet.
   const PerTier<Link>& links() const { return links_; }
   Link host_link() const;
 

@@ -29,9 +29,9 @@ class WaitQueue {
 
   // Adds a request that has arrived or has been preempted.
   void Enter(const Sequence& sequence);
-  // Puts a request that has entered in line, at the place that its rank gives it.
+  // Inserts a request into ready(), at the place that its rank gives it. Enter() must come first.
   void MakeReady(Sequence& sequence);
-  // Removes a request that has entered, whether or not it is ready.
+  // Removes a request that Enter() added, whether or not it is ready.
   void Leave(const Sequence& sequence);
 
   int size() const { return static_cast<int>(needs_.size()); }
@@ -44,7 +44,8 @@ class WaitQueue {
 
   // Records whether the last plan stopped admitting before it reached the end of ready().
   void set_blocked(bool blocked) { blocked_ = blocked; }
-  // Unless the queue is blocked, the requests that are about to take the free slots do not count.
+  // Whether `max_waiting` requests are waiting. Unless the queue is blocked, those that are about
+  // to take the free slots do not count.
   bool IsFull(int free_slots) const { return size() >= max_waiting_ + (blocked_ ? 0 : free_slots); }
   // A full queue still takes a request that was accepted before, or whose tenant has less than an
   // equal share of the queue.
@@ -58,7 +59,8 @@ class WaitQueue {
   void EndPauseFor(RequestId id) { std::erase(paused_for_, id); }
   bool is_paused() const { return !paused_for_.empty(); }
 
-  // Adds the blocks and the prefill that the requests will need to `load`, which has its rates.
+  // Adds to `load` the blocks and the prefill time that the requests will need. `load` must come
+  // from RunningSet::Rates().
   void AddNeedsTo(EngineLoad& load) const;
   // Checks that the queue has `expected` requests, and that its copies of their sizes are current.
   Status Audit(int64_t expected) const;

@@ -250,7 +250,8 @@ TEST_F(AgentTest, AStopSavesEveryBlockWithAnyTiersThoughTheLeasesHolderIsDead) {
       options.cache.nvme_bytes = nvme_blocks * (block_bytes + 4096);
       options.cache.nvme_dirs = {volumes.path() / "nvme"};
       options.cache.shared_dir = volumes.path() / "shared";
-      // This quota gives each writer an allowance of four blocks.
+      // With this quota, a writer may normally get only four blocks ahead of the volume's garbage
+      // collection; see AllowanceBytes().
       options.cache.shared_bytes = 100 * block_bytes;
       options.cache.lease_time = absl::Hours(1);
       WriteFile(volumes.path() / "shared/upkeep/lease", GcLease{"dead", 1, {}}.Encode());

@@ -34,7 +34,7 @@ std::optional<StoredFile> DescribeFile(const std::filesystem::path& path, const 
 struct FileUse {
   int64_t size_bytes = 0;
   absl::Time used;          // The block's last use, which is kept as the modification time.
-  absl::Time wanted_until;  // The access time: see age_limits.h.
+  absl::Time wanted_until;  // This is kept as the access time; see shared/age_limits.h.
 };
 
 // These return nothing unless the file is a regular one. CachedUse() may get its answer from an NFS
@@ -43,9 +43,9 @@ std::optional<FileUse> UseOf(const struct stat& info);
 std::optional<FileUse> CachedUse(const std::filesystem::path& path);
 std::optional<FileUse> FreshUse(const std::filesystem::path& path);
 
-// Returns `used`, the modification time of `path`, unless that lies seconds or more after `now`.
-// Such a file would never grow old, so it is given the latest time at which it can really have been
-// used, and that is returned.
+// Returns `used`, the modification time of `path`, unless that is more than a few seconds after
+// `now`. A file from the future would never grow old, so it is given the latest time at which it
+// can really have been used, and that time is returned.
 absl::Time CorrectFutureTime(const std::filesystem::path& path, absl::Time used, absl::Time now);
 
 // An empty folder, or a file in the upkeep folder, counts as abandoned after this long without use.

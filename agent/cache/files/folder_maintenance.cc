@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Writers to a shared volume hold no lock, so only its age tells that a partial file is abandoned.
+// Writers to a shared volume hold no lock, so a partial file there counts as abandoned at this age.
 constexpr absl::Duration kSharedPartialLifetime = absl::Minutes(1);
 
 // Fills `names` with the namespaces' names, and then calls `visit` for every file, with the index

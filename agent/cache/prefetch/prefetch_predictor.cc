@@ -8,10 +8,12 @@
 namespace rekindle {
 namespace {
 
-// How long a candidate waits for its request. One that comes from a rhythm has its own time.
+// How long a candidate waits for its request. For kRhythm, the chain's usual interval decides that
+// instead.
 constexpr absl::Duration kCandidateLifetime = absl::Seconds(30);
 constexpr absl::Duration kToolCallLifetime = absl::Seconds(60);
-// A rhythm is steady while its gaps stray from their mean by at most this share of it.
+// A chain's rhythm is steady while the intervals between its requests differ from their mean, on
+// average, by less than this share of the mean.
 constexpr double kSteadySpread = 0.2;
 // Prompts count as similar from this cosine on. Unrelated embeddings of 64 dimensions have cosines
 // of about plus or minus 1/8.

@@ -17,6 +17,8 @@ constexpr absl::Duration kRetryAfter = absl::Milliseconds(50);
 constexpr double kMinPrecision = 0.15;
 constexpr int kMaxPause = 64;
 
+// Whether the source predicts a chain from the use of another chain. These are the least certain
+// predictions, and they stop fetching once a quarter of the host tier is pinned, not a third.
 bool IsByContext(PrefetchSource source) { return source >= PrefetchSource::kFollows; }
 bool IsPredicted(PrefetchSource source) { return source >= PrefetchSource::kRhythm; }
 
@@ -131,6 +133,7 @@ bool Prefetcher::Advance(Job& job, const PerTier<Link>& links) {
     const bool is_on_device = on_devices_.contains(key.Short());
     if (is_on_device && (trusts_device || tier != Tier::kNvme)) continue;
     if (tier == Tier::kShared && !links[Tier::kShared].usable) break;
+    // If the link's queue holds more than the prefetcher's own earlier loads, others need the link.
     const int64_t own_loads = loading_ - std::ssize(plan_.loads);
     if (links[tier].queued_bytes > own_loads * limits_.block_bytes) return true;
     if (std::ssize(held_) >= limits_.slots / (IsByContext(source) ? 4 : 3)) {

@@ -41,7 +41,8 @@ class BlockTable {
   // These return the unpinned block that the policy would evict, and the least recently used one.
   std::optional<int> Victim() { return policy_->Victim(*this); }
   std::optional<int> Oldest() { return policy_->Oldest(*this); }
-  // Returns how many blocks at the start of a chain are worth writing if each evicts another block.
+  // Returns how many blocks at the start of a chain are worth writing to a disk that is full, where
+  // each of them evicts another block.
   int BlocksWorthWriting(const ReuseForecast& forecast);
   // Returns when the oldest unpinned block was used, or InfiniteFuture() if there is none.
   absl::Time OldestUse();

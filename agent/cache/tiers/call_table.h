@@ -16,7 +16,9 @@ struct CacheCall {
   enum class Kind : uint8_t { kLookup, kLoad, kStore, kAnswered };
 
   Kind kind = Kind::kLookup;
-  int probes = 0;  // The number of disks, still being listed, whose answer it awaits.
+  // A disk that is still being listed is asked about the call's blocks. This is the number of such
+  // disks that have yet to answer.
+  int probes = 0;
   absl::Time deadline;
   BlockKey key;       // The block of a load or a store.
   PeerPrefix peer{};  // A peer that may hold the blocks. A load has only its URL.

@@ -35,9 +35,10 @@ class NvmeEvictor {
   // unpinned files was used.
   absl::Time EvictUsedBy(absl::Time cutoff, std::vector<BlockKey>& evicted);
 
-  // Returns one job's worth of files to remove, on the way down to `target_bytes`. It adds the keys
-  // that leave the index to `evicted`. The files stop counting at once, so nothing may be written
-  // until the job has finished.
+  // Returns the files for one removal job: the garbage, and then as many others as bring
+  // used_bytes() down to `target_bytes`, up to kMaxFilesPerDiskJob in all. It adds the keys that
+  // leave the index to `evicted`. The files stop counting against the quota at once, so nothing may
+  // be written until the job has finished.
   std::vector<StoredFile> TakeRemovals(int64_t target_bytes, absl::Time now,
                                        std::vector<BlockKey>& evicted);
   // Reports that the job for the last TakeRemovals() failed. Its files are tried again later.

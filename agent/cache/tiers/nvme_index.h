@@ -14,8 +14,9 @@ namespace rekindle {
 // so few well within the job's deadline.
 inline constexpr size_t kMaxFilesPerDiskJob = 64;
 
-// Records which of this cache's blocks one disk holds, and when each was last used. The times in
-// the files lag behind, and it keeps track of which need updating. Not thread-safe.
+// Records which of this cache's blocks one disk holds, and when each was last used. The files'
+// modification times record that too, but lag behind, so the index also tracks which files need a
+// new time. Not thread-safe.
 class NvmeIndex {
  public:
   NvmeIndex(int64_t file_bytes, std::unique_ptr<EvictionPolicy> policy)

@@ -364,7 +364,7 @@ bool NvmeQueue::CanStart(const Disk& disk) const {
   return !disk.stalled && disk.running_total < limits_.disk_jobs;
 }
 
-// A disk that hangs keeps the slots of its jobs, so no disk ever gets more than half of the slots.
+// No disk may use more than half of the slots, because one that hangs keeps the slots of its jobs.
 bool NvmeQueue::CanTransfer(const Disk& disk) const {
   const int slots = Running(disk, Kind::kRead) + Running(disk, Kind::kWrite);
   return CanStart(disk) && slots < std::max(1, limits_.slots / 2);

@@ -27,8 +27,8 @@ namespace rekindle {
 // have returned. Not thread-safe.
 class NvmeQueue {
  public:
-  // What became of a queued probe, read or write. Each ends in exactly one outcome, except that
-  // kSlotReturned follows kReadAbandoned, and that a cancelled read has none.
+  // What became of a queued probe, read or write. Each ends in exactly one outcome, with two
+  // exceptions: kReadAbandoned is followed by kSlotReturned, and a cancelled read has no outcome.
   struct Outcome {
     enum class Kind : uint8_t {
       kProbed,
@@ -81,6 +81,7 @@ class NvmeQueue {
   void StartRead(const Read& read, int slot, absl::Time now);
   void StartBackgroundJobs(absl::Time now);
 
+  // These report the files that a listing or a probe has found so far, and the end of any job.
   void Found(JobId id, std::span<const StoredFile> files, absl::Time now);
   void Finished(JobId id, std::optional<CacheFault> fault, absl::Time now);
   // Stalls the disks that have an overdue job.

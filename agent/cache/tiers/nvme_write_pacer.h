@@ -18,8 +18,8 @@ namespace rekindle {
 // disk and reads still find slots. But disks that cannot keep up must not hold the host tier and
 // the engines to their pace. Once a store has waited for `max_write_wait`, the disks count as
 // behind: stores go ahead, and their writes are postponed, unpinned, until the disks have caught
-// up. The disks thus get long runs of blocks with long gaps between them. An even share of each
-// chain would be useless past its first gap.
+// up. The disks thus get long runs of blocks with long gaps between them. That is better than
+// skipping blocks evenly, because a chain is useless past its first missing block.
 //
 // Not thread-safe.
 class NvmeWritePacer {
@@ -28,7 +28,7 @@ class NvmeWritePacer {
   NvmeWritePacer(const CacheLimits& limits, HostSlots& host, NvmeQueue& nvme)
       : limits_(limits), host_(host), nvme_(nvme), slots_(limits.slots) {}
 
-  // Whether another slot may become outbound. Disks that all hang set no limit.
+  // Whether another slot may become outbound. If every disk hangs, there is no limit.
   bool has_room() const {
     return outbound_slots_ < (limits_.slots + 1) / 2 || !nvme_.any_disk_answers();
   }

@@ -22,7 +22,7 @@ namespace rekindle {
 // only the first request waits for a broken source. Not thread-safe.
 class RemoteReadQueue {
  public:
-  // A source is named by a peer's URL, or by this for the shared volume.
+  // A source's name is a peer's URL, or this empty string for the shared volume.
   static constexpr const char* kVolume = "";
 
   // What became of a queued probe or read. The kinds mean the same as in NvmeQueue::Outcome.

@@ -73,6 +73,7 @@ CallId TierPlanner::Store(const BlockKey& key, absl::Time now, bool to_disk) {
   const CallId id = calls_.Add(CacheCall::Kind::kStore, key, now);
   const std::optional<int> slot = host_.Find(key);
   const std::optional<absl::Time> recalled = sources_.RecalledUse(key);
+  // Without a host tier, a block is taken only to pass it on to a disk or to whoever recalled it.
   const bool wanted = limits_.host_tier || (to_disk && limits_.disks > 0) || recalled.has_value();
   if (limits_.slots > 0 && wanted && !slot && !nvme_.DiskOf(key) &&
       arrivals_.try_emplace(key, Arrival{recalled.value_or(now)}).second) {
@@ -81,8 +82,9 @@ CallId TierPlanner::Store(const BlockKey& key, absl::Time now, bool to_disk) {
     waiting_stores_.push_back(id);
     return id;
   }
-  // The store is refused. But if host memory holds the block, and it was declined or the disks
-  // refused or lost it, this is another chance to write it.
+  // The store is refused. But host memory may hold the block while no disk does, because its write
+  // was declined (see NvmeWritePacer) or the disks refused or lost it. This is then another chance
+  // to write it.
   const bool was_declined = slot && to_disk && pacer_.Reconsider(*slot);
   if (was_declined) Use(key, now, kInDemandClass);
   if (slot && host_.ready(*slot) && (was_declined || pacer_.has_room())) pacer_.Write(*slot, now);

@@ -100,7 +100,7 @@ class TierPlanner {
   const ReuseModel& model() const { return learner_.model(); }
 
  private:
-  // The time of last use and the class that a waiting store's block will have in its slot.
+  // The time of last use and the ReuseClass that a waiting store's block will have in its slot.
   struct Arrival {
     absl::Time used;
     ReuseClass kind = kInDemandClass;

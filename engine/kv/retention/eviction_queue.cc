@@ -7,9 +7,10 @@
 namespace rekindle {
 namespace {
 
-// A write wears the disk, so it must add this many hits beyond what the victim would have given.
+// A write wears the disk, so the new block must be expected to give this many more hits than the
+// victim, which is the block that it evicts, would have given.
 constexpr double kWriteCost = 0.25;
-// That rule is waived if the new block is worth this many times the victim, because room is then
+// kWriteCost is waived if the new block is worth this many times the victim, because room is then
 // plainly not short.
 constexpr double kPlentyRatio = 4;
 // A block is also written if it would give over kLikely hits on a disk that is kLargerDisk times
@@ -52,6 +53,7 @@ std::optional<int> EvictionQueue::Victim(int numbers, Describe describe, int64_t
 
 bool EvictionQueue::RepaysWrite(ReuseClass kind, IdleBlock victim) const {
   if (model_.uses(kind) < kLeastUses) return true;
+  // The rent is what the victim's room earns, in hits of the new block for each second.
   const double rent = Worth(victim) / Saving(kind);
   return model_.HitDensity(kind, 0) > kPlentyRatio * rent || model_.Gain(kind, rent) > kWriteCost ||
          model_.Gain(kind, rent / kLargerDisk) > kLikely;

@@ -17,17 +17,18 @@ struct IdleBlock {
 };
 
 // Chooses which of a tier's numbered blocks to evict: the one that is expected to save the least
-// restore time for the room that it takes, and among equals the least recently used. A block's
-// worth changes with its age, so no fixed order would stay right. Instead this keeps a heap of the
-// worst sixteenth of the blocks, and scans them all again after twice that many changes. Not
-// thread-safe.
+// restore time for the room that it takes, and among equals the least recently used. That saving,
+// the block's worth, changes with its age, so no fixed order would stay right. Instead this keeps a
+// heap of the sixteenth of the blocks that are worth least, and scans all blocks again once there
+// have been twice as many changes as that. Not thread-safe.
 class EvictionQueue {
  public:
   // Returns nothing for a number that is pinned or not in use.
   using Describe = absl::FunctionRef<std::optional<IdleBlock>(int)>;
 
-  // A block that the last tier evicts must be computed again, which costs more the longer its chain
-  // is. A block that another tier evicts can be loaded, which costs the same for all.
+  // `is_last_tier` says that no lower tier keeps what this one evicts. Such a block must be
+  // computed again, which costs more the longer its chain is. A block that another tier evicts can
+  // be loaded, which costs the same for all.
   EvictionQueue(const ReuseModel& model, bool is_last_tier)
       : model_(model), is_last_tier_(is_last_tier) {}
 
@@ -50,7 +51,7 @@ class EvictionQueue {
 
   // Returns what one hit saves. The unit does not matter, since worths are only compared.
   float Saving(ReuseClass kind) const { return is_last_tier_ ? model_.block_compute_s(kind) : 1; }
-  // Returns the saving for each second of keeping, as of the last call of Victim().
+  // Returns the expected saving for each second that the block is kept, as of the last Victim().
   float Worth(IdleBlock block) const {
     return Saving(block.kind) *
            model_.HitDensity(block.kind, 1e-9 * static_cast<double>(now_ns_ - block.used_ns));
@@ -62,7 +63,8 @@ class EvictionQueue {
   const bool is_last_tier_;
   int64_t now_ns_ = 0;
   std::vector<Entry> worst_;
-  // If a scan left blocks out of `worst_`, none worth more than this may join it.
+  // This is set if the last scan left blocks out of `worst_`. A block that is worth more than this
+  // entry may not join the heap, since one that was left out might be worth less.
   std::optional<Entry> horizon_;
   int64_t changes_left_ = 0;  // The number of changes until the next scan.
 };

@@ -37,8 +37,8 @@ ReuseModel::ReuseModel(int most_anchors, int block_tokens)
 
 float ReuseModel::HitDensity(ReuseClass kind, double age_s) const {
   if (kind != kInDemandClass) return rates_.HitDensity(kind, age_s);
-  // Its request may have ended without being reported, so the bonus decays and leaves a block like
-  // any other.
+  // A block that is in demand gets a bonus. Its request may have ended without being reported, so
+  // the bonus decays until the block counts like any other.
   const double minutes = std::max(age_s, 0.0) / 60;
   return rates_.HitDensity(kAnyClass, age_s) + static_cast<float>(2 * std::exp(-4 * minutes));
 }
@@ -76,9 +76,11 @@ int ReuseModel::TenantSlot(const std::string& tenant) {
   return kMostTenants;
 }
 
-// A chain counts as the next turn of the last use that it shares an anchor with, unless it branches
-// off at an anchor that others have used too. An anchor that has had more uses than the
-// conversation has had turns is shared.
+// The chain's last known anchor decides whether it is the next turn of a conversation. It is if
+// that anchor has been used only once, or if the anchor ended the conversation's last prompt and
+// has had no more uses than the conversation has had turns. Otherwise the chain branches off where
+// others have been too, and starts a new conversation. An anchor counts as shared if it has had
+// more uses than this chain's conversation has had turns.
 ReuseModel::Classification ReuseModel::Classify(std::span<const KnownAnchor> known,
                                                 int prompt_blocks, const std::string& tenant) {
   Classification classed;

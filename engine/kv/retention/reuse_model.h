@@ -17,8 +17,8 @@ namespace rekindle {
 // about a minute.
 inline constexpr ReuseClass kInDemandClass = 4095;
 
-// The most anchors that the model of a node's tiers, and the model of one engine's device memory,
-// remember. See ReuseModel.
+// The most anchors (see ReuseModel) that a model remembers. The first limit is for the model of a
+// node's tiers, and the second for the model of one engine's device memory.
 inline constexpr int kNodeAnchors = 400'000;
 inline constexpr int kDeviceAnchors = 28'000;
 
@@ -58,7 +58,7 @@ class ReuseModel {
   // Learns from a request that has just ended.
   ReuseUpdate Observe(const PrefixUse& use, absl::Time now);
 
-  // These four are as in ReuseRates.
+  // These four mean the same as the methods of ReuseRates, which describes them.
   float HitDensity(ReuseClass kind, double age_s) const;
   double uses(ReuseClass kind) const { return rates_.uses(kind); }
   double Gain(ReuseClass kind, double rent) const { return rates_.Gain(kind, rent); }
@@ -77,7 +77,7 @@ class ReuseModel {
     bool at_end : 1 = false;  // Whether it was the last anchor of that use's prompt.
   };
 
-  // The anchors of one use that are in the same class.
+  // Counts those anchors of one use that are in one class: its own blocks', or its shared blocks'.
   struct Part {
     ReuseClass kind = kAnyClass;
     int anchors = 0;
@@ -100,7 +100,7 @@ class ReuseModel {
     std::vector<Record> records;
   };
 
-  // An anchor of the chain being classified that an earlier use had too.
+  // An anchor that the chain being classified has in common with an earlier use.
   struct KnownAnchor {
     int blocks = 0;  // The chain's blocks up to and including it.
     Anchor anchor;

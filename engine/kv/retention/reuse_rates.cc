@@ -8,8 +8,9 @@
 namespace rekindle {
 namespace {
 
-// These are the numbers of reuses that a class must see to outweigh its parent: over all ages, and
-// at one age. The root has no parent, and outweighs a fixed guess.
+// These are the numbers of reuses that a class must see before its own observations outweigh its
+// parent's rates. kLevelEvidence counts reuses at all ages together, and kShapeEvidence those in
+// one bin of ages. The root starts from a fixed guess instead, and needs kRootEvidence in a bin.
 constexpr double kLevelEvidence = 8;
 constexpr double kShapeEvidence = 10;
 constexpr double kRootEvidence = 2;

@@ -23,7 +23,7 @@ class ReuseRates {
   // Returns the child of `parent` that has `feature`, and creates it at first use. The caller must
   // bound the features, and so the number of classes.
   ReuseClass Child(ReuseClass parent, int feature);
-  // Drops what `top` and the classes under it have seen.
+  // Drops the observations of `top` and of the classes under it.
   void Forget(ReuseClass top);
 
   // Each of these three records an observation for the class and its ancestors. All the blocks of
@@ -37,15 +37,17 @@ class ReuseRates {
   // Brings HitDensity() up to date, and then multiplies all observations by `fading`.
   void Refit(double fading);
 
-  // Returns the most hits per second of keeping that a block of this age can be expected to give,
-  // over all choices of how long to keep it. Evicting the block with the lowest density gives the
-  // most hits from a given space.
+  // Returns the hit density of a block of this age: its expected hits divided by the seconds that
+  // it is expected to be kept, if it is kept for the time that makes this ratio largest. Evicting
+  // the block with the lowest density gives the most hits from a given space.
   float HitDensity(ReuseClass kind, double age_s) const {
     return classes_[kind].density[BinOf(age_s)];
   }
-  // Returns the most hits that a new block can be expected to give, less `rent` hits for each
-  // second that it is kept.
+  // Returns a new block's expected hits, less a charge of `rent` hits for each second that it is
+  // kept. It assumes that the block is kept for the time that makes the result largest.
   double Gain(ReuseClass kind, double rent) const;
+  // These return the mean time to compute one of the class's blocks, and the number of its uses.
+  // In both, older uses count for less.
   float block_compute_s(ReuseClass kind) const { return classes_[kind].block_compute_s; }
   double uses(ReuseClass kind) const { return classes_[kind].uses; }
   int size() const { return static_cast<int>(classes_.size()); }

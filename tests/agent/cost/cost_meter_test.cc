@@ -129,7 +129,7 @@ TEST(GpuSensor, ReadsNvmlOrSaysWhyNot) {
 double ShareOf(const GpuIdentity& use) { return Must(OpenGpuSensor(use, FAKE_NVML))().share; }
 
 TEST(GpuSensor, ProcessesOnOneGpuShareItByTheirMemory) {
-  // The last GiB in use is taken for the driver's own.
+  // The card has 40 GiB in use. One GiB beyond the process's own is put down to the driver.
   EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 39 * kGiB}), 1);
   EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 30 * kGiB}), 0.75);
   EXPECT_EQ(ShareOf({"GPU-1", "NVIDIA H100", 10 * kGiB}), 0.25);

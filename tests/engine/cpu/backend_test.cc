@@ -187,7 +187,7 @@ TEST_F(BackendTest, ABlockCopiedBehindItsStepContinuesElsewhere) {
 }
 
 TEST_F(BackendTest, ACopyAndALaterStepDoNotWaitForEachOther) {
-  // Each callback holds its thread until the other has been reached.
+  // Each callback blocks its thread until the other callback has begun.
   std::promise<void> copied;
   std::promise<void> stepped;
   const auto meet = [](std::promise<void>& mine, std::promise<void>& other) {
@@ -281,7 +281,8 @@ TEST(WorkerPoolTest, WakesSleepingThreads) {
     // This is far longer than a thread spins.
     const auto linger = [] { std::this_thread::sleep_for(std::chrono::milliseconds(5)); };
     linger();
-    // No task ends until each thread has one, and the caller's ends first.
+    // No task ends until each thread has one. The calling thread's task ends first, so that thread
+    // has to sleep until the others end.
     std::atomic<int> started = 0;
     std::atomic<int> ended = 0;
     pool.Run(3, [&](int /*task*/, int thread) {

@@ -17,7 +17,7 @@
 
 namespace rekindle {
 
-// Runs once for each SIMD target.
+// A test of this fixture runs once for each SIMD target.
 class TargetTest : public testing::TestWithParam<std::string> {
  protected:
   std::unique_ptr<Device> device_ = Must(NewCpuDevice(GetParam()));
@@ -66,7 +66,7 @@ inline std::vector<BlockId> BlockRange(BlockId first, int count) {
   return blocks;
 }
 
-// Returns a slice of tokens [begin, end) of a sequence that samples greedily.
+// Returns a slice that computes tokens [begin, end) of a sequence, and samples greedily.
 inline Slice SliceOf(const std::vector<Token>& tokens, int begin, int end,
                      const std::vector<BlockId>& blocks) {
   Slice slice;

@@ -101,8 +101,8 @@ class KernelsTest : public TargetTest {
     }
   }
 
-  // Checks a script that has no attention, with every number of rows that has its own code, and
-  // with enough rows for several tasks.
+  // Checks a script of kernel calls that has no attention. It tries every number of rows for which
+  // the kernels have separate code, and also enough rows for several tasks.
   void ExpectRowKernels(const ModelShape& shape, const std::vector<WeightsPlan>& plans,
                         const Script& script) {
     const ScriptedNetwork ours(*device_, shape, plans, script);

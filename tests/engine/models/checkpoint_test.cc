@@ -63,7 +63,7 @@ bool LoadsAs(const fs::path& folder, std::string_view tiny_model) {
 }
 
 TEST(CheckpointTest, UploadsEachTensorOnceAndTheLargestFirst) {
-  // Its embeddings are tied.
+  // This model's embedding table also makes its logits, and must still be uploaded only once.
   const std::vector<std::string> uploads = Must(Load(TinyModel("qwen2")));
   EXPECT_EQ(std::set(uploads.begin(), uploads.end()).size(), uploads.size());
   EXPECT_TRUE(std::ranges::is_sorted(uploads, std::greater(), &std::string::size));

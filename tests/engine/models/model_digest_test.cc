@@ -96,7 +96,7 @@ TEST(ModelDigestTest, IsOfTheOpenedFilesWhateverTakesTheirPlace) {
     ASSERT_TRUE(IsOk(start.Load()));
     EXPECT_EQ(Must(start.Digest(memos)), Digest(TinyModel("llama3")));
 
-    // The memo that this left under the same path does not mislead the next start.
+    // The memo that the first start left under the same path does not mislead the next start.
     const Start next(link);
     ASSERT_TRUE(IsOk(next.Load()));
     EXPECT_EQ(Must(next.Digest(memos)), Digest(link));

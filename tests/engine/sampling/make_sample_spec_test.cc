@@ -103,7 +103,8 @@ TEST(MakeSampleSpecTest, AConstraintThatAllowsOnlyStoppingOverridesMinTokens) {
   EXPECT_EQ(SpecAfter(request, {31}).mask, (std::vector{1U << 31, 1U}));
   EXPECT_EQ(SpecAfter(request, {31}).edits.size(), 3);
   EXPECT_EQ(SpecAfter(request, {32}).edits.size(), 0);
-  EXPECT_EQ(SpecAfter(request, {kVocab - 1}).edits.size(), 0);  // The next bit is no token.
+  // The mask's other bit lies past the end of the vocabulary, so it does not count as a token.
+  EXPECT_EQ(SpecAfter(request, {kVocab - 1}).edits.size(), 0);
 }
 
 TEST(MakeSampleSpecTest, TheRandomNumberDependsOnSeedAndPositionAlone) {

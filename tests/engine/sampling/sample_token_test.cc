@@ -69,7 +69,7 @@ std::vector<float> RandomLogits(std::mt19937& random, int vocab) {
   return logits;
 }
 
-// Token 0 always stays possible.
+// Returns random settings, whose edits and mask never ban token 0.
 SampleSpec RandomSpec(std::mt19937& random, int vocab) {
   SampleSpec sample;
   sample.temperature = OneOf(random, {0.0F, 0.1F, 0.7F, 1.0F, 2.0F});
@@ -105,7 +105,7 @@ SampleSpec AtTemperature(float temperature) {
   return sample;
 }
 
-// Runs on each SIMD target that this machine has.
+// A test of this fixture runs on each SIMD target that this machine has.
 class SampleTokenTest : public testing::TestWithParam<int64_t> {
  protected:
   void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
