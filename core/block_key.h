@@ -16,9 +16,9 @@
 
 namespace rekindle {
 
-// Identifies the KV of a full block, and so covers every token before the block too. It is the
-// first 128 bits of SHA-256 over four length-prefixed fields: the tenant, the salt, the previous
-// block's key (zero for the first block) and the block's tokens.
+// Identifies the KV of a full block. That KV depends on every earlier token, so the key does too.
+// The key is the first 128 bits of SHA-256 over four length-prefixed fields: the tenant, the salt,
+// the previous block's key (zero for the first block) and the block's tokens.
 struct BlockKey {
   std::array<uint8_t, 16> bytes{};
 

@@ -55,6 +55,8 @@ RequestDemand WithoutFront(RequestDemand demand, int blocks) {
   return demand;
 }
 
+// A plan for restoring a cached prefix: its first blocks below the host tier are recomputed while
+// the others load. See BlocksToRecompute().
 struct Restore {
   int front = 0;  // The blocks that are computed while the others load.
   double front_s = 0;
@@ -85,16 +87,16 @@ Restore PlanRestore(const RequestDemand& demand, const EngineLoad& engine,
   return with_front(high);
 }
 
-// Returns how many first tokens a prefill delays. They are those of the requests that wait now, and
-// of those that arrive before the engine has caught up, of which a queue at utilisation u has u /
-// (1 - u).
+// Returns how many requests get their first token later because of one more prefill. They are the
+// requests that wait now, plus those that arrive before the engine has caught up. In a queue at
+// utilisation u, the latter number u / (1 - u).
 double FirstTokensDelayed(const EngineLoad& engine) {
   const double utilisation = std::min(engine.utilisation, kMaxUtilisation);
   return engine.waiting + utilisation / (1 - utilisation);
 }
 
-// Returns the wait for `blocks` blocks and a place in the batch. It assumes that running requests
-// give up theirs evenly over the time that one answer takes.
+// Returns the wait for `blocks` blocks and for a slot in the batch. It assumes that the running
+// requests release their blocks and slots at an even rate, over the time that one answer takes.
 double SecondsUntilItFits(int blocks, const EngineLoad& engine) {
   const auto short_blocks =
       static_cast<double>(engine.pinned_blocks + engine.promised_blocks + blocks - engine.blocks);
@@ -104,8 +106,8 @@ double SecondsUntilItFits(int blocks, const EngineLoad& engine) {
   return turnovers * engine.expected_output_tokens * engine.decode_step_s;
 }
 
-// Returns the cost to others of the blocks that the request holds: its share of the pool, times the
-// time that it answers, times the share of the pool that is in use.
+// Returns the cost to other requests of the blocks that this one holds. It is the request's share
+// of the pool, times the time that its answer takes, times the share of the pool that is in use.
 double HoldingSeconds(const RequestDemand& demand, const EngineLoad& engine) {
   const double share = static_cast<double>(ExpectedBlocks(demand, engine)) / engine.blocks;
   const double pressure = static_cast<double>(engine.pinned_blocks) / engine.blocks;

@@ -34,10 +34,13 @@ struct RequestCost {
 RequestCost EstimateCost(const RequestDemand& demand, const EngineLoad& engine,
                          const PerTier<Link>& links);
 
-// Returns how many of the blocks below the host tier should be recomputed, from the front, while
-// the rest load. Loading costs no device time, so the result is 0 if loading everything and
-// prefilling the rest of the prompt take under half the TTFT target. Otherwise it is the fewest
-// blocks that meet that time, or that make computing and loading end together.
+// Returns how many cached blocks below the host tier should be recomputed instead of loaded. They
+// are the first of those blocks, and the engine computes them while the rest load.
+//
+// Loading costs no device time, so the result is the fewest blocks, possibly none, for which the
+// load is quick enough. A load is quick enough if it and the prefill of the uncached tokens
+// together take at most half the TTFT target. It is also quick enough if it ends by the time that
+// the engine has computed its backlog and the recomputed blocks.
 int BlocksToRecompute(const RequestDemand& demand, const EngineLoad& engine,
                       const PerTier<Link>& links);
 

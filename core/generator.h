@@ -69,8 +69,8 @@ struct GenerateRequest {
   bool prefetch_only = false;
   std::optional<int> engine;  // Which of an agent's engines the controller chose.
   std::optional<PeerPrefix> peer;
-  // This is set if an engine has accepted this stream before, or another choice of the same
-  // request. A full queue does not refuse such a stream.
+  // This is set if an engine has already accepted this stream, or has accepted another choice of
+  // the same request. An engine admits such a stream even if its queue is full.
   bool was_accepted = false;
 };
 
@@ -95,7 +95,8 @@ struct Usage {
   int prompt_tokens = 0;
   int output_tokens = 0;
   PerTier<int> cached_tokens;  // Prompt tokens that were not computed, by where they were found.
-  // This is the rest of the prompt, unless the stream was cancelled first.
+  // The prompt tokens that were computed. They are all that were not cached, unless the stream was
+  // cancelled before its prefill ended.
   int computed_tokens = 0;
   DeviceTime device{};
   double dollars = 0;  // What the device time cost, at its agent's prices.
@@ -124,7 +125,7 @@ class TokenCounter {
   // Counts the computed and cached tokens of `usage`.
   virtual void CountPrompt(const std::string& tenant, const Usage& usage) = 0;
   virtual void CountOutput(const std::string& tenant, int64_t tokens) = 0;
-  // Says that a request has ended, so what has been counted should not wait for more.
+  // Asks for the counts so far to be delivered now, instead of being batched with later ones.
   virtual void Flush() {}
 };
 
@@ -156,7 +157,8 @@ struct Finished {
   std::string engine{};  // A router sets this to the name of the stream's last engine.
 };
 
-// kInvalidArgument and kOutOfRange blame the request; kResourceExhausted means a full queue.
+// A stream's last event after an error. kInvalidArgument and kOutOfRange mean that the request is
+// at fault, and kResourceExhausted means that a queue is full.
 struct Failed {
   Status status;
 };
@@ -184,7 +186,8 @@ class Generator {
   [[nodiscard]] virtual std::unique_ptr<Generation> Generate(GenerateRequest request,
                                                              EventSink sink) = 0;
 
-  // Returns null unless this is an agent, or a session with one.
+  // Returns the counter for this generator's token metrics. Only an agent, or a controller's
+  // session with an agent, has one. Any other generator returns null.
   virtual std::shared_ptr<TokenCounter> token_counter() { return nullptr; }
 };
 

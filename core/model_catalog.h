@@ -45,7 +45,8 @@ struct HeldRequest {
   std::string tenant;
   size_t size_bytes = 0;
   std::function<bool()> has_left;  // Says whether the client has gone. Any thread may poll it.
-  // Is called once, on any thread. If the status is OK, the caller should try Bind() again.
+  // The catalog calls this once, on any thread, when the wait is over. If the status is OK, the
+  // caller should try Bind() again.
   std::function<void(Status)> done;
 };
 
@@ -67,8 +68,8 @@ class ModelCatalog {
   virtual void Await(HeldRequest request) = 0;
 
   // Finds the placement records of a request, whichever tenant made it, so the caller must filter
-  // them. `asker` is the tenant that the search counts against. `request_id` must have only
-  // letters, digits and dashes. `done` runs on any thread.
+  // them by tenant. Searches are limited per tenant, and this one counts against `asker`.
+  // `request_id` must have only letters, digits and dashes. `done` runs on any thread.
   virtual void FindPlacements(const std::string& request_id, const std::string& asker,
                               std::function<void(StatusOr<std::vector<PlacementRecord>>)> done) = 0;
 };

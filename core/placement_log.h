@@ -22,7 +22,7 @@ struct PlacementRecord {
     PerTier<int> held_blocks;
   };
 
-  // It is the request's id, followed by "-N" if the request has several choices.
+  // The request's id, followed by "-N" if the request has several choices or is a prefetch.
   std::string stream_id;
   std::string tenant;
   int attempt = 0;                    // A stream's first placement is attempt 1.

@@ -38,8 +38,9 @@ struct EngineLoad {
   double decode_step_s = 0;      // The time of a step with one token for each running request.
   double slice_s = 0;            // The most prefill time that a step may add to those tokens.
   int queued_steps = 0;          // The steps that the device has been given and has not finished.
-  // The recent share of time spent on work that batching cannot share. An engine with a single
-  // stream is always busy and yet nearly empty, so time busy would say nothing.
+  // The recent share of the engine's time that went to work which grows with the batch. The share
+  // of time for which it was busy would say nothing, because an engine with a single stream is
+  // always busy and yet has room for many more.
   double utilisation = 0;
   double expected_output_tokens = 0;
   double cached_fraction = 0;  // The share of recent prompt tokens that were cache hits.

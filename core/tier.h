@@ -34,7 +34,8 @@ struct Link {
     return bytes == 0 ? 0 : static_cast<double>(queued_bytes + bytes) / bytes_per_s;
   }
 
-  // The rate is measured while the link is busy. The default is a guess for the time before that.
+  // The rate is measured while the link is busy. The default is a guess, which applies until the
+  // first measurement.
   double bytes_per_s = 1e9;
   int64_t queued_bytes = 0;  // The bytes that have been asked for and not yet delivered.
   // This is true if the agent has the link and it works. Only the shared and peer links set it.

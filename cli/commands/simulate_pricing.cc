@@ -44,7 +44,7 @@ Status CheckTotalSizes(const SimulatedDeployment& deployment) {
   return InvalidArgument("a tier of over 8 EiB in all is too large to price");
 }
 
-// The search would always buy the most of anything that had no price.
+// Fails if a part of `equipment` has no price, since the search would always buy the most of it.
 Status CheckAllArePriced(const Prices& prices, const Equipment& equipment) {
   const PerComponent rates = prices.DollarsPerSecond(equipment, 0);
   std::vector<std::string> missing;

@@ -32,7 +32,7 @@ std::vector<SimulatedDeployment> Variants(const PricingSettings& settings,
 // also adds the variant's name to the run's series.
 void MarkRun(const PricingSettings& settings, const SimulatedDeployment& variant, RunReport& run);
 
-// Does --find-cheapest, and publishes the report.
+// Searches for the cheapest deployment, as --find-cheapest asks, and publishes the report.
 Status PublishCheapest(const PricingSettings& settings, const SimulatedDeployment& deployment,
                        std::span<const WorkloadSpec> specs, const ReportSettings& report,
                        int seeds);

@@ -14,8 +14,9 @@ namespace rekindle {
 namespace {
 
 constexpr absl::Duration kRefreshInterval = absl::Milliseconds(500);
-// The limits on the total bytes of all bodies are raised to fit this many bodies of the largest
-// size: the first while they arrive, and the second while they wait to be parsed.
+// The limits on the total size of all request bodies are raised to fit at least this many bodies of
+// the largest size. kBodiesArriving applies to bodies that are being received, and kBodiesPending
+// to those that wait to be parsed.
 constexpr size_t kBodiesArriving = 4;
 constexpr size_t kBodiesPending = 8;
 constexpr size_t kShortestSafeToken = 16;

@@ -17,8 +17,8 @@
 namespace rekindle {
 namespace {
 
-// A request may start over twice: once because a rollout has retired its model, and once because an
-// agent goes away right afterwards.
+// The most times that a request which no engine took is bound to a model again. It may need two:
+// one because a rollout has retired its model, and one because an agent goes away right afterwards.
 constexpr int kRebinds = 2;
 
 StatusOr<std::vector<AgentTarget>> FixedAgents(const ControllerSettings& settings) {
@@ -61,8 +61,8 @@ void WaitForFirstContact(const Fleet& fleet, absl::Duration timeout) {
 
 Status RunController(const ControllerSettings& settings) {
   ASSIGN_OR_RETURN(std::vector<AgentTarget> agents, FixedAgents(settings));
-  // The ports are bound before `kubernetes` is set. That is safe because the API server asks for
-  // these secrets only from Open() on.
+  // The ports are bound before `kubernetes` is set. That is safe because ApiServer calls the
+  // functions in `secrets` only from Open() on.
   std::unique_ptr<Operator> kubernetes;
   SecretSources secrets;
   const bool needs_api_key = !settings.api_keys && !settings.open_api;

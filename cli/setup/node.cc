@@ -114,8 +114,9 @@ class Node {
   std::unique_ptr<ClusterService> service_;
   std::unique_ptr<Agent> agent_;
   std::atomic<bool> stopping_ = false;
-  // Creates the metrics of new tenants. A controller announces all its tenants at once, on the
-  // thread that carries every stream's tokens, so that work is moved to this thread.
+  // This loop creates the metrics of new tenants. A controller announces all its tenants at once,
+  // and the announcement arrives on the thread that carries every stream's tokens, which must not
+  // be held up.
   EventLoop declarations_{"tenants"};
 };
 

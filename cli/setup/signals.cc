@@ -37,8 +37,8 @@ void OnSignal(int /*signal*/) {
 void OnHangUp(int /*signal*/) {
   const int saved_errno = errno;
   sem_post(&reopen_requested);
-  // If the terminal has gone, this stops the server, but only once. Both the kernel and the shell
-  // may send a SIGHUP, and a second SIGTERM would skip the drain.
+  // If the terminal has gone, the server is sent a SIGTERM, but only once. Both the kernel and the
+  // shell may send a SIGHUP, and a second SIGTERM would skip the drain.
   if (had_terminal && isatty(STDERR_FILENO) == 0 && !is_stopping.exchange(true)) {
     (void)std::raise(SIGTERM);
   }

@@ -8,8 +8,8 @@ namespace {
 
 // The table is far larger than the processor's caches, so lookups prefetch this many keys ahead.
 constexpr size_t kPrefetchDistance = 16;
-// Each reported change sweeps this many entries for forgotten agents. Sweeping thus outruns the
-// reports, and an agent that keeps reconnecting cannot fill the memory.
+// For each reported change, this many entries are swept, which removes those of forgotten agents.
+// Sweeping thus outruns the reports, and an agent that keeps reconnecting cannot fill the memory.
 constexpr size_t kSweptPerChange = 16;
 
 // On baseline x86-64, std::popcount is a call into the compiler's library. This avoids the call.
@@ -60,7 +60,8 @@ void BlockDirectory::Forget(int agent) {
   holders = {};
 }
 
-// Neighbouring blocks mostly have the same holders, so only the differences are visited.
+// Neighbouring blocks mostly have the same holders, so a holder is visited only at a block where it
+// appears or disappears.
 BlockDirectory::Match BlockDirectory::Find(std::span<const BlockKey> keys) const {
   Match match(*this, keys.size());
   std::vector<uint64_t> before(table_.holders() / 64 + 1);

@@ -18,9 +18,9 @@ struct EngineAddress {
   friend auto operator<=>(const EngineAddress&, const EngineAddress&) = default;
 };
 
-// Records which blocks each agent and engine holds, according to their reports. It keeps only part
-// of each key's first half, so an answer can rarely be wrong, which costs only time. Not
-// thread-safe.
+// Records which blocks each agent and engine holds, according to their reports. It keeps only some
+// of each key's bits, so on rare occasions a lookup is wrong. That can slow a request down, but
+// cannot change its answer. Not thread-safe.
 class BlockDirectory {
  public:
   class Match;
@@ -33,7 +33,8 @@ class BlockDirectory {
   // Looks up each key once, however many engines there are.
   Match Find(std::span<const BlockKey> keys) const;
 
-  // An entry is one block in one tier.
+  // Returns the number of entries, each of which records one block in one tier of an agent or
+  // engine.
   int64_t entries() const { return table_.pairs(); }
   int64_t bytes() const { return table_.bytes(); }
 

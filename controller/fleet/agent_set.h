@@ -23,7 +23,7 @@ class AgentSet {
     ModelCardCache::Prepare prepare;
     std::function<std::string()> token;
     absl::Duration agent_timeout;
-    // Is called when a model that had no ready engine gains one.
+    // This is called when a model that had no ready engine gains one.
     std::function<void()> on_model_ready;
   };
 

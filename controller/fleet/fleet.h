@@ -45,7 +45,8 @@ class Fleet final : public ModelCatalog, public FleetControl {
 
   // Makes the agents export these tenants' counters, at zero, before their first requests.
   void SetTenants(std::vector<std::string> tenants);
-  // Returns true once agents have been set, and each has been reached or has failed at least once.
+  // Returns true once SetAgents() has taken effect, and each agent has been reached or has failed
+  // at least once.
   bool has_tried_all() const { return has_tried_all_; }
   // Fails the requests that are held or running, so that their clients learn why.
   void Shut() { registry_.Shut(); }

@@ -14,7 +14,7 @@ namespace rekindle {
 struct AgentTarget {
   std::string url;   // The URL of the agent's cluster port, which identifies the agent.
   std::string name;  // The name in headers and logs. The default is the URL's host and port.
-  std::string pool;  // If this is empty, the agent is in the pool that it names itself.
+  std::string pool;  // If this is empty, the agent's own description names its pool.
 
   friend bool operator==(const AgentTarget&, const AgentTarget&) = default;
 };

@@ -16,7 +16,7 @@
 namespace rekindle {
 
 // Holds the requests whose model has no engine ready, for a bounded time and in bounded numbers.
-// Thread-safe. The callbacks that Release() calls run under its lock.
+// Thread-safe. Release() calls `may_go_on` and each request's `has_left` under the queue's lock.
 class HeldRequestQueue {
  public:
   static constexpr int64_t kMaxRequests = 1024;
@@ -29,8 +29,9 @@ class HeldRequestQueue {
 
   // Takes `request` by moving from it. If there is no room, fails and leaves `request` as it was.
   Status Add(HeldRequest& request, absl::Duration max_wait, absl::Time now);
-  // Removes the requests that may go on, whose client has left or whose time is up. Only the last
-  // kind get an error. The caller must call each outcome's `done` with its status.
+  // Removes each request whose model name passes `may_go_on`, whose client has left, or whose time
+  // is up. Only those whose time is up get an error. The caller must call each outcome's `done`
+  // with its status.
   std::vector<Outcome> Release(absl::FunctionRef<bool(const std::string& name)> may_go_on,
                                absl::Time now);
 

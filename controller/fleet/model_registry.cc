@@ -229,7 +229,8 @@ std::vector<ModelListing> ModelRegistry::Listings() const {
   return listings;
 }
 
-// An agent that has been assigned to a pool brings no name of its own.
+// An agent can bring a new model name only if it has never been reached and has not been assigned
+// to a pool. An assigned agent takes its pool's names.
 bool ModelRegistry::KnowsAllNames() const {
   return has_agent_list_ && std::ranges::all_of(agents_, [](const auto& entry) {
            return entry.second.group != nullptr || !entry.second.pool.empty();

@@ -34,7 +34,7 @@ class ModelRegistry {
     bool are_complete = false;    // See ModelCatalog::knows_all_names().
   };
 
-  // Each router gets `resume_wait`; see Router.
+  // `resume_wait` is how long a stream that has lost its engine waits for another to be ready.
   ModelRegistry(Metrics metrics, absl::Duration resume_wait);
 
   void SetPools(std::vector<PoolTarget> pools);
@@ -42,18 +42,20 @@ class ModelRegistry {
   // An agent is identified by its target's URL. It must have no session when it is removed.
   void AddAgent(const AgentTarget& target, std::string name);
   void RemoveAgent(const std::string& url);
-  // Says that every agent of the first list has been added.
+  // Call this once every agent of the initial list has been added. Until then, knows_all_names() is
+  // false.
   void OnAgentListKnown();
 
-  // These three follow an agent's session. OnUpdate() takes the reports out of `update`, and
-  // returns true if they gave a ready engine to a group that had none.
+  // Call these three when an agent's session opens, brings an update, and ends. OnUpdate() takes
+  // the reports out of `update`, and returns true if they gave a ready engine to a group that had
+  // none.
   void OnOpen(const std::string& url, const cluster::Description& description,
               std::shared_ptr<const ModelCardCache::Model> model, Router::AgentLink link);
   bool OnUpdate(const std::string& url, cluster::Update& update);
   void OnEnd(const std::string& url);
 
-  // A group that has no agents is kept while requests are bound to it, since its agents may yet
-  // come back. This drops the others that have none.
+  // Drops the groups that have no agents. A group is kept while requests are bound to it, since its
+  // agents may yet come back.
   void DropUnusedGroups();
   // Fails the running requests, and makes Bind() return nothing from now on.
   void Shut();
@@ -86,7 +88,7 @@ class ModelRegistry {
 
   struct Agent {
     std::string name;
-    std::string pool;  // It is empty if the agent's own word decides.
+    std::string pool;  // If this is empty, the agent's own description names its pool.
     int number = 0;    // Routers know the agent by this number.
     // This stays set while the agent is disconnected, so that its model is still listed.
     Group* group = nullptr;

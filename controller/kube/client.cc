@@ -38,7 +38,8 @@ absl::StatusCode CodeFor(int64_t http_status) {
 
 Status Failure(int64_t http_status, const Json& answer) {
   const std::string message = TextAt(answer, {"message"});
-  // After etcd was restored from a backup, the version that we hold lies in its future.
+  // If etcd has been restored from a backup, our resourceVersion may be newer than the server's.
+  // That is reported as OutOfRange, like a version that is too old, so that the caller lists again.
   const bool from_future =
       !FindBy(At(answer, {"details", "causes"}), "reason", "ResourceVersionTooLarge").is_null();
   return {from_future ? absl::StatusCode::kOutOfRange : CodeFor(http_status),

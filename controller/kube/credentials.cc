@@ -98,7 +98,7 @@ StatusOr<Credentials> InClusterCredentials(const fs::path& account_folder) {
   const std::optional<std::string> host = EnvironmentVariable("KUBERNETES_SERVICE_HOST");
   if (!host) return FailedPrecondition("KUBERNETES_SERVICE_HOST is not set, so this is no pod");
   Credentials credentials;
-  // cpprestsdk cannot connect to an IPv6 literal.
+  // cpprestsdk cannot connect to an IPv6 literal, so the service's name is used in place of one.
   credentials.server = fmt::format(
       "https://{}:{}", host->find(':') == std::string::npos ? *host : "kubernetes.default.svc",
       EnvironmentVariable("KUBERNETES_SERVICE_PORT").value_or("443"));

@@ -12,9 +12,9 @@ namespace rekindle::kube {
 struct LeaderElectionOptions {
   std::string ns;
   std::string lease;
-  std::string identity;  // It must be unique among the candidates.
-  Object owner;          // An owner reference for the Lease. It may be null.
-  absl::Duration term = absl::Seconds(15);
+  std::string identity;                     // It must be unique among the candidates.
+  Object owner;                             // An owner reference for the Lease. It may be null.
+  absl::Duration term = absl::Seconds(15);  // How long the Lease lasts without being renewed.
 };
 
 // Competes for a Lease, on a thread of its own. Thread-safe.

@@ -25,9 +25,9 @@ constexpr char kCpuDeviceCache[] = "1Gi";
 // GPU's CUDA context and staging buffers.
 constexpr int64_t kBaseMemoryMiB = 1024;
 constexpr int64_t kMemoryPerGpuMiB = 2048;
-// What an agent needs of the node's disk. The first is for the logs and /tmp. The second is for an
-// NVMe cache of the default size, which is a tenth of the disk, and the smallest common nodes have
-// 20 GiB.
+// These say how much of the node's disk an agent requests. kBaseDiskMiB is for the logs and /tmp.
+// kDefaultNvmeMiB is for an NVMe cache of the default size. That size is a tenth of the disk, and
+// the smallest common nodes have disks of 20 GiB.
 constexpr int64_t kBaseDiskMiB = 512;
 constexpr int64_t kDefaultNvmeMiB = 2048;
 // The time that a stopping agent gets after drainTimeout, to write its cache to disk.
@@ -253,8 +253,8 @@ class TemplateBuilder {
     }
   }
 
-  // Agents do not get the shared volume's price. The leading controller counts that volume, since
-  // it costs money even while the pool has no agent.
+  // Passes the prices to the agent, except for the shared volume's. The leading controller counts
+  // that volume's cost, since it costs money even while the pool has no agent.
   void AddPrices() {
     for (const auto& [flag, field] :
          {std::pair("price-gpu-hour", "gpuHour"), std::pair("price-node-hour", "nodeHour"),

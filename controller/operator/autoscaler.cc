@@ -7,11 +7,11 @@
 namespace rekindle {
 namespace {
 
-// Queues grow fast above this share of the device's time, places or memory.
+// Queues grow fast once more than this share of an engine's time, batch slots or KV memory is used.
 constexpr double kTargetShare = 0.8;
-// No agent is added while the need exceeds the present agents by less than this share.
+// No agent is added while the agents needed exceed the ready agents by at most this share.
 constexpr double kTolerance = 0.1;
-// Needs are averaged over this time, so that one long prompt starts no agent.
+// The number of agents needed is averaged over this time, so that one long prompt starts no agent.
 constexpr absl::Duration kSmoothing = absl::Seconds(10);
 
 // The number of engines that the load needs, judged by each resource in turn.
@@ -26,8 +26,8 @@ struct Pressure {
     compute += engine.utilisation / kTargetShare;
     // The backlog may take half of the TTFT target. The other half is for a request's own prompt.
     queue += engine.backlog_s / (engine.target_ttft_s / 2);
-    // More agents shorten only the part of a step that grows with the batch. Where the fixed part
-    // leaves almost none of the target, they would not help.
+    // More agents shorten only the part of a step that grows with the batch. They would not help if
+    // the fixed part alone takes almost all of the target time between tokens.
     const double room_s = target_itl_s - engine.step_time.fixed_s;
     if (room_s > kTolerance * target_itl_s) {
       decode += std::max(0.0, engine.decode_step_s - engine.step_time.fixed_s) / room_s;

@@ -10,7 +10,7 @@ namespace rekindle {
 
 struct ScalingInput {
   PoolState state;
-  int replicas = 0;  // The number in the pool's spec now.
+  int replicas = 0;  // The present value of `replicas` in the pool's spec.
   absl::Duration target_itl;
   absl::Duration scale_down_delay;
 };

@@ -170,7 +170,8 @@ Status ResolverPod(const Release& release, const ModelPool& pool, Json& pod) {
     if (!revision.empty())
       container["args"].push_back(EscapeVariableReferences("--revision=" + revision));
   });
-  // An ephemeral volume's claim would be as empty as an emptyDir, and slow to provision.
+  // The resolver gets an emptyDir in place of each ephemeral volume, whose claim would be just as
+  // empty and slow to provision.
   ChangeEach(spec, "volumes", [](Json& volume) {
     if (volume.erase("ephemeral") > 0) volume["emptyDir"] = Json::object();
   });
@@ -261,9 +262,9 @@ Json NodeSharePatch(const std::string& share) {
   return patch;
 }
 
-// Removes the pod's scheduling gate, and makes it prefer the warm nodes. Kubernetes lets a gated
-// pod's node preferences change. Putting them in the template would restart every agent whenever
-// the list changes.
+// Removes the pod's scheduling gate, and makes it prefer the warm nodes, which hold the pool's NVMe
+// cache. Kubernetes lets a gated pod's node preferences change. Putting them in the template would
+// restart every agent whenever the list changes.
 Json UngatePatch(const AgentPod& pod, const std::vector<std::string>& warm_nodes) {
   constexpr char kPreferred[] = "preferredDuringSchedulingIgnoredDuringExecution";
   Json patch = IfUnchanged(*pod.object);

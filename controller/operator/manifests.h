@@ -11,14 +11,15 @@
 
 namespace rekindle {
 
-// Return the label selectors of all the release's agents, and of one pool's agents.
+// These return the label selectors of all the release's agents, and of one pool's agents.
 std::string AgentSelector(const Release& release);
 std::string AgentSelector(const Release& release, const ModelPool& pool);
 
 // Returns an owner reference to `owner`.
 kube::Object ReferenceTo(const kube::Json& owner);
 
-// Fails if the spec holds what the CRD's rules should have refused.
+// Builds the agents' Deployment. Fails if the pool's spec holds a value that the CRD's validation
+// rules should have refused.
 Status AgentDeployment(const Release& release, const ModelPool& pool, const PoolPlan& plan,
                        kube::Json& deployment);
 // Builds the pod that looks up the pool's revision; see resolved_revision.h. Its name is derived

@@ -109,7 +109,7 @@ struct PoolStatus {
   int replicas = 0;
   int ready_replicas = 0;
   int updated_replicas = 0;
-  std::vector<std::string> warm_nodes;
+  std::vector<std::string> warm_nodes;         // The nodes that hold the pool's NVMe cache.
   std::optional<ResolvedRevision> resolution;  // It may belong to an earlier spec.
   std::vector<Condition> conditions;
 
@@ -134,20 +134,22 @@ struct AgentPod {
   absl::Time created;
   std::string node;  // It is empty until the pod is scheduled.
   std::string address;
-  bool gated = false;
-  bool listening = false;
+  bool gated = false;      // The pod still has the scheduling gate kPlacementGate.
+  bool listening = false;  // Controllers should connect to the agent, whether or not it is ready.
   bool ready = false;
   bool ended = false;  // The pod has ended for good, as after an eviction by the kubelet.
   std::optional<absl::Time> stops_by;  // It is set while the pod is terminating.
   bool marked = false;                 // The pod is marked as the first to go in a scale-down.
   // This is set while no node fits the pod, or its volume is attached to another node.
   std::optional<absl::Time> no_room_since;
-  // A node autoscaler has announced a node for it, or the scheduler is emptying one.
+  // This is true if a node autoscaler has announced a new node for the pod, or if the scheduler is
+  // emptying a node for it.
   bool node_announced = false;
   std::string node_constraints;  // Its node selector, required node affinity and tolerations.
   std::map<std::string, double> requests;  // The sum of its containers' requests for each resource.
   bool running = false;                    // The agent's container is running.
-  // The pod's weight when its node's price is divided. It is 0 if the pool sets no node price.
+  // The pod's weight when its node's price is divided among the agents there. It is the pod's
+  // number of GPUs and at least 1, or 0 if the pool sets no node price.
   double node_weight = 0;
   std::string node_share = "1";  // The share in the pod's annotation now.
   bool is_resolver = false;
@@ -161,7 +163,7 @@ struct AgentPod {
 
 // The state of the agents' Deployment.
 struct Rollout {
-  int wanted = 0;
+  int wanted = 0;         // The value of `replicas` in the Deployment's spec.
   bool observed = false;  // This is true if the figures below describe the present spec.
   int updated = 0;
   int total = 0;
@@ -172,7 +174,7 @@ struct Rollout {
 struct ModelPool {
   std::string ns;
   std::string name;
-  std::string key;
+  std::string key;  // See Release::PoolKey().
   std::string uid;
   int64_t generation = 0;
   bool deleting = false;

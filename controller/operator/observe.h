@@ -8,7 +8,8 @@
 
 namespace rekindle {
 
-// Does not fill in the pool's pods, Deployment, resolved revision or other scaler.
+// Reads the ModelPool object alone, so the result lacks the pool's pods, `deployment`, `resolution`
+// and `other_scaler`.
 ModelPool ObservePool(const kube::Object& object, const Release& release);
 
 // `events` are the namespace's events about pods. They are needed because a pod's status says

@@ -18,7 +18,8 @@ namespace {
 // our Role, must not keep the rest from being served.
 constexpr absl::Duration kOthersPatience = absl::Seconds(10);
 
-// The identity stays the same when the container restarts, so a leader can go on leading at once.
+// Returns this replica's name in the leader election. It stays the same when the container
+// restarts, so a leader can go on leading at once.
 std::string Identity() {
   char host[HOST_NAME_MAX + 1] = {};
   gethostname(host, HOST_NAME_MAX);
@@ -76,8 +77,8 @@ Status Operator::CheckCache(bool patient) const {
   return OkStatus();
 }
 
-// The controllers' Deployment owns the Lease and the generated Secrets, so that they are deleted
-// with it.
+// Looks up the controllers' Deployment. It is made the owner of the Lease and the generated
+// Secrets, so that they are deleted with it.
 Status Operator::FindOwner() {
   const StatusOr<kube::Object> deployment =
       client_.Get(kube::kDeployments.Path(release_.ns, release_.controller_name()));

@@ -19,7 +19,8 @@ constexpr char kManager[] = "rekindle-operator";
 constexpr absl::Duration kReapplyPeriod = absl::Minutes(5);
 // The time that a watch may take to show what we have written.
 constexpr absl::Duration kWatchLag = absl::Seconds(2);
-// The scheduler tries a waiting pod again within 10 s of a place coming free.
+// The scheduler tries a waiting pod again within 10 s of room coming free. So for this long after
+// an old agent has stopped, a pod that fits no node is not reported as a problem.
 constexpr absl::Duration kSchedulerLag = absl::Seconds(15);
 // A pool counts as serving until none of its agents has been connected for this long.
 constexpr absl::Duration kContactMemory = absl::Seconds(20);
@@ -154,8 +155,8 @@ Status PoolReconciler::KeepResolver(const ModelPool& pool, absl::Time now) {
 Status PoolReconciler::ApplyObjects(const ModelPool& pool, const PoolPlan& plan,
                                     const AgentTokens& tokens) {
   if (pool.ns != release_.ns) {
-    // Each pool applies the Secret as a field manager of its own, so that each adds itself to the
-    // owners.
+    // The pools of a namespace share the Secret with the copied tokens. Each applies it as a field
+    // manager of its own, so that each adds itself to the Secret's owners.
     RETURN_IF_ERROR(Apply(kube::kSecrets.Path(pool.ns, release_.ClusterTokenIn(pool.ns).secret),
                           TokenCopy(release_, pool, tokens),
                           fmt::format("{}-{}", kManager, pool.name)));

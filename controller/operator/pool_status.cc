@@ -13,8 +13,8 @@ constexpr char kUpdating[] = "Updating";
 constexpr char kScalingDown[] = "ScalingDown";
 constexpr char kScaledToZero[] = "ScaledToZero";
 constexpr char kNoReadyAgent[] = "NoReadyAgent";
-// An evicted pod stays listed for days. The status blames it for a missing agent only for this
-// long.
+// An evicted pod stays listed for days. The pool's status gives the eviction as the reason for a
+// missing agent only for this long.
 constexpr absl::Duration kEvictionMemory = absl::Minutes(30);
 
 // Returns the problem of the newest pod that has one, since that pod runs the latest spec.

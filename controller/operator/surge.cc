@@ -8,7 +8,8 @@
 namespace rekindle {
 namespace {
 
-// A pod is briefly unschedulable while its claims are made, or a stopped pod's place comes free.
+// The operator waits this long before it stops an old agent, because any pod may be briefly
+// unschedulable while its volume claims are created or a stopped pod's resources are freed.
 constexpr absl::Duration kSettlingTime = absl::Seconds(10);
 // The time that a node autoscaler gets to announce a node. The Cluster Autoscaler looks every 10 s,
 // and passes over a pod with GPUs for its first 30 s.
@@ -20,10 +21,11 @@ constexpr absl::Duration kNodeArrivalTime = absl::Minutes(15);
 constexpr std::array kShortages = {"Insufficient", "Too many pods", "free ports",
                                    "ReadWriteOncePod"};
 
-// `verdict` is the scheduler's message, which gives the first obstacle on each node.
+// Returns whether `pod` would fit on the node of `old` once that has stopped. `verdict` is the
+// scheduler's message, which gives the first obstacle on each node.
 bool WouldFitInPlaceOf(const AgentPod& pod, const AgentPod& old, const std::string& verdict) {
-  // The scheduler checks the anti-affinity that allows one agent on a node after the node's labels,
-  // taints and resources. So if that is the obstacle, the others are not.
+  // The scheduler checks a node's labels, taints and resources before our anti-affinity rule, which
+  // allows one agent on a node. So a node that fails that rule has passed the other checks.
   if (absl::StrContains(verdict, "anti-affinity")) return true;
   if (pod.node_constraints != old.node_constraints) return false;
   for (const auto& [resource, amount] : pod.requests) {

@@ -9,10 +9,10 @@
 
 namespace rekindle {
 
-// Returns true if a quota or a volume keeps the new agent from starting. Also returns true if the
-// new agent fits no node, would fit in the old agent's place, and has no other node coming. An old
-// agent that is not `serving` is not worth keeping, and makes way for any new one that fits no
-// node.
+// Returns true if the old agent must stop first, which is so in three cases:
+//   - A quota, or a volume that the old agent holds, keeps the new agent from starting.
+//   - The new agent fits no node, would fit in the old agent's place, and has no other node coming.
+//   - The new agent fits no node, and the old agent is not `serving`, so is not worth keeping.
 bool MustStopOldAgent(const ModelPool& pool, const std::optional<Rollout>& rollout, bool serving,
                       absl::Time now);
 

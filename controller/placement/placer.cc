@@ -13,8 +13,9 @@ namespace {
 constexpr double kPlacementsRemembered = 50;
 constexpr double kMaxControllers = 8;
 constexpr double kFadeEverySeconds = 1;
-// An engine is due a trial once it has missed this many even shares of the requests. So trials of
-// engines that really are slow take at most one request in this many.
+// An idle engine is due a trial (see Placer::IsDueATrial) once this many requests per ready engine
+// have been placed since it was last measured. So trials of engines that really are slow take at
+// most one request in this many.
 constexpr uint64_t kTurnsUntilATrial = 100;
 
 double EpochSeconds(absl::Time time) { return absl::ToDoubleSeconds(time - absl::UnixEpoch()); }
@@ -86,8 +87,8 @@ void Placer::Apply(int agent, const AgentReport& report, absl::Time now) {
   Refresh({agent, index});
 }
 
-// The other controllers see what this one sees, and are likely to have chosen the same engine. So
-// each reservation is multiplied by this number.
+// Returns an estimate of the number of controllers. The others see what this one sees, and are
+// likely to have chosen the same engine, so each reservation is multiplied by this number.
 double Placer::EstimatedControllers() const { return std::max(1.0, all_requests_ / own_requests_); }
 
 // This starts from the report every time, so that rounding errors cannot add up.
@@ -158,8 +159,8 @@ std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDe
   const RemotePrefix remote(
       match, std::span(links_).first(policy_.CountsRemoteTiers() ? links_.size() : 0),
       candidates_.front().load->block_bytes, chance);
-  // This has a loop of its own, because reading a struct just after its fields were written is
-  // slow.
+  // The held blocks are set in a loop of their own, because the processor is slow to read a struct
+  // just after its fields were written one by one.
   for (Candidate& candidate : candidates_) {
     candidate.demand.held_blocks = match.HeldBlocks(candidate.address);
   }

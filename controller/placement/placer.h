@@ -95,9 +95,9 @@ class Placer {
   // Fills `candidates_` with the ready engines outside `avoid`. Their costs are not set yet.
   void CollectCandidates(const RequestDemand& demand, absl::Time now,
                          std::span<const EngineAddress> avoid);
-  // An engine's measured rates are corrected only by work, and an engine that looks slow gets none.
-  // So one that has long been idle is now and then given a trial, in which it is costed at the
-  // rates of the cheapest candidate, if that makes it cheaper.
+  // An engine's measured rates are updated only when it does work, and an engine that looks slow
+  // gets no work. So an engine that has long been idle is now and then given a trial: its cost is
+  // estimated with the cheapest candidate's rates, if that lowers the cost.
   bool IsDueATrial(const Candidate& candidate) const;
   void PutOnTrial(Candidate& candidate, const PerTier<Link>& links);
   // Returns how long the engine has had to work on the backlog that the placer assumes.

@@ -9,8 +9,8 @@
 namespace rekindle {
 
 // Estimates how much of one prompt's prefix a node could get from elsewhere. There are two sources.
-// One is the shared volume, which is assumed to hold every block that the agents which use it hold.
-// The other is the peer that has the longest prefix. It is immutable.
+// One is the shared volume, which is assumed to have every block that is held by an agent that uses
+// the volume. The other is the peer that has the longest prefix. The class is immutable.
 class RemotePrefix {
  public:
   // `links` has one entry for each agent. `chance` spreads the reads over peers that are equally
@@ -21,7 +21,8 @@ class RemotePrefix {
   struct Supply {
     int shared_blocks = 0;
     int peer_blocks = 0;
-    PerTier<Link> links;  // The peer link's rate is lowered if the peer's disks are slower than it.
+    // The agent's links, with the peer link's rate lowered if the peer's disks are the bottleneck.
+    PerTier<Link> links;
   };
   // Returns what `agent`, whose links are `links`, could get beyond the first `blocks` blocks.
   Supply Beyond(int blocks, int agent, const PerTier<Link>& links) const;

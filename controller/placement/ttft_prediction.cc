@@ -6,18 +6,20 @@
 namespace rekindle {
 namespace {
 
-// An engine's queue takes this much off a request's cost for each second that it has waited.
+// An engine runs its cheapest waiting request first, but takes this much off a request's cost for
+// each second that it has waited. That reduction is called credit.
 constexpr double kCreditPerSecondWaited = 0.15;
 
-// Returns the part of `backlog_s` that a request which costs `own_s` does not overtake.
+// Returns the part of `backlog_s` that a request which costs `own_s` does not overtake. `longest_s`
+// is the largest part of the backlog that belongs to one request.
 double SecondsAhead(double own_s, double backlog_s, double longest_s) {
   if (longest_s <= own_s) return backlog_s;
   const double others_s = std::max(0.0, backlog_s - longest_s);
   return others_s <= own_s ? others_s : 0;
 }
 
-// Returns the steps until the batch has a free place. It assumes that running requests give up
-// their places evenly over the steps that one answer takes.
+// Returns the number of steps until the batch has a free slot. It assumes that the running requests
+// release their slots at an even rate, over the steps that one answer takes.
 double StepsUntilAPlace(const EngineLoad& engine) {
   const int short_places = std::max(0, engine.running + engine.waiting + 1 - engine.max_running);
   return engine.expected_output_tokens * short_places / engine.max_running;

@@ -98,7 +98,8 @@ void Router::Stop() {
 
 Status Router::Readiness() const { return ready_engines_ > 0 ? OkStatus() : NoEngineError(); }
 
-// The gauge is changed by the difference, because during a rollout two routers can share it.
+// The gauge is changed by the difference instead of being set, because during a rollout two routers
+// can share it.
 void Router::CountReadyEngines() {
   const int ready = core_.ready_engines();
   if (ready == ready_engines_) return;

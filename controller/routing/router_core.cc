@@ -226,7 +226,8 @@ void RouterCore::MoveStreamsOffEvacuatingEngines() {
   }
 }
 
-// A stream stays where it is unless another engine has the KV memory to take it as far.
+// Moves a stream off an engine that is being evacuated, if another engine can take it. An engine
+// with a smaller KV pool qualifies only if the stream would fit there at its greatest length.
 void RouterCore::TryToMove(Stream& stream) {
   const GenerateRequest& request = stream.request;
   if (stream.cancelled || ReasonToEnd(request)) {

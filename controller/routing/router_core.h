@@ -55,8 +55,8 @@ class RouterCore {
     // Says that an engine of `agent` has accepted the stream, before the client hears of it.
     // `is_failover` is true if an engine had accepted the stream before.
     virtual void OnAccepted(StreamId /*id*/, int /*agent*/, bool /*is_failover*/) {}
-    // Is called once for each attempt: at its first token, with the time that took, or else at its
-    // end. `request` is as it was when the attempt began.
+    // The core calls this once for each attempt: at its first token, with the time that took, or
+    // else at its end. `request` is as it was when the attempt began.
     virtual void OnPlacementOutcome(AttemptId /*id*/, const GenerateRequest& /*request*/,
                                     const Placement& /*placement*/,
                                     std::optional<double> /*actual_ttft_s*/) {}
@@ -141,7 +141,8 @@ class RouterCore {
   // Returns the ids of the streams that pass `test`, in ascending order.
   std::vector<StreamId> StreamsWhere(absl::FunctionRef<bool(const Stream&)> test) const;
 
-  // For a stream that has no attempt: starts the next one, waits for an engine, or ends the stream.
+  // Decides what happens to a stream that has no attempt. It starts the next attempt, schedules a
+  // retry, or ends the stream.
   void Continue(Stream& stream);
   std::optional<Placement> Place(Stream& stream, std::span<const EngineAddress> avoid);
   void Launch(Stream& stream, Placement placement);

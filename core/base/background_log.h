@@ -14,8 +14,9 @@ void LogInBackground();
 // Counts the dropped lines in `metrics`. Does nothing unless LogInBackground() has been called.
 void CountLostLogLinesIn(const Metrics& metrics);
 
-// Call this before the process ends. It writes the lines that are left and then `last_words`, and
-// gives up within a few seconds. The last words get out even if a backlog has to be dropped.
+// Call this before the process ends. It writes the lines that are still waiting and then
+// `last_words`, the process's final message, and gives up within a few seconds. If the waiting
+// lines take too long, they are dropped to make way for `last_words`.
 void FinishLog(std::string_view last_words = "");
 
 }  // namespace rekindle

@@ -23,10 +23,10 @@ class LineWriter {
     // How long Write() waits for its line to be written. It waits only if no other line is ahead,
     // so a descriptor that blocks for good delays just one call.
     absl::Duration write_patience{};
-    // Is called, on any thread, for the first line of each run of lost lines. It must not use this
-    // writer.
+    // The writer calls this, on any thread, when it begins to lose lines, and not again until it
+    // has caught up. The function must not use this writer.
     std::function<void(std::string_view cause)> on_loss = nullptr;
-    // Is called on the writer's thread when it has caught up after losing lines.
+    // The writer calls this on its own thread when it has caught up after losing lines.
     std::function<void(int64_t lost_lines)> on_recovery = nullptr;
   };
 

@@ -1,5 +1,5 @@
-// Logging to standard error. Thread-safe. Control characters are escaped, so text from a user or a
-// file can neither start a line of its own nor drive the terminal.
+// These functions log to standard error, and are thread-safe. They escape control characters, so
+// text from a user or a file can neither start a line of its own nor drive the terminal.
 #pragma once
 
 #include <fmt/core.h>

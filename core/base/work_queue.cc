@@ -50,8 +50,8 @@ WorkQueue::Waiting::iterator WorkQueue::NextTenant() {
   return waiting_.end();
 }
 
-// A spare thread works only while all the others are busy. Each thread's malloc arena keeps the
-// address space of its largest task, so work that wandered over more threads would need more.
+// A spare thread works only while all the regular threads are busy. Each thread's malloc arena
+// keeps the address space of its largest task, so using fewer threads takes less address space.
 void WorkQueue::Run(bool is_spare) {
   std::unique_lock lock(mutex_);
   for (;;) {

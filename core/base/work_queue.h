@@ -24,8 +24,8 @@ class WorkQueue {
   struct Options {
     std::string name;  // The name of the threads.
     int threads = 1;
-    // These further threads serve only tenants that have no task running, so that one tenant's long
-    // tasks do not make another's wait.
+    // The number of extra threads, which serve only tenants that have no task running. They keep
+    // one tenant's long tasks from delaying another tenant's.
     int spare_threads = 0;
     int64_t max_tasks = std::numeric_limits<int64_t>::max() / 2;
     int64_t max_bytes = std::numeric_limits<int64_t>::max() / 2;

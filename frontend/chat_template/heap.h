@@ -57,9 +57,9 @@ class Heap {
   Loop* NewLoop() { return New(loops_); }
   const Macro* NewMacro(const Statement& definition, std::shared_ptr<const Scope> scope);
 
-  // If `left` ends its buffer, these append `right` in the buffer's spare capacity and do not copy
-  // `left`. So a template that gathers the conversation with `ns.all = ns.all + more` takes linear
-  // time.
+  // If `left` reaches the end of its buffer, these append `right` in the buffer's spare capacity
+  // and do not copy `left`. So a template that gathers the conversation with `ns.all = ns.all +
+  // more` takes linear time.
   StatusOr<Text> Concatenate(const Text& left, const Text& right);
   StatusOr<List> Concatenate(const List& left, const List& right);
 

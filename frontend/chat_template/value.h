@@ -41,7 +41,8 @@ struct Text {
   AuthoredText* buffer = nullptr;  // The heap's text that `view` is a part of, if any.
   // The author of all of `view`. It is ignored if there is a `buffer`.
   Author author = Author::kTemplate;
-  // Set by the `safe` filter. `+` then escapes its other operand as HTML, as Jinja's Markup does.
+  // The `safe` filter sets this. `+` then escapes its other operand as HTML, as Jinja's Markup
+  // does.
   bool markup = false;
 
   // `part` must be a view into `view`.

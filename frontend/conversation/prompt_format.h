@@ -13,8 +13,8 @@ struct PromptFormat {
   ControlTokens control_tokens;
 
   // Mistral's templates write the system message only as part of a user message that ends the
-  // conversation. These say that the template loses the system message if the last message is the
-  // assistant's, or is a tool's result.
+  // conversation. These two flags say that the template loses the system message if the last
+  // message is the assistant's, or is a tool's result, respectively.
   bool drops_system_after_assistant = false;
   bool drops_system_after_tool = false;
 

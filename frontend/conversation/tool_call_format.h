@@ -16,7 +16,7 @@ struct ToolCallFormat {
   std::string_view separator;
   std::string_view closing;
   std::string_view arguments_key;
-  // If this is false, the format has no marker before a call that starts the answer.
+  // If this is false, a call that starts the answer may leave the marker out.
   bool needs_marker = true;
   // Whether the chat template accepts only call ids of kShortCallIdLength letters and digits.
   bool short_ids = false;

@@ -152,8 +152,8 @@ bool ToolCallParser::AddCall(std::string_view json, ParsedOutput& out) {
   const RequestField arguments =
       call["arguments"].present() ? call["arguments"] : call["parameters"];
   if (!error.ok() || (arguments.present() && !arguments.json().is_object())) return false;
-  // Without a marker, only its exact keys and a known tool's name tell a call from an answer in
-  // JSON or from a tool's definition.
+  // Without a marker, JSON could also be an ordinary answer or a tool's definition. So it counts as
+  // a call only if it has a call's keys and names one of the request's tools.
   if (opening_.unmarked && (!call["arguments"].present() || (*parsed)->size() != 2)) return false;
   if ((opening_.unmarked || !syntax_->tools->needs_marker) &&
       (!arguments.present() || std::ranges::count(syntax_->tool_names, name) == 0)) {

@@ -12,8 +12,9 @@ using Kind = Grammar::Kind;
 
 static_assert(sizeof(Grammar::Node) == 12);
 
-// A topological sort over nodes. A node is released once as many of the nodes that it is linked to
-// have been released as it needs. A node that is never released lies on or behind a cycle.
+// A topological sort over nodes. Link(user, used) says that `user` depends on `used`, and Need()
+// says how many of its dependencies a node waits for. A node is released once that many of them
+// have been released. A node that is never released lies on a cycle, or depends on one.
 class Dependencies {
  public:
   explicit Dependencies(size_t count) : waiting_(count), last_link_(count, kNone) {}
@@ -102,7 +103,7 @@ NodeId Grammar::AnyText(std::vector<std::string> texts, NodeId next) {
   };
   for (const std::string& text : texts) {
     close_down_to(std::ranges::mismatch(text, before).in1 - text.begin());
-    // Adding this text fills the grammar, so that Finish() fails.
+    // A text this long cannot fit. Adding it directly fills the grammar, so that Finish() fails.
     if (text.size() > kMaxNodes) return Text(text, next);
     ways.resize(text.size() + 1);
     ways.back().push_back(next);

@@ -69,7 +69,8 @@ class GrammarMatcher {
     const State known = transitions_[state * class_count_ + class_of_[byte]];
     return known != kUnknown ? known : Explore(state, byte);
   }
-  // These two consider only the grammar's kToken nodes. Follow other tokens with AfterByte().
+  // A named token is one that a kToken node matches. These two methods consider only named tokens.
+  // To follow any other token, pass its bytes to AfterByte().
   State AfterToken(State state, Token token);
   std::vector<Token> NamedTokens(State state) const;
 

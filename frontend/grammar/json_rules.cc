@@ -88,7 +88,7 @@ NodeId JsonRules::Object(std::vector<Property> properties, std::optional<NodeId>
   std::ranges::stable_sort(properties, std::greater(), &Property::required);
   const NodeId after_member = g.Declare();
   const NodeId counted = g.Count(properties.size(), after_member);
-  // The parts for the members, each from after the opening quote of its name.
+  // Each of these parts matches one member, starting after the opening quote of its name.
   std::vector<NodeId> members;
   std::vector<NodeId> required;
   std::vector<std::string_view> names;
@@ -117,7 +117,7 @@ NodeId JsonRules::OrderedObject(const std::vector<Property>& properties,
   // The object is built backwards. `may_end` and `later` say what may follow the member that is
   // being added.
   bool may_end = true;
-  // The members that may come next, from after the opening quote of the name.
+  // This part matches the members that may come next, starting after the opening quote of the name.
   std::optional<NodeId> later;
   const auto rest = [&](bool needs_comma) {
     if (!later) return end;

@@ -90,8 +90,8 @@ bool HasHugeNumber(const OrderedJson& value) {
   return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
 }
 
-// Returns the greatest integer that is certainly at most `sign` times `number`, and says whether it
-// equals that. The result may lie a little beyond JsonRules::kMaxInteger.
+// Returns the greatest integer that is certainly at most `sign` times `number`, and whether it
+// equals that product. The integer may lie a little beyond JsonRules::kMaxInteger.
 std::pair<Int128, bool> Floor(const OrderedJson& number, int sign) {
   if (number.is_number_unsigned()) return {sign * Int128{number.get<uint64_t>()}, true};
   if (number.is_number_integer()) return {sign * Int128{number.get<int64_t>()}, true};
@@ -173,7 +173,7 @@ class SingleSchemaCompiler {
   }
 
   // Returns the rule for `schema`. With `is_object`, the rule matches only objects, whatever else
-  // the schema allows. After an error the result is meaningless.
+  // the schema allows. After an error, the result is meaningless.
   NodeId Rule(const RequestField& schema, bool is_object = false) {
     CountParts(1);
     if (failed()) return Grammar::kReturn;

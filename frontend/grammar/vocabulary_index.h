@@ -37,7 +37,8 @@ class VocabularyIndex {
 
   struct Group {
     // No token of the group has more characters than this. The last group holds the tokens that are
-    // not plain text or are very long. Its value is larger than the room in any string.
+    // not plain text or are very long. Its `max_characters` exceeds the room in any string, so its
+    // tokens are always tried through the trie.
     uint64_t max_characters = 0;
     std::vector<uint32_t> mask;
     std::vector<TrieNode> trie;

@@ -1,6 +1,6 @@
-// Every event is posted to the server's thread, so nothing here needs a lock. A stream's headers
-// are held back until all of its choices have been accepted or some have to wait for room, so that
-// a refused request still gets its own HTTP status.
+// Every event is posted to the server's thread, so nothing here needs a lock. The headers of a
+// streamed response are held back until all of its choices have been accepted or some have to wait
+// for room, so that a refused request still gets its own HTTP status.
 #include "frontend/openai/completion.h"
 
 #include <fmt/format.h>
@@ -92,7 +92,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
     request.model_digest = binding_.model->digest;
     request.prompt = request_.prompt_of(index).tokens;
     request.sampling = request_.sampling;
-    // A prompt that asks for no tokens is still computed and counted. Its one token is dropped.
+    // A prompt that asks for no tokens is still computed and counted. The engine is asked for one
+    // token, which is dropped.
     request.sampling.max_tokens = std::max(request_.prompt_of(index).max_tokens, 1);
     // The seed depends only on the choice's index within its prompt, so a prompt gets the same
     // choices in a batch as alone.

@@ -116,7 +116,7 @@ std::string CompletionWriter::Event(size_t choice, const ChoiceDelta& delta) con
   Content content;
   // The role is sent in a chunk of its own, because OpenAI's client counts the log-probabilities of
   // a choice's first chunk twice. That chunk is not sent before the first token exists, because
-  // load generators take any chunk for the first token.
+  // load generators treat the first chunk, whatever it holds, as the first token.
   const std::string opening = chat() && delta.first ? event(content, /*with_role=*/true) : "";
   Add(delta, content);
   return opening + event(content, /*with_role=*/false);

@@ -34,7 +34,7 @@ namespace openai {
 namespace {
 
 // A route that takes a JSON body. If `generates` is set, the route generates a completion. If
-// `answer` is set, that function returns its response. With neither, the route prefetches.
+// `respond` is set, that function returns its response. With neither, the route prefetches.
 struct PostRoute {
   std::string_view path;
   std::string_view id_prefix;

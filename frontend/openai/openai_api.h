@@ -1,4 +1,4 @@
-// The HTTP handler for the OpenAI-compatible routes. It serves the models of a Catalog.
+// The HTTP handler for the OpenAI-compatible routes. It serves the models of a ModelCatalog.
 #pragma once
 
 #include <cstddef>

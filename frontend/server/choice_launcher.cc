@@ -55,7 +55,8 @@ void ChoiceLauncher::OnPromptComputed(size_t choice) {
   for (size_t i = 1; i < n_; ++i) ready_.insert(choice + i);
 }
 
-// Raising the estimate by one finds out whether the engines have gained room in the meantime.
+// The estimate of the room is raised by one, so that the next launches test whether the engines
+// have gained room in the meantime.
 void ChoiceLauncher::OnEnded() {
   --in_progress_;
   ++room_;

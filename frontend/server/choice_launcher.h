@@ -18,8 +18,9 @@ class ChoiceLauncher {
  public:
   struct Launch {
     size_t choice = 0;
-    // Whether the choice replaces one that has ended. An engine must then admit it even if its
-    // queue is full.
+    // This is true if an earlier choice was accepted and none is in progress now. The choice then
+    // takes the place of those that have ended, and an engine must admit it even if its queue is
+    // full.
     bool takes_over = false;
   };
 

@@ -34,7 +34,7 @@ class UsageLogger {
 
  private:
   struct ChoiceUsage {
-    // The token metrics of the engine that took the choice. It may be null.
+    // The token metrics of the agent that has the choice. It may be null.
     std::shared_ptr<TokenCounter> counter;
     Usage usage;
     bool has_counted_prompt = false;

@@ -75,8 +75,9 @@ class Bpe {
   bool fuse_unknown_ = false;
   bool ignore_merges_ = false;
   // SentencePiece-style files do not split a text into words, and merging a whole text at once is
-  // slow. If no merge joins "▁" to a different character before it, the text can be cut before each
-  // "▁" without changing the result, and this is the token of "▁". Otherwise it is kNoToken.
+  // slow. The text can be cut before each run of "▁" without changing the result, provided that no
+  // merge joins "▁" to a different character before it. In that case this is the token of "▁", and
+  // otherwise it is kNoToken.
   Token word_start_ = kNoToken;
 };
 

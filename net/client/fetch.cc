@@ -39,8 +39,8 @@ class SignalsBlocked {
 };
 
 // Hands the body to its reader piece by piece. cpprestsdk's own buffer grows without bound when the
-// network is faster than the disk. With this one, it reads on only when the last piece has been
-// used.
+// network is faster than the disk. With this buffer, cpprestsdk receives more only after the reader
+// has used the previous piece.
 class BodyPipe : public streams::details::basic_producer_consumer_buffer<uint8_t> {
  public:
   BodyPipe() : basic_producer_consumer_buffer(/*alloc_size=*/1) {}
@@ -204,8 +204,8 @@ StatusOr<web::web_proxy> ParseProxy(const ProxySetting& setting) {
 }
 
 void StartThreads() {
-  // These threads may still be closing a connection at exit. If OpenSSL were first used after this
-  // point, it would free its locks before they are joined.
+  // cpprestsdk's threads may still be closing a connection at exit. So OpenSSL is set up before
+  // they start, without its exit handler, which would free its locks before the threads are joined.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   const SignalsBlocked blocked;
   crossplat::threadpool::initialize_with_threads(2);  // The default is 40.

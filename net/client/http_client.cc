@@ -254,8 +254,8 @@ class Client final : public HttpClient {
                         Step(exchange, std::bind_front(&Client::OnConnected, this)));
   }
 
-  // This is done at first use, because reading the trusted certificates takes a while and most
-  // clients never need them.
+  // Sets up the context for HTTPS on its first use, because reading the trusted certificates takes
+  // a while and most clients never need them.
   Error SetUpTls() {
     Error error;
     if (tls_context_) return error;
@@ -317,7 +317,8 @@ class Client final : public HttpClient {
   }
 
   void Write(const ExchangePtr& exchange) {
-    // A server that refuses a request may close before it is all sent, and its answer says why.
+    // The response is read even if the write fails. A server that refuses a request may close the
+    // connection before all of it has been sent, and its response says why.
     const Handler then_read = Step(exchange, [this](const ExchangePtr& sent, Error) {
       std::string().swap(sent->unsent);
       Read(sent);
@@ -367,7 +368,8 @@ class Client final : public HttpClient {
     }
     auto& response = exchange.parser.get();
     if (beast::flat_buffer& body = response.body(); body.size() > 0) {
-      // Beast 1.74's eager parser lets a Content-Length past its limit.
+      // The size is checked here because Beast 1.74's eager parser does not apply its body limit to
+      // a response that has a Content-Length.
       exchange.body_bytes += body.size();
       if (exchange.body_bytes > exchange.request.max_body_bytes)
         return beast::http::error::body_limit;

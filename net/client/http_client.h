@@ -22,7 +22,7 @@ struct ClientRequest {
   std::string path;
   std::string bearer_token;  // It may be empty.
   // If this is set, even to the empty token, the exchange goes over the cluster's TLS whatever the
-  // URL's scheme is (see net/tls/cluster_tls.h), and it takes the place of `bearer_token`.
+  // URL's scheme is (see net/tls/cluster_tls.h). This token is then sent instead of `bearer_token`.
   std::optional<std::string> cluster_token;
   std::string content_type;  // If it is empty the request is a GET, and otherwise a POST.
   std::string body;
@@ -45,8 +45,8 @@ class HttpClient : public Executor {
  public:
   using ExchangeId = uint64_t;
 
-  // Also raises the process's limit on open files. Destroying the client ends its thread and closes
-  // every connection, without calling any callback.
+  // Creates a client, and raises the process's limit on open files. Destroying the client ends its
+  // thread and closes every connection, without calling any callback.
   static std::unique_ptr<HttpClient> Create();
 
   virtual void PostAfter(absl::Duration delay, Task task) = 0;

@@ -35,7 +35,7 @@ inline constexpr absl::Duration kHeartbeatInterval = absl::Seconds(1);
 
 using StreamId = uint64_t;
 
-// An agent's answer to the question of who it is and what it runs.
+// Says who an agent is and which model it runs. A controller fetches it before opening a session.
 struct Description {
   std::vector<int> versions = {kVersion};
   std::string boot_id;
@@ -79,8 +79,8 @@ struct Commands {
   std::vector<StreamId> cancel;
   std::vector<PlacementRecord> placements;
   std::vector<std::string> tenants;
-  // An empty grammar means the last one that the session carried, so that the choices of one
-  // request send theirs only once.
+  // The encoded grammar of each constrained stream. An empty grammar means the last one that the
+  // session carried, so that the choices of one request send theirs only once.
   std::map<StreamId, std::string> grammars;
   std::vector<Counts> counts{};
 };

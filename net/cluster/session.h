@@ -40,7 +40,7 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
   struct Listener {
     // The update's events are delivered once this has returned.
     std::function<void(Update&)> on_update;
-    std::function<void(const Status&)> on_end;  // Is called before the session's streams fail.
+    std::function<void(const Status&)> on_end;  // This is called before the streams fail.
   };
 
   Session(AgentEndpoint endpoint, Listener listener)
@@ -60,8 +60,8 @@ class Session final : public Generator, public std::enable_shared_from_this<Sess
  private:
   class Stream;
 
-  // Once this much is waiting to be sent, further requests get a 429. FairShare lets the total
-  // exceed its limit, so this is well below the size of the largest message.
+  // Once this many bytes of requests are waiting to be sent, further requests get a 429. FairShare
+  // lets the total exceed its limit, so this is set well below the size of the largest message.
   static constexpr int64_t kMaxUnsentBytes = kMaxMessageBytes / 8;
 
   void Start(StreamId id, GenerateRequest request, EventSink sink);

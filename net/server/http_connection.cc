@@ -271,13 +271,15 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
       CountUnread(0);
     } else if (error == asio::error::would_block) {
       blocked_ = true;
-      // The limits count the string's size, and framing may have doubled its capacity.
+      // The memory limits count the string's size, so its capacity, which framing may have doubled,
+      // is cut to that size.
       unsent_.shrink_to_fit();
       SetTimeout(loop_->limits.client_timeout);
       socket_.async_wait(tcp::socket::wait_write, [self = shared_from_this()](error_code failed) {
         if (failed || self->state_ == State::kClosed) return self->Close();
         self->blocked_ = false;
-        // Between responses only TLS writes, and the connection's timeout must go on.
+        // A write between responses is one of TLS's own, and must not cancel the connection's
+        // timeout.
         if (self->exchange_) self->ClearTimeout();
         self->Flush();
       });
@@ -320,7 +322,8 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   }
 
   void ClearTimeout() {
-    ++timeout_number_;  // A timer that has already fired cannot be cancelled.
+    // A timer that has already fired cannot be cancelled, so its handler checks this number.
+    ++timeout_number_;
     timer_.cancel();
   }
 

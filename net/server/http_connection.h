@@ -23,11 +23,12 @@ class HttpConnection {
 
   // Returns whether a request is being read or answered.
   virtual bool busy() const = 0;
-  // Returns the infinite future if the connection must not be closed to make room for another.
+  // Returns when the connection became idle, or the infinite future if it must not be closed to
+  // make room for another.
   virtual absl::Time idle_since() const = 0;
-  // Returns how much has arrived of the request that is being read.
+  // Returns how many bytes of the request that is being read have arrived.
   virtual size_t upload_bytes() const = 0;
-  // Returns how much response waits to be written because the socket takes no more.
+  // Returns how many bytes of response are waiting to be written because the socket is full.
   virtual size_t unread_bytes() const = 0;
 
   // Answers with an error in place of the request that is being read.
@@ -40,7 +41,8 @@ struct ServerLoop final : Executor {
   void Post(Task task) override;
 
   bool crowded() const { return connections.size() - surplus >= limits.max_connections; }
-  // Returns free memory to the system once the connections' buffers have shrunk by much.
+  // Returns free memory to the system once the connections' buffers have shrunk a long way from
+  // their peak.
   void TrimIfBuffersShrank();
   // Logs `warning`, unless it has been logged in the last minutes. A refused client tries again and
   // again, and would fill the log.

@@ -21,7 +21,8 @@ void HttpExchange::Write(std::string_view piece) {
   if (disconnected_) return;
   if (output_.body.size() > max_backlog_bytes_) {
     disconnected_ = true;
-    flush_due_ = false;  // A flush that is under way may already have looked at disconnected().
+    // A new flush is needed, because one that is under way may already have read disconnected().
+    flush_due_ = false;
   } else {
     output_.body += piece;
   }

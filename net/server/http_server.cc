@@ -69,7 +69,8 @@ class Server final : public HttpServer {
       if (error == asio::error::address_in_use) {
         return FailedPrecondition("{}: port {} is already in use", context, port_);
       }
-      // "localhost" names ::1 even on a machine that has no IPv6.
+      // An address that fails is skipped, because "localhost" names ::1 even on a machine that has
+      // no IPv6.
       if (error) continue;
       port_ = acceptor.local_endpoint(error).port();
       listeners_.push_back({std::move(acceptor), asio::steady_timer(loop_->io)});
@@ -104,7 +105,7 @@ class Server final : public HttpServer {
       const std::lock_guard lock(loop_->mutex);
       loop_->stopped = true;
     }
-    // A task left in the queue would keep the loop alive through its responder.
+    // The remaining tasks are run, because each holds a responder, which would keep the loop alive.
     loop_->io.restart();
     loop_->io.run();
   }

@@ -83,7 +83,8 @@ RequestParser::Result RequestParser::Parse(std::string& input) {
 
 std::optional<RequestParser::Refused> RequestParser::Step(std::string_view& input, bool& starved) {
   const bool in_header = !beast_->is_header_done();
-  // Beast applies its header limit to each call, not to their sum, nor to chunk headers.
+  // Beast applies its header limit to each call separately, and not at all to chunk headers. So the
+  // limit is enforced here, by bounding how much input Beast sees.
   const size_t window = max_header_bytes_ - (in_header ? used_bytes_ : 0);
   boost::system::error_code error;
   const size_t used =
@@ -122,7 +123,8 @@ RequestParser::Complete RequestParser::Release() {
                                  std::string(field.value()));
   }
   request.body = std::move(message.body());
-  // The limits count the body's size, and its capacity may be twice that.
+  // The memory limits count the body's size, so its capacity, which may be twice that, is cut to
+  // fit.
   request.body.shrink_to_fit();
   return complete;
 }

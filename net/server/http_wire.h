@@ -24,7 +24,7 @@ struct Framing {
 class RequestParser {
  public:
   struct NeedsMore {
-    // This is set in one result only, if the client waits for "100 Continue".
+    // This is true if the client waits for "100 Continue". It is reported only once for a request.
     bool awaits_continue = false;
   };
   struct Complete {
@@ -72,10 +72,10 @@ class ResponseFramer {
   explicit ResponseFramer(Framing framing = {}) : framing_(framing) {}
 
   void Append(const ResponsePart& part, std::string& out);
-  // Returns a probe, with which a connection tests whether its client is still there. That is a
-  // byte that can be sent now, whatever the handler goes on to write, and that changes nothing of
-  // what the client reads. The result is empty if there is no such byte, or if the response has
-  // used the few probes that it may have.
+  // Returns a probe, which a connection writes to test whether its client is still there. A probe
+  // is one byte that can be sent now, whatever the handler writes later, without changing the
+  // response that the client sees. The result is empty if there is no such byte, or if the response
+  // has used up the few probes that it may have.
   std::string NextProbe();
 
   void CloseAfterwards() { framing_.keep_alive = false; }

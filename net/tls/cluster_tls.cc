@@ -72,7 +72,7 @@ void SetUp(SSL_CTX* context, const std::vector<std::string>& tokens) {
   }
   REKINDLE_CHECK(SSL_CTX_set_ex_data(context, KeysSlot(), keys.release()) == 1);
   REKINDLE_CHECK(SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1);
-  // OpenSSL ties the keys that the callbacks give to SHA-256.
+  // OpenSSL uses SHA-256 with the keys that the callbacks supply, so the cipher suite must too.
   REKINDLE_CHECK(SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") == 1);
   // With one fixed group, nodes agree on a quick key exchange whatever their OpenSSL configurations
   // say.

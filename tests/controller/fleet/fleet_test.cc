@@ -75,7 +75,8 @@ Status ShowGrammarInSalt(std::string_view grammar, GenerateRequest& request) {
 
 class FleetTest : public testing::Test, private HttpHandler {
  protected:
-  // The server calls this object, so it runs only between construction and destruction.
+  // The server calls this object, so the server starts here and stops in TearDown(), while the
+  // object is fully constructed.
   void SetUp() override {
     service_.Attach(agent_);
     Report({});

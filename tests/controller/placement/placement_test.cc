@@ -237,14 +237,16 @@ TEST_F(Placing, PredictsTheFirstTokenFromTheStepsThatItTakes) {
   EXPECT_DOUBLE_EQ(predicted(0), 0.65 + 7 * 0.02);
   EXPECT_DOUBLE_EQ(predicted(0.3), 0.95 + 10 * 0.02);
   EXPECT_NEAR(predicted(0.3, absl::Milliseconds(240)), 0.75 + 8 * 0.02, 1e-9);
-  EXPECT_DOUBLE_EQ(predicted(5), predicted(0));  // It overtakes a longer prompt,
-  load.queued_steps = 2;                         // but not the steps on the device.
+  // The request overtakes a longer prompt, but not the steps that are already on the device.
+  EXPECT_DOUBLE_EQ(predicted(5), predicted(0));
+  load.queued_steps = 2;
   EXPECT_DOUBLE_EQ(predicted(5), 0.65 + 9 * 0.02 + 0.15);
   load.running = load.max_running;  // One of 100 answers of 10 tokens must end first.
   EXPECT_DOUBLE_EQ(predicted(0), 0.65 + 9.1 * 0.02);
 }
 
-// Requests come one at a time, so an engine that looks dearer is never needed.
+// One engine reports slower rates than the others. Requests come one at a time, so only a trial
+// would send it one.
 class OneLooksSlow : public Placing {
  protected:
   void Report(int i) { placer_.Apply(i / 2, Of(i % 2, loads_[i]), now_); }
@@ -372,8 +374,8 @@ TEST_F(ManyControllers, ShareTheRoomOnTheOneIdleEngine) {
     load.accepted += 8;
     Report(0, load);
   }
-  // Each request adds 0.11 s, so engine 0 stays the cheapest for seven. Each controller on its own
-  // would send it that many.
+  // Each request adds 0.11 s, so engine 0 stays the cheapest for seven requests. A controller that
+  // ignored the other controllers would send it that many.
   load.backlog_s = 0.7;
   for (int engine = 1; engine < 16; ++engine) Report(engine, load);
   EXPECT_EQ(MostOnOneEngine(8), 8);

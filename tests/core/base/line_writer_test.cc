@@ -15,7 +15,7 @@
 namespace rekindle {
 namespace {
 
-// A pipe that takes nothing more until its filling has been read.
+// A pipe that has been filled, so that a write blocks until the filler bytes have been read.
 struct FullPipe {
   FullPipe() {
     REKINDLE_CHECK(pipe(ends.data()) == 0);

@@ -192,7 +192,8 @@ TEST_F(HttpServerTest, AClientBeyondTheLimitIsRefusedAndAProbeIsNot) {
   const auto last_in = Hold(*second);
 
   const std::string post = "POST / HTTP/1.1\r\nContent-Length: 1\r\n\r\nx";
-  // These are more connections than may exceed the limit at once, so each must give its place back.
+  // Fewer than 300 connections may exceed the limit at once, so this passes only if each refused
+  // connection stops being counted.
   for (int i = 0; i < 300; ++i) {
     const RawResponse refused = Answer(post);
     ASSERT_EQ(refused.status, 429);
