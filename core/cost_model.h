@@ -1,5 +1,5 @@
 // Estimates what a request costs on an engine, in seconds. The controller chooses an engine by this
-// cost, and that engine orders its queue by it. docs/architecture.md explains the model.
+// cost, and that engine orders its queue by it. docs/understand/architecture.md explains it.
 #pragma once
 
 #include <algorithm>

@@ -4,7 +4,7 @@
 
 namespace rekindle {
 
-// Merges a user's podTemplate over ours, by the rules in docs/modelpool.md. The chart's
+// Merges a user's podTemplate over ours, by the rules in docs/deploy/model-pools.md. The chart's
 // `rekindle.merge` does the same for the controllers' pods.
 void MergeTemplate(const kube::Json& patch, kube::Json& target);
 

@@ -1,6 +1,6 @@
 // TLS between the processes of a cluster: version 1.3 with an ephemeral key exchange, in which both
 // sides prove that they know a pre-shared key derived from the cluster token. There are no
-// certificates. docs/protocol.md gives the derivation.
+// certificates. docs/reference/formats.md gives the derivation.
 #pragma once
 
 #include <string>
