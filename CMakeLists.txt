@@ -9,9 +9,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 option(REKINDLE_TESTS "Build the tests" ON)
 set(REKINDLE_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
-# The compiler fuses nothing by itself, so a result does not depend on what was inlined where.
+# The compiler may not fuse multiplications and additions by itself, so that a result does not
+# depend on what was inlined where.
 add_compile_options(-O2 -Wall -Wextra -Werror -ffp-contract=off)
-# GCC spends a sixth of its time on collecting garbage, unless it may use 1 GB before it starts to.
+# GCC spends a sixth of its time on collecting garbage, unless it may first use 1 GB of memory.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1000000>)
 if(REKINDLE_SANITIZE)
   add_compile_options(-fsanitize=${REKINDLE_SANITIZE} -g1 -O1)

@@ -10,12 +10,13 @@ install(DIRECTORY docs DESTINATION share/doc/rekindle)
 install(DIRECTORY charts/rekindle/dashboards DESTINATION share/rekindle)
 
 if(TARGET rekindle_cuda)
-  # The toolkit's folder stays on the module's search path. Were that rewritten on installing, CMake
-  # would pad the built module's with an empty entry, which means the working directory.
+  # The toolkit's folder stays on the module's search path. If that path were rewritten on
+  # installing, CMake would pad the built module's path with an empty entry, which means the working
+  # directory.
   set_target_properties(rekindle_cuda PROPERTIES
     INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS rekindle_cuda DESTINATION lib/rekindle)
-  # Not a dependency: Debian 12 has no such cuBLASLt, and the program runs on CPUs without one.
+  # cuBLASLt is only suggested: Debian 12 lacks this version, and on CPUs the program needs none.
   find_package(CUDAToolkit QUIET)
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS
     libcublas-${CUDAToolkit_VERSION_MAJOR}-${CUDAToolkit_VERSION_MINOR})

@@ -3,7 +3,7 @@
 # writes only to standard error.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-# Shared between checkouts, and safe to delete.
+# All checkouts share this folder, and it is safe to delete.
 dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/rekindle-dev
 
 # The versions of Kubernetes and of Helm that the cluster tests run on.
@@ -26,7 +26,7 @@ die() {
   exit 1
 }
 
-# apt-get, as root, waiting for any other package manager that is running.
+# Runs apt-get as root, and waits for any other package manager that is running.
 apt_get() {
   local sudo=()
   ((EUID == 0)) || sudo=(sudo)
@@ -34,7 +34,7 @@ apt_get() {
     apt-get -q -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3 "$@" >&2
 }
 
-# One dead source fails an update, though the lists that matter may have arrived.
+# One dead source fails an update, though the lists that matter may have arrived, so this goes on.
 update_package_lists() {
   apt_get update || echo "Going on with the package lists at hand." >&2
 }
@@ -58,7 +58,8 @@ install_packages() {
   apt_get install -y --no-install-recommends "${missing[@]}"
 }
 
-# Compilers that can run at once, within a container's limits. The largest needs about 1.5 GiB.
+# Prints how many compilers can run at once within a container's limits. The largest compilation
+# needs about 1.5 GiB.
 job_count() {
   if [[ -n ${REKINDLE_JOBS:-} ]]; then
     echo "$REKINDLE_JOBS"
@@ -111,8 +112,8 @@ use_python_packages() {
   export PATH=$venv/bin:$PATH
 }
 
-# unpack_packages FOLDER PACKAGE...: for Debian packages whose installation would start a service,
-# now and at every boot, or displace another package.
+# unpack_packages FOLDER PACKAGE...: extracts Debian packages into FOLDER. It is for those whose
+# installation would start a service, now and at every boot, or displace another package.
 unpack_packages() {
   local folder=$1 staging archive
   shift
@@ -132,14 +133,14 @@ use_prometheus() {
   command -v prometheus >/dev/null || unpack_packages "$dev_cache/prometheus" prometheus
 }
 
-# Sets `busybox` to a statically linked one.
+# Sets `busybox` to the path of a statically linked BusyBox.
 use_busybox() {
   unpack_packages "$dev_cache/busybox" busybox-static
   busybox=$dev_cache/busybox/bin/busybox
   [[ -x $busybox ]] || busybox=$dev_cache/busybox/usr/bin/busybox
 }
 
-# tools_folder KUBERNETES_VERSION HELM_VERSION
+# tools_folder KUBERNETES_VERSION HELM_VERSION: prints the folder in which those are installed.
 tools_folder() {
   echo "$dev_cache/kubernetes-$1-helm-$2"
 }

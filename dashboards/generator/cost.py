@@ -27,7 +27,7 @@ def priced(*panels: Panel) -> list[Panel]:
 
 
 def by_tenant(values: str) -> str:
-    """A scrape without the metrics token has sums with no tenant, which this gives a name."""
+    """Ranks the tenants, and names the sum that a scrape without the metrics token has instead."""
     named = f'label_replace({values}, "tenant", "All tenants: no metrics token", "tenant", "")'
     return f"sort_desc({named} > 0)"
 

@@ -1,7 +1,7 @@
 rekindle_library(engine_cuda core engine_check)
 target_link_libraries(engine_cuda PRIVATE ${CMAKE_DL_LIBS})
 
-# The module, where there is a toolkit to build it with; nothing otherwise.
+# This target builds the module if there is a CUDA Toolkit, and otherwise nothing.
 add_custom_target(cuda_module ALL)
 
 set(REKINDLE_CUDA_ARCHITECTURES 80 89 90 CACHE STRING

@@ -52,7 +52,8 @@ class TinyModel:
     dtype: str
     config: dict[str, Any]
     shard_size: str = "1GB"
-    # If true, config.json has the keys written here, which are transformers 4's, not the saved ones.
+    # If true, config.json gets the keys written here, in transformers 4's form, and not those that
+    # the installed transformers would save.
     old_config: bool = False
 
 
@@ -134,7 +135,7 @@ TINY_MODELS = [
 
 
 def randomize(model: Any) -> None:
-    """Transformers starts scales at one and biases at zero, which would hide their misuse."""
+    """Randomises the tensors. Transformers' scales of 1 and biases of 0 would hide their misuse."""
     for name, tensor in model.named_parameters():
         if tensor.dim() == 2:
             torch.nn.init.normal_(tensor, std=tensor.shape[1] ** -0.5)

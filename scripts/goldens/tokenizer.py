@@ -188,7 +188,10 @@ def sentencepiece_files() -> dict[str, Json]:
 
 
 def decodings(tokenizer: Tokenizer, ids: list[int], text: str | None = None) -> Json:
-    """Leaves out `decoded` if it is `text`, and `skipped` if it is `decoded`."""
+    """Returns a case with the text of `ids`, both with special tokens and with those skipped.
+
+    It leaves out `decoded` if that equals `text`, and `skipped` if that equals `decoded`.
+    """
     decoded = tokenizer.decode(ids, skip_special_tokens=False)
     skipped = tokenizer.decode(ids, skip_special_tokens=True)
     case: Json = {"ids": ids}

@@ -247,7 +247,7 @@ class Release:
         return self.secret("metrics-token", "token")
 
     def wait_for_model(self, name, key=None):
-        """Each controller learns of a pool through its own watch, a moment after it is stored."""
+        """Waits until every controller lists the model. Each learns of it through its own watch."""
         key = key or self.key()
 
         def listed(pod):

@@ -35,7 +35,7 @@ def staying_warm(release, endpoint, pool):
 
 
 def without_nvme(name):
-    """With these caches, only the shared tier and peers can keep a stopped agent's sessions."""
+    """Returns caches in which only the shared tier and peers keep a stopped agent's sessions."""
     return lasting_caches(name) | {"nvme": {"size": 0}}
 
 

@@ -16,7 +16,7 @@ def dollars(pod, component):
 
 
 def assert_rate(pod, component, expected):
-    """The counter is updated once a second. A late update spoils a try, so this tries again."""
+    """Checks the dollars a second that are counted. A late update spoils a try, so it retries."""
 
     def has_the_rate():
         start, before = time.monotonic(), dollars(pod, component)

@@ -6,7 +6,8 @@
 
 namespace rekindle {
 
-// Measures single-precision multiply-adds that touch only registers.
+// Returns the rate of single-precision multiply-adds that touch only registers. Each counts as two
+// operations.
 double MeasureFlopsPerSecond(int threads);
 
 // Returns the best rate of several ways to read `memory`, which should be resident and larger than

@@ -77,7 +77,8 @@ Sizes CpuSizes() {
 }
 
 Sizes GpuSizes(int64_t free_bytes) {
-  // With less KV, launches take so much of the time that no kernel nears the memory's rate.
+  // With little KV, launches take so much of the time that no kernel nears the memory's rate. So
+  // decode attention is timed on a large batch if the GPU has room for one.
   const StepShape decode =
       free_bytes >= 52 * kGiB ? StepShape::Decode(64, 4096) : StepShape::Decode(16, 2048);
   return {free_bytes >= kLlamaNeedsBytes ? Llama() : SmolLm(),

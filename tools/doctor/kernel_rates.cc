@@ -9,8 +9,8 @@ namespace {
 using enum Activation;
 
 // A network that makes only a benchmark's calls, after the few calls that give them real inputs.
-// Those few are timed too, so a rate is understated by a few percent. Its shape has spare layers,
-// because a backend may skip work in the last layer.
+// Those few are timed too, so a rate is understated by a few percent. Its shape has unused layers
+// around the real ones, because a backend may skip work in the last layer.
 class BenchmarkNetwork final : public Network {
  public:
   BenchmarkNetwork(const Network& whole, const KernelBenchmark& benchmark)

@@ -13,7 +13,7 @@ namespace rekindle::doctor {
 
 enum class Bottleneck { kArithmetic, kMemory };
 
-// Describes the timing of one kind of kernel call.
+// Says which of a model's kernel calls to time, in what step, and how much work each of them does.
 struct KernelBenchmark {
   std::string name;
   StepShape step_shape;
@@ -21,14 +21,14 @@ struct KernelBenchmark {
   // Returns the operations that a call does, or the fewest bytes that it must move, according to
   // `bottleneck`. It returns 0 for a call that is not to be timed.
   std::function<double(const KernelCall&)> work;
-  int repeats = 1;
+  int repeats = 1;  // How many times a step makes the timed calls.
 };
 
 struct KernelBenchmarkSizes {
   StepShape products;  // The prefill that times the matrix products and the row-wise kernels.
   StepShape prefill_attention;
   StepShape decode;
-  int activation_bytes = 0;  // The size of an activation's element, except in the residual.
+  int activation_bytes = 0;  // The bytes of an activation's element. The residual's always take 4.
 };
 
 std::vector<KernelBenchmark> KernelBenchmarks(const ModelShape& shape,

@@ -8,7 +8,8 @@
 namespace rekindle::doctor {
 namespace {
 
-// The steps take turns, so that a brief disturbance spoils one sample of each and no median.
+// Returns each step's median time. The steps take turns, so that a brief disturbance spoils at most
+// one sample of each, which does not move a median.
 StatusOr<std::vector<double>> MedianSeconds(const StepTimer& timer, const Network& network,
                                             std::span<const StepShape> step_shapes) {
   constexpr int kRounds = 7;

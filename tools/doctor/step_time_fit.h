@@ -9,8 +9,9 @@ namespace rekindle::doctor {
 struct TimingSizes {
   int tokens = 0;  // The tokens of the largest step.
   int streams = 0;
-  int context = 0;      // The context length at which attention is timed.
-  absl::Duration turn;  // Each of up to 18 steps is timed 7 times, for this long each time.
+  int context = 0;  // The context length at which attention is timed.
+  // Up to 18 kinds of step take turns, and each gets 7 turns of this length.
+  absl::Duration turn;
 };
 
 // Measures the terms of the simulator's step time. Each term is the difference between two real

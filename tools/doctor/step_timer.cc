@@ -59,8 +59,8 @@ Step StepOf(const StepShape& step_shape, int vocab) {
 }
 
 // Returns random bits that read as modest numbers in BF16 and FP16, and so also as the scales of
-// 8-bit KV. Zeros would flatter the device, because its clock depends on the power that it draws,
-// and because untouched host pages all map to one page.
+// 8-bit KV. Zeros would make the device seem faster than it is, because its clock depends on the
+// power that it draws, and because untouched host pages all map to one page.
 StatusOr<std::unique_ptr<HostMemory>> RandomKv(Device& device, int64_t size_bytes) {
   ASSIGN_OR_RETURN(std::unique_ptr<HostMemory> memory, device.AllocateHost(size_bytes));
   std::mt19937_64 random;

@@ -15,7 +15,7 @@ namespace rekindle {
 struct CompletionResult {
   absl::Duration first_token;
   absl::Duration last_token;
-  std::vector<float> gaps_s;
+  std::vector<float> gaps_s;  // The times between consecutive chunks of the answer.
   std::string text;
   int output_tokens = 0;  // The server's own count, or else the number of chunks that had text.
   std::optional<int> input_tokens;

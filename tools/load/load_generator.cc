@@ -15,7 +15,8 @@ constexpr absl::Duration kTick = absl::Milliseconds(100);
 // timed late.
 constexpr absl::Duration kSendingSlice = absl::Milliseconds(1);
 
-// Gives messages that differ only in their numbers, such as a prompt's length, one wording.
+// Groups failures whose messages differ only in their numbers, such as a prompt's length. The first
+// message of each group stands for all of it.
 class FailureCauses {
  public:
   const std::string& Of(const Status& failure) {
@@ -136,7 +137,7 @@ class LoadGenerator {
   const WorkloadSpec& spec_;
   Workload workload_;
   const absl::Time start_;
-  // These are by session, for the conversations that will continue.
+  // The answers so far of each session whose conversation will continue.
   absl::flat_hash_map<uint64_t, PastAnswers> answers_;
   RunLog log_;
   LoadProgress progress_;

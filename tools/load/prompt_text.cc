@@ -30,8 +30,8 @@ constexpr char kWords[] =
 constexpr char kOpening[] = "Continue:";
 
 // A guess at the most tokens that a template puts after the last message. A server's counts cannot
-// tell those from the tokens before the message, and too low a guess would end each shared prefix
-// just short of a cache block.
+// tell those from the tokens before the message. With too low a guess, a shared prefix would come
+// out a few tokens short, and so its last cache block would not be a hit.
 constexpr double kMostClosingTokens = 10;
 
 const std::vector<std::string>& Words() {

@@ -11,7 +11,7 @@
 
 namespace rekindle {
 
-// How many tokens text takes on one server.
+// How many tokens a server counts for a prompt's words, and for what surrounds them.
 struct TokenOverheads {
   double tokens_per_word = 1;
   // The first message's tokens other than its words: the template, BOS and a fixed opening.

@@ -43,8 +43,8 @@ void ChooseRoute(TargetOptions& options) {
   options.route = options.route.value_or(route);
 }
 
-// Whether the error is one that every request would meet, and that says nothing about the server's
-// speed.
+// Returns whether the error is an interruption, or a mistake in the options such as a wrong address
+// or key. Every request would meet such an error, so a run would measure nothing.
 bool IsMistake(const Status& status) {
   return absl::IsPermissionDenied(status) || absl::IsNotFound(status) ||
          absl::IsCancelled(status) ||

@@ -32,8 +32,8 @@ class Searcher {
   // Runs those candidates with these tier sizes that might beat the best so far.
   Status Improve(int64_t host_bytes, int64_t nvme_bytes, int guess_gpus) {
     const auto with = [&](int index) { return Candidate{counts_[index], host_bytes, nvme_bytes}; };
-    // These are indices into `counts_`. No count up to `failed` passes, and none from `passed` on
-    // needs a run to find the fewest GPUs that do.
+    // These are indices into `counts_`, and the search is between them. No count up to `failed`
+    // meets the targets. The count at `passed` either meets them or is too dear to win.
     int failed = -1;
     int passed = 0;
     while (passed < std::ssize(counts_) && MightWin(with(passed))) ++passed;

@@ -17,9 +17,9 @@ struct SizingResult {
 };
 
 // There must be at least one spec, and the specs may differ only in their load. NVMe pays at a load
-// if the cheapest deployment has some. This tries further loads below the lowest at which it pays,
-// to find where it starts to within 5%. Deployments without NVMe are searched whether or not
-// `candidates` lists them.
+// if the cheapest deployment has some. To find the load from which it pays, to within 5%, this also
+// tries loads that no spec has. Deployments without NVMe are searched whether or not `candidates`
+// lists them.
 StatusOr<SizingResult> SizeDeployment(const SizingSetup& setup, const SizingCandidates& candidates,
                                       std::span<const WorkloadSpec> specs);
 

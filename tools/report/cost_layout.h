@@ -9,7 +9,7 @@
 
 namespace rekindle {
 
-// Returns text such as "10 GPUs in 2 nodes, each with 128 GiB of host cache and no NVMe".
+// Returns text such as "10 GPUs in 2 nodes, each node with 128 GiB of host cache and no NVMe".
 std::string DescribeEquipment(const Equipment& equipment);
 
 // Returns rows of a name and a value.

@@ -73,12 +73,13 @@ struct RunReport {
   double mean_input_tokens = 0;
   double mean_output_tokens = 0;
   double output_tokens_per_s = 0;
-  double user_tokens_per_s = 0;
+  double user_tokens_per_s = 0;  // The mean, over the requests, of 1 / ITL.
   double requests_per_s = 0;
-  std::optional<double> cached_fraction;
+  std::optional<double> cached_fraction;  // The share of prompt tokens, if the server reports it.
   // The fraction that met both targets. A failed request counts as a miss.
   double slo_attainment = 0;
 
+  // The highest load that meets the targets, if a search for it was made.
   std::optional<double> capacity;
   std::string capacity_unit;    // "users" or "requests/s".
   std::optional<RunCost> cost;  // Either all the runs of a report have this, or none has.

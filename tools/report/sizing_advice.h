@@ -12,7 +12,7 @@ struct SizingAdvice {
   std::vector<std::string> findings;  // Each finding is one or more sentences.
   // A description of what was searched.
   std::string searched;
-  // The index of a run for each load that some deployment can serve.
+  // For each load that some deployment can serve, the index of its cheapest run in the report.
   std::vector<size_t> cheapest_runs;
   std::optional<double> nvme_pays_from;  // This load is in the runs' `load_unit`.
 };

@@ -1,5 +1,5 @@
-// A hardware profile has the sizes and speeds of everything that the simulator models. The manual's
-// page on `rekindle simulate` describes its YAML file.
+// A hardware profile has the sizes and speeds of everything that the simulator models.
+// docs/deploy/capacity-planning.md describes its YAML file.
 #pragma once
 
 #include <cstdint>
@@ -51,7 +51,7 @@ struct NearMemory {
   int64_t group = 0;    // The most attentions in a call; 0 for any number.
   int64_t weights = 0;  // The bytes of weights that have a copy in its layout.
 
-  int64_t watts = 0;  // The unit adds this while it computes.
+  int64_t watts = 0;  // The unit draws this much more power while it computes.
   int64_t gpu_watts = 0;
   int64_t gpu_waiting_watts = 0;  // The GPU draws this while it waits for the unit.
 };

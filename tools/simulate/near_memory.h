@@ -1,5 +1,5 @@
 // Models a near-memory unit (see NearMemory), which takes over some of a step's operations from the
-// GPU. The manual's page on near-memory attention describes the model.
+// GPU. docs/understand/simulated-figures.md describes the model.
 #pragma once
 
 #include <cstdint>
@@ -41,7 +41,7 @@ class NearMemoryPlanner {
 
   struct Layout {
     int64_t tokens = 0;    // The tokens of context that are in the unit's layout.
-    double forgone_s = 0;  // What the unit would have saved so far if all the context had been.
+    double forgone_s = 0;  // The savings missed so far because the rest is not in that layout.
   };
 
   // A slice's attention to its context, over all layers.
@@ -64,7 +64,8 @@ class NearMemoryPlanner {
   double UnitSeconds(double bytes, double flops) const;
   double GpuByteSeconds() const;
 
-  // Returns the attentions that could gain from the unit, with the best gain for its time first.
+  // Returns the attentions that could gain from the unit. Those come first that take the most GPU
+  // time for each second of the unit's.
   std::vector<Attention> Candidates(const Step& step) const;
   // Gives the unit as many of `candidates`, from the first, as shorten the step most. It ignores
   // the cost of converting KV. `attention_s` is the time that all the step's attention takes on the

@@ -14,7 +14,7 @@
 
 namespace rekindle {
 
-// A placement policy that is also told how the requests that it placed go on, as a proxy would see.
+// A placement policy that is also told of each request's first token and end, which a proxy sees.
 // Not thread-safe.
 class RoutingPolicy : public PlacementPolicy {
  public:

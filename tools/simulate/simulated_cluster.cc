@@ -5,7 +5,8 @@
 namespace rekindle {
 namespace {
 
-// An engine knows an attempt by one number: its stream's id, with its own number in the high bits.
+// An attempt is one placement of a request on an engine. The engine knows it by one number: the
+// stream's id, with the attempt's own number in the high bits.
 constexpr int kStreamIdBits = 48;
 
 RequestId EngineIdOf(RouterCore::AttemptId attempt) {

@@ -27,7 +27,7 @@ class SimulatedCluster final : SimulatedEngine::Listener {
   class Clients {
    public:
     virtual ~Clients() = default;
-    // Is called each time that a router sends the request to an engine.
+    // This is called each time that a router sends the request to an engine.
     virtual void OnPlaced(StreamId id, const Placement& placement) = 0;
     virtual void OnEvent(StreamId id, const GenerateEvent& event) = 0;
   };
@@ -39,7 +39,7 @@ class SimulatedCluster final : SimulatedEngine::Listener {
     std::deque<SimulatedEngine> engines;
     // The requests that have arrived since the last report, each with the router that placed it.
     std::vector<std::pair<RouterCore*, Placement>> arrived;
-    int attempts = 0;  // Those that are running here or on their way.
+    int attempts = 0;  // The requests that are running here or are on their way here.
     bool is_draining = false;
     bool has_left = false;
   };

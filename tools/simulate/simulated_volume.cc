@@ -33,7 +33,7 @@ void SimulatedMount::SetTimes(const BlockKey& key, absl::Time used, absl::Time w
   }
 }
 
-// The link is reserved from the job's start, because it must be asked in the order of time.
+// The link is reserved as of the job's start, because its reservations must come in order of time.
 Status SimulatedMount::Transfer() {
   const Nanos now = context_.clock.now();
   job_time_ += link_.Reserve(now, block_time_) - now + context_.Stall();

@@ -219,7 +219,7 @@ class Simulation final : SimulatedCluster::Clients {
   RunLog log_;
   LengthCheck answers_;
   RunStatistics statistics_{context_, cluster_};
-  int64_t misses_ = 0;  // This and the next count as EarlyStop's fields do.
+  int64_t misses_ = 0;  // This and `late_` are compared with the limits of `early_stop_`.
   int64_t late_ = 0;
 };
 

@@ -11,8 +11,8 @@
 
 namespace rekindle {
 
-// Makes requests for as long as it is asked to. Workload decides where a run ends, and documents
-// the methods.
+// Makes requests for as long as it is asked to, because Workload decides where a run ends. The
+// methods have the contracts of Workload's methods of the same names.
 class RequestSource {
  public:
   virtual ~RequestSource() = default;

@@ -15,8 +15,8 @@ namespace {
 // time.
 constexpr double kJitterOfPeriod = 0.1;
 
-// A user's random choices come from its own name, so they do not depend on how many other users
-// there are.
+// A user's random choices are derived from `name`, a number of its own, so they do not depend on
+// how many other users there are.
 struct User {
   uint64_t NextRandom() { return MixBits(name, randoms_used++); }
 

@@ -72,7 +72,7 @@ class TurnLinker {
 
  private:
   // Returns the row's first block after any system prompt. All branches of one conversation have
-  // the same.
+  // that block in common.
   std::optional<uint64_t> FirstOwnBlock(const TraceRow& row) const {
     for (size_t i = 1; i < row.block_ids.size(); ++i) {
       if (uses_.at(row.block_ids[i]) <= common_) return row.block_ids[i];

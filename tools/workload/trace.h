@@ -24,8 +24,8 @@ struct TraceRow {
   bool calls_tool = false;  // Its answer ends in a tool call.
   // The earlier row that this one continues, or -1. No row is continued twice.
   int previous_turn = -1;
-  // When only a fraction of the trace is replayed, the rows of one family are all taken or all left
-  // out.
+  // The rows of one conversation, with any branches, have the same family. When only a fraction of
+  // the trace is replayed, they are all taken or all left out.
   uint64_t family = 0;
 };
 

@@ -12,7 +12,8 @@
 
 namespace rekindle {
 
-// This is ten times the longest contexts, and keeps sums of lengths within an int.
+// The most tokens that a row may give for a prompt or an answer. It is ten times the longest
+// contexts of today's models, and keeps sums of lengths within an int.
 inline constexpr int kMaxTraceTokens = 100'000'000;
 
 struct TraceLine {
@@ -22,7 +23,7 @@ struct TraceLine {
 
 struct TraceFileRow {
   int line = 0;
-  absl::Duration time;  // The epoch can be any.
+  absl::Duration time;  // It may count from any moment that is the same for all rows.
   int input_tokens = 0;
   int output_tokens = 0;
   std::vector<uint64_t> block_ids;

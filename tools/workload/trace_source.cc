@@ -1,8 +1,8 @@
 // Replays copies of a trace. Load is raised by adding copies and never by compressing time, which
-// would inflate cache hits. The first copy keeps the trace's times, and the others are shifted at
-// random and wrapped around its span. Each copy has its own content, and so has the part of it that
-// wrapped. Otherwise a session's late turns, now at the start, would fill the cache for its early
-// ones.
+// would inflate cache hits. The first copy keeps the trace's times. The others are shifted later at
+// random, and rows that pass the trace's end wrap around to its start. Each copy has its own text,
+// and so has the part of it that wrapped. Otherwise a session's late turns, now at the start, would
+// fill the cache for its early ones.
 #include <algorithm>
 #include <cstdlib>
 
@@ -12,9 +12,10 @@
 namespace rekindle {
 namespace {
 
+// Each kind of random choice has a seed of its own, which Name() derives from one of these.
 enum Purpose : uint64_t { kContent, kWrappedContent, kShift, kSample, kJitter, kOwnText };
 
-// One row of one copy.
+// When one row of one copy is sent, and with which text.
 struct Replay {
   absl::Duration time;
   uint64_t content = 0;  // Replays share prefixes only if this is equal.
@@ -74,8 +75,8 @@ class TraceSource : public RequestSource {
   }
   int64_t Index(int64_t copy, int64_t row) const { return copy * std::ssize(rows_) + row; }
 
-  // Adds that share of the trace's sessions. A larger share has every session of a smaller one, so
-  // the load grows steadily with it.
+  // Adds one copy, with only `share` of its sessions if that is less than 1. A larger share has
+  // every session of a smaller one, so the load grows steadily with it.
   void AddCopy(int copy, double share) {
     for (int row = 0; row < std::ssize(rows_); ++row) {
       if (UnitInterval(MixBits(Name(copy, kSample), rows_[row].family)) >= share) continue;

@@ -18,9 +18,9 @@ struct WorkloadRequest {
   // This is the same in all turns of a conversation, and in all questions about one document.
   uint64_t session = 0;
   std::vector<PromptSegment> prompt;
-  // Its length is the number of tokens to ask for. A later turn's prompt may contain it, so a
-  // driver must either generate exactly these tokens, or put the model's real answer in their
-  // place.
+  // The answer's length is the number of tokens to ask for. A later turn's prompt may contain this
+  // segment, so a driver must either generate exactly its tokens, or put the model's real answer
+  // in their place.
   PromptSegment answer;
   bool is_continued = false;  // Whether a later prompt may hold `answer`.
   bool calls_tool = false;

@@ -35,15 +35,16 @@ struct WorkloadSpec {
   // The new tokens in each request. For `chat` and `documents`, that is the question.
   int input_tokens = 2000;
   int output_tokens = 100;
-  // These come before the question, and are the same in all of a user's requests.
+  // The tokens of a document that comes before the question in all of a user's requests.
   int document_tokens = 0;
   int turns = 1;  // The turns of a conversation, after which its user starts another.
   // The time from an answer's end to the next question. For `documents`, it is from one question to
   // the next.
   absl::Duration think_time;
 
-  // Requests due within `warmup` are not measured. Those after it are, until there are `requests`
-  // of them, `duration` has passed or the trace ends. Then the load goes on for `cooldown`.
+  // Requests that are due within `warmup` are not measured. Later ones are, until `requests` of
+  // them have been sent, `duration` has passed or the trace ends. Then the load goes on,
+  // unmeasured, for `cooldown`.
   absl::Duration warmup;
   std::optional<int> requests;
   std::optional<absl::Duration> duration;

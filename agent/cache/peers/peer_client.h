@@ -21,7 +21,7 @@ inline constexpr std::string_view kPeerBlocksPath = "/cluster/v1/blocks/";
 // starts. Only one thread may call it.
 class PeerClient {
  public:
-  // `token` may be empty. A pull is given up after `timeout`.
+  // `token` returns the cluster token, and may be null. A pull is given up after `timeout`.
   PeerClient(BlockNamespace space, std::function<std::string()> token, absl::Duration timeout);
   ~PeerClient() { Stop(); }
 

@@ -44,7 +44,7 @@ class PeerRequestQueue {
   const int max_loads_;
   std::deque<Request> waiting_;
   int loads_ = 0;
-  int answers_ = 0;  // This counts those being loaded too.
+  int answers_ = 0;  // The answers that have started and not ended, including those still loading.
 };
 
 }  // namespace rekindle

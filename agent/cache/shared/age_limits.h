@@ -4,8 +4,10 @@
 // name gives the agent's namespace, pool and age limit. The note outlasts the agent, so the agent
 // that collects garbage knows each namespace's limits even while a pool has no agent.
 //
-// Pools that run the same model share a namespace. There, a block file's access time says until
-// when the pools that used it want it, within the limits that the notes give.
+// Pools that run the same model share a namespace, and so its files. A block file's modification
+// time is its last use, and its access time says until when the pools that used it want it kept.
+// The file expires then, but no sooner than the namespace's shortest limit allows and no later than
+// its longest.
 #pragma once
 
 #include <filesystem>
@@ -19,7 +21,7 @@
 
 namespace rekindle {
 
-// `space` is the name of a namespace's folder.
+// Returns the name of an agent's note. `space` is the name of a namespace's folder.
 std::string AgeNoteName(std::string_view space, std::string_view pool, absl::Duration max_age);
 
 // Removes the notes that give a shorter limit for the pool and namespace of `own_note`, so that a
@@ -29,10 +31,10 @@ void RemoveShorterLimits(const std::filesystem::path& root, const std::string& o
 // The age limits that the notes gave when they were read. It is a plain value.
 class AgeLimits {
  public:
-  // Reads the notes under `root`, and counts `own_note` even if it could not be written. It removes
-  // a note that was last renewed `patience` before another of its pool and namespace, since that
-  // pool has changed its limit. It also removes the old notes of namespaces that are gone. `now` is
-  // the volume's time.
+  // Reads the notes under `root`, and counts `own_note` even if it could not be written. If a pool
+  // has two notes for one namespace, and one was last renewed more than `patience` before the
+  // other, the pool has changed its limit and this removes the older note. It also removes the old
+  // notes of namespaces that are gone. `now` is the volume's time.
   static StatusOr<AgeLimits> Read(const std::filesystem::path& root, const std::string& own_note,
                                   absl::Duration patience, absl::Time now);
 

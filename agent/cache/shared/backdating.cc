@@ -8,7 +8,7 @@ namespace {
 
 // The lifetimes that a backdated chain may get, as shares of the turnover. There are two to each
 // doubling, as with the ages in ReuseModel. None is shorter than an eighth, because the model
-// underestimates reuse: an agent never sees the return of a session that has moved to another.
+// underestimates reuse: an agent never sees the return of a session that has moved to another node.
 constexpr std::array kStays = {0.125, 0.1875, 0.25, 0.375, 0.5, 0.75};
 
 }  // namespace

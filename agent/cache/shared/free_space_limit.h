@@ -14,6 +14,7 @@ namespace rekindle {
 // limit falls by at most two reserves in ten minutes. Not thread-safe.
 class FreeSpaceLimit {
  public:
+  // Returns the most bytes that the cache may hold, given that it holds `used_bytes` now.
   double BytesThatFit(double used_bytes, double free_bytes, double reserve_bytes, absl::Time now) {
     const double room_bytes = used_bytes + free_bytes;
     const double reserve = std::min(reserve_bytes, room_bytes / 4);
@@ -32,7 +33,7 @@ class FreeSpaceLimit {
  private:
   std::optional<double> floor_bytes_;  // During a shortage, the limit stays above this.
   absl::Time short_since_;
-  double least_free_bytes_ = 0;  // Since `short_since_`.
+  double least_free_bytes_ = 0;  // The least free space since `short_since_`.
 };
 
 }  // namespace rekindle

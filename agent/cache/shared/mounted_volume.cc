@@ -25,7 +25,8 @@ namespace fs = std::filesystem;
 // A note is written under this suffix, and then renamed into place.
 constexpr std::string_view kDraftSuffix = ".draft";
 constexpr size_t kLargestNoteBytes = 1 << 20;
-// A volume that lacks an operation may be mounted again with other options.
+// An unsupported volume is checked again after this long, since it may have been mounted anew with
+// other options.
 constexpr absl::Duration kCheckAgainAfter = absl::Minutes(5);
 
 std::string RandomAgentName() {
@@ -72,7 +73,8 @@ MountedVolume::MountedVolume(fs::path root, BlockNamespace space, const Options&
       agent_name_(RandomAgentName()),
       age_note_(AgeNoteName(space_.FolderName(), options.pool, options.max_age)) {}
 
-// A reading is only as exact as the server is quick, so small changes are noise.
+// A reading of the volume's clock is off by the server's delay, so a change of under a second is
+// ignored.
 void MountedVolume::SetClock(absl::Time volume_time, absl::Time agent_time) {
   if (absl::AbsDuration(volume_time - VolumeTime(agent_time)) < absl::Seconds(1)) return;
   clock_lead_ns_ = absl::ToInt64Nanoseconds(volume_time - agent_time);

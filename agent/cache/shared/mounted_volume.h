@@ -21,7 +21,7 @@ namespace rekindle {
 // attributes change, so a name counts as missing only after its folder has been opened.
 class MountedVolume final : public VolumeFiles {
  public:
-  // These are as in CacheOptions.
+  // These have the meanings of the fields of the same names in CacheOptions.
   struct Options {
     absl::Duration max_age = absl::InfiniteDuration();
     std::string pool{};
@@ -51,7 +51,7 @@ class MountedVolume final : public VolumeFiles {
   std::optional<FreeSpace> MeasureFreeSpace() override;
   StatusOr<AgeLimits> ReadAgeLimits() override;
 
-  // These two walks also remove what dead agents have left behind.
+  // ListNotes() and WalkStep() also remove the unfinished files that dead agents have left behind.
   std::vector<std::string> ListNotes(Status& status) override;
   bool WalkStep(int shard, absl::FunctionRef<void(const WalkedFile&)> found,
                 Status& status) override;
@@ -90,7 +90,7 @@ class MountedVolume final : public VolumeFiles {
   absl::Time check_at_ = absl::InfinitePast();
 
   std::vector<std::string> space_names_;  // By StoredFile::space.
-  std::multimap<int, int> unlisted_;      // The shards left to list, each with a namespace.
+  std::multimap<int, int> unlisted_;      // The shard and namespace of each folder left to list.
   std::vector<FolderEntry> listed_;       // The entries of the last listing that are left to visit.
   int listed_space_ = 0;
 };

@@ -16,7 +16,7 @@ namespace rekindle {
 // threads over a MountedVolume, and the simulator runs it over a table of files.
 //
 // Calls block. Any number may run at once, but only one of them may be a round of garbage
-// collection, which SharedWriter sees to.
+// collection. SharedWriter never plans two of those at once.
 class SharedJobRunner {
  public:
   // Touches no file. `files` outlives this.

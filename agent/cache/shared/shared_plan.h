@@ -26,7 +26,7 @@ struct SharedJob {
   enum class Kind : uint8_t {
     kSurvey,   // Mark those of `files` that exist as used, and report the others.
     kWrite,    // Write the one file in `files` from `slot`, unless it exists by now.
-    kGcRound,  // Run one round of SharedVolumeGc, which is told `writer`.
+    kGcRound,  // Run one round of SharedVolumeGc, and pass it `writer`.
   };
 
   JobId id = 0;
@@ -63,7 +63,7 @@ struct SharedPlan {
 
 // Counts the blocks that an agent has saved to the volume since it was told to stop.
 struct SaveReport {
-  int64_t held = 0;  // All that the node held, whether they were saved or not.
+  int64_t held = 0;  // All the blocks that the node held, whether they were saved or not.
   int64_t written = 0;
   int64_t there_already = 0;
   std::string obstacle{};  // Why some blocks were not saved, if that is known.

@@ -132,7 +132,8 @@ bool GcPlanner::WantsWalk(int64_t quota_bytes, absl::Time now) const {
   if (more_than_expiring_ && expiring_.empty()) return true;
   if (written_since_walk_ && rested >= 10 * walk_time_) return true;
   if (used_bytes_ > quota_bytes) {
-    // The count may include a file twice. So if a walk is quick, one checks it before files go.
+    // The count may include a file twice. So if walks are quick, a new one corrects the count
+    // before any file is removed.
     if (written_since_walk_ && (victims_.empty() || walk_time_ < lease_time_ / 100)) return true;
     if (victims_.empty() && rested >= walk_time_) return true;
   }

@@ -34,7 +34,7 @@ int64_t AllowanceBytes(int64_t quota_bytes, int64_t file_bytes, int writers);
 
 struct WriterTally {
   int64_t written_bytes = 0;  // Since the writer started.
-  int64_t cleared_bytes = 0;  // As the writer last read in the lease.
+  int64_t cleared_bytes = 0;  // The cleared part, as the writer last read it in the lease.
 
   std::string Encode() const;
   static std::optional<WriterTally> Decode(std::string_view text);
@@ -83,7 +83,8 @@ class LeaseObserver {
 // Keeps the lease holder's count of the volume, and chooses the files to remove. Those are each
 // file that expires, and the oldest files of any model (the victims) while the volume is over its
 // quota. A walk of all files finds both kinds and corrects the count. A walk may take minutes, so
-// it goes shard by shard, while tallies are still counted and files removed.
+// it goes one shard at a time, while tallies are still counted and files removed. A file's shard is
+// the first byte of its key.
 class GcPlanner {
  public:
   static constexpr int kShards = 256;
@@ -118,7 +119,7 @@ class GcPlanner {
   // what the lease should say.
   const VolumeUsage& ClearTallies(int64_t quota_bytes);
   int64_t used_bytes() const { return used_bytes_; }
-  // Returns the mean as of the last walk, or nothing if that found no file.
+  // Returns the mean size of a file as of the last walk, or nothing if that found no file.
   std::optional<int64_t> mean_file_bytes() const { return mean_file_bytes_; }
   int writers() const { return static_cast<int>(writers_.size()); }
   // Returns whether a walk is under way, or some agent has written lately.

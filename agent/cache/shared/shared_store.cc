@@ -14,7 +14,7 @@ constexpr absl::Duration kLongestWanted = absl::Hours(10 * 365 * 24);
 SharedStore::SharedStore(VolumeFiles& files, absl::Duration max_age)
     : files_(files), wanted_for_(std::min(max_age, kLongestWanted)) {}
 
-// The volume has none of the new blocks of most prompts, so the first key is tried first.
+// For most prompts the volume has none of the blocks asked about, so the first key is tried first.
 StatusOr<int> SharedStore::HeldRun(std::span<const BlockKey> keys, absl::Time cutoff) const {
   int low = 0;
   int high = static_cast<int>(keys.size());

@@ -20,10 +20,10 @@ class SharedStore {
   // age_limits.h describes.
   explicit SharedStore(VolumeFiles& files, absl::Duration max_age = absl::InfiniteDuration());
 
-  // Returns how many of a chain's `keys`, from their start, are there and were used after `cutoff`.
-  // It bisects, so it may pass over a missing block.
+  // Returns how many of a chain's `keys`, counted from the first, are on the volume and were used
+  // after `cutoff`. It bisects, so it may overlook a missing block between two that are there.
   StatusOr<int> HeldRun(std::span<const BlockKey> keys, absl::Time cutoff) const;
-  // Records a use of the block, and returns whether it is there. Its time never moves back.
+  // Records a use of the block, and returns whether it is there. A file's time never moves back.
   StatusOr<bool> MarkUsed(const BlockKey& key, absl::Time used) const;
   // Returns false, and only marks the block as used, if it is there already.
   StatusOr<bool> Write(const BlockKey& key, std::span<const std::byte> block,

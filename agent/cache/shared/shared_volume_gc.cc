@@ -37,7 +37,7 @@ Status SharedVolumeGc::Round(const WriterState& writer) {
   status_.busy = false;
   status_.volume_bytes.reset();
   if (status.ok()) status = PublishTally(writer.written_bytes);
-  // Collecting is the cure for a full volume, so it goes on even if no note can be written.
+  // Only collecting can make room on a full volume, so it goes on even if no note can be written.
   if (!status.ok() && !absl::IsResourceExhausted(status)) return status;
   out_of_room_ = writer.out_of_room || !status.ok();
 

@@ -52,7 +52,7 @@ void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& fore
   }
 }
 
-// A run is cut to the size of the quota, because any more would be evicted at once.
+// A run is shortened to the size of the quota, because any more would be evicted at once.
 void SharedWriter::Queue(std::vector<StoredFile> files) {
   files.resize(std::min(std::ssize(files), quota_files()));
   if (files.empty()) return;
@@ -61,7 +61,8 @@ void SharedWriter::Queue(std::vector<StoredFile> files) {
 }
 
 void SharedWriter::SaveAll(std::span<const StoredFile> files) {
-  if (!std::exchange(saving_, true)) CutAll();  // The backlog has those chains, in a better order.
+  // The backlog will have the chains that are queued now, in a better order.
+  if (!std::exchange(saving_, true)) CutAll();
   retry_at_ = absl::InfinitePast();
   obstacle_ = std::ssize(files) > quota_files() ? "they exceed its quota" : "";
   absl::erase_if(saved_, [](const auto& block) { return block.second == Saved::kNotYet; });
@@ -112,7 +113,7 @@ void SharedWriter::GiveUp(RunId run) {
   backlog_.clear();
 }
 
-// Runs are written in order, so those before this one have nothing left to start.
+// Cuts all earlier runs too. Runs are written in order, so those have nothing left to start.
 void SharedWriter::Cut(RunId run) {
   cut_ = std::max(cut_, run);
   for (; !runs_.empty() && IsCut(runs_.front().id); runs_.pop_front()) {
@@ -139,7 +140,7 @@ void SharedWriter::Finished(JobId id, SharedResult result, absl::Time now) {
   if (job.kind == Kind::kWrite) FinishWrite(job, result, now);
   if (!result.fault) return;
   // Garbage collection removed the partial file during the write. The volume still works, so only
-  // this run is cut, and at a stop not even that.
+  // this run is cut. While the agent is saving for a stop, only the one block is lost.
   if (result.fault == CacheFault::kMissing) {
     plan_.errors.push_back({Tier::kShared, CacheFault::kMissing, std::move(result.cause)});
     if (!saving_) Cut(job.run);
@@ -198,7 +199,7 @@ void SharedWriter::FinishGcRound(SharedResult& result, absl::Time now) {
 }
 
 void SharedWriter::OnRefused(CacheFault fault, std::string cause, absl::Time now) {
-  // A full volume has room again as soon as the lease's holder has seen to it.
+  // A full volume is tried again sooner, because the lease's holder will soon have made room.
   retry_at_ = now + (fault == CacheFault::kFull ? lease_time_ / 10 : limits_.retry_after);
   if (fault == CacheFault::kFull && !full_since_) full_since_ = now;
   if (fault != CacheFault::kFull) full_since_.reset();

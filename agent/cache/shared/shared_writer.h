@@ -42,16 +42,16 @@ class SharedWriter {
   // Puts a block that has just been computed ahead of the backlog.
   void SaveNew(const StoredFile& file);
   // Both of these end the saving. The writer gives up the lease, if it has it, and then left() is
-  // true and it does nothing more. LeaveWhenSaved() first waits until all is written and the
-  // lease's holder has made room for it. Leave() does not wait.
+  // true and it does nothing more. LeaveWhenSaved() first waits until every block is written and
+  // the lease's holder has made room for them. Leave() does not wait.
   void LeaveWhenSaved() { finishing_ = true; }
   void Leave();
   bool left() const { return left_; }
   SaveReport saved() const;
 
-  // Takes the answer to a load that the writer asked for. Returns false if it was another's load.
+  // Takes the answer to a load that the writer asked for. Returns false if it did not ask for it.
   bool TakeLoad(const SlotAnswer& answer);
-  // Each job must finish, however late.
+  // Call this for every job that Plan() has given out, even one that is long overdue.
   void Finished(JobId id, SharedResult result, absl::Time now);
 
   // Call it before TierPlanner::Plan(), and again if TakeLoad() has returned true since.

@@ -36,7 +36,8 @@ Status Failure(const fs::path& folder, std::string_view operation) {
 }
 
 // Mountpoint for Amazon S3 has no rename, and by default it cannot remove a file either. It keeps
-// an empty folder only in memory, so trying with a folder first leaves nothing in the bucket.
+// an empty folder only in memory. So renaming is first tried on a folder, which leaves nothing
+// behind in the bucket.
 Status CheckWithFolder(const fs::path& folder) {
   const fs::path from = folder / "check-folder";
   const fs::path to = folder / "checked-folder";

@@ -12,8 +12,9 @@ namespace {
 
 constexpr int kStepTokens = 192;
 
-// Only a slice's last token has logits, so each token is a slice. Attention follows all of a step's
-// writes, and so sees those of the slices before its own.
+// Returns the logits after each of the tokens [begin, end). Only a slice's last token has logits,
+// so each token gets a slice of its own. That is sound because a step writes all of its KV before
+// it computes attention, so each slice sees the slices before it.
 StatusOr<std::vector<float>> LogitsOf(Backend& backend, std::span<const Token> tokens, int begin,
                                       int end) {
   Step step;

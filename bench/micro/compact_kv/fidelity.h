@@ -9,7 +9,7 @@
 
 namespace rekindle {
 
-// These are means over every token but the first.
+// Each figure is averaged over every token of the text but the first.
 struct Fidelity {
   double baseline_perplexity = 0;
   double perplexity = 0;
@@ -17,7 +17,7 @@ struct Fidelity {
   double same_top_token = 0;  // The fraction of tokens for which both have the same likeliest one.
 };
 
-// There must be at least two tokens.
+// Runs both networks over `tokens`, of which there must be at least two.
 StatusOr<Fidelity> MeasureFidelity(Device& device, const Network& baseline, const Network& network,
                                    std::span<const Token> tokens, int threads);
 

@@ -1,11 +1,11 @@
-// Our side of scripts/bench-cpu: bench_kernels MODEL_FOLDER THREADS [SIMD_TARGET].
+// Rekindle's side of scripts/bench-cpu: bench_kernels MODEL_FOLDER THREADS [SIMD_TARGET].
 //
 // It answers each line of JSON on its input with one on its output, so that a driver can alternate
 // it with another engine.
 //   {"read_bytes": N}
-//       Measures the machine's limits.
+//       Measures the CPU's peak arithmetic rate, and its rate of reading a buffer of N bytes.
 //   {"sequences": [[token, ...], ...], "begin": B, "end": E, "slice": S}
-//       Computes tokens [B, E) of every sequence, S of each to a step, and draws after each slice.
+//       Computes tokens [B, E) of every sequence. A step takes S tokens of each, and samples one.
 //       The tokens before B must have been computed by an earlier request of the same lengths.
 #include <algorithm>
 #include <chrono>

@@ -15,7 +15,7 @@ namespace {
 // The cost of laying out a prompt's KV for the unit is spread over this many tokens of an answer.
 constexpr int kAnswerTokens = 128;
 
-// `context` includes the answer.
+// Prints one row: the mean step of `batch` answers, each of which ends at `context` tokens.
 void PrintAnswers(const HardwareProfile& hardware, int batch, int context) {
   Step step;
   for (int i = 0; i < batch; ++i) {

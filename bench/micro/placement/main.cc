@@ -21,7 +21,7 @@ namespace rekindle {
 namespace {
 
 constexpr int kAgents = 125;
-constexpr int kEngines = 8;  // Each agent has this many.
+constexpr int kEngines = 8;  // The engines of each agent.
 constexpr int64_t kBlockBytes = int64_t{131'072} * kBlockTokens;
 constexpr int kDeviceBlocks = 55'000'000'000 / kBlockBytes;
 constexpr int kHostBlocks = 512'000'000'000 / kBlockBytes;
@@ -32,11 +32,12 @@ constexpr int kPromptBlocks = kPromptTokens / kBlockTokens;
 constexpr int kSystemPrompts = 4;
 constexpr int kSystemBlocks = 32;
 constexpr int kSessionBlocks = 85;  // The rest of a prompt is new.
-// Each agent has this many. The latest has the lowest number.
+// The sessions of each agent. They are numbered from the most recent, which nearer tiers hold too.
 constexpr int kSessions = kNvmeBlocks / kSessionBlocks;
 
 constexpr int kPlacements = 20'000;
 constexpr int kReportsPerPlacement = 10;
+// This many placements keep their reservations at a time, as if their reports had not yet come.
 constexpr size_t kUnsettled = 100;
 
 BlockKey KeyOf(uint64_t text, int block) {

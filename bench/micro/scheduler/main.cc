@@ -1,5 +1,6 @@
-// Times all that a Scheduler does for one step, while 256 requests run and 2,000 wait: taking in
-// the last step's tokens, ends, arrivals and the store's answers, planning, and reporting its load.
+// Times all that a Scheduler does for one step, while 256 requests run and 2,000 wait. That is
+// taking in the last step's tokens, the store's answers and new requests, planning the next step,
+// and reporting its load.
 //
 // Prompts are one of a few system prompts and then text of their own, and each request that ends
 // is replaced. Hashing a new prompt is not timed, as an engine does it on the caller's thread.

@@ -1,5 +1,5 @@
-// Times the tier bookkeeping alone, as the simulator drives it: each chain is stored through full
-// tiers, and later looked up and loaded from the disk.
+// Times the tiers' bookkeeping alone, without any I/O. Each chain, which is the blocks of one
+// prompt, is stored while the tiers are full, and later looked up and loaded from the disk.
 #include <fmt/core.h>
 
 #include <cstring>
@@ -43,7 +43,7 @@ class Driver {
   int64_t hits() const { return hits_; }
 
  private:
-  // Carries out plans until there is nothing left to do. Whatever one starts ends before the next.
+  // Carries out plans until there is nothing left to do. Each plan's jobs end before the next plan.
   void Settle() {
     for (bool busy = true; busy;) {
       const CachePlan plan = ledger_.Plan(now_);

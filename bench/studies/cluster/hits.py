@@ -30,7 +30,10 @@ def first_token(server: Process, counted_at: Process, prompt: list[int], source:
 
 
 def measure_hits(model: Path, disk: Path) -> None:
-    """The device holds only one prompt, so prompts that take turns hit in the tier below it."""
+    """Prints the time to a first token for each source of a prompt's KV.
+
+    The device holds only one prompt, so prompts that take turns hit in the tier below it.
+    """
     prompts = [random_prompt(TOKENS) for _ in range(ROUNDS)]
     times: dict[str, list[float]] = {"computed": [], "device": []}
     with tempfile.TemporaryDirectory(dir=disk) as folder, contextlib.ExitStack() as stack:

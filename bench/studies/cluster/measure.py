@@ -50,7 +50,7 @@ def first_token_seconds(connection: http.client.HTTPConnection, prompt: list[int
 
 
 def measure_latency(model: Path) -> None:
-    """The same cached prompt goes to the agent's own API and through the controller, in turn."""
+    """Sends the same cached prompt to the agent's own API and through the controller, in turn."""
     print_row("prompt tokens", "median TTFT at the agent, ms", "through the controller", "added")
     with cluster(model, 1) as (controller, (agent,)):
         sides = [http.client.HTTPConnection(s.address) for s in (agent, controller)]

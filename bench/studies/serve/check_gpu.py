@@ -95,7 +95,10 @@ class Check:
             return [answer.result() for answer in asked]
 
     def tiers(self, rounds: int) -> list[Scored]:
-        """The steps after a hit have one shape whatever the tier, so answers must be identical."""
+        """Asks for the same prompts from every tier, and checks that the answers are identical.
+
+        They must be, because the steps after a hit have the same shape whatever the tier.
+        """
         prompts = self.prompts(rounds)
         seconds: dict[str, list[float]] = {source: [] for source in SOURCES}
         answers: list[Scored] = []

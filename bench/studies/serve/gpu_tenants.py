@@ -43,7 +43,7 @@ def tenant_flags(folder: Path) -> list[str]:
 
 
 def check_constraint(server: Process) -> None:
-    """Random weights give no JSON by themselves, so a valid answer shows that every mask held."""
+    """Checks a constrained answer. Random weights give valid JSON only if every mask held."""
     schema = {"type": "object", "properties": PROPERTIES, "required": list(PROPERTIES)}
     fields = constrained(schema | {"additionalProperties": False})
     for temperature in (0, 1):
@@ -104,7 +104,7 @@ def check_neighbour(server: Process) -> None:
 
 
 def check_tenants(server: Process) -> None:
-    """Small requests must get through a flood. Their times are printed, and not judged."""
+    """Checks that small requests get through a flood. Their times are printed, and not judged."""
     kinds = {"plain": {}, "JSON": constrained(SMALL_OBJECT)}
     check_constraint(server)
     alone = {kind: statistics.median(probe(server, kinds[kind], PROBES)) for kind in kinds}

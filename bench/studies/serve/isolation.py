@@ -59,7 +59,7 @@ def ten_tokens(server: Process, fields: dict[str, object]) -> float:
 
 
 def probe(server: Process, fields: dict[str, object], count: int = PROBES) -> list[float]:
-    """The pauses let the flood take the engine back, so each probe has to win its place anew."""
+    """Times `count` small requests. The flood takes the engine back in the pause before each."""
     times = []
     for _ in range(count):
         time.sleep(0.2)

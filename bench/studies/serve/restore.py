@@ -60,7 +60,10 @@ def measure_first_tokens(model: Path, disk: Path, prompts: list[list[int]]) -> N
 
 
 def measure_decodes(model: Path, disk: Path, prompts: list[list[int]], *flags: str) -> None:
-    """The prompts take turns, so each has left device memory by the time it comes again."""
+    """Measures how much loading a prompt from NVMe slows the streams that are running.
+
+    The prompts take turns, so each has left device memory by the time it comes again.
+    """
     restores = []
     with serve(model, disk / "kv", "--host-cache=0", *flags) as server:
         with streaming(server) as times:

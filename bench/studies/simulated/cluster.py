@@ -63,7 +63,10 @@ def no_tiers(given: Experiments) -> None:
 
 
 def disturbed(given: Experiments) -> None:
-    """Disturbs the cache under the agents, who rely on it most, and the rest under the other."""
+    """Compares the routers under each disturbance.
+
+    Those of the cache use the trace of agents, which relies on it most. The rest use the other one.
+    """
     ratios = []
     for name, kind, rate in (
         ("slow-storage", "agents", 4.5),

@@ -51,7 +51,7 @@ class Experiment:
     warmup_s: int
     duration_s: int
     has_reuse: bool = True
-    exact: bool = False  # If this is set, a trace with reuse also gets a server's block size.
+    exact: bool = False  # If this is set, LARGE_BLOCKS is not used even on a trace with reuse.
     nodes: int = 2
     seeds: int = 1
     flags: tuple[str, ...] = ()
@@ -105,7 +105,10 @@ def our_capacity(experiment: Experiment) -> float:
 
 
 def best_capacity(experiment: Experiment, rivals: list[str], best: float = 0) -> float:
-    """Returns the rivals' highest capacity. One that misses a step above `best` is not searched."""
+    """Returns the highest of `best` and the rivals' capacities.
+
+    A rival that misses the targets just above the best capacity so far is not searched further.
+    """
     for router in rivals:
         if best:
             capacity = experiment.search(router, best * STEP, "--only-upward")["capacity"]

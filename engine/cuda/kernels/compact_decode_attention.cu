@@ -1,8 +1,8 @@
 // Decode attention over 8-bit KV. It divides its work as decode_attention.cu does.
 //
 // The bytes are widened to BF16 only after ldmatrix has put them in registers. So shared memory
-// holds twice as many pipeline stages, and as many bytes are in flight. A key's scale multiplies
-// its scores, and a value's scale multiplies its softmax weights.
+// holds twice as many pipeline stages, and as many bytes are in flight as with 16-bit KV. A key's
+// scale multiplies its scores, and a value's scale multiplies its softmax weights.
 #include "engine/cuda/kernels/compact_kv.cuh"
 #include "engine/cuda/kernels/decode_warps.cuh"
 #include "engine/cuda/kernels/launch.h"
@@ -135,7 +135,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
   const auto block_at = [&](int index) {
     return index < work.end_block ? args.tables[work.table + index] : 0;
   };
-  // Commits a group even past the end, so that WaitForCopies() always leaves the same number.
+  // This commits a group even past the end, so that WaitForCopies() can count groups.
   const auto load = [&](int index, int block) {
     if (index < work.end_block) {
 #pragma unroll

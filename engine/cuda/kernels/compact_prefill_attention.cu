@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kWarpRows = kPrefillTileRows / kAttentionWarps;
 
-// Moves keys or values through shared memory. The queries lie first in it, and then each side's
-// BF16 tile and 8-bit page.
+// Moves one "side", which is the keys or the values, through shared memory. That memory holds the
+// queries first, and then each side's BF16 tile and 8-bit page.
 template <int kHeadSize>
 struct Side {
   using Tile = SwizzledTile<kHeadSize>;
@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
     attention.Accumulate(queries + Sides::TileAt(1));
   }
 
-  // The work is read again, because the loop has no registers to keep it in.
+  // `work` is read from memory again, because the loop has no registers to spare for it.
   const QueryTile<kHeadSize> result(args, all_work);
   attention.Finish(
       args.log2_scale, result.work.rows - first_row, [&](int row, float log_sum, auto pair) {

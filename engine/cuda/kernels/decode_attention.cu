@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
   const auto block_at = [&](int index) {
     return index < work.end_block ? args.tables[work.table + index] : 0;
   };
-  // Commits a group even past the end, so that WaitForCopies() always leaves the same number.
+  // This commits a group even past the end, so that WaitForCopies() can count groups.
   const auto load = [&](int index, int block) {
     if (index < work.end_block) {
       const Bf16* keys = KeysOf(args.kv, block, tile.kv_head) + Warp() * kWarpKeys * kHeadSize;

@@ -2,10 +2,11 @@
 // the same work as prefill_attention.cu.
 //
 // Two warp groups take 64 query rows each, over tiles of 128 keys. Round i multiplies the queries
-// by keys i and the last round's weights by values i - 1, and then weighs the new scores. One group
-// meets the round's barrier before it weighs and the other after, so the tensor cores work for one
-// while the other weighs. A round's keys and values are one stage of a ring of three: 192 KiB at
-// head size 128, so a multiprocessor holds one thread block.
+// by tile i of the keys, and the last round's softmax weights by tile i - 1 of the values. It then
+// computes the softmax of the new scores. One group passes the round's barrier before its softmax
+// and the other after, so the tensor cores work for one group during the other's softmax. A round's
+// keys and values are one stage of a ring of three. The ring takes 192 KiB at head size 128, so a
+// multiprocessor holds one thread block.
 #include "engine/cuda/kernels/hopper_intrinsics.cuh"
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/kernels/warp_attention.cuh"
@@ -54,7 +55,7 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
   AwaitPriorKernel();
   const QueryTile<kHeadSize> tile(args, all_work);
   const AttentionWork& work = tile.work;
-  // Keys are counted from the range's first.
+  // From here on, keys are counted from the first key of this thread block's range.
   const int first_key = work.first_block * kBlockTokens;
   const int keys =
       min(tile.PositionOf(work.rows - 1) + 1, work.end_block * kBlockTokens) - first_key;
@@ -70,7 +71,7 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
   };
   BlockPair key_blocks = blocks_of(0);
   BlockPair value_blocks = {};
-  // Commits a group even past the end, so that "all but the newest" always means the same.
+  // This commits a group even past the end, so that WaitForCopies() can count groups.
   const auto load = [&](int round) {
     const BlockPair next_blocks = blocks_of(round + 1);
     if (round < rounds) LoadTile(tile, key_blocks, 0, keys - round * kKeys, stage_of(round));
@@ -82,7 +83,8 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
     value_blocks = key_blocks;
     key_blocks = next_blocks;
   };
-  // After it the next stage has landed for all, and all have left the last one.
+  // This is the round's barrier. After it, every thread's part of the next stage has arrived, and
+  // no thread reads the previous stage any more.
   const auto meet = [] {
     WaitForCopies<kStages - 2>();
     FenceSharedForWgmma();

@@ -62,8 +62,8 @@ __device__ __forceinline__ void Pin(T (&values)[kCount]) {
   for (int i = 0; i < kCount; ++i) Pin(values[i]);
 }
 
-// Must come before a run of wgmmas. Pass it those of their register operands that other
-// instructions have written.
+// Call this before a run of wgmmas, with those of their register operands that other instructions
+// have written.
 template <typename... Registers>
 __device__ __forceinline__ void BeginWgmmas(Registers&... registers) {
   (Pin(registers), ...);
@@ -90,9 +90,9 @@ __device__ __forceinline__ void BeginWgmmas(Registers&... registers) {
 #define REKINDLE_SUMS(i) \
   REKINDLE_SUM(i), REKINDLE_SUM((i) + 1), REKINDLE_SUM((i) + 2), REKINDLE_SUM((i) + 3)
 
-// Starts sum (64 x 8 kFragments) = a (64 x 16) * b, plus the old `sum` if `adds` is set. Each warp
-// holds 16 rows of `a` and `sum`, in the fragments of MultiplyAdd(). `b` describes a panel whose
-// rows are b's columns, or b's rows if `kByRows` is set.
+// Starts sum = a * b, plus the old `sum` if `adds` is set. `a` is 64 x 16, and `sum` has 64 rows
+// and 8 * kFragments columns. Each warp holds 16 rows of both, in the fragments of MultiplyAdd().
+// `b` describes a panel whose rows are b's columns, or b's rows if `kByRows` is set.
 template <bool kByRows, int kFragments>
 __device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], const uint32_t (&a)[4],
                                            uint64_t b, bool adds) {

@@ -132,7 +132,8 @@ struct AttentionWork {
   int table = 0;  // Where the slice's blocks start in `tables`.
   int first_block = 0;
   int end_block = 0;
-  // The first partial row that the range fills, or -1 if it is the tile's only range.
+  // If the tile has several ranges, each leaves its results in "partial rows" for a merge. This is
+  // the range's first partial row, or -1 if it is the tile's only range.
   int partial = -1;
 };
 

@@ -29,7 +29,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
   const uint32_t queries = SharedAddress();
   const uint32_t ring = queries + kPrefillTileRows * Tile::kRowBytes;
 
-  // Commits a group even past the end, so that WaitForCopies() always leaves the same number.
+  // This commits a group even past the end, so that WaitForCopies() can count groups.
   const auto load = [&](int stage, int index, int block, int offset) {
     if (index < work.end_block) {
       Tile::template Load<kBlockTokens, kAttentionThreads>(
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
     attention.Accumulate(values);
   }
 
-  // The work is read again, because the loop has no registers to keep it in.
+  // `work` is read from memory again, because the loop has no registers to spare for it.
   const QueryTile<kHeadSize> result(args, all_work);
   attention.Finish(
       args.log2_scale, result.work.rows - first_row, [&](int row, float log_sum, auto pair) {

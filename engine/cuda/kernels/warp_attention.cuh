@@ -30,7 +30,7 @@ struct SwizzledTile {
   }
 
   // Computes Offset(row + 16 * down, chunk + 2 * right) from Offset(row, chunk), where chunk < 2.
-  // With constant steps, the compiler keeps only four addresses and uses immediates for the rest.
+  // If `down` and `right` are constants, the compiler keeps only four addresses in registers.
   static __device__ __forceinline__ uint32_t Step(uint32_t offset, int down, int right) {
     return (offset ^ (32 * (right % 4))) + 128 * (right / 4) + 16 * down * kRowBytes;
   }
@@ -135,8 +135,8 @@ struct WarpAttention {
   __device__ __forceinline__ WarpAttention() {
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
-      // The start is finite, so that a row that has seen only masked keys never subtracts
-      // infinities.
+      // The maximum starts finite, so that a row that has seen only masked keys never subtracts
+      // one infinity from another.
       row_max[band][0] = row_max[band][1] = -1e30f;
     }
   }

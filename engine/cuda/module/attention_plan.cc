@@ -18,9 +18,9 @@ int Wave(int resident_blocks, int multiprocessors, const ModelShape& shape) {
 
 }  // namespace
 
-// Decoding is bound by memory, which even a partly filled wave saturates, and two waves even out
-// the tail. Prefill is bound by arithmetic, so a little over one wave takes as long as two unless
-// it is cut finer.
+// Decoding is bound by memory, which even a partly filled wave saturates. It aims at two waves, so
+// that multiprocessors which finish early find more work. Prefill is bound by arithmetic, so a
+// little over one wave would take as long as two, unless the work is cut finer.
 AttentionPlanner::AttentionPlanner(const ModelShape& shape, int multiprocessors,
                                    int compute_capability)
     : group_(shape.heads / shape.kv_heads) {

@@ -17,12 +17,13 @@ struct AttentionSlice {
   int table = 0;
 };
 
-// Each list of work has the longest first, so that the thread blocks which start last are short.
+// Each list of work has its longest range first, so that the thread blocks which start last end
+// soon.
 struct AttentionPlan {
   std::vector<AttentionWork> decode;
   std::vector<AttentionWork> prefill;
   std::vector<MergeWork> merges;
-  int partial_rows = 0;
+  int partial_rows = 0;  // The rows of results that the ranges leave for the merges.
 };
 
 // Divides a step's attention among thread blocks, once for all layers. The query rows are divided

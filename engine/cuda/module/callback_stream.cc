@@ -54,7 +54,7 @@ void CallbackStream::Complete(const std::stop_token& stop) {
     auto [event, done] = std::move(pending_.front());
     pending_.pop_front();
     lock.unlock();
-    // Waits even after an error: the callback may free memory that a copy is still using.
+    // This waits even after an error, because the callback may free memory that a copy still uses.
     const cudaError_t result =
         event ? cudaEventSynchronize(event.get()) : cudaStreamSynchronize(stream());
     std::exchange(done, nullptr)(error_.Update(Check(result, "running on the GPU")));

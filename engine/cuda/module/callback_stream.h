@@ -43,7 +43,7 @@ class CallbackStream {
 
  private:
   struct Pending {
-    Event event;  // Is null if the event could not be recorded.
+    Event event;  // It is null if the event could not be recorded.
     Done done;
   };
 

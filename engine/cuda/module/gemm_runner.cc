@@ -77,8 +77,9 @@ StatusOr<Preference> NewPreference(uint64_t workspace_bytes) {
   return preference;
 }
 
-// Rounds token counts up to so few sizes that all can be warmed up: there are 135 up to 2,048
-// tokens. The gaps are far smaller than a tile of tokens, so the extra rows seldom cost time.
+// Rounds a token count up to one of so few sizes that all can be warmed up: there are 135 up to
+// 2,048 tokens. The sizes are far closer together than a GEMM's tile is high, so the extra rows
+// seldom cost time.
 int Padded(int tokens, int room) {
   if (tokens < 8) return tokens;
   const auto step = static_cast<int>(std::bit_floor<unsigned>(tokens) / 32);

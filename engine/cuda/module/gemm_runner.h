@@ -22,7 +22,7 @@ struct Gemm {
   const Bf16* bias = nullptr;  // Must be null if `out_is_float` is set.
   void* out = nullptr;
   bool out_is_float = false;
-  bool adds = false;  // Adds the result to what `out` holds.
+  bool adds = false;  // Whether the result is added to what `out` holds.
 };
 
 // Runs GEMMs through cuBLASLt. They share one workspace, so they must not overlap in time. Not

@@ -54,7 +54,7 @@ class StepPacker {
   StepPacker(const ModelShape& shape, const BackendLimits& limits, const GpuInfo& gpu);
 
   // Refuses a step that would take a kernel out of bounds. `previous_samples` is the number of
-  // tokens that the last step sampled, which this step's slices may carry.
+  // tokens that the last step sampled, which this step's slices may take as their input.
   Status Check(const Step& step, int previous_samples) const;
 
   PackedStep Pack(const Step& step) const { return Pack(step, 0); }

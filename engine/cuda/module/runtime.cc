@@ -62,7 +62,8 @@ class CudaGpu final : public Gpu {
 
   const GpuInfo& info() const override { return info_; }
 
-  // All architectures share one format, because results vary with a batch's shape in any case.
+  // All GPU architectures share one format. Their results differ slightly, but so do those of one
+  // GPU for batches of different shapes.
   std::string kv_format(KvType type) const override {
     return type == KvType::k8Bit ? "cuda-i8-v1" : "cuda-bf16-v1";
   }

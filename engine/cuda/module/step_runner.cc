@@ -56,7 +56,7 @@ Status StepRunner::Allocate(const GpuInfo& gpu, const BackendLimits& limits) {
 }
 
 Status StepRunner::CaptureGraphs(int max_rows) {
-  // Graphs are captured on a stream of their own: no other thread may wait on one that captures.
+  // No other thread may wait on a stream while it captures, so graphs get a stream of their own.
   ASSIGN_OR_RETURN(const Stream recorder, NewStream());
   StepStaging staging;
   for (int rows = 1; !graphs_.contains(max_rows); rows = std::min(NextGraphRows(rows), max_rows)) {

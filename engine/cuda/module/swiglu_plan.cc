@@ -8,7 +8,8 @@ namespace rekindle::cuda {
 namespace {
 
 // The unit of time is what a tile takes for one term of one column's sum, about 70 ps on an H100.
-// The unfused way also writes each column and reads it again, and launches one more kernel.
+// The unfused way has two extra costs: kPassTime to write each column and read it again, and
+// kLaunchTime for one more kernel.
 constexpr double kPassTime = 400;
 constexpr double kLaunchTime = 40'000;
 

@@ -20,7 +20,7 @@ struct GpuWeights final : Weights {
   const Bf16* data() const { return reinterpret_cast<const Bf16*>(buffer.get()); }
 
   DeviceBuffer buffer;
-  int rows = 0;  // Does not count the padding.
+  int rows = 0;  // The rows without the padding.
   int columns = 0;
 };
 

@@ -39,7 +39,7 @@ def test_a_chats_last_answer_is_cached_too(bench):
     run = bench(
         "--scenario chat --concurrency 1 --requests 2 --input-tokens 60 --output-tokens 8 --seed 1"
     )
-    # The first block ends within the answer.
+    # The first block ends within the first answer, so it is a hit only if that answer was cached.
     assert run["cached_fraction"] * run["mean_input_tokens"] * 2 == pytest.approx(64)
 
 

@@ -13,9 +13,9 @@ namespace {
 
 using Kind = NearMemory::Kind;
 
-// The figures are round. A token of context is 1 MB and 1 MFLOP a query: 1 us on the GPU, 0.25 us
-// in the unit. Attention's 20 calls take 0.2 ms. Queries and results take 2 us, and scores 1% of
-// the KV.
+// The figures are round. A token of context is 1 MB, and takes 1 MFLOP for each query. That is 1 us
+// on the GPU and 0.25 us in the unit. Attention's 20 calls take 0.2 ms. Queries and results take
+// 2 us to exchange, and scores are 1% of the size of the KV.
 constexpr const char* kProfile = R"(kv-bytes-per-token: 1MB
 context-tokens: 8192
 step-by-tokens: {1: 10ms, 101: 20ms}

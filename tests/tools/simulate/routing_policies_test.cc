@@ -137,7 +137,8 @@ TEST_F(Baselines, Mooncake) {
   loads_[0].backlog_s = 0.04;  // 90 blocks cross the network in 30 ms.
   EXPECT_EQ(Choose(), 1);
   EXPECT_EQ(policy_->OnPlaced(2).value().blocks, 90);
-  hold(1, 80);  // It now holds too much to fetch the rest, which takes 64 ms to compute.
+  // Engine 1 now holds too much for the policy to fetch the rest, which takes 64 ms to compute.
+  hold(1, 80);
   EXPECT_EQ(Choose(), 0);
   engines_[0].cost.compute_s += 0.03;  // With a busy disk, it computes part of what it holds.
   EXPECT_EQ(Choose(), 1);

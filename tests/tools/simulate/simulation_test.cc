@@ -191,7 +191,8 @@ TEST(Simulation, AChatsNextTurnFindsTheAnswerCachedToo) {
   spec.input_tokens = 10;
   spec.output_tokens = 630;
   spec.turns = spec.requests.emplace(2);
-  // The second prompt has 650 tokens, and the last of the first 640 has no KV.
+  // The second prompt has 650 tokens. The 640th was the answer's last and has no KV, so only 9 full
+  // blocks are cached.
   EXPECT_DOUBLE_EQ(Report(SmallDeployment(), spec).cached_fraction.value(), 576.0 / 660);
 }
 

@@ -1,5 +1,5 @@
-# h100, whose two Xeon 8480C compute attention over the host tier. Their rates are peaks, so this
-# is the most that they could give. docs/near-memory.md has the sources.
+# An h100 node whose two Xeon 8480C compute attention over the host tier. Their rates are peaks, so
+# this is the most that they could give. docs/understand/simulated-figures.md has the sources.
 base: h100
 
 layers: 32

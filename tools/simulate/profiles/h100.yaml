@@ -1,4 +1,4 @@
-# Llama-3.1-8B at 16 bits on H100 SXM. docs/simulate.md says where each figure comes from.
+# Llama-3.1-8B at 16 bits on H100 SXM. docs/deploy/capacity-planning.md has the figures' sources.
 gpus-per-node: 8
 kv-bytes-per-token: 131072
 context-tokens: 131072

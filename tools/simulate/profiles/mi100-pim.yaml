@@ -1,4 +1,5 @@
-# The MI100 with four stacks of Samsung's Aquabolt-XL. docs/near-memory.md has the sources.
+# The MI100 with four stacks of Samsung's Aquabolt-XL.
+# docs/understand/simulated-figures.md has the sources.
 base: mi100
 device-cache: 10GB  # The stacks hold 24 GiB, not 32.
 

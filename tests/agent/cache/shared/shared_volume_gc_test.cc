@@ -135,7 +135,8 @@ TEST_F(SharedVolumeGcTest, FilesWithTimesInTheFutureMakeRoomFromTheirChainsEnd) 
   for (int i = 0; i < 12; ++i) {
     fs::last_write_time(PathOf(keys_[i]), next_year + std::chrono::microseconds(500 - i));
   }
-  // Each file's new time follows from the second in which it was changed.
+  // A time in the future is corrected according to the second in which the file was last changed.
+  // So the chain keeps its order only if all of its files were changed within one second.
   struct stat first {};
   struct stat last {};
   stat(PathOf(keys_.front()).c_str(), &first);

@@ -1,4 +1,5 @@
-# The CUDA module with its kernels compiled for the host, and stand-ins for CUDA's libraries.
+# This builds the CUDA module with its kernels compiled for the host, and with stand-ins for CUDA's
+# libraries.
 find_package(Boost REQUIRED COMPONENTS context)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)

@@ -26,7 +26,7 @@ struct PanelLoad {
 };
 
 // The load fills its destination with NaN at once. The data arrives only when a thread waits at the
-// barrier.
+// barrier, so a kernel that reads too early gets wrong results.
 void StartPanelLoad(const PanelLoad& load, uint32_t barrier, int rank);
 
 }  // namespace rekindle::emulation

@@ -50,7 +50,7 @@ struct Queue {
   int gpu = 0;
   std::deque<Operation> waiting;  // The first operation may be running.
   int64_t completed = 0;
-  std::optional<std::vector<Operation>> captured;  // Is set while the stream captures a graph.
+  std::optional<std::vector<Operation>> captured;  // It is set while the stream captures a graph.
   bool capture_is_spoiled = false;
 };
 

@@ -1,6 +1,6 @@
 // Layouts follow the PTX ISA's "Matrix Fragments for mma.m16n8k16 with floating point type",
-// "ldmatrix" and, for wgmma, "Shared Memory Matrix Layout". In its words, a lane's groupID is lane
-// / 4 and its threadID_in_group is lane % 4.
+// "ldmatrix" and, for wgmma, "Shared Memory Matrix Layout". In that manual's terms, `lane / 4` is a
+// lane's groupID, and `lane % 4` is its threadID_in_group.
 #include "tests/engine/cuda/emulation/instructions.h"
 
 #include <algorithm>

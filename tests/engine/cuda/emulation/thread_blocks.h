@@ -55,13 +55,15 @@ using WarpOperands = std::array<void*, kLanes>;
 using WarpInstruction = void (*)(const WarpOperands&);
 void RunWarpInstruction(WarpInstruction instruction, void* operands);
 
-// A copy of 16 bytes poisons its destination at once, and arrives only when its thread waits for
-// it. A null `from` copies zeros.
+// These emulate cp.async. A copy of 16 bytes fills its destination with NaN at once, and arrives
+// only when its thread waits for it. A null `from` copies zeros. LandCopyGroups() completes all
+// committed groups except the newest `leaving`.
 void StartCopy(char* to, const void* from);
 void CommitCopyGroup();
 void LandCopyGroups(int leaving);
 
-// An asynchronous instruction takes effect only when its thread has committed it and waits for it.
+// These emulate wgmma, which takes effect only when its thread has committed it and waits for it.
+// RunDeferred() runs all committed groups except the newest `leaving`.
 void Defer(std::function<void()> instruction);
 void CommitDeferred();
 void RunDeferred(int leaving);
