@@ -23,8 +23,9 @@ QUESTION = 17  # A long prompt has this many tokens after its last whole block.
 SOURCES = ("computed", "device", "host", "nvme")
 LARGE = "llama-8b"
 PARTS = ("doctor", "answers", "tenants")
-# The server's worst error may be this many times that of transformers in BF16.
-ALLOWED_ERROR = {"16bit": 2, "8bit": 4}
+# The server's worst error may be this many times that of transformers in BF16. Rounding KV to 8
+# bits adds about as much error as BF16 does.
+ALLOWED_ERROR = {"16bit": 2, "8bit": 3}
 
 
 def ask(server: Process, prompt: list[int], tokens: int = 8, **sampling: object) -> Scored:
