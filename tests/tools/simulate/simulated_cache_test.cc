@@ -87,8 +87,8 @@ class SimulatedCacheTest : public testing::Test {
 };
 
 TEST_F(SimulatedCacheTest, TheLeasesHolderEvictsTheOldestChainFromItsEnd) {
-  deployment_.hardware.shared_cache =
-      100'500'000;  // This is room for 100 files with their headers.
+  // This is room for 100 files with their headers.
+  deployment_.hardware.shared_cache = 100'800'000;
   SimulatedCache& first = AddNode();
   SimulatedCache& second = AddNode();
   for (int token = 0; token < 3; ++token) {
