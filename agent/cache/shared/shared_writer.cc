@@ -16,7 +16,9 @@ namespace {
 constexpr absl::Duration kTick = absl::Microseconds(1);
 // A survey covers this many files, which a healthy volume handles well within a job's deadline.
 constexpr size_t kSurveyFiles = 64;
-constexpr int64_t kMaxQueuedFiles = 1 << 16;
+// The most tokens whose blocks may wait to be surveyed. With a server's block size that is 65,536
+// blocks. It is in tokens so that a simulation with larger blocks falls no further behind.
+constexpr int64_t kMaxQueuedTokens = int64_t{1} << 22;
 
 }  // namespace
 
@@ -44,7 +46,7 @@ void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& fore
     return true;
   });
   Queue(std::move(files));
-  while (queued_files_ > kMaxQueuedFiles && runs_.size() > 2) {
+  while (queued_files_ * limits_.block_tokens > kMaxQueuedTokens && runs_.size() > 2) {
     queued_files_ -= std::ssize(runs_[1].files);  // The first may be under way.
     runs_.erase(runs_.begin() + 1);
     plan_.errors.push_back({Tier::kShared, CacheFault::kTimeout,
