@@ -37,8 +37,8 @@ def samsung_capacity() -> None:
         print_row(answer, f"{users:.0f}")
 
 
-def queue_order(trace: Path, start_rate: float) -> None:
-    most = capacity(*replay(trace), FIRST_COME, f"--rate={start_rate}")
+def queue_order(trace: Path, start_rate: float, seeds: int) -> None:
+    most = capacity(*replay(trace), FIRST_COME, f"--rate={start_rate}", f"--seeds={seeds}")
     print(f"first come, first served has a capacity of {most:.2f} requests/s; at 90% of it:")
     print_row("seed", "order", "mean TTFT", "p99 TTFT")
     for seed in (1, 2, 3):
@@ -48,7 +48,7 @@ def queue_order(trace: Path, start_rate: float) -> None:
             print_row(seed, name, *(f"{run['ttft_s'][key]:.3f} s" for key in ("mean", "p99")))
 
 
-def slow_storage(trace: Path, start_rate: float) -> None:
+def slow_storage(trace: Path, start_rate: float, seeds: int) -> None:
     setups = {
         "no tiers": NO_TIERS,
         "storage at 3 GB/s": [SLOW_STORAGE],
@@ -56,7 +56,8 @@ def slow_storage(trace: Path, start_rate: float) -> None:
     }
     print_row("tiers", "requests/s")
     for name, flags in setups.items():
-        print_row(name, f"{capacity(*replay(trace), *flags, f'--rate={start_rate}'):.2f}")
+        most = capacity(*replay(trace), *flags, f"--rate={start_rate}", f"--seeds={seeds}")
+        print_row(name, f"{most:.2f}")
 
 
 def describe(run: Run) -> str:

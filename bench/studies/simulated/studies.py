@@ -47,8 +47,8 @@ def main() -> None:
         "samsung": samsung_capacity,
         "samsung-8bit": samsung_8bit,
         "samsung-cost": samsung_cost,
-        "queue-order": lambda: queue_order(given("trace"), args.rate),
-        "slow-storage": lambda: slow_storage(given("trace"), args.rate),
+        "queue-order": lambda: queue_order(given("trace"), args.rate, args.seeds),
+        "slow-storage": lambda: slow_storage(given("trace"), args.rate, args.seeds),
         "mechanisms": lambda: mechanisms(workloads(given("trace"), given("agents"))),
         "prefetch": lambda: prefetching(given("trace"), given("agents")),
         "retention": lambda: retention(given("trace"), given("agents")),
@@ -68,7 +68,9 @@ def main() -> None:
     parser.add_argument("--trace", type=Path, help="Mooncake's conversation trace, or another")
     parser.add_argument("--agents", type=Path, help="a trace of coding agents")
     parser.add_argument("--azure", type=Path, help="Azure's conversation trace, which has no reuse")
-    parser.add_argument("--seeds", type=int, default=1, help="of a search among routers")
+    parser.add_argument(
+        "--seeds", type=int, default=1, help="runs at each step of a trace's search"
+    )
     parser.add_argument("--exact", action="store_true", help="compare routers with 64-token blocks")
     parser.add_argument("--rate", type=float, default=8, help="where a capacity search starts")
     args = parser.parse_args()
