@@ -14,7 +14,7 @@ from tests.harness.models import (  # noqa: E402
     trained_model_folder,
     write_tiny_model,
 )
-from tests.harness.processes import LocalCluster, Server  # noqa: E402
+from tests.harness.processes import SMALL_FOOTPRINT, LocalCluster, Server  # noqa: E402
 from tests.harness.program import EMULATED_CUDA  # noqa: E402
 
 
@@ -59,13 +59,14 @@ def default_model(request):
 def start_server(default_model, tmp_path):
     """Starts a server with the given flags. The servers of one test share their NVMe cache.
 
-    Tests run side by side, so a server gets one thread. Its loose target for the first token makes
-    it load a stored prefix whole however busy the machine is, instead of computing a part again.
+    Tests run side by side, so a server gets one thread and small caches. Its loose target for the
+    first token makes it load a stored prefix whole however busy the machine is, instead of
+    computing a part of it again.
     """
     with contextlib.ExitStack() as stack:
 
         def start(*flags, model=default_model, launcher=()):
-            flags = ("--threads", 1, "--slo-ttft", "2m", *flags)
+            flags = (*SMALL_FOOTPRINT, "--slo-ttft", "2m", *flags)
             running = Server(model, tmp_path, *flags, launcher=launcher)
             stack.callback(running.kill)
             return running

@@ -75,8 +75,8 @@ def _variable(name: str) -> dashboard.QueryVariable:
         .label(name.capitalize())
         .datasource(SOURCE)
         .query(f"label_values({{{', '.join(filter(None, [names, earlier]))}}}, {name})")
-        # A backtick would end the raw string that `chosen` writes. So the menu leaves out names that
-        # have one, and only All selects them.
+        # A backtick would end the raw string that `chosen` writes. So the menu leaves out names
+        # that have one, and only All selects them.
         .regex("/^([^`]+)$/")
         .allow_custom_value(False)
         .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)

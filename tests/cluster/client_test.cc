@@ -58,7 +58,7 @@ TEST_F(ClientTest, AWatchResumesWhereItStopped) {
         .IgnoreError();
     return seen;
   };
-  Put("a", std::string(500'000, 'x'));  // It comes in many pieces.
+  Put("a", std::string(500'000, 'x'));  // So large an event arrives in many pieces.
   EXPECT_EQ(watch_until("a"), "a");
   Put("b");
   Put("c");
@@ -66,9 +66,10 @@ TEST_F(ClientTest, AWatchResumesWhereItStopped) {
 }
 
 TEST_F(ClientTest, ErrorsHaveTheirCodes) {
+  // The API server's history of a custom resource begins with its CRD, long after version 1.
   std::string version = "1";
-  EXPECT_TRUE(
-      absl::IsOutOfRange(client_.Watch(selection_, version, [](WatchEventType, Object) {})));
+  const ListOptions pools = {Resource{"rekindle.dev/v1alpha1", "modelpools"}.Path(space_)};
+  EXPECT_TRUE(absl::IsOutOfRange(client_.Watch(pools, version, [](WatchEventType, Object) {})));
   EXPECT_TRUE(absl::IsNotFound(client_.Get(kConfigMaps.Path(space_, "absent")).status()));
   const Object old = Put("contested", "1");
   Put("contested", "2");
@@ -94,7 +95,7 @@ TEST_F(ClientTest, OneCandidateLeadsAndResigningHandsOver) {
   ASSERT_TRUE(Eventually([&] { return a.leading() || b.leading(); }));
   LeaderElection& first = a.leading() ? a : b;
   LeaderElection& second = a.leading() ? b : a;
-  // Through several renewals.
+  // The other candidate must not lead while the first renews its Lease several times.
   std::set<std::string> renewals;
   ASSERT_TRUE(Eventually([&] {
     EXPECT_FALSE(second.leading());

@@ -6,8 +6,8 @@ import json
 import os
 import ssl
 import subprocess
-import urllib.error
-import urllib.request
+import threading
+from http.client import HTTPSConnection
 from pathlib import Path
 
 import yaml
@@ -56,25 +56,39 @@ def admin_config():
 
 
 @functools.cache
-def _access():
+def _connection(thread_id):
+    """Returns a thread's own connection to the API server, and the headers for its requests."""
     config = admin_config()
     cluster = config["clusters"][0]["cluster"]
     authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
-    headers = {"Authorization": f"Bearer {config['users'][0]['user']['token']}"}
-    return cluster["server"], headers, ssl.create_default_context(cadata=authority)
+    connection = HTTPSConnection(
+        cluster["server"].removeprefix("https://"),
+        context=ssl.create_default_context(cadata=authority),
+        timeout=PATIENCE_S,
+    )
+    return connection, {"Authorization": f"Bearer {config['users'][0]['user']['token']}"}
 
 
 def get(path):
     """Returns the object, or None if it is absent. Polls use this, as kubectl costs more."""
-    server, headers, context = _access()
+    connection, headers = _connection(threading.get_ident())
+
+    def fetch():
+        try:
+            connection.request("GET", path, headers=headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+        except BaseException:
+            connection.close()
+            raise
+
     try:
-        request = urllib.request.Request(server + path, headers=headers)
-        with urllib.request.urlopen(request, context=context, timeout=PATIENCE_S) as response:
-            return json.load(response)
-    except urllib.error.HTTPError as error:
-        if error.code == 404:
-            return None
-        raise
+        status, body = fetch()
+    except OSError:  # The server may have closed the connection since the last request.
+        status, body = fetch()
+    if status not in (200, 404):
+        raise OSError(f"{path}: {status} {body}")
+    return json.loads(body) if status == 200 else None
 
 
 def pods(namespace, selector=""):

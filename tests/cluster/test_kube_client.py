@@ -32,6 +32,7 @@ def run_client_tests(kubeconfig, *flags):
     )
 
 
+@pytest.mark.usefixtures("release")  # One of the C++ tests needs the CRD.
 def test_the_client_with_a_client_certificate():
     create_namespace("client")
     kubectl(

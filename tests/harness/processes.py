@@ -22,6 +22,8 @@ from tests.harness.web import http
 MODEL = "smol"
 # These flags leave a server no cache below its device's memory.
 NO_LOWER_TIERS = ("--host-cache", 0, "--nvme-cache", 0)
+# Each of these caches holds 2,880 tokens of the trained model. Larger ones slow every start.
+SMALL_FOOTPRINT = ("--threads", 1, "--device-cache", "64Mi", "--host-cache", "64Mi")
 # Benchmarks pass this flag, so that they do not time the writing of a log file.
 NO_REQUEST_LOG = "--request-log=/dev/null"
 # A model of many gigabytes takes minutes to load.
@@ -181,8 +183,8 @@ class Agent(Server):
     def __init__(
         self, model: Path, home: Path, *flags: object, launcher: Sequence[object] = ()
     ) -> None:
-        small = ("--threads", 1, "--device-cache", "128Mi", "--host-cache", "128Mi")
-        super().__init__(model, home, "--cluster-port", 0, *small, *flags, launcher=launcher)
+        flags = ("--cluster-port", 0, *SMALL_FOOTPRINT, *flags)
+        super().__init__(model, home, *flags, launcher=launcher)
         self.cluster_url = self.wait_for_log(r"cluster port at (\S+)")[1]
         # A controller's logs, headers and placements call the agent by this name.
         self.name = self.cluster_url.removeprefix("http://")

@@ -31,11 +31,11 @@ def run_rekindle(
     )
 
 
-def reported_runs(*words: object, binary: Path | str = BINARY) -> list[Run]:
+def reported_runs(*words: object) -> list[Run]:
     """Runs `bench` or `simulate`, which must succeed, and returns the runs of its report."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "report.json"
-        command = [binary, *map(str, words), f"--json={file}"]
+        command = [str(BINARY), *map(str, words), f"--json={file}"]
         if status := subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
             raise SystemExit(status)
         return json.loads(file.read_text())["runs"]

@@ -157,7 +157,7 @@ def test_unread_responses_reserve_about_their_limit_and_give_it_back(
         certificate, key = make_certificate(tmp_path, "server")
         flags = ["--tls-cert", certificate, "--tls-key", key]
         tls = ssl.create_default_context(cafile=certificate)
-    server = start_server("--device-cache=1Mi", *flags, model=tiny_model)
+    server = start_server("--device-cache=1Mi", "--client-timeout=1h", *flags, model=tiny_model)
     reserved, resident = server.memory_bytes("VmData"), server.memory_bytes("VmRSS")
     with contextlib.ExitStack() as clients:
         leave_unread(server, clients, 100, tls)

@@ -25,7 +25,7 @@ def complete(server, key=None, **fields):
 
 def test_a_flood_that_has_every_place_makes_room_for_another_tenant(start_server, keys):
     """Each of the flood's answers would take minutes, so only a preemption frees a place."""
-    server = start_server(*keys, "--max-num-seqs", 8)
+    server = start_server(*keys, "--max-num-seqs", 8, "--device-cache", "1Gi")
     other = server.client_with("key-2")
     alone = ask(other, random_prompt(130, 1), cache_salt="alone")
     flood = [Stream(server.client_with("key-1"), random_prompt(10, i), 7000) for i in range(8)]
@@ -43,15 +43,12 @@ def test_a_costly_schema_kills_no_agent(cluster, tiny_model, keys):
         at_rest = agent.memory_bytes("VmData")
         limit = ["--pid", str(agent.process.pid), f"--data={at_rest + (1 << 30)}", "--core=0"]
         subprocess.run(["prlimit", *limit], check=True)
-    status, body = complete(
-        controller,
-        "key-1",
-        prompt=[5, 6, 7],
-        n=128,
-        max_tokens=12,
-        seed=1,
-        response_format=schema_format({"anyOf": STRINGS}),
-    )
+
+    def flood(shape, max_tokens):
+        fields = {"prompt": [5, 6, 7], "n": 128, "seed": 1, "max_tokens": max_tokens}
+        return complete(controller, "key-1", response_format=shape, **fields)
+
+    status, body = flood(schema_format({"anyOf": STRINGS}), max_tokens=12)
     assert status == 200 and all(c["text"].lstrip()[:1] in ('"', "") for c in body["choices"])
 
     arrays = [
@@ -64,15 +61,7 @@ def test_a_costly_schema_kills_no_agent(cluster, tiny_model, keys):
         for i in range(128)
     ]
     too_costly = schema_format({"properties": {"a": {"anyOf": arrays}}, "required": ["a"]})
-    status, body = complete(
-        controller,
-        "key-1",
-        prompt=[5, 6, 7],
-        n=128,
-        max_tokens=200,
-        seed=1,
-        response_format=too_costly,
-    )
+    status, body = flood(too_costly, max_tokens=200)
     assert status == 400 and "too costly" in body["error"]["message"]
     assert complete(controller, "key-2", prompt=[5, 6, 7])[0] == 200
     assert [agent.process.poll() for agent in agents] == [None, None]

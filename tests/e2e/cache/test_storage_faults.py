@@ -22,7 +22,7 @@ from tests.harness.cache_files import (
 )
 from tests.harness.completions import cached_tokens, complete, random_prompt
 from tests.harness.models import edit_json
-from tests.harness.processes import NO_LOWER_TIERS, Server
+from tests.harness.processes import NO_LOWER_TIERS, SMALL_FOOTPRINT, Server
 from tests.harness.program import run_rekindle
 from tests.harness.waiting import wait_for
 
@@ -43,10 +43,10 @@ def baseline_of(tmp_path_factory):
     @functools.cache
     def measure(model):
         with Server(
-            model, tmp_path_factory.mktemp("cold"), "--threads=1", *NO_LOWER_TIERS
+            model, tmp_path_factory.mktemp("cold"), *SMALL_FOOTPRINT, *NO_LOWER_TIERS
         ) as server:
             answers = {tuple(one): complete(server, one)[0] for one in (PROMPT, OTHER, LONG)}
-        with Server(model, tmp_path_factory.mktemp("saved"), "--threads=1") as server:
+        with Server(model, tmp_path_factory.mktemp("saved"), *SMALL_FOOTPRINT) as server:
             complete(server, PROMPT)
         return answers, server.home / "rekindle/kv"
 

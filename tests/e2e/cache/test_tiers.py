@@ -101,7 +101,9 @@ def test_batched_sliced_and_preempted_answers_are_the_cold_ones(start_server):
 
 
 def test_sessions_spread_over_engines_and_stay_where_they_are_warm(start_server):
-    server = start_server(*NO_LOWER_TIERS, "--engines", 2, "--threads", 2)
+    server = start_server(
+        *NO_LOWER_TIERS, "--engines", 2, "--threads", 2, "--device-cache", "128Mi"
+    )
 
     def engine_for(prompt):
         reply = server.client.completions.with_raw_response.create(

@@ -79,7 +79,7 @@ def test_a_prompt_larger_than_the_pool_is_refused_and_others_are_served(start_se
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_work_stops_when_the_client_leaves(start_server, stream):
-    server = start_server("--max-num-seqs", 1, "--max-batch-tokens", 32)
+    server = start_server("--max-num-seqs", 1, "--max-batch-tokens", 32, "--device-cache", "256Mi")
     with send(server, prompt=[5] * 8000, max_tokens=1, stream=stream):
         wait_until(server, "rekindle_requests_running", 1)
         with send(server, prompt="Queued", stream=stream, **ENDLESS):

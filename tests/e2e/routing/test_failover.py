@@ -96,7 +96,7 @@ def test_a_step_that_never_ends(cluster, trained_model, undisturbed):
 
 def test_a_drain_hands_over_what_is_running_and_what_is_queued(cluster, trained_model):
     """Both answers are too long to finish first, and they must enter a queue that is full."""
-    flags = ("--drain-timeout", "1h", "--max-num-seqs", 1, "--max-queue", 1)
+    flags = ("--drain-timeout=1h", "--max-num-seqs=1", "--max-queue=1", "--device-cache=128Mi")
     first, second = (cluster.agent(trained_model, *flags) for _ in range(2))
     blockers = [Stream(second.client, "Once", 5000) for _ in range(2)]
     controller = cluster.controller([first, second], "--engine-wait", "0s")

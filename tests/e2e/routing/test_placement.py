@@ -199,7 +199,9 @@ def test_a_request_waits_for_an_agent_that_may_have_its_model(cluster, tiny_mode
 
 def test_a_flood_gets_429_while_another_tenant_is_served(cluster, trained_model, tmp_path):
     (tmp_path / "keys.yaml").write_text("flood: key-1\nother: key-2\n")
-    agent = cluster.agent(trained_model, "--max-num-seqs", 1, "--max-queue", 4)
+    agent = cluster.agent(
+        trained_model, "--max-num-seqs=1", "--max-queue=4", "--device-cache=128Mi"
+    )
     controller = cluster.controller([agent], "--api-keys", tmp_path / "keys.yaml")
     flood = controller.client_with("key-1")
     streams = [Stream(flood, "Once", 4000, priority=-1000) for _ in range(5)]
