@@ -73,7 +73,7 @@ void Agent::Save(absl::Duration timeout) {
   watchdog_.Stop();
   const absl::Time deadline = MonotonicNow() + timeout;
   saved_ = true;
-  Shut();
+  ShutDown();
   if (cache_ == nullptr) return;
   const auto time_left = [&] { return std::max(deadline - MonotonicNow(), absl::ZeroDuration()); };
   for (const std::unique_ptr<Engine>& engine : engines_) {
@@ -173,8 +173,8 @@ std::unique_ptr<Generation> Agent::Generate(GenerateRequest request, EventSink s
   return engine.Generate(std::move(request), std::move(pricing));
 }
 
-void Agent::Shut() {
-  for (const std::unique_ptr<Engine>& engine : engines_) engine->Shut();
+void Agent::ShutDown() {
+  for (const std::unique_ptr<Engine>& engine : engines_) engine->ShutDown();
 }
 
 void Agent::DeclareTenant(const std::string& tenant) {

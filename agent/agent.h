@@ -66,7 +66,7 @@ class Agent final : public Generator {
   std::shared_ptr<TokenCounter> token_counter() override { return metrics_.tokens(); }
 
   // Fails the requests in progress, and all later ones. Thread-safe.
-  void Shut();
+  void ShutDown();
 
   // A drain calls these four in order, and then Save(). BeginSaving() starts saving the cache while
   // streams still run, because the process may be killed early. HandOver() asks routers to move the
@@ -87,8 +87,8 @@ class Agent final : public Generator {
   // peer's token. It is thread-safe and does not block.
   void ServeBlocks(ServerRequest request, std::shared_ptr<Responder> responder);
 
-  // Calls Shut(), and then spends up to `timeout` writing cached blocks to the tiers that outlast
-  // the process. Peers are still served meanwhile. Call it at most once.
+  // Calls ShutDown(), and then spends up to `timeout` writing cached blocks to the tiers that
+  // outlast the process. Peers are still served meanwhile. Call it at most once.
   void Save(absl::Duration timeout);
 
  private:

@@ -24,11 +24,11 @@ int StoredBlocks(const RequestDemand& demand) {
 // Blocks stream through the links at once, so the slowest link decides.
 double TransferSeconds(const RequestDemand& demand, const EngineLoad& engine,
                        const PerTier<Link>& links) {
-  double seconds = engine.host_link.SecondsFor(StoredBlocks(demand) * engine.block_bytes);
+  double seconds = engine.host_link.SecondsToDeliver(StoredBlocks(demand) * engine.block_bytes);
   for (const Tier tier : kTiers) {
     if (tier <= Tier::kHost) continue;
-    seconds =
-        std::max(seconds, links[tier].SecondsFor(demand.held_blocks[tier] * engine.block_bytes));
+    seconds = std::max(seconds,
+                       links[tier].SecondsToDeliver(demand.held_blocks[tier] * engine.block_bytes));
   }
   return seconds;
 }
@@ -98,8 +98,8 @@ double FirstTokensDelayed(const EngineLoad& engine) {
 // Returns the wait for `blocks` blocks and for a slot in the batch. It assumes that the running
 // requests release their blocks and slots at an even rate, over the time that one answer takes.
 double SecondsUntilItFits(int blocks, const EngineLoad& engine) {
-  const auto short_blocks =
-      static_cast<double>(engine.pinned_blocks + engine.promised_blocks + blocks - engine.blocks);
+  const auto short_blocks = static_cast<double>(
+      engine.pinned_blocks + engine.expected_extra_blocks + blocks - engine.blocks);
   const double short_places = engine.running + engine.waiting + 1 - engine.max_running;
   const double turnovers =
       std::max({0.0, short_blocks / engine.blocks, short_places / engine.max_running});

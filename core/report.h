@@ -30,13 +30,13 @@ struct EngineLoad {
   int pinned_blocks = 0;  // These are in use. The others are free or can be evicted.
   int free_blocks = 0;    // These hold nothing.
   // The blocks that the engine's requests are expected to need beyond those that they hold.
-  int64_t promised_blocks = 0;
+  int64_t expected_extra_blocks = 0;
 
   StepTimeModel step_time;
   double backlog_s = 0;          // The time of the prefill that is still to do.
   double longest_prefill_s = 0;  // The largest part of the backlog that belongs to one request.
   double decode_step_s = 0;      // The time of a step with one token for each running request.
-  double slice_s = 0;            // The most prefill time that a step may add to those tokens.
+  double prefill_budget_s = 0;   // The most prefill time that a step may add to those tokens.
   int queued_steps = 0;          // The steps that the device has been given and has not finished.
   // The recent share of the engine's time that went to work which grows with the batch. The share
   // of time for which it was busy would say nothing, because an engine with a single stream is

@@ -30,7 +30,7 @@ struct PerTier {
 // The state of the link that carries blocks from a tier to the next nearer one.
 struct Link {
   // Returns the time until `bytes` more have been delivered, behind those that are queued.
-  double SecondsFor(int64_t bytes) const {
+  double SecondsToDeliver(int64_t bytes) const {
     return bytes == 0 ? 0 : static_cast<double>(queued_bytes + bytes) / bytes_per_s;
   }
 

@@ -52,11 +52,11 @@ void CacheCore::OnDevice(std::span<const BlockChange> changes, absl::Time now) {
 }
 
 void CacheCore::DiskFound(JobId job, std::span<const StoredFile> files, absl::Time now) {
-  tiers_.Found(job, files, now);
+  tiers_.DiskFound(job, files, now);
 }
 
 void CacheCore::DiskFinished(JobId job, std::optional<CacheFault> fault, absl::Time now) {
-  tiers_.Finished(job, fault, now);
+  tiers_.DiskFinished(job, fault, now);
 }
 
 void CacheCore::RemoteFinished(JobId job, RemoteResult result, absl::Time now) {

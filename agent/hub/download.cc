@@ -104,7 +104,7 @@ class FileDownload {
       progress_.Hide();
       if (SizeOrZero(partial_) > furthest_bytes) retries.Reset();
       furthest_bytes = std::max(furthest_bytes, SizeOrZero(partial_));
-    } while (retries.After(WithContext(status, file_.name)));
+    } while (retries.WaitIfRetryable(WithContext(status, file_.name)));
     RETURN_IF_ERROR(status);
 
     ASSIGN_OR_RETURN(std::string hash, HashFile(partial_, IsSha256(file_.hash)));
@@ -159,7 +159,7 @@ StatusOr<RemoteFile> Describe(const RemoteRepo& remote, const std::string& commi
   StatusOr<RemoteFile> file;
   do {
     file = remote.Describe(commit, name);
-  } while (retries.After(file.status()));
+  } while (retries.WaitIfRetryable(file.status()));
   return file;
 }
 

@@ -85,7 +85,7 @@ StatusOr<FileListing> List(const RemoteRepo& remote, const std::string& revision
   StatusOr<FileListing> listing;
   do {
     listing = remote.List(revision, options.stall_timeout);
-  } while (retries.After(listing.status()));
+  } while (retries.WaitIfRetryable(listing.status()));
   return listing;
 }
 

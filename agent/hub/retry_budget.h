@@ -28,7 +28,7 @@ class RetryBudget {
       : attempts_(attempts), first_delay_(first_delay) {}
 
   // Returns true, after logging and pausing, if `status` is Unavailable and an attempt is left.
-  bool After(const Status& status) {
+  bool WaitIfRetryable(const Status& status) {
     if (!absl::IsUnavailable(status) || ++failures_ >= attempts_) return false;
     WaitToRetry(status, first_delay_ * (1 << (failures_ - 1)));
     return true;

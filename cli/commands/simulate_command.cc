@@ -199,7 +199,7 @@ Status RunSimulations(SimulateSettings settings) {
                          settings.find_capacity
                              ? FindCapacity(variant, spec, options, settings.search)
                              : Simulate(variant, spec, options));
-        MarkRun(pricing, variant, runs.back());
+        AddCostAndVariant(pricing, variant, runs.back());
       }
     }
   }

@@ -78,7 +78,7 @@ Status CheckSearch(const PricingSettings& settings, const SimulatedDeployment& d
   const SimulatedDeployment largest = LargestCandidate(settings, deployment);
   RETURN_IF_ERROR(CheckHardware(largest.hardware));
   RETURN_IF_ERROR(CheckTotalSizes(largest));
-  return CheckAllArePriced(settings.tariff.prices, EquipmentOf(largest));
+  return CheckAllArePriced(settings.price_model.prices, EquipmentOf(largest));
 }
 
 }  // namespace
@@ -95,7 +95,7 @@ std::vector<Flag> PricingFlags(PricingSettings& settings) {
       {"try-nvme-cache", settings.nvme_sizes, SizeValue(),
        "A size that it tries besides 0; repeatable [a quarter and all of --nvme-cache]"},
   };
-  AppendFlags(flags, PriceFlags(settings.tariff.prices, settings.tariff.power));
+  AppendFlags(flags, PriceFlags(settings.price_model.prices, settings.price_model.power));
   return flags;
 }
 
@@ -108,8 +108,8 @@ Status CheckPricing(const PricingSettings& settings, const SimulatedDeployment& 
   if (settings.compare_nvme && deployment.hardware.nvme_cache == 0) {
     return InvalidArgument("--compare-nvme needs an --nvme-cache above 0");
   }
-  if (settings.tariff.prices.any()) return CheckTotalSizes(deployment);
-  if (!IsSet(settings.tariff.power)) return OkStatus();
+  if (settings.price_model.prices.any()) return CheckTotalSizes(deployment);
+  if (!IsSet(settings.price_model.power)) return OkStatus();
   return InvalidArgument("power is reported with cost; give a price too, such as --price-kwh");
 }
 
@@ -120,8 +120,9 @@ std::vector<SimulatedDeployment> Variants(const PricingSettings& settings,
   return variants;
 }
 
-void MarkRun(const PricingSettings& settings, const SimulatedDeployment& variant, RunReport& run) {
-  if (settings.tariff.prices.any()) settings.tariff.Price(variant, run);
+void AddCostAndVariant(const PricingSettings& settings, const SimulatedDeployment& variant,
+                       RunReport& run) {
+  if (settings.price_model.prices.any()) settings.price_model.Price(variant, run);
   if (!settings.compare_nvme) return;
   run.series += variant.hardware.nvme_cache > 0 ? ", with NVMe" : ", without NVMe";
 }
@@ -134,7 +135,7 @@ Status PublishCheapest(const PricingSettings& settings, const SimulatedDeploymen
     return InvalidArgument("--find-cheapest takes one value of --input-tokens and --output-tokens");
   }
   ASSIGN_OR_RETURN(const SizingResult answer,
-                   SizeDeployment({deployment, report.options, settings.tariff, seeds},
+                   SizeDeployment({deployment, report.options, settings.price_model, seeds},
                                   CandidatesOf(settings, deployment.hardware), specs));
   return PublishReport(report, answer.runs, &answer.advice);
 }

@@ -12,7 +12,7 @@
 namespace rekindle {
 
 struct PricingSettings {
-  PriceModel tariff;
+  PriceModel price_model;
   bool compare_nvme = false;
   bool find_cheapest = false;
   std::optional<int> max_gpus;
@@ -30,7 +30,8 @@ std::vector<SimulatedDeployment> Variants(const PricingSettings& settings,
 
 // Adds the cost to the run of one of those variants, if there are prices. With --compare-nvme, it
 // also adds the variant's name to the run's series.
-void MarkRun(const PricingSettings& settings, const SimulatedDeployment& variant, RunReport& run);
+void AddCostAndVariant(const PricingSettings& settings, const SimulatedDeployment& variant,
+                       RunReport& run);
 
 // Searches for the cheapest deployment, as --find-cheapest asks, and publishes the report.
 Status PublishCheapest(const PricingSettings& settings, const SimulatedDeployment& deployment,

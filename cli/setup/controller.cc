@@ -97,7 +97,7 @@ Status RunController(const ControllerSettings& settings) {
   // The requests are failed a little before their connections close, so that clients get an error
   // that says why.
   EventLoop timer("drain");
-  timer.PostAfter(settings.drain_timeout, [&] { fleet.Shut(); });
+  timer.PostAfter(settings.drain_timeout, [&] { fleet.ShutDown(); });
   if (kubernetes) kubernetes->Resign();
   api_server->StopApi(settings.drain_timeout + kErrorDeliveryTime);
   api_server->Close();

@@ -30,7 +30,7 @@ void Drain(const ServeSettings& settings, ApiServer& api_server, Agent& agent) {
     agent.RefuseNewWork();
     timer.PostAfter(std::min(kHandOverAfter, for_streams / 2), [&] { agent.HandOver(); });
   }
-  timer.PostAfter(for_streams, [&] { agent.Shut(); });
+  timer.PostAfter(for_streams, [&] { agent.ShutDown(); });
   const absl::Time give_up = MonotonicNow() + for_streams + kErrorDeliveryTime;
   api_server.StopApi(give_up - MonotonicNow());
   agent.WaitUntilIdle(give_up - MonotonicNow());

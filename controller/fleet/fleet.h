@@ -49,7 +49,7 @@ class Fleet final : public ModelCatalog, public FleetControl {
   // at least once.
   bool has_tried_all() const { return has_tried_all_; }
   // Fails the requests that are held or running, so that their clients learn why.
-  void Shut() { registry_.Shut(); }
+  void ShutDown() { registry_.ShutDown(); }
 
   std::vector<ModelListing> List() const override { return registry_.List(); }
   bool knows_all_names() const override { return registry_.knows_all_names(); }

@@ -101,15 +101,15 @@ void ModelRegistry::DropUnusedGroups() {
       [](const Group& group) { return group.agents == 0 && group.router.use_count() == 1; });
 }
 
-void ModelRegistry::Shut() {
+void ModelRegistry::ShutDown() {
   const std::lock_guard lock(mutex_);
-  shut_ = true;
-  for (Group& group : groups_) group.router->Shut();
+  shut_down_ = true;
+  for (Group& group : groups_) group.router->ShutDown();
 }
 
 bool ModelRegistry::is_shut() const {
   const std::lock_guard lock(mutex_);
-  return shut_;
+  return shut_down_;
 }
 
 void ModelRegistry::StopRouters() {
@@ -138,7 +138,7 @@ std::optional<ModelBinding> ModelRegistry::Bind(
       ready.push_back(group);
     }
   }
-  if (ready.empty() || shut_) return std::nullopt;
+  if (ready.empty() || shut_down_) return std::nullopt;
   lock.unlock();
   const std::string key = ready.size() > 1 ? conversation() : "";
   const Group& chosen = *std::ranges::max_element(ready, {}, [&](const Group& group) {

@@ -58,7 +58,7 @@ class ModelRegistry {
   // agents may yet come back.
   void DropUnusedGroups();
   // Fails the running requests, and makes Bind() return nothing from now on.
-  void Shut();
+  void ShutDown();
   bool is_shut() const;
   // Blocks until every router has stopped.
   void StopRouters();
@@ -112,7 +112,7 @@ class ModelRegistry {
   std::list<Group> groups_;
   std::vector<PoolTarget> pools_;
   bool has_agent_list_ = false;
-  bool shut_ = false;
+  bool shut_down_ = false;
 };
 
 }  // namespace rekindle

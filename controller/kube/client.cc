@@ -128,7 +128,7 @@ std::string Resource::Path(const std::string& ns, const std::string& name) const
   return name.empty() ? path : path + "/" + PercentEncode(name);
 }
 
-Client Client::Until(std::stop_token stop) const {
+Client Client::WithStopToken(std::stop_token stop) const {
   Client copy = *this;
   copy.stop_ = std::move(stop);
   return copy;

@@ -55,7 +55,7 @@ class Client {
   explicit Client(Credentials credentials) : credentials_(std::move(credentials)) {}
 
   // Returns a copy whose calls fail at once when `stop` is requested.
-  Client Until(std::stop_token stop) const;
+  Client WithStopToken(std::stop_token stop) const;
 
   StatusOr<Object> Get(const std::string& path) const;
   StatusOr<ObjectList> List(const ListOptions& selection) const;

@@ -9,7 +9,8 @@ namespace rekindle::kube {
 Informer::Informer(const Client& client, ListOptions selection, std::function<void()> on_change)
     : selection_(std::move(selection)),
       on_change_(std::move(on_change)),
-      thread_([this, client](const std::stop_token& stop) { Run(client.Until(stop), stop); }) {}
+      thread_(
+          [this, client](const std::stop_token& stop) { Run(client.WithStopToken(stop), stop); }) {}
 
 bool Informer::listed() const {
   const std::lock_guard lock(mutex_);

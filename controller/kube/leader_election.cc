@@ -13,7 +13,7 @@ LeaderElection::LeaderElection(const Client& client, LeaderElectionOptions optio
     : client_(client),
       options_(std::move(options)),
       path_(kLeases.Path(options_.ns, options_.lease)),
-      thread_([this](const std::stop_token& stop) { Run(client_.Until(stop), stop); }) {}
+      thread_([this](const std::stop_token& stop) { Run(client_.WithStopToken(stop), stop); }) {}
 
 bool LeaderElection::leading() const {
   const std::lock_guard lock(mutex_);
@@ -34,7 +34,7 @@ void LeaderElection::Resign() {
     SleepUnlessStopped(absl::Seconds(2), done);
     patience.request_stop();
   });
-  Release(client_.Until(patience.get_token()));
+  Release(client_.WithStopToken(patience.get_token()));
 }
 
 void LeaderElection::Run(const Client& client, const std::stop_token& stop) {

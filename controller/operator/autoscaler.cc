@@ -33,7 +33,7 @@ struct Pressure {
       decode += std::max(0.0, engine.decode_step_s - engine.step_time.fixed_s) / room_s;
     }
     places += (engine.running + engine.waiting) / (kTargetShare * engine.max_running);
-    memory += static_cast<double>(engine.pinned_blocks + engine.promised_blocks) /
+    memory += static_cast<double>(engine.pinned_blocks + engine.expected_extra_blocks) /
               (kTargetShare * std::max(1, engine.blocks));
   }
 

@@ -34,7 +34,7 @@ void FleetSync::UpdateTargets(const std::vector<ModelPool>& pools,
   // A lost node's pod may still list an address that a newer pod has been given.
   std::map<std::string, const AgentPod*> by_address;
   for (const AgentPod& pod : pods) {
-    if (!pod.listening) continue;
+    if (!pod.should_connect) continue;
     const AgentPod*& holder = by_address[pod.address];
     if (holder == nullptr || holder->created < pod.created) holder = &pod;
   }

@@ -81,7 +81,7 @@ std::vector<ModelPool> InformerCache::Pools() const {
       }
       pool.deployment = ns->deployments.Find(pool.deployment_name());
       pool.resolution = KnownResolution(pool);
-      pool.other_scaler = ScalerOf(pool, autoscalers);
+      pool.hpa_name = ScalerOf(pool, autoscalers);
     }
   }
   return pools;

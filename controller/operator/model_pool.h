@@ -134,12 +134,13 @@ struct AgentPod {
   absl::Time created;
   std::string node;  // It is empty until the pod is scheduled.
   std::string address;
-  bool gated = false;      // The pod still has the scheduling gate kPlacementGate.
-  bool listening = false;  // Controllers should connect to the agent, whether or not it is ready.
+  bool gated = false;  // The pod still has the scheduling gate kPlacementGate.
+  bool should_connect =
+      false;  // Controllers should connect to the agent, whether or not it is ready.
   bool ready = false;
   bool ended = false;  // The pod has ended for good, as after an eviction by the kubelet.
   std::optional<absl::Time> stops_by;  // It is set while the pod is terminating.
-  bool marked = false;                 // The pod is marked as the first to go in a scale-down.
+  bool marked_for_scale_down = false;  // The pod is marked as the first to go in a scale-down.
   // This is set while no node fits the pod, or its volume is attached to another node.
   std::optional<absl::Time> no_room_since;
   // This is true if a node autoscaler has announced a new node for the pod, or if the scheduler is
@@ -197,12 +198,12 @@ struct ModelPool {
 
   std::vector<AgentPod> pods;
   std::vector<AgentPod> resolvers;
-  std::string other_scaler;  // The name of an HPA that targets the pool, if there is one.
+  std::string hpa_name;  // The name of an HPA that targets the pool, if there is one.
   kube::Object object;
   kube::Object deployment;  // It is null if the pool has no Deployment yet.
 
   bool awaits_resolution() const { return !hub_source.empty() && !resolution; }
-  bool scales_itself() const { return autoscaling && other_scaler.empty(); }
+  bool scales_itself() const { return autoscaling && hpa_name.empty(); }
   // Returns the `model` label that the agents' metrics have.
   const std::string& model_label() const { return model_names[0]; }
   std::string deployment_name() const { return name + "-agent"; }

@@ -211,7 +211,7 @@ AgentPod ObservePod(const kube::Object& object, const Release& release,
   pod.revision = TextAt(metadata, {"labels", "pod-template-hash"});
   pod.created = TimeAt(metadata, {"creationTimestamp"}).value_or(absl::UnixEpoch());
   pod.stops_by = TimeAt(metadata, {"deletionTimestamp"});
-  pod.marked = TextAt(metadata, {"annotations", kDeletionCost}).starts_with('-');
+  pod.marked_for_scale_down = TextAt(metadata, {"annotations", kDeletionCost}).starts_with('-');
   pod.node = TextAt(*object, {"spec", "nodeName"});
   pod.gated = Has(FindBy(At(*object, {"spec", "schedulingGates"}), "name", kPlacementGate), {});
   ObserveNeeds(At(*object, {"spec"}), pod);
@@ -228,7 +228,7 @@ AgentPod ObservePod(const kube::Object& object, const Release& release,
   // which agents answer.
   const Json& agent = FindBy(At(*object, {"status", "containerStatuses"}), "name", kAgentContainer);
   pod.running = !pod.is_resolver && !pod.ended && Has(agent, {"state", "running"});
-  pod.listening =
+  pod.should_connect =
       pod.running && !pod.address.empty() && (kube::TrueAt(agent, {"started"}) || pod.stops_by);
   if (pod.is_resolver && IntegerAt(agent, {"state", "terminated", "exitCode"}, -1) == 0) {
     pod.resolution = ParseResolution(TextAt(metadata, {"annotations", kSourceAnnotation}),

@@ -31,7 +31,7 @@ std::string Identity() {
 Operator::Operator(kube::Credentials credentials, Release release)
     : release_(std::move(release)),
       client_(std::move(credentials)),
-      writer_(client_.Until(stopping_.get_token())),
+      writer_(client_.WithStopToken(stopping_.get_token())),
       cluster_token_(client_, release_, release_.cluster_token),
       metrics_token_(client_, release_, release_.metrics_token),
       cache_(client_, release_, [this] {

@@ -33,16 +33,16 @@ void PlanScaleDown(const ModelPool& pool, int present, std::span<const AgentStat
   const int surplus = static_cast<int>(ready.size()) - pool.replicas;
   if (surplus <= 0) {
     for (const AgentPod& pod : pool.pods) {
-      if (pod.active() && pod.marked) plan.unmark.push_back(&pod);
+      if (pod.active() && pod.marked_for_scale_down) plan.unmark.push_back(&pod);
     }
     return;
   }
   if (pool.replicas >= present || pool.replicas == 0) return;
   std::ranges::stable_sort(ready, {}, [&](const AgentPod* pod) {
-    return std::pair(!pod->marked, CostToLose(*pod, agents));
+    return std::pair(!pod->marked_for_scale_down, CostToLose(*pod, agents));
   });
   for (const AgentPod* pod : std::span(ready).first(surplus)) {
-    if (!pod->marked) plan.mark.push_back(pod);
+    if (!pod->marked_for_scale_down) plan.mark.push_back(pod);
   }
   if (!plan.mark.empty()) plan.replicas = present;
 }

@@ -83,7 +83,7 @@ Condition Autoscaling(const ModelPool& pool) {
   return {"Autoscaling", false, "OtherScaler",
           fmt::format("the HorizontalPodAutoscaler {} targets this pool, so spec.autoscaling is "
                       "ignored; remove one of them",
-                      pool.other_scaler)};
+                      pool.hpa_name)};
 }
 
 Condition CrdCurrent(int revision) {

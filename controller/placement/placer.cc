@@ -113,7 +113,7 @@ void Placer::Refresh(EngineAddress address) {
   for (const auto& [id, placed] : engine.reservations) {
     load.backlog_s += weight * placed.compute_s;
     load.longest_prefill_s = std::max(load.longest_prefill_s, placed.compute_s);
-    load.promised_blocks += weighted(placed.blocks);
+    load.expected_extra_blocks += weighted(placed.blocks);
     for (const int64_t bytes : placed.load_bytes.values) {
       load.host_link.queued_bytes += weighted(bytes);
     }
@@ -171,7 +171,8 @@ std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDe
     PerTier<int>& held = candidate.demand.held_blocks;
     const int agent = candidate.address.agent;
     const int blocks = BlocksOnTheNode(held);
-    if (supplied != std::pair(agent, blocks)) supply = remote.Beyond(blocks, agent, links_[agent]);
+    if (supplied != std::pair(agent, blocks))
+      supply = remote.SupplyAfter(blocks, agent, links_[agent]);
     supplied = {agent, blocks};
     held[Tier::kShared] = supply.shared_blocks;
     held[Tier::kPeer] = supply.peer_blocks;
@@ -182,7 +183,7 @@ std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDe
   if (Candidate& drawn = candidates_[(chance >> 32) % candidates_.size()]; IsDueATrial(drawn)) {
     const int agent = drawn.address.agent;
     const int blocks = BlocksOnTheNode(drawn.demand.held_blocks);
-    PutOnTrial(drawn, remote.Beyond(blocks, agent, links_[agent]).links);
+    PutOnTrial(drawn, remote.SupplyAfter(blocks, agent, links_[agent]).links);
   }
 
   const Candidate& chosen = candidates_[policy_.Choose(keys, candidates_, chance)];
@@ -212,7 +213,7 @@ void Placer::PutOnTrial(Candidate& candidate, const PerTier<Link>& links) {
   on_trial_ = *candidate.load;
   on_trial_.step_time = rival.step_time;
   on_trial_.decode_step_s = rival.step_time.fixed_s;
-  on_trial_.slice_s = rival.slice_s;
+  on_trial_.prefill_budget_s = rival.prefill_budget_s;
   on_trial_.expected_output_tokens = rival.expected_output_tokens;
   on_trial_.cached_fraction = rival.cached_fraction;
   on_trial_.host_link.bytes_per_s = rival.host_link.bytes_per_s;

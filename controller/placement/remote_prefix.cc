@@ -16,7 +16,8 @@ RemotePrefix::RemotePrefix(const BlockDirectory::Match& match, std::span<const P
     const PerTier<int> stored = match.StoredBlocks(agent);
     const int blocks = stored[Tier::kHost] + stored[Tier::kNvme];
     if (blocks < peer_blocks_) continue;
-    const double disk_s = links[agent][Tier::kNvme].SecondsFor(stored[Tier::kNvme] * block_bytes_);
+    const double disk_s =
+        links[agent][Tier::kNvme].SecondsToDeliver(stored[Tier::kNvme] * block_bytes_);
     if (blocks == peer_blocks_ && disk_s >= least_s) continue;
     least_s = disk_s;
     peer_ = agent;
@@ -27,17 +28,18 @@ RemotePrefix::RemotePrefix(const BlockDirectory::Match& match, std::span<const P
   shared_blocks_ = match.HeldByAny(sharers);
 }
 
-RemotePrefix::Supply RemotePrefix::Beyond(int blocks, int agent, const PerTier<Link>& links) const {
+RemotePrefix::Supply RemotePrefix::SupplyAfter(int blocks, int agent,
+                                               const PerTier<Link>& links) const {
   Supply supply{.links = links};
   const int shared_end = links[Tier::kShared].usable ? shared_blocks_ : 0;
   if (links[Tier::kPeer].usable && peer_blocks_ > blocks && peer_ != agent) {
     const int missing = peer_blocks_ - blocks;
     const int64_t bytes = missing * block_bytes_;
     const double disk_s =
-        peer_nvme_.SecondsFor(std::min(missing, peer_nvme_blocks_) * block_bytes_);
-    const double network_s = links[Tier::kPeer].SecondsFor(bytes);
+        peer_nvme_.SecondsToDeliver(std::min(missing, peer_nvme_blocks_) * block_bytes_);
+    const double network_s = links[Tier::kPeer].SecondsToDeliver(bytes);
     if (shared_end < peer_blocks_ ||
-        std::max(disk_s, network_s) <= links[Tier::kShared].SecondsFor(bytes)) {
+        std::max(disk_s, network_s) <= links[Tier::kShared].SecondsToDeliver(bytes)) {
       if (disk_s > network_s) supply.links[Tier::kPeer].bytes_per_s *= network_s / disk_s;
       supply.peer_blocks = missing;
     }

@@ -25,7 +25,7 @@ class RemotePrefix {
     PerTier<Link> links;
   };
   // Returns what `agent`, whose links are `links`, could get beyond the first `blocks` blocks.
-  Supply Beyond(int blocks, int agent, const PerTier<Link>& links) const;
+  Supply SupplyAfter(int blocks, int agent, const PerTier<Link>& links) const;
 
   int peer() const { return peer_; }
   int peer_blocks() const { return peer_blocks_; }

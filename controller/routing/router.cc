@@ -84,12 +84,12 @@ void Router::DetachNow(int agent) {
   CountReadyEngines();
 }
 
-void Router::Shut() {
-  loop_->Post([this] { core_.Shut(); });
+void Router::ShutDown() {
+  loop_->Post([this] { core_.ShutDown(); });
 }
 
 void Router::Stop() {
-  Shut();
+  ShutDown();
   loop_->Post([this] {
     while (!agents_.empty()) DetachNow(agents_.begin()->first);
   });

@@ -46,9 +46,9 @@ class Router final : public Generator, private RouterCore::Driver {
   void Attach(int agent, AgentLink link);
   void OnReport(int agent, AgentReport report);
   void Detach(int agent);
-  void Shut();
-  // Calls Shut(), detaches all agents and joins the thread. No request may follow. The router's own
-  // thread must not call this.
+  void ShutDown();
+  // Calls ShutDown(), detaches all agents and joins the thread. No request may follow. The router's
+  // own thread must not call this.
   void Stop();
 
   // Returns OK if some engine takes requests.

@@ -103,8 +103,8 @@ void RouterCore::Retry(StreamId id, absl::Time now) {
   placement ? Launch(*stream, *std::move(placement)) : Continue(*stream);
 }
 
-void RouterCore::Shut() {
-  shut_ = true;
+void RouterCore::ShutDown() {
+  shut_down_ = true;
   for (const StreamId id : StreamsWhere([](const Stream&) { return true; })) {
     Continue(streams_.at(id));
   }
@@ -132,7 +132,7 @@ std::vector<RouterCore::StreamId> RouterCore::StreamsWhere(
 }
 
 void RouterCore::Continue(Stream& stream) {
-  if (shut_) return End(stream, Failed{Unavailable("the server is shutting down")});
+  if (shut_down_) return End(stream, Failed{Unavailable("the server is shutting down")});
   const auto reason = stream.cancelled ? FinishReason::kCancelled : ReasonToEnd(stream.request);
   if (reason) {
     if (!stream.accepted) driver_.Deliver(stream.id, Accepted{});

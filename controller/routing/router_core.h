@@ -94,7 +94,7 @@ class RouterCore {
   void Unreserve(const Placement& placement) { placer_.Unreserve(placement); }
 
   // Fails the streams in progress, and all later ones.
-  void Shut();
+  void ShutDown();
 
   int ready_engines() const { return placer_.ready_engines(); }
   std::string EngineName(EngineAddress address) const;
@@ -168,7 +168,7 @@ class RouterCore {
   std::map<int, std::string> agent_names_;
   std::map<EngineAddress, EngineState> engines_;
   absl::node_hash_map<StreamId, Stream> streams_;
-  bool shut_ = false;
+  bool shut_down_ = false;
 };
 
 }  // namespace rekindle

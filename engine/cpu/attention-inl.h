@@ -99,7 +99,7 @@ class Attention {
       Mask(scores_.Row(row), std::max(0, KeysOf(first_query + row) - start), keys);
       RaisePeak(first_query + row, scores_.Row(row), keys);
     }
-    for (int row = 0; row < rows; ++row) Weigh(first_query + row, scores_.Row(row), keys);
+    for (int row = 0; row < rows; ++row) UpdateShares(first_query + row, scores_.Row(row), keys);
     if constexpr (kScaled) ApplyScales(start, keys, rows, kBlockTokens);
     AddValues(start, keys, first_query, rows);
   }
@@ -175,7 +175,7 @@ class Attention {
   }
 
   // Turns scores into weights.
-  void Weigh(int query, float* scores, int keys) {
+  void UpdateShares(int query, float* scores, int keys) {
     const Vector peak = Splat(peaks_[query]);
     Vector total = hn::Load(kFloats, totals_.Row(query));
     for (int key = 0; key < keys; key += kLanes) {

@@ -61,7 +61,7 @@ Engine::~Engine() {
 void Engine::ShutAndWait(absl::Duration timeout) {
   std::promise<void> idle;
   const std::future<void> done = idle.get_future();
-  Shut();
+  ShutDown();
   loop_.Post([this, idle = std::move(idle)]() mutable {
     on_idle_ = std::move(idle);
     PlanSoon();
@@ -83,9 +83,9 @@ void Engine::ReadAccount(std::function<void(const DeviceTotals&)> done) {
   loop_.Post([this, done = std::move(done)] { done(scheduler_.Account(MonotonicNow())); });
 }
 
-void Engine::Shut() {
+void Engine::ShutDown() {
   loop_.Post([this] {
-    scheduler_.Shut(Unavailable("the server is shutting down"));
+    scheduler_.ShutDown(Unavailable("the server is shutting down"));
     PlanSoon();
   });
 }
@@ -139,7 +139,7 @@ void Engine::OnDeviceError(const Status& error) {
   if (std::exchange(broken_, true)) return;
   LogError("{} is out of service: {}", name_, Message(error));
   if (mover_) mover_->Halt();
-  scheduler_.Shut(Unavailable("{} is out of service: {}", name_, Message(error)));
+  scheduler_.ShutDown(Unavailable("{} is out of service: {}", name_, Message(error)));
 }
 
 void Engine::PlanSoon() {
@@ -203,7 +203,7 @@ void Engine::ComputeMask(MaskRequest request) {
 }
 
 void Engine::Publish(SchedulerPlan& plan) {
-  observer_({.load = scheduler_.Load(MonotonicNow()),
+  observer_({.load = scheduler_.DescribeLoad(MonotonicNow()),
              .changes = std::move(plan.changes),
              .to_device = mover_ ? mover_->to_device() : LinkTraffic(),
              .to_host = mover_ ? mover_->to_host() : LinkTraffic()});

@@ -49,7 +49,7 @@ class Engine final : public Generator, private BlockMover::Listener {
   std::unique_ptr<Generation> Generate(GenerateRequest request, EventSink sink) override;
 
   // Fails the requests in progress, and all later ones. Thread-safe.
-  void Shut();
+  void ShutDown();
   // Calls `done`, on the engine's thread, with each tenant's device time so far. Thread-safe.
   void ReadAccount(std::function<void(const DeviceTotals&)> done);
   // Whether a step is long overdue. Thread-safe, and it works even if that step blocks the engine's
@@ -57,7 +57,7 @@ class Engine final : public Generator, private BlockMover::Listener {
   bool IsStuck(absl::Time now) const {
     return now - absl::UnixEpoch() > absl::FromChrono(step_deadline_.load());
   }
-  // Calls Shut(), and waits up to `timeout` for the finished blocks to reach the store.
+  // Calls ShutDown(), and waits up to `timeout` for the finished blocks to reach the store.
   void ShutAndWait(absl::Duration timeout);
   // Offers the store a block again, if the device has it. It keeps a copy of `until_offered` until
   // then, so that the pointer's deleter tells the caller when all engines are done. Thread-safe.

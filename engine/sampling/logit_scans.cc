@@ -34,7 +34,8 @@ HWY_INLINE Vector LoadAt(std::span<const float> logits, size_t at) {
   return hn::LoadU(d, padded.data());
 }
 
-HWY_INLINE Vector Weigh(Vector logits, const SoftmaxParams& softmax, float inverse_temperature) {
+HWY_INLINE Vector UpdateShares(Vector logits, const SoftmaxParams& softmax,
+                               float inverse_temperature) {
   const Floats d;
   const auto kept = hn::Ge(logits, hn::Set(d, softmax.floor));
   if (hn::AllFalse(d, kept)) return hn::Zero(d);
@@ -62,7 +63,7 @@ float Sum(std::span<const float> logits, const SoftmaxParams& softmax) {
   const float inverse_temperature = 1 / softmax.temperature;
   Vector sum = hn::Zero(d);
   for (size_t at = 0; at < logits.size(); at += hn::Lanes(d)) {
-    sum = hn::Add(sum, Weigh(LoadAt(logits, at), softmax, inverse_temperature));
+    sum = hn::Add(sum, UpdateShares(LoadAt(logits, at), softmax, inverse_temperature));
   }
   return hn::GetLane(hn::SumOfLanes(d, sum));
 }
@@ -72,7 +73,7 @@ void WeighEach(std::span<const float> logits, const SoftmaxParams& softmax,
   const Floats d;
   weights.resize(logits.size() + kMaxLanes);
   for (size_t at = 0; at < logits.size(); at += hn::Lanes(d)) {
-    hn::StoreU(Weigh(LoadAt(logits, at), softmax, 1 / softmax.temperature), d, &weights[at]);
+    hn::StoreU(UpdateShares(LoadAt(logits, at), softmax, 1 / softmax.temperature), d, &weights[at]);
   }
   weights.resize(logits.size());
 }

@@ -24,7 +24,7 @@ struct EngineJob {
   // A token position that makes a preempted job advance between preemptions: until kv.planned()
   // reaches it, VictimOfClaim() preempts the job only to even out the tenants' shares. It is zero
   // at first, and each preemption sets it one block past the furthest that the job has come.
-  int protected_until = 0;
+  int protected_until_token = 0;
 };
 
 }  // namespace rekindle

@@ -32,7 +32,7 @@ class CostRestore final : public RestorePolicy {
 
 class EagerAdmission final : public AdmissionPolicy {
  public:
-  bool StartOnPart(int spare_blocks) const override { return spare_blocks > 0; }
+  bool ShouldStartAsPartial(int spare_blocks) const override { return spare_blocks > 0; }
   bool WaitForPrefix(int shared_blocks) const override { return shared_blocks > 0; }
 };
 

@@ -32,7 +32,7 @@ class AdmissionPolicy {
 
   // Whether the request at the head of the queue, which does not fit yet, should start as the
   // partial request when the pool can spare it only `spare_blocks`.
-  virtual bool StartOnPart(int spare_blocks) const = 0;
+  virtual bool ShouldStartAsPartial(int spare_blocks) const = 0;
   // Whether a request should wait for a running one that is computing the `shared_blocks` at the
   // start of both prompts.
   virtual bool WaitForPrefix(int shared_blocks) const = 0;

@@ -22,8 +22,8 @@ EngineJob& LastOfLargestTenant(const RunningSet& running) {
 EngineJob& VictimOfGrowth(const RunningSet& running, TenantShares& tenants) {
   if (!running.prefetches().empty()) return *running.prefetches().front();
   if (running.partial() != nullptr) return *running.partial();
-  if (!tenants.several()) return *running.jobs().back();
-  tenants.Weigh(running.jobs());
+  if (!tenants.has_several_tenants()) return *running.jobs().back();
+  tenants.UpdateShares(running.jobs());
   return LastOfLargestTenant(running);
 }
 
@@ -53,7 +53,7 @@ std::vector<TenantClaim> FindClaims(const RunningSet& running, const WaitQueue& 
 EngineJob* VictimOfClaim(const TenantClaim& claim, const RunningSet& running,
                          const TenantShares& tenants) {
   if (running.jobs().empty()) return nullptr;
-  if (!claim.is_first && claim.share > tenants.equal_share()) return nullptr;
+  if (!claim.tenant_has_no_job && claim.share > tenants.equal_share()) return nullptr;
   EngineJob* victim = &LastOfLargestTenant(running);
   Sequence* const partial = running.partial();
   if (partial != nullptr && partial->tenant == victim->tenant) victim = partial;
@@ -62,9 +62,9 @@ EngineJob* VictimOfClaim(const TenantClaim& claim, const RunningSet& running,
   if (&giver == &taker) return nullptr;
   const double left = tenants.ShareWith(giver, -1, -victim->kv.UnsharedPages());
   const bool evens_out = left >= claim.share && left > taker.share;
-  const bool has_too_much = giver.share > kHalfOfTheEngine && claim.is_first &&
+  const bool has_too_much = giver.share > kHalfOfTheEngine && claim.tenant_has_no_job &&
                             claim.share <= kHalfOfTheEngine &&
-                            victim->kv.planned() >= victim->protected_until;
+                            victim->kv.planned() >= victim->protected_until_token;
   return evens_out || has_too_much ? victim : nullptr;
 }
 

@@ -19,13 +19,13 @@ EngineJob& VictimOfGrowth(const RunningSet& running, TenantShares& tenants);
 // A request that lacks a slot or blocks, and may be entitled to take them from another tenant.
 struct TenantClaim {
   Sequence* sequence = nullptr;
-  double share = 0;       // The share that its tenant would have with this request running.
-  bool is_first = false;  // Whether its tenant has no other job running.
+  double share = 0;  // The share that its tenant would have with this request running.
+  bool tenant_has_no_job = false;  // Whether its tenant has no other job running.
 };
 
 // Returns up to two claims. The partial request's comes first. The other is chosen from each
 // tenant's first waiting request, and is the one with the smallest `share`. Call
-// TenantShares::Weigh() before this and VictimOfClaim().
+// TenantShares::UpdateShares() before this and VictimOfClaim().
 std::vector<TenantClaim> FindClaims(const RunningSet& running, const WaitQueue& queue,
                                     const TenantShares& tenants, const PendingPrefixes& pending);
 
@@ -34,8 +34,8 @@ std::vector<TenantClaim> FindClaims(const RunningSet& running, const WaitQueue& 
 // the room straight back:
 //   - The victim's tenant is left with at least the share that is claimed.
 //   - The victim's tenant has over half of the engine, and the claiming tenant has no other job
-//     running and claims at most half. The victim must also have reached its `protected_until`, so
-//     that it finishes however often other tenants arrive.
+//     running and claims at most half. The victim must also have reached its
+//     `protected_until_token`, so that it finishes however often other tenants arrive.
 // A tenant that has another job running cannot claim more than an equal share.
 EngineJob* VictimOfClaim(const TenantClaim& claim, const RunningSet& running,
                          const TenantShares& tenants);

@@ -38,7 +38,7 @@ PrefixUse ReuseTracker::OnEnd(Sequence& sequence, FinishReason reason,
                    .ending = EndingOf(sequence, reason),
                    .took = now - sequence.arrival,
                    .block_compute_s = std::max(compute_s / blocks, 1e-9)};
-  if (options_.reuse.sketch) use.embedding = options_.reuse.sketch->Pool(request.prompt);
+  if (options_.reuse.sketch) use.embedding = options_.reuse.sketch->MeanEmbedding(request.prompt);
   if (is_adaptive()) sequence.kv.Classify(model_.Observe(use, now).forecast);
   return use;
 }

@@ -43,7 +43,8 @@ bool RunningSet::MayStartAsPartial(const Sequence& sequence, absl::Time now) con
   if (partial_ != nullptr || sequence.was_preempted) return false;
   const int spare = SpareBlocks(now);
   // Pinning its cached blocks uses up spare ones, and there must be some left to compute in.
-  return options_.admission_policy->StartOnPart(spare) && spare > sequence.kv.EvictableBlocks();
+  return options_.admission_policy->ShouldStartAsPartial(spare) &&
+         spare > sequence.kv.EvictableBlocks();
 }
 
 void RunningSet::Add(Sequence& sequence, int blocks_to_compute, bool fits) {
@@ -123,7 +124,7 @@ EngineLoad RunningSet::Rates(absl::Time now) const {
 
 void RunningSet::AddNeedsTo(EngineLoad& load) const {
   for (const Sequence* sequence : sequences_) {
-    load.promised_blocks += sequence->kv.missing_blocks() + ExpectedGrowth(*sequence, load);
+    load.expected_extra_blocks += sequence->kv.missing_blocks() + ExpectedGrowth(*sequence, load);
     load.longest_prefill_s = std::max(load.longest_prefill_s,
                                       load.step_time.MarginalSeconds(sequence->kv.PrefillWork()));
   }

@@ -45,7 +45,7 @@ void Scheduler::SetTime(absl::Time now) {
 }
 
 Status Scheduler::CheckRequest(const GenerateRequest& request) const {
-  RETURN_IF_ERROR(shut_);
+  RETURN_IF_ERROR(shut_down_);
   RETURN_IF_ERROR(CheckRequestLimits(request, options_));
   if (request.prefetch_only) {
     if (!prefetches_.has_room()) return ResourceExhausted("too many prefetches are under way");
@@ -165,9 +165,10 @@ void Scheduler::AdmitWaiting(absl::Time now) {
 bool Scheduler::AdmitInOrder(absl::Time now) {
   PendingPrefixes pending(running_, *options_.admission_policy);
   size_t passed = 0;  // The requests at the front that are waiting for a shared prefix.
-  bool by_turns = tenants_.several();  // Whether the tenants' shares decide who goes next.
+  bool by_turns =
+      tenants_.has_several_tenants();  // Whether the tenants' shares decide who goes next.
   while (passed < queue_.ready().size() && !queue_.is_paused() && running_.free_slots() > 0) {
-    if (by_turns) tenants_.Weigh(running_.jobs());
+    if (by_turns) tenants_.UpdateShares(running_.jobs());
     const std::optional<size_t> turn = by_turns ? queue_.NextInTurn(passed, pending) : std::nullopt;
     by_turns = turn.has_value();  // If no tenant's request can start, a new search would not help.
     Sequence& sequence = *queue_.ready()[turn.value_or(passed)].sequence;
@@ -212,8 +213,9 @@ void Scheduler::Admit(Sequence& sequence, bool fits, absl::Time now) {
 // has to wait until the steps in flight have ended.
 bool Scheduler::ServeClaim(absl::Time now, bool& may_step) {
   const Sequence* const partial = running_.partial();
-  if (!tenants_.several() || (queue_.ready().empty() && partial == nullptr)) return false;
-  tenants_.Weigh(running_.jobs());
+  if (!tenants_.has_several_tenants() || (queue_.ready().empty() && partial == nullptr))
+    return false;
+  tenants_.UpdateShares(running_.jobs());
   const PendingPrefixes pending(running_, *options_.admission_policy);
   for (const TenantClaim& claim : FindClaims(running_, queue_, tenants_, pending)) {
     Sequence& sequence = *claim.sequence;
@@ -221,7 +223,7 @@ bool Scheduler::ServeClaim(absl::Time now, bool& may_step) {
     if (&sequence != partial && has_slot && running_.Fits(sequence.kv, sequence.max_size)) {
       // It fits, so only a request in front of it holds it back. It may pass that one if its tenant
       // has nothing running and would stay within an equal share.
-      if (!claim.is_first || claim.share > tenants_.equal_share()) continue;
+      if (!claim.tenant_has_no_job || claim.share > tenants_.equal_share()) continue;
       Admit(sequence, /*fits=*/true, now);
       return true;
     }
@@ -274,7 +276,8 @@ void Scheduler::Preempt(EngineJob& job, bool keep_its_room) {
   Sequence* const sequence = Find(job.id);
   if (sequence == nullptr) return prefetches_.End(job);
   ++preemptions_;
-  job.protected_until = std::max(job.protected_until, job.kv.planned() + options_.block_tokens);
+  job.protected_until_token =
+      std::max(job.protected_until_token, job.kv.planned() + options_.block_tokens);
   sequence->was_preempted = true;
   sequence->queue_prefetch = Sequence::QueuePrefetch::kUndecided;
   running_.Remove(job);
@@ -309,7 +312,7 @@ void Scheduler::OnStep(StatusOr<std::vector<SampledToken>> sampled, absl::Time n
   steps_.pop_front();
   SetTime(now);
   account_.ChargeStep(step, estimator_.step_time(), now, std::bind_front(&Scheduler::Find, this));
-  if (!sampled.ok()) return Shut(sampled.status());
+  if (!sampled.ok()) return ShutDown(sampled.status());
   estimator_.ObserveStep(step.work, now - std::max(step.queued, last_step_end_), now);
   last_step_end_ = now;
 
@@ -347,17 +350,17 @@ void Scheduler::Cancel(RequestId id) {
   }
 }
 
-void Scheduler::Shut(const Status& reason) {
-  if (shut_.ok()) shut_ = reason;
+void Scheduler::ShutDown(const Status& reason) {
+  if (shut_down_.ok()) shut_down_ = reason;
   std::vector<RequestId> ids;
   for (const auto& [id, sequence] : sequences_) ids.push_back(id);
   for (const auto& [id, prefetch] : prefetches_.jobs()) ids.push_back(id);
   std::ranges::sort(ids);  // A hash map's order would differ from run to run.
   for (const RequestId id : ids) {
     if (Sequence* sequence = Find(id)) {
-      Fail(*sequence, shut_);
+      Fail(*sequence, shut_down_);
     } else {
-      prefetches_.Drop(*prefetches_.Find(id), Failed{shut_});
+      prefetches_.Drop(*prefetches_.Find(id), Failed{shut_down_});
     }
   }
 }
@@ -394,17 +397,18 @@ void Scheduler::StoreAgain(const BlockKey& key) {
   if (BlockPin block = pool_.Find(key)) transfers_.Store(key, std::move(block), /*to_disk=*/true);
 }
 
-EngineLoad Scheduler::Load(absl::Time now) const {
+EngineLoad Scheduler::DescribeLoad(absl::Time now) const {
   EngineLoad load = running_.Rates(now);
-  load.ready = shut_.ok();
+  load.ready = shut_down_.ok();
   load.queue_full = queue_.IsFull(running_.free_slots());
   load.waiting = queue_.size();
   load.preemptions = preemptions_;
   load.accepted = accepted_;
   load.queued_steps = static_cast<int>(steps_.size());
-  load.slice_s = std::min(load.step_time.SliceSeconds(0, options_.max_step_tokens),
-                          std::max(absl::ToDoubleSeconds(options_.target_itl) - load.decode_step_s,
-                                   load.step_time.fixed_s));
+  load.prefill_budget_s =
+      std::min(load.step_time.SliceSeconds(0, options_.max_step_tokens),
+               std::max(absl::ToDoubleSeconds(options_.target_itl) - load.decode_step_s,
+                        load.step_time.fixed_s));
   running_.AddNeedsTo(load);
   queue_.AddNeedsTo(load);
   return load;

@@ -64,7 +64,7 @@ class Scheduler {
   // Does nothing if the request has ended.
   void Cancel(RequestId id);
   // Fails all requests, now and from now on. The driver must still report on what is in flight.
-  void Shut(const Status& reason);
+  void ShutDown(const Status& reason);
   // Offers the store a block again, if the device still has it.
   void StoreAgain(const BlockKey& key);
 
@@ -91,7 +91,7 @@ class Scheduler {
   SchedulerPlan NextPlan(absl::Time now);
 
   // Describes how busy the engine is, for the controller's routing.
-  EngineLoad Load(absl::Time now) const;
+  EngineLoad DescribeLoad(absl::Time now) const;
   // Returns each tenant's device time up to `now`, or up to the start of the step that is running.
   const DeviceTotals& Account(absl::Time now);
   // Whether there is no job, and no step, lookup, load or store is in flight.
@@ -160,7 +160,7 @@ class Scheduler {
   int64_t planned_steps_ = 0;
   absl::Time last_step_end_ = absl::InfinitePast();
   absl::Time now_ = absl::UnixEpoch();  // The latest time that SetTime() has been given.
-  Status shut_;                         // The reason that Shut() was given, or else OK.
+  Status shut_down_;                    // The reason that ShutDown() was given, or else OK.
 
   int64_t accepted_ = 0;
   int64_t preemptions_ = 0;

@@ -75,8 +75,8 @@ void StepBuilder::AddPrefill(Sequence& sequence) {
   double& seconds_left =
       first ? prefill_seconds_left_.emplace(PrefillSecondsAllowed()) : *prefill_seconds_left_;
   const auto seconds = [&] { return step_time_.SliceSeconds(kv.planned(), count); };
-  const auto cut_to = [&](double limit_s, bool is_first) {
-    while (count > (is_first ? kSliceQuantum : 0) && seconds() > limit_s) {
+  const auto cut_to = [&](double limit_s, bool tenant_has_no_job) {
+    while (count > (tenant_has_no_job ? kSliceQuantum : 0) && seconds() > limit_s) {
       count = (count - 1) / kSliceQuantum * kSliceQuantum;
     }
   };

@@ -31,7 +31,7 @@ void TenantShares::Leave(TenantState& tenant) {
   if (--tenant.jobs == 0) std::erase(present_, &tenant);
 }
 
-void TenantShares::Weigh(std::span<EngineJob* const> running) {
+void TenantShares::UpdateShares(std::span<EngineJob* const> running) {
   for (TenantState* tenant : present_) tenant->blocks = tenant->slots = 0;
   for (const EngineJob* job : running) {
     ++job->tenant->slots;
@@ -59,7 +59,7 @@ std::optional<TenantStepBudget> TenantShares::BeginStep(std::span<EngineJob* con
 }
 
 void TenantShares::PutNextTenantFirst(std::vector<Sequence*>& prefilling) {
-  if (!several() || prefilling.empty()) return;
+  if (!has_several_tenants() || prefilling.empty()) return;
   std::ranges::stable_sort(prefilling, {}, [&](const Sequence* sequence) {
     const std::string_view tenant = sequence->tenant->name;
     return std::tuple(tenant <= last_first_, tenant);

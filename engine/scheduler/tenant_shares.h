@@ -24,7 +24,7 @@ struct TenantState {
   int jobs = 0;  // Both running and waiting jobs count.
   int64_t last_turn = 0;
 
-  // These three are as of the last TenantShares::Weigh().
+  // These three are as of the last TenantShares::UpdateShares().
   int slots = 0;
   double blocks = 0;  // A block that several of its jobs share counts once.
   double share = 0;   // The larger of its fractions of the engine's slots and of its blocks.
@@ -60,11 +60,11 @@ class TenantShares {
   // Puts the tenant behind the others that have the same share.
   void EndTurn(TenantState& tenant) { tenant.last_turn = ++turns_; }
   // Whether more than one tenant has a job.
-  bool several() const { return present_.size() > 1; }
+  bool has_several_tenants() const { return present_.size() > 1; }
   double equal_share() const { return 1.0 / static_cast<double>(present_.size()); }
 
   // Updates the share of every tenant that has a job.
-  void Weigh(std::span<EngineJob* const> running);
+  void UpdateShares(std::span<EngineJob* const> running);
   // Returns the share that `tenant` would have with that many more slots and blocks. Both numbers
   // may be negative.
   double ShareWith(const TenantState& tenant, int slots, double blocks) const;

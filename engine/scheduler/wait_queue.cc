@@ -49,7 +49,7 @@ std::optional<size_t> WaitQueue::NextInTurn(size_t first, const PendingPrefixes&
 void WaitQueue::AddNeedsTo(EngineLoad& load) const {
   EngineLoad sum = load;  // Nothing can alias a local copy, so its sums stay in registers.
   for (const Needs& needs : needs_) {
-    sum.promised_blocks += ExpectedBlocks({needs.tokens, needs.max_output_tokens, {}}, sum);
+    sum.expected_extra_blocks += ExpectedBlocks({needs.tokens, needs.max_output_tokens, {}}, sum);
     const double prefill_s = sum.step_time.MarginalSeconds(needs.prefill);
     sum.backlog_s += prefill_s;
     sum.longest_prefill_s = std::max(sum.longest_prefill_s, prefill_s);

@@ -39,7 +39,7 @@ class WaitQueue {
   std::span<const Entry> ready() const { return ready_; }
   // Returns the index in ready(), from `first` on, of the first request of the tenant that has the
   // smallest share of the engine. Requests that should wait for a prefix are left out. Call
-  // TenantShares::Weigh() first.
+  // TenantShares::UpdateShares() first.
   std::optional<size_t> NextInTurn(size_t first, const PendingPrefixes& pending) const;
 
   // Records whether the last plan stopped admitting before it reached the end of ready().

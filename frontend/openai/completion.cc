@@ -78,7 +78,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
       const std::optional<ChoiceLauncher::Launch> launch = launcher_.Next();
       if (!launch) return;
       GenerateRequest request = RequestFor(launch->choice);
-      request.was_accepted = launch->takes_over;
+      request.was_accepted = launch->was_accepted;
       std::unique_ptr<Generation>& generation = streams_[launch->choice].generation;
       generation = binding_.generator->Generate(std::move(request), SinkFor(launch->choice));
       // The generator has failed the choice, and the event is already posted.

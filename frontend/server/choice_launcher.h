@@ -21,7 +21,7 @@ class ChoiceLauncher {
     // This is true if an earlier choice was accepted and none is in progress now. The choice then
     // takes the place of those that have ended, and an engine must admit it even if its queue is
     // full.
-    bool takes_over = false;
+    bool was_accepted = false;
   };
 
   // `prompt_tokens` has the length of each prompt. Choice i belongs to prompt i / `n`.

@@ -39,7 +39,7 @@ void Write(const EngineLoad& load, wire::Load& out) {
   out.set_blocks(load.blocks);
   out.set_pinned_blocks(load.pinned_blocks);
   out.set_free_blocks(load.free_blocks);
-  out.set_promised_blocks(load.promised_blocks);
+  out.set_expected_extra_blocks(load.expected_extra_blocks);
   out.set_step_fixed_s(load.step_time.fixed_s);
   out.set_step_token_s(load.step_time.token_s);
   out.set_step_decode_context_s(load.step_time.decode_context_s);
@@ -52,7 +52,7 @@ void Write(const EngineLoad& load, wire::Load& out) {
   Write(load.host_link, *out.mutable_host_link());
   out.set_accepted(load.accepted);
   out.set_longest_prefill_s(load.longest_prefill_s);
-  out.set_slice_s(load.slice_s);
+  out.set_prefill_budget_s(load.prefill_budget_s);
   out.set_queued_steps(load.queued_steps);
 }
 
@@ -70,7 +70,7 @@ EngineLoad Read(const wire::Load& in) {
   load.blocks = std::max(1, BoundedCount(in.blocks()));
   load.pinned_blocks = BoundedCount(in.pinned_blocks());
   load.free_blocks = BoundedCount(in.free_blocks());
-  load.promised_blocks = BoundedTotal(in.promised_blocks());
+  load.expected_extra_blocks = BoundedTotal(in.expected_extra_blocks());
   load.step_time.fixed_s = BoundedAmount(in.step_fixed_s());
   load.step_time.token_s = BoundedAmount(in.step_token_s());
   load.step_time.decode_context_s = BoundedAmount(in.step_decode_context_s());
@@ -83,7 +83,7 @@ EngineLoad Read(const wire::Load& in) {
   load.host_link = Read(in.host_link());
   load.accepted = BoundedTotal(in.accepted());
   load.longest_prefill_s = BoundedAmount(in.longest_prefill_s());
-  load.slice_s = BoundedAmount(in.slice_s());
+  load.prefill_budget_s = BoundedAmount(in.prefill_budget_s());
   load.queued_steps = BoundedCount(in.queued_steps());
   return load;
 }

@@ -49,7 +49,7 @@ TEST_F(ClientTest, AWatchResumesWhereItStopped) {
   const auto watch_until = [&](const std::string& last) {
     std::stop_source stop;
     std::string seen;
-    client_.Until(stop.get_token())
+    client_.WithStopToken(stop.get_token())
         .Watch(selection_, version,
                [&](WatchEventType, Object object) {
                  seen += NameOf(*object);

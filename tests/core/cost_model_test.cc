@@ -121,7 +121,7 @@ TEST(CostModel, MemoryCostsTheWaitForRoomAndWhatIsEvicted) {
   engine.cached_fraction = 0.5;
   EXPECT_DOUBLE_EQ(EstimateCost(TenBlocksIn(Tier::kHost), engine, {}).memory_s, 0.0006);
   engine.pinned_blocks = 90;
-  engine.promised_blocks = 48;
+  engine.expected_extra_blocks = 48;
   // The engine is half a pool short and an answer takes 2 s, so the wait is 1 s. The request then
   // holds 12% of a pool that is 90% full, for 1 s.
   EXPECT_DOUBLE_EQ(EstimateCost(TenBlocksIn(Tier::kHost), engine, {}).memory_s, 1.0006 + 0.108);

@@ -23,8 +23,8 @@ class PartlyEager final : public AdmissionPolicy {
  public:
   PartlyEager(bool partial, bool sharing) : partial_(partial), sharing_(sharing) {}
 
-  bool StartOnPart(int spare_blocks) const override {
-    return partial_ && AdmitEagerly().StartOnPart(spare_blocks);
+  bool ShouldStartAsPartial(int spare_blocks) const override {
+    return partial_ && AdmitEagerly().ShouldStartAsPartial(spare_blocks);
   }
   bool WaitForPrefix(int shared_blocks) const override {
     return sharing_ && AdmitEagerly().WaitForPrefix(shared_blocks);

@@ -61,8 +61,9 @@ void SimulatedEngine::StoreAgain(std::span<const BlockKey> keys) {
 
 AgentReport SimulatedEngine::TakeReport(int index) {
   scheduler_.SetLinks(context_.Describe(to_device_, pcie_time_), cache_.links());
-  return {
-      EngineReport{index, scheduler_.Load(context_.clock.time())}, std::exchange(changes_, {}), {}};
+  return {EngineReport{index, scheduler_.DescribeLoad(context_.clock.time())},
+          std::exchange(changes_, {}),
+          {}};
 }
 
 void SimulatedEngine::PlanSoon() {

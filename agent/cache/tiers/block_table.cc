@@ -12,8 +12,8 @@ absl::Time BlockTable::OldestUse() {
 }
 
 int BlockTable::BlocksWorthWriting(const ReuseForecast& forecast) {
-  if (policy_->RepaysWrite(*this, forecast.own)) return std::numeric_limits<int>::max();
-  return policy_->RepaysWrite(*this, forecast.shared) ? forecast.shared_blocks : 0;
+  if (policy_->IsWorthWriting(*this, forecast.own)) return std::numeric_limits<int>::max();
+  return policy_->IsWorthWriting(*this, forecast.shared) ? forecast.shared_blocks : 0;
 }
 
 int BlockTable::Add(const BlockKey& key, absl::Time used, ReuseClass kind) {

@@ -37,7 +37,7 @@ class LruPolicy final : public EvictionPolicy {
   }
 
   std::optional<int> Oldest(const BlockTable& table) override { return Victim(table); }
-  bool RepaysWrite(const BlockTable& /*table*/, ReuseClass /*kind*/) override { return true; }
+  bool IsWorthWriting(const BlockTable& /*table*/, ReuseClass /*kind*/) override { return true; }
 
  private:
   using Rank = std::pair<int64_t, int>;  // A block's time of use and its number.
@@ -94,9 +94,9 @@ class AdaptivePolicy final : public EvictionPolicy {
 
   std::optional<int> Oldest(const BlockTable& table) override { return by_age_.Victim(table); }
 
-  bool RepaysWrite(const BlockTable& table, ReuseClass kind) override {
+  bool IsWorthWriting(const BlockTable& table, ReuseClass kind) override {
     const std::optional<int> victim = Victim(table);
-    return !victim || victims_.RepaysWrite(kind, Describe(table, *victim));
+    return !victim || victims_.IsWorthWriting(kind, Describe(table, *victim));
   }
 
  private:

@@ -26,7 +26,7 @@ class EvictionPolicy {
   // Returns the least recently used unpinned block, if there is any.
   virtual std::optional<int> Oldest(const BlockTable& table) = 0;
   // Whether a new block of this class is worth a write to flash that evicts the victim.
-  virtual bool RepaysWrite(const BlockTable& table, ReuseClass kind) = 0;
+  virtual bool IsWorthWriting(const BlockTable& table, ReuseClass kind) = 0;
 };
 
 using PolicyFactory = absl::FunctionRef<std::unique_ptr<EvictionPolicy>()>;

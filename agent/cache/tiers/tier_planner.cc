@@ -130,11 +130,11 @@ void TierPlanner::EndStore(int slot, bool filled, absl::Time now) {
   host_.Unpin(slot);
 }
 
-void TierPlanner::Found(JobId job, std::span<const StoredFile> files, absl::Time now) {
+void TierPlanner::DiskFound(JobId job, std::span<const StoredFile> files, absl::Time now) {
   nvme_.Found(job, files, now);
 }
 
-void TierPlanner::Finished(JobId job, std::optional<CacheFault> fault, absl::Time now) {
+void TierPlanner::DiskFinished(JobId job, std::optional<CacheFault> fault, absl::Time now) {
   nvme_.Finished(job, fault, now);
   ApplyOutcomes(now);
 }

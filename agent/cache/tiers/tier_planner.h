@@ -71,8 +71,8 @@ class TierPlanner {
   void EvictFromDisksByAge() { nvme_.EvictByAge(); }
 
   // These report on the jobs of earlier plans. Every job must finish, however late.
-  void Found(JobId job, std::span<const StoredFile> files, absl::Time now);
-  void Finished(JobId job, std::optional<CacheFault> fault, absl::Time now);
+  void DiskFound(JobId job, std::span<const StoredFile> files, absl::Time now);
+  void DiskFinished(JobId job, std::optional<CacheFault> fault, absl::Time now);
   void RemoteFinished(JobId job, RemoteResult result, absl::Time now);
   // Passes on what the SharedWriter has seen of the volume, which is not read while it does not
   // work.

@@ -128,7 +128,7 @@ class Cluster {
     load.step_time = {6.55e-3, 2.02e-5, 4.83e-8, 9.4e-10};
     load.longest_prefill_s = load.backlog_s = 0.3 * Random();
     load.decode_step_s = 0.015;
-    load.slice_s = 0.035;
+    load.prefill_budget_s = 0.035;
     load.utilisation = 0.5 + 0.3 * Random();
     load.expected_output_tokens = 300;
     load.cached_fraction = 0.7;

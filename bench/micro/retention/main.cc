@@ -26,17 +26,17 @@ struct Result {
   int64_t written_blocks = 0;
 };
 
-PrefixUse VisitOf(const TraceFileRow& row) {
-  PrefixUse visit;
+PrefixUse PrefixUseOf(const TraceFileRow& row) {
+  PrefixUse use;
   uint64_t hash = 0;
   for (const uint64_t id : row.block_ids) {
-    if (std::ssize(visit.keys) == row.input_tokens / kTraceBlockTokens) break;
+    if (std::ssize(use.keys) == row.input_tokens / kTraceBlockTokens) break;
     hash = MixBits(hash, id);
-    std::memcpy(visit.keys.emplace_back().bytes.data(), &hash, sizeof hash);
+    std::memcpy(use.keys.emplace_back().bytes.data(), &hash, sizeof hash);
   }
-  visit.prompt_blocks = static_cast<int>(visit.keys.size());
-  visit.ending = row.calls_tool ? RequestEnding::kToolCall : RequestEnding::kStop;
-  return visit;
+  use.prompt_blocks = static_cast<int>(use.keys.size());
+  use.ending = row.calls_tool ? RequestEnding::kToolCall : RequestEnding::kStop;
+  return use;
 }
 
 Result Replay(const std::vector<TraceFileRow>& rows, int capacity, Kind kind) {
@@ -51,25 +51,25 @@ Result Replay(const std::vector<TraceFileRow>& rows, int capacity, Kind kind) {
   int64_t hit_tokens = 0;
   for (const TraceFileRow& row : rows) {
     now = std::max(absl::UnixEpoch() + row.time, now + absl::Microseconds(10));
-    const PrefixUse visit = VisitOf(row);
+    const PrefixUse use = PrefixUseOf(row);
     tokens += row.input_tokens;
-    for (const BlockKey& key : visit.keys) {
+    for (const BlockKey& key : use.keys) {
       if (!table.Find(key)) break;
       hit_tokens += kTraceBlockTokens;
     }
 
-    const ReuseForecast early = model.Predict(visit.keys, visit.tenant);
+    const ReuseForecast early = model.Predict(use.keys, use.tenant);
     const bool is_choosy = kind == Kind::kAdaptiveFlash && table.size() >= capacity;
-    const int64_t wanted = is_choosy ? table.BlocksWorthWriting(early) : std::ssize(visit.keys);
-    const ReuseForecast forecast = model.Observe(visit, now).forecast;
+    const int64_t wanted = is_choosy ? table.BlocksWorthWriting(early) : std::ssize(use.keys);
+    const ReuseForecast forecast = model.Observe(use, now).forecast;
     const Backdating backdating = BackdatingFor(model, forecast, turnover);
-    for (int64_t i = 0; i < std::ssize(visit.keys); ++i) {
+    for (int64_t i = 0; i < std::ssize(use.keys); ++i) {
       absl::Time used = now - backdating.Of(i) - absl::Nanoseconds(i);
-      std::optional<int> block = table.Find(visit.keys[i]);
+      std::optional<int> block = table.Find(use.keys[i]);
       if (block && is_shared) used = std::max(used, table.used(*block));
       if (!block && i >= wanted) continue;
       if (!block) {
-        table.Unpin(*(block = table.Add(visit.keys[i], now)));
+        table.Unpin(*(block = table.Add(use.keys[i], now)));
         ++result.written_blocks;
       }
       table.Use(*block, used, forecast.ClassOf(i));

@@ -62,7 +62,7 @@ class Driver {
       scheduler_.Add(++last_id_, std::move(request), std::move(keys), now_);
     }
     plan_ = scheduler_.NextPlan(now_);
-    load_ = scheduler_.Load(now_);
+    load_ = scheduler_.DescribeLoad(now_);
     const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
 
     for (const auto& [id, event] : plan_.events) {

@@ -29,14 +29,14 @@ std::vector<BlockKey> Chain(int64_t number) {
 class Driver {
  public:
   void Store(const std::vector<BlockKey>& keys) {
-    for (const BlockKey& key : keys) ledger_.Store(key, now_);
+    for (const BlockKey& key : keys) planner_.Store(key, now_);
     Settle();
-    ledger_.Touch({keys}, now_);
+    planner_.Touch({keys}, now_);
   }
 
   void Load(const std::vector<BlockKey>& keys) {
-    ledger_.Lookup(keys, now_);
-    for (const BlockKey& key : keys) ledger_.Load(key, now_);
+    planner_.Lookup(keys, now_);
+    for (const BlockKey& key : keys) planner_.Load(key, now_);
     Settle();
   }
 
@@ -46,25 +46,25 @@ class Driver {
   // Carries out plans until there is nothing left to do. Each plan's jobs end before the next plan.
   void Settle() {
     for (bool busy = true; busy;) {
-      const CachePlan plan = ledger_.Plan(now_);
+      const CachePlan plan = planner_.Plan(now_);
       now_ += absl::Microseconds(100);
-      for (const DiskJob& job : plan.jobs) ledger_.Finished(job.id, std::nullopt, now_);
+      for (const DiskJob& job : plan.jobs) planner_.DiskFinished(job.id, std::nullopt, now_);
       for (const SlotAnswer& store : plan.stores) {
-        if (store.slot) ledger_.EndStore(*store.slot, true, now_);
+        if (store.slot) planner_.EndStore(*store.slot, true, now_);
       }
       for (const SlotAnswer& load : plan.loads) {
-        if (load.slot) ledger_.EndLoad(*load.slot);
+        if (load.slot) planner_.EndLoad(*load.slot);
         hits_ += load.slot ? 1 : 0;
       }
       busy = !(plan.jobs.empty() && plan.stores.empty() && plan.loads.empty());
     }
   }
 
-  TierPlanner ledger_{{.slots = kHostChains * kChainBlocks,
-                       .disks = 1,
-                       .disk_quota_bytes = int64_t{kDiskChains} * kChainBlocks,
-                       .block_bytes = 1,
-                       .file_bytes = 1}};
+  TierPlanner planner_{{.slots = kHostChains * kChainBlocks,
+                        .disks = 1,
+                        .disk_quota_bytes = int64_t{kDiskChains} * kChainBlocks,
+                        .block_bytes = 1,
+                        .file_bytes = 1}};
   absl::Time now_ = absl::FromUnixSeconds(1);
   int64_t hits_ = 0;
 };

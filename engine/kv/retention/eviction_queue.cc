@@ -51,7 +51,7 @@ std::optional<int> EvictionQueue::Victim(int numbers, Describe describe, int64_t
   }
 }
 
-bool EvictionQueue::RepaysWrite(ReuseClass kind, IdleBlock victim) const {
+bool EvictionQueue::IsWorthWriting(ReuseClass kind, IdleBlock victim) const {
   if (model_.uses(kind) < kLeastUses) return true;
   // The rent is what the victim's room earns, in hits of the new block for each second.
   const double rent = Worth(victim) / Saving(kind);

@@ -38,7 +38,7 @@ class EvictionQueue {
   std::optional<int> Victim(int numbers, Describe describe, int64_t now_ns);
 
   // Whether a new block of this class is worth a write to flash that evicts `victim`.
-  bool RepaysWrite(ReuseClass kind, IdleBlock victim) const;
+  bool IsWorthWriting(ReuseClass kind, IdleBlock victim) const;
 
  private:
   struct Entry {

@@ -20,7 +20,7 @@ void TokenSketch::AddToken(std::span<const float> embedding) {
   }
 }
 
-PromptEmbedding TokenSketch::Pool(std::span<const Token> tokens) const {
+PromptEmbedding TokenSketch::MeanEmbedding(std::span<const Token> tokens) const {
   const size_t stride = std::bit_ceil((tokens.size() + kMostSamples - 1) / kMostSamples);
   const size_t samples = (tokens.size() + stride - 1) / stride;
   const float share = 1 / static_cast<float>(samples);

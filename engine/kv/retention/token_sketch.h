@@ -17,7 +17,7 @@ class TokenSketch {
 
   // Returns the mean embedding of `tokens`, or of an evenly spaced sample if they are many. Each
   // token must have been added.
-  PromptEmbedding Pool(std::span<const Token> tokens) const;
+  PromptEmbedding MeanEmbedding(std::span<const Token> tokens) const;
 
  private:
   std::vector<PromptEmbedding> tokens_;

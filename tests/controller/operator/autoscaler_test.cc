@@ -59,7 +59,8 @@ TEST(AgentsNeededTest, EachResourceCanDecide) {
   EXPECT_NEAR(need([](EngineLoad& e) { e.backlog_s = 3; }), 6, 1e-9);
   EXPECT_NEAR(need([](EngineLoad& e) { e.decode_step_s = 0.09; }), 4, 1e-9);
   EXPECT_NEAR(need([](EngineLoad& e) { e.running = 100, e.waiting = 60; }), 4, 1e-9);
-  EXPECT_NEAR(need([](EngineLoad& e) { e.pinned_blocks = 900, e.promised_blocks = 300; }), 3, 1e-9);
+  EXPECT_NEAR(need([](EngineLoad& e) { e.pinned_blocks = 900, e.expected_extra_blocks = 300; }), 3,
+              1e-9);
 }
 
 TEST(AgentsNeededTest, ATargetThatNoNumberOfAgentsCanMeetAsksForNone) {

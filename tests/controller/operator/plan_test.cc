@@ -20,7 +20,7 @@ AgentPod Running(const std::string& name) {
   pod.name = pod.node = name;
   pod.revision = "old";
   pod.created = kNow - absl::Hours(1);
-  pod.ready = pod.listening = true;
+  pod.ready = pod.should_connect = true;
   return pod;
 }
 
@@ -66,7 +66,7 @@ TEST(PlanTest, MarksTheCheapestAgentAndOnlyThenScalesDown) {
   EXPECT_THAT(Names(plan.mark), ElementsAre("b"));
   EXPECT_EQ(plan.replicas, 3);
 
-  pool.pods[1].marked = true;
+  pool.pods[1].marked_for_scale_down = true;
   // The marked pod stays chosen, although another is now cheaper to lose.
   agents[2].cached_blocks = 0;
   plan = PlanPool(pool, Settled(3), agents, kNow);

@@ -228,7 +228,7 @@ TEST_F(Placing, PredictsTheFirstTokenFromTheStepsThatItTakes) {
   EngineLoad load = Idle();
   load.running = 3;
   load.decode_step_s = 0.02;
-  load.slice_s = 0.1;
+  load.prefill_budget_s = 0.1;
   const auto predicted = [&](double backlog_s, absl::Duration age = {}) {
     load.backlog_s = load.longest_prefill_s = backlog_s;
     placer_.Apply(0, Of(0, load), now_ - age);

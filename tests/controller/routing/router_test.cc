@@ -210,7 +210,7 @@ TEST_F(RouterTest, AStreamWithoutAnEngineWaitsAndCanBeCancelled) {
   EXPECT_EQ(dropped.Wait().finished.reason, FinishReason::kCancelled);
   Join(1);
   EXPECT_EQ(started_.Take().request.generated, std::vector<Token>{1});
-  router_.Shut();
+  router_.ShutDown();
   EXPECT_TRUE(FailsWith(kept.Wait().failure, "shutting down"));
 }
 

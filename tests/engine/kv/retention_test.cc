@@ -139,7 +139,7 @@ TEST(TokenSketch, PoolsTheMeanAndKeepsALength) {
   sketch.AddToken(row);
   std::vector<Token> tokens(20'000, 0);
   tokens.resize(40'000, 1);
-  EXPECT_NEAR(std::abs(sketch.Pool(tokens)[130 % 64]), 2, 1e-3);
+  EXPECT_NEAR(std::abs(sketch.MeanEmbedding(tokens)[130 % 64]), 2, 1e-3);
 }
 
 }  // namespace

@@ -13,8 +13,8 @@ TEST_P(Pipelined, PreemptedRequestsCountNoHitsOnTheirOwnBlocks) {
     for (const uint32_t seed : {1, 2, 3})
       rig.Add(Request(Tokens(2 * kBlock + 5, seed), 6 * kBlock));
     rig.Drain();
-    EXPECT_GT(rig.Load().preemptions, 0);
-    EXPECT_LE(rig.Load().preemptions, 4);
+    EXPECT_GT(rig.DescribeLoad().preemptions, 0);
+    EXPECT_LE(rig.DescribeLoad().preemptions, 4);
     for (const auto& [id, stream] : rig.streams) {
       ExpectAnswered(stream, size_t{6} * kBlock);
       EXPECT_EQ(CachedTokens(stream), 0);
@@ -33,7 +33,7 @@ TEST(Preemption, TheTenantThatHasMostIsPreemptedWhateverItsPriority) {
   for (uint32_t seed = 1; seed <= 3; ++seed) add(TenantRequest("flood", 10, seed, -9));
   const RequestId other = add(TenantRequest("other", 10, 4));
   for (int step = 0; step < 3 * kBlock + 2; ++step) rig.EndStep();
-  EXPECT_GT(rig.Load().preemptions, 0);
+  EXPECT_GT(rig.DescribeLoad().preemptions, 0);
   EXPECT_TRUE(rig.streams[other].ended());
 }
 

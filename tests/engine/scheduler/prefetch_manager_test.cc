@@ -82,8 +82,8 @@ TEST(PrefetchManager, PrefetchesTakeNoPlaceInTheQueueAndGiveWayToTheirRequest) {
   GenerateRequest request = Request(Tokens(20 * kBlock + 1, 1), 5);
   request.prefetch_only = true;
   for (int i = 0; i < 10; ++i) rig.Add(request);
-  EXPECT_EQ(rig.Load().waiting, 0);
-  EXPECT_EQ(rig.Load().backlog_s, 0);
+  EXPECT_EQ(rig.DescribeLoad().waiting, 0);
+  EXPECT_EQ(rig.DescribeLoad().backlog_s, 0);
   while (rig.EndLookup()) continue;
   EXPECT_EQ(rig.loads.size(), 4);
 
@@ -92,7 +92,7 @@ TEST(PrefetchManager, PrefetchesTakeNoPlaceInTheQueueAndGiveWayToTheirRequest) {
   EXPECT_GE(rig.loads.size(), 20);
   rig.Drain();
   ExpectAnswered(rig.streams[real], 5);
-  EXPECT_EQ(rig.Load().waiting, 0);
+  EXPECT_EQ(rig.DescribeLoad().waiting, 0);
 }
 
 TEST(PrefetchManager, APrefetchOfAnUnknownPromptEvictsNothing) {

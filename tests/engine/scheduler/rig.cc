@@ -219,7 +219,7 @@ bool Rig::EndMask(size_t which) {
 void Rig::Drain() {
   while (EndLookup() || EndLoad() || EndStore() || EndMask() || EndStep()) continue;
   EXPECT_TRUE(scheduler.idle());
-  EXPECT_EQ(Load().pinned_blocks, 0);
+  EXPECT_EQ(DescribeLoad().pinned_blocks, 0);
 }
 
 const Stream& Rig::Run(GenerateRequest request) {

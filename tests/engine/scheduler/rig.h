@@ -65,7 +65,7 @@ class Rig {
 
   // Carries out plans until one has no step.
   void Plan();
-  EngineLoad Load() const { return scheduler.Load(now); }
+  EngineLoad DescribeLoad() const { return scheduler.DescribeLoad(now); }
 
   Scheduler scheduler;
   absl::Time now = absl::UnixEpoch();

@@ -23,11 +23,11 @@ TEST_P(Pipelined, APromptThatDoesNotFitYetWaitsAndIsComputedOnce) {
   Rig rig(Options(10));
   rig.Add(Request(Tokens(6 * kBlock + 1, 1), 100));
   rig.EndLookup();
-  ASSERT_EQ(rig.Load().pinned_blocks, 7);
+  ASSERT_EQ(rig.DescribeLoad().pinned_blocks, 7);
   rig.Add(Request(Tokens(7 * kBlock + 1, 2), 100));
   rig.Drain();
   for (const auto& [id, stream] : rig.streams) ExpectAnswered(stream, 100);
-  EXPECT_EQ(rig.Load().preemptions, 0);
+  EXPECT_EQ(rig.DescribeLoad().preemptions, 0);
   EXPECT_EQ(rig.tokens_computed, 13 * kBlock + 2 + 2 * 99);
 }
 
@@ -41,7 +41,7 @@ TEST(RunningSet, ARequestThatNeedsFiveBlocksStartsOnTheThreeThatAreFree) {
   EXPECT_EQ(rig.tokens_computed, 2 * kBlock + 1 + 10 + 3 * kBlock);
   rig.Drain();
   ExpectAnswered(rig.streams[second], 20);
-  EXPECT_EQ(rig.Load().preemptions, 0);
+  EXPECT_EQ(rig.DescribeLoad().preemptions, 0);
 }
 
 }  // namespace

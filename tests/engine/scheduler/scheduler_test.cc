@@ -71,8 +71,8 @@ TEST(Scheduler, AFailedStepFailsEveryRequestNowAndLater) {
   rig.scheduler.OnStep(Internal("the device fell over"), rig.now);
   rig.Add(Request(Tokens(10, 3), 5));
   for (const auto& [id, stream] : rig.streams) EXPECT_TRUE(FailsWith(stream.failure, "fell over"));
-  EXPECT_FALSE(rig.Load().ready);
-  EXPECT_EQ(rig.Load().pinned_blocks, 0);
+  EXPECT_FALSE(rig.DescribeLoad().ready);
+  EXPECT_EQ(rig.DescribeLoad().pinned_blocks, 0);
 }
 
 TEST(Masks, AStepWaitsBrieflyForThoseOfItsStreams) {
@@ -155,7 +155,7 @@ void RunAtRandom(SchedulerOptions options, uint32_t seed, int64_t& preemptions) 
       ExpectAnswered(stream, stream.tokens.size());
     }
   }
-  preemptions += rig.Load().preemptions;
+  preemptions += rig.DescribeLoad().preemptions;
 }
 
 TEST_P(Pipelined, EveryAnswerIsRightWhateverHappens) {
@@ -173,7 +173,7 @@ TEST_P(Pipelined, TheBlockSizeDecidesWhatIsCachedAndChangesNoAnswer) {
     options.block_tokens = block_tokens;
     Rig rig(options);
     rig.Run(Request(Tokens(1000, 1), 1));
-    EXPECT_EQ(rig.Load().block_tokens, block_tokens);
+    EXPECT_EQ(rig.DescribeLoad().block_tokens, block_tokens);
     EXPECT_EQ(rig.stored.size(), 1000 / block_tokens);
     EXPECT_EQ(CachedTokens(rig.Run(Request(Tokens(1000, 1), 1))), 1000 - 1000 % block_tokens);
     int64_t preemptions = 0;

@@ -82,9 +82,9 @@ TEST_P(Isolation, AFloodThatHasEverySlotGivesOneUpAndTakesABoundedPartOfEachStep
   const absl::Duration alone = TenTokens(rig, "other");
   for (int i = 0; i < 300; ++i) Add(rig, "flood", 10, 60);
   for (int i = 0; i < 30; ++i) Advance(rig);
-  ASSERT_EQ(rig.Load().running, 256);
+  ASSERT_EQ(rig.DescribeLoad().running, 256);
   EXPECT_LT(TenTokens(rig, "other"), 8 * alone);
-  EXPECT_EQ(rig.Load().preemptions, 1);
+  EXPECT_EQ(rig.DescribeLoad().preemptions, 1);
   ExpectAllRight(rig);
 }
 
@@ -104,11 +104,11 @@ TEST_P(Isolation, TwoFloodsShareTheSlotsEvenlyWithoutThrashing) {
     for (int i = 0; i < 8; ++i) Add(rig, tenant, 10, 100);
     for (int i = 0; i < 20; ++i) Advance(rig);
   }
-  EXPECT_EQ(rig.Load().preemptions, 4);
+  EXPECT_EQ(rig.DescribeLoad().preemptions, 4);
   for (const RequestId id : {9, 12}) EXPECT_FALSE(rig.streams[id].tokens.empty());
   EXPECT_TRUE(rig.streams[13].tokens.empty());
   ExpectAllRight(rig);
-  EXPECT_EQ(rig.Load().preemptions, 4);
+  EXPECT_EQ(rig.DescribeLoad().preemptions, 4);
 }
 
 TEST_P(Isolation, AFloodThatHasEveryBlockGivesUpEnough) {

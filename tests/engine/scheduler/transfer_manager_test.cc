@@ -12,7 +12,7 @@ TEST_P(Pipelined, BlocksOfACancelledLoadAreNotReusedUntilItEnds) {
   rig.EndLookup();
   rig.Cancel(loading);
   EXPECT_EQ(rig.streams[loading].finished.value().reason, FinishReason::kCancelled);
-  EXPECT_EQ(rig.Load().pinned_blocks, 4);
+  EXPECT_EQ(rig.DescribeLoad().pinned_blocks, 4);
 
   const RequestId next = rig.Add(Request(Tokens(3 * kBlock, 2), 5));
   while (rig.EndLookup() || rig.EndStep()) continue;

@@ -30,7 +30,7 @@ TEST(WaitQueue, AFullQueueRefuses) {
   options.has_store = false;
   Rig rig(options);
   for (const uint32_t seed : {1, 2, 3}) rig.Add(Request(Tokens(2 * kBlock, seed), 5));
-  EXPECT_TRUE(rig.Load().queue_full);
+  EXPECT_TRUE(rig.DescribeLoad().queue_full);
   rig.Drain();
   ExpectAnswered(rig.streams[2], 5);
   EXPECT_TRUE(absl::IsResourceExhausted(rig.streams[3].failure));
@@ -74,7 +74,7 @@ TEST(WaitQueue, NoNewRequestTakesThePlaceOfAPreemptedStreamThatIsBeingLookedUp) 
   rig.Add(Request(Tokens(10, 1), 6 * kBlock));
   rig.Add(Request(Tokens(10, 2), 6 * kBlock));
   const RequestId newcomer = rig.Add(Request(Tokens(10, 3), 1));
-  while (rig.Load().preemptions == 0) ASSERT_TRUE(rig.EndStore() || rig.EndStep());
+  while (rig.DescribeLoad().preemptions == 0) ASSERT_TRUE(rig.EndStore() || rig.EndStep());
   for (int i = 0; i < 3; ++i) rig.EndStep();
   EXPECT_FALSE(rig.streams[newcomer].ended());
   rig.Drain();

@@ -42,7 +42,7 @@ void Use(const cluster::Commands& commands) {
     if (!plan.step) break;
     scheduler.OnStep(std::vector<SampledToken>(plan.step->slices.size()), kNow + absl::Seconds(i));
   }
-  scheduler.Load(kNow);
+  scheduler.DescribeLoad(kNow);
   REKINDLE_CHECK(scheduler.Audit().ok());
 }
 
@@ -90,7 +90,8 @@ cluster::Update SomeUpdate() {
   EngineLoad& load = report.engine.emplace().load;
   load.ready = true;
   load.running = load.waiting = load.pinned_blocks = load.free_blocks = load.queued_steps = 2;
-  load.accepted = load.promised_blocks = load.block_bytes = load.blocks = load.max_running = 100;
+  load.accepted = load.expected_extra_blocks = load.block_bytes = load.blocks = load.max_running =
+      100;
   load.backlog_s = load.decode_step_s = load.utilisation = load.expected_output_tokens = 0.5;
   load.host_link.queued_bytes = 100;
   report.changes = {{cluster::KeyFromHalf(1), Tier::kDevice, true},

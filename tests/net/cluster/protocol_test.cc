@@ -56,13 +56,13 @@ TEST(Protocol, BoundsWhatWouldOverflowTheCostModel) {
   load.expected_output_tokens = 7e47;
   load.running = std::numeric_limits<int>::max();
   load.waiting = -1;
-  load.block_bytes = load.promised_blocks = std::numeric_limits<int64_t>::max();
+  load.block_bytes = load.expected_extra_blocks = std::numeric_limits<int64_t>::max();
   cluster::Update update;
   ASSERT_TRUE(IsOk(cluster::Decode(cluster::Encode(sent), update)));
   const EngineLoad& read = update.reports.at(0).engine->load;
   EXPECT_EQ(std::tuple(read.expected_output_tokens, read.running, read.waiting),
             std::tuple(0x1p24, 1 << 24, 0));
-  EXPECT_EQ(std::pair(read.block_bytes, read.promised_blocks), std::pair(1L << 32, 1L << 50));
+  EXPECT_EQ(std::pair(read.block_bytes, read.expected_extra_blocks), std::pair(1L << 32, 1L << 50));
 
   cluster::Commands commands;
   commands.generate.emplace_back().second.sampling.min_p = 2;

@@ -22,8 +22,8 @@ struct PrefetchNode {
       for (const BlockKey& key : Keys(name)) files.push_back({key, 0, 100, now});
     }
     const JobId listing = planner.Plan(now).jobs.at(0).id;
-    planner.Found(listing, files, now);
-    planner.Finished(listing, std::nullopt, now);
+    planner.DiskFound(listing, files, now);
+    planner.DiskFinished(listing, std::nullopt, now);
   }
 
   static std::vector<BlockKey> Keys(int name) { return Chain(std::to_string(name), kBlocks); }
