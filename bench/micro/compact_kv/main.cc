@@ -4,11 +4,11 @@
 // sizes and speeds.
 #include <algorithm>
 #include <array>
-#include <iostream>
 
 #include "absl/strings/numbers.h"
 #include "agent/cache/files/block_file.h"
 #include "bench/micro/compact_kv/fidelity.h"
+#include "bench/micro/exit_code.h"
 #include "core/base/file.h"
 #include "core/base/machine.h"
 #include "engine/cpu/cpu_device.h"
@@ -127,7 +127,5 @@ Status Main(const std::vector<std::string>& arguments) {
 }  // namespace rekindle
 
 int main(int argc, char** argv) {
-  const rekindle::Status status = rekindle::Main({argv + 1, argv + argc});
-  if (!status.ok()) std::cerr << rekindle::Message(status) << '\n';
-  return status.ok() ? 0 : 1;
+  return rekindle::ExitCode(rekindle::Main({argv + 1, argv + argc}));
 }

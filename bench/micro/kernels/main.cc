@@ -14,6 +14,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/numbers.h"
+#include "bench/micro/exit_code.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/models/transformer.h"
 #include "tools/doctor/cpu_ceilings.h"
@@ -111,7 +112,5 @@ Status Main(const std::vector<std::string>& arguments) {
 }  // namespace rekindle
 
 int main(int argc, char** argv) {
-  const rekindle::Status status = rekindle::Main({argv + 1, argv + argc});
-  if (!status.ok()) std::cerr << rekindle::Message(status) << '\n';
-  return status.ok() ? 0 : 1;
+  return rekindle::ExitCode(rekindle::Main({argv + 1, argv + argc}));
 }

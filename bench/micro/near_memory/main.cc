@@ -6,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include "bench/micro/exit_code.h"
 #include "bench/micro/near_memory/step_energy.h"
 #include "tools/simulate/near_memory.h"
 
@@ -70,7 +71,5 @@ int main(int argc, char** argv) {
     fmt::print(stderr, "usage: rekindle-near-memory PROFILE, a name such as mi100-pim or a file\n");
     return 2;
   }
-  const rekindle::Status status = rekindle::PrintTable(argv[1]);
-  if (!status.ok()) fmt::print(stderr, "error: {}\n", rekindle::Message(status));
-  return status.ok() ? 0 : 1;
+  return rekindle::ExitCode(rekindle::PrintTable(argv[1]));
 }

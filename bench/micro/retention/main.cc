@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "agent/cache/shared/backdating.h"
 #include "agent/cache/tiers/block_table.h"
+#include "bench/micro/exit_code.h"
 #include "core/base/file.h"
 #include "tools/workload/prompt.h"
 #include "tools/workload/trace.h"
@@ -111,7 +112,5 @@ Status Run(std::span<char*> arguments) {
 }  // namespace rekindle
 
 int main(int argc, char** argv) {
-  const rekindle::Status status = rekindle::Run({argv + 1, argv + argc});
-  if (!status.ok()) fmt::print(stderr, "{}\n", rekindle::Message(status));
-  return status.ok() ? 0 : 1;
+  return rekindle::ExitCode(rekindle::Run({argv + 1, argv + argc}));
 }

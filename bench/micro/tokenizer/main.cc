@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "bench/micro/exit_code.h"
 #include "core/base/clock.h"
 #include "core/base/file.h"
 #include "frontend/tokenizer/tokenizer.h"
@@ -34,7 +35,5 @@ Status Run(std::span<char*> files) {
 }  // namespace rekindle
 
 int main(int argc, char** argv) {
-  const rekindle::Status status = rekindle::Run({argv + 1, argv + argc});
-  if (!status.ok()) fmt::print(stderr, "{}\n", rekindle::Message(status));
-  return status.ok() ? 0 : 1;
+  return rekindle::ExitCode(rekindle::Run({argv + 1, argv + argc}));
 }
