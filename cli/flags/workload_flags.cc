@@ -124,7 +124,7 @@ Sweep Loads(const WorkloadSettings& settings, const WorkloadSpec& base) {
 // With a request rate, the default is a minute's worth of requests. With a number of clients, each
 // sends at least five requests and at least one whole conversation.
 int DefaultRequests(const WorkloadSpec& spec) {
-  const double each = LoadIsWhole(spec) ? std::max(spec.turns, 5) : 60;
+  const double each = IsClosedLoop(spec) ? std::max(spec.turns, 5) : 60;
   return static_cast<int>(std::clamp(each * spec.load, 10.0, 1e9));
 }
 

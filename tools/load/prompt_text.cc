@@ -51,9 +51,9 @@ void AppendWords(uint64_t content, int count, std::string& text) {
 
 const int kWordCount = static_cast<int>(std::ranges::count(kWords, ' '));
 
-std::vector<std::string> SpellMessages(std::span<const PromptSegment> prompt,
-                                       const TokenOverheads& overheads,
-                                       const PastAnswers& answers) {
+std::vector<std::string> PromptAsMessages(std::span<const PromptSegment> prompt,
+                                          const TokenOverheads& overheads,
+                                          const PastAnswers& answers) {
   std::vector<std::string> messages;
   for (size_t i = 0; i < prompt.size(); ++i) {
     const PromptSegment& segment = prompt[i];

@@ -25,8 +25,9 @@ using PastAnswers = absl::flat_hash_map<uint64_t, std::string>;
 // Returns questions and answers in turn, starting and ending with a question. A question's first
 // and last segments are shortened by the tokens that the template adds at that end, so that equal
 // prefixes stay equal and keep their length.
-std::vector<std::string> SpellMessages(std::span<const PromptSegment> prompt,
-                                       const TokenOverheads& overheads, const PastAnswers& answers);
+std::vector<std::string> PromptAsMessages(std::span<const PromptSegment> prompt,
+                                          const TokenOverheads& overheads,
+                                          const PastAnswers& answers);
 
 // These are for measuring TokenOverheads. ShortestQuestion() has one word, and
 // QuestionWithEveryWord() appends to it each of the kWordCount words that prompts are made of.

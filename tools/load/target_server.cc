@@ -99,7 +99,7 @@ void TargetServer::Send(const WorkloadRequest& request, const PastAnswers& answe
                         absl::Time start, AnswerCallback done) {
   const Json prompt = options_.route == TargetRoute::kTokenIds
                           ? Json(PromptTokens(request.prompt))
-                          : TextPrompt(SpellMessages(request.prompt, overheads_, answers));
+                          : TextPrompt(PromptAsMessages(request.prompt, overheads_, answers));
   Post(Body(prompt, request.answer.length), start, std::move(done));
 }
 

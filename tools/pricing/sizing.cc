@@ -41,7 +41,7 @@ class Sizer {
   }
 
   Status Add(double load) {
-    if (LoadIsWhole(spec_)) load = std::max(1.0, std::round(load));
+    if (IsClosedLoop(spec_)) load = std::max(1.0, std::round(load));
     if (pairs_.contains(load)) return OkStatus();
     Pair pair;
     if (!with_.nvme_bytes.empty()) {

@@ -141,7 +141,7 @@ RunReport Summarize(const WorkloadSpec& spec, const RunLog& log, const ReportOpt
   report.load = DescribeLoad(spec);
   report.load_amount = OfferedRate(spec).value_or(spec.load);
   report.load_unit = spec.arrivals == ArrivalPattern::kUsers ? "users"
-                     : LoadIsWhole(spec)                     ? "requests at once"
+                     : IsClosedLoop(spec)                    ? "requests at once"
                                                              : "requests/s";
   report.seed = spec.seed;
   report.options = options;

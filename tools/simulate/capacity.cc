@@ -119,7 +119,7 @@ StatusOr<RunReport> FindCapacity(const SimulatedDeployment& deployment, const Wo
     any_passed = any_passed || good;
     return good;
   };
-  ASSIGN_OR_RETURN(trial.load, HighestPassingLoad(spec.load, LoadIsWhole(spec), passes,
+  ASSIGN_OR_RETURN(trial.load, HighestPassingLoad(spec.load, IsClosedLoop(spec), passes,
                                                   search.only_upward ? spec.load : 0));
   const bool in_users =
       spec.scenario == Scenario::kDocuments && spec.arrivals == ArrivalPattern::kUsers;

@@ -45,7 +45,7 @@ OffloadPlan NearMemoryPlanner::Plan(const Step& step) {
   // once the savings that were missed equal the cost of converting. That never costs more than
   // twice as much as the better choice would have.
   std::vector<Attention> candidates = Candidates(step);
-  const OffloadPlan ideal = Send(candidates, attention_s);
+  const OffloadPlan ideal = BestOffload(candidates, attention_s);
   const std::span wanted = std::span(candidates).first(ideal.attentions);
   double wanted_s = 0;
   for (const Attention& attention : wanted) wanted_s += attention.gpu_s();
@@ -56,7 +56,7 @@ OffloadPlan NearMemoryPlanner::Plan(const Step& step) {
     return layouts[attention.slice].forgone_s < layout_s(attention);
   });
 
-  OffloadPlan offload = Send(candidates, attention_s);
+  OffloadPlan offload = BestOffload(candidates, attention_s);
   for (const Attention& attention : std::span(candidates).first(offload.attentions)) {
     offload.saved_s -= layout_s(attention);
     layouts[attention.slice] = {.tokens = attention.context};
@@ -112,8 +112,8 @@ std::vector<NearMemoryPlanner::Attention> NearMemoryPlanner::Candidates(const St
   return candidates;
 }
 
-OffloadPlan NearMemoryPlanner::Send(const std::vector<Attention>& candidates,
-                                    double attention_s) const {
+OffloadPlan NearMemoryPlanner::BestOffload(const std::vector<Attention>& candidates,
+                                           double attention_s) const {
   const NearMemory& unit = hardware_.near_memory;
   const double token_bytes = AsDouble(hardware_.kv_bytes_per_token);
   // A unit in memory cannot compute the softmax, so scores and weighted sums take a call each.

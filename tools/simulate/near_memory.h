@@ -70,7 +70,7 @@ class NearMemoryPlanner {
   // Gives the unit as many of `candidates`, from the first, as shorten the step most. It ignores
   // the cost of converting KV. `attention_s` is the time that all the step's attention takes on the
   // GPU.
-  OffloadPlan Send(const std::vector<Attention>& candidates, double attention_s) const;
+  OffloadPlan BestOffload(const std::vector<Attention>& candidates, double attention_s) const;
   void AddProducts(int64_t tokens, OffloadPlan& offload) const;
 
   const HardwareProfile& hardware_;

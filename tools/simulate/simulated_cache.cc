@@ -83,7 +83,7 @@ void SimulatedCache::OnDevice(std::span<const BlockChange> changes) {
   PlanSoon();
 }
 
-void SimulatedCache::Rewrite() {
+void SimulatedCache::ChargeDiskWrite() {
   if (limits().disks > 0) disk_.Reserve(context_.clock.now(), write_time_);
 }
 

@@ -56,7 +56,7 @@ class SimulatedCache {
   void OnDevice(std::span<const BlockChange> changes);
 
   // Occupies the disks for one block's write, as the ablation of Mechanism::kWriteOnce needs.
-  void Rewrite();
+  void ChargeDiskWrite();
   // Slows the disks and the link to the shared volume.
   void SlowStorage(int factor);
 

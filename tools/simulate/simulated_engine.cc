@@ -60,7 +60,7 @@ void SimulatedEngine::StoreAgain(std::span<const BlockKey> keys) {
 }
 
 AgentReport SimulatedEngine::TakeReport(int index) {
-  scheduler_.SetLinks(context_.Describe(to_device_, pcie_time_), cache_.links());
+  scheduler_.SetLinks(context_.LinkOf(to_device_, pcie_time_), cache_.links());
   return {EngineReport{index, scheduler_.DescribeLoad(context_.clock.time())},
           std::exchange(changes_, {}),
           {}};
@@ -76,7 +76,7 @@ void SimulatedEngine::PlanSoon() {
 
 void SimulatedEngine::PlanNow() {
   if (scheduler_.has_waiting()) {
-    scheduler_.SetLinks(context_.Describe(to_device_, pcie_time_), cache_.links());
+    scheduler_.SetLinks(context_.LinkOf(to_device_, pcie_time_), cache_.links());
   }
   SchedulerPlan plan = scheduler_.NextPlan(context_.clock.time());
   if (!writes_once_) RewriteEvicted(plan.changes);
@@ -165,7 +165,7 @@ void SimulatedEngine::RewriteEvicted(const std::vector<BlockChange>& changes) {
   for (const BlockChange& change : changes) {
     if (change.held || !cache_.enabled()) continue;
     to_device_.Reserve(context_.clock.now(), pcie_time_);
-    cache_.Rewrite();
+    cache_.ChargeDiskWrite();
   }
 }
 

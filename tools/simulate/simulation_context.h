@@ -95,7 +95,7 @@ class SimulationContext {
   Nanos Stall() { return Happens(faults.slow_transfer) ? SecondsToNanos(8 * Random()) : 0; }
 
   // Describes, for the cost model, a link that carries a block in `block_time`.
-  Link Describe(const FifoResource& link, Nanos block_time) const {
+  Link LinkOf(const FifoResource& link, Nanos block_time) const {
     if (block_time == 0) return {};
     return {static_cast<double>(block_bytes) * 1e9 / static_cast<double>(block_time),
             link.Backlog(clock.now()) / block_time * block_bytes};

@@ -64,7 +64,7 @@ class ScenarioSource : public RequestSource {
   }
 
  private:
-  bool IsOpenLoop() const { return !LoadIsWhole(spec_); }
+  bool IsOpenLoop() const { return !IsClosedLoop(spec_); }
   bool AsksOnSchedule() const { return spec_.scenario == Scenario::kDocuments; }
 
   absl::Duration ArrivalGap(int64_t id) const {

@@ -42,12 +42,12 @@ WorkloadSpec ScenarioSpec(Scenario scenario) {
   return spec;
 }
 
-bool LoadIsWhole(const WorkloadSpec& spec) {
+bool IsClosedLoop(const WorkloadSpec& spec) {
   return spec.arrivals == ArrivalPattern::kConcurrency || spec.arrivals == ArrivalPattern::kUsers;
 }
 
 std::optional<double> OfferedRate(const WorkloadSpec& spec) {
-  if (LoadIsWhole(spec)) return std::nullopt;
+  if (IsClosedLoop(spec)) return std::nullopt;
   if (spec.arrivals != ArrivalPattern::kTrace) return spec.load;
   return spec.load * static_cast<double>(spec.trace->rows.size()) /
          absl::ToDoubleSeconds(spec.trace->span);

@@ -28,7 +28,7 @@ struct WorkloadSpec {
   // This is set only with kTrace, and replaces the scenario and the lengths.
   std::shared_ptr<const Trace> trace;
   ArrivalPattern arrivals = ArrivalPattern::kConcurrency;
-  // This is positive, and whole if LoadIsWhole(). It is the one number that a capacity search
+  // This is positive, and whole if IsClosedLoop(). It is the one number that a capacity search
   // varies.
   double load = 1;
 
@@ -61,7 +61,7 @@ WorkloadSpec ScenarioSpec(Scenario scenario);
 
 // Whether `load` counts users or concurrent requests. Such a run is a closed loop: new requests
 // follow the ends of earlier ones. Any other is an open loop.
-bool LoadIsWhole(const WorkloadSpec& spec);
+bool IsClosedLoop(const WorkloadSpec& spec);
 
 // Returns the mean requests a second that an open loop offers, counting all copies of a trace.
 // Returns nothing for a closed loop.

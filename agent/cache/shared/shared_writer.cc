@@ -220,7 +220,7 @@ int64_t SharedWriter::allowed_bytes() const {
 }
 
 SharedPlan SharedWriter::Plan(absl::Time now) {
-  const absl::Time give_up_at = Expire(now);
+  const absl::Time give_up_at = MarkOverdueJobs(now);
   StartWrites(now);
   if (overdue_ == 0) {
     StartLoads(now);
@@ -238,7 +238,7 @@ SharedPlan SharedWriter::Plan(absl::Time now) {
 }
 
 // Saving waits out a volume that is slow for a moment, but not one that hangs.
-absl::Time SharedWriter::Expire(absl::Time now) {
+absl::Time SharedWriter::MarkOverdueJobs(absl::Time now) {
   const auto late = [&] {
     return "the volume did not answer within " + FormatTime(limits_.deadline);
   };

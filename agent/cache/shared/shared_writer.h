@@ -112,7 +112,7 @@ class SharedWriter {
   bool IsCut(RunId run) const { return run <= cut_; }
   void OnRefused(CacheFault fault, std::string cause, absl::Time now);
   // Marks late jobs as overdue. Returns when to call it again.
-  absl::Time Expire(absl::Time now);
+  absl::Time MarkOverdueJobs(absl::Time now);
   void StartSurveys(absl::Time now);
   void StartLoads(absl::Time now);
   void StartWrites(absl::Time now);

@@ -1,4 +1,4 @@
-#include "bench/micro/compact_kv/fidelity.h"
+#include "bench/micro/kv_types/fidelity.h"
 
 #include <algorithm>
 #include <cmath>

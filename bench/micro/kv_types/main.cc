@@ -7,8 +7,8 @@
 
 #include "absl/strings/numbers.h"
 #include "agent/cache/files/block_file.h"
-#include "bench/micro/compact_kv/fidelity.h"
 #include "bench/micro/exit_code.h"
+#include "bench/micro/kv_types/fidelity.h"
 #include "core/base/file.h"
 #include "core/base/machine.h"
 #include "engine/cpu/cpu_device.h"

@@ -1,4 +1,0 @@
-rekindle_library(bench_compact_kv engine_check)
-
-rekindle_program(bench_kv_types
-  agent_cache bench_compact_kv tools_doctor engine_cpu engine_models frontend_tokenizer)

@@ -1,0 +1,4 @@
+rekindle_library(bench_kv_fidelity engine_check)
+
+rekindle_program(bench_kv_types
+  agent_cache bench_kv_fidelity tools_doctor engine_cpu engine_models frontend_tokenizer)
