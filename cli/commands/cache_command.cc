@@ -28,7 +28,8 @@ std::string Describe(const FileTotal& total) {
 }
 
 std::string Age(absl::Time time, absl::Time now) {
-  return FormatTime(absl::Trunc(std::max(now - time, absl::ZeroDuration()), absl::Seconds(1)));
+  const absl::Duration age = absl::Trunc(now - time, absl::Seconds(1));
+  return age > absl::ZeroDuration() ? FormatTime(age) : "0s";  // FormatTime() gives zero no unit.
 }
 
 Status List(const CacheSettings& settings) {

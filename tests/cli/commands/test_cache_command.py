@@ -41,6 +41,11 @@ def test_ls_describes_each_model_and_changes_nothing(root, block):
     assert partial.exists()
 
 
+def test_ls_gives_a_unit_for_an_age_of_zero(root, block):
+    make_older(block, hours=-1)
+    assert "last used  0s to 0s ago" in run_rekindle("cache", "ls", root).stdout
+
+
 @pytest.mark.parametrize(
     "damage",
     [
