@@ -129,12 +129,6 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
   const auto scales_of = [&](int index, int side) {
     return kDecodeSharedBytes + slot_of(index, side) * kScaleBytes;
   };
-  const auto last_key = [&](int index) {
-    return work.position - index * kBlockTokens - Warp() * kWarpKeys;
-  };
-  const auto block_at = [&](int index) {
-    return index < work.end_block ? args.tables[work.table + index] : 0;
-  };
   // This commits a group even past the end, so that WaitForCopies() can count groups.
   const auto load = [&](int index, int block) {
     if (index < work.end_block) {
@@ -142,24 +136,24 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
       for (int side = 0; side < 2; ++side) {
         Tile::Load(bytes_of(index, side), SharedAddress() + scales_of(index, side),
                    CompactPage(args.kv, block, side * args.kv.kv_heads + tile.kv_head),
-                   last_key(index) + 1);
+                   LastKeyOfWarp(work, index) + 1);
       }
     }
     CommitCopies();
   };
 
 #pragma unroll
-  for (int i = 0; i < kStages; ++i) load(work.first_block + i, block_at(work.first_block + i));
+  for (int i = 0; i < kStages; ++i) load(work.first_block + i, tile.BlockAt(work.first_block + i));
   uint32_t queries[kHeadSize / 16][4];
   tile.LoadFragments(0, queries);
 
   ByteAttention<kHeadSize> attention;
   for (int index = work.first_block; index < work.end_block; ++index) {
-    const int next_block = block_at(index + kStages);
+    const int next_block = tile.BlockAt(index + kStages);
     WaitForCopies<kStages - 1>();
     __syncwarp();  // Each lane has waited only for its own copies.
     attention.ScoreBytes(bytes_of(index, 0), SharedMemory() + scales_of(index, 0), queries);
-    attention.Mask([&](int) { return last_key(index); });
+    attention.Mask([&](int) { return LastKeyOfWarp(work, index); });
     attention.Softmax(args.log2_scale);
     attention.AccumulateBytes(bytes_of(index, 1), SharedMemory() + scales_of(index, 1));
     __syncwarp();  // The stage is about to be overwritten.

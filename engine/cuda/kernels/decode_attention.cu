@@ -24,18 +24,11 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
   const auto stage_of = [&](int index) {
     return SharedAddress() + Warp() * kWarpSharedBytes + index % kStages * 2 * kTileBytes;
   };
-  // Returns the last key to attend to, counted from this warp's first key in the block at `index`.
-  const auto last_key = [&](int index) {
-    return work.position - index * kBlockTokens - Warp() * kWarpKeys;
-  };
-  const auto block_at = [&](int index) {
-    return index < work.end_block ? args.tables[work.table + index] : 0;
-  };
   // This commits a group even past the end, so that WaitForCopies() can count groups.
   const auto load = [&](int index, int block) {
     if (index < work.end_block) {
       const Bf16* keys = KeysOf(args.kv, block, tile.kv_head) + Warp() * kWarpKeys * kHeadSize;
-      const int valid = last_key(index) + 1;
+      const int valid = LastKeyOfWarp(work, index) + 1;
       Tile::template Load<kWarpKeys, kWarpLanes>(stage_of(index), keys, valid, Lane());
       Tile::template Load<kWarpKeys, kWarpLanes>(stage_of(index) + kTileBytes,
                                                  keys + ValuesOffset(args.kv), valid, Lane());
@@ -44,20 +37,20 @@ __global__ void __launch_bounds__(kAttentionThreads, kDecodeResidentBlocks)
   };
 
 #pragma unroll
-  for (int i = 0; i < kStages; ++i) load(work.first_block + i, block_at(work.first_block + i));
+  for (int i = 0; i < kStages; ++i) load(work.first_block + i, tile.BlockAt(work.first_block + i));
   uint32_t queries[kHeadSize / 16][4];
   tile.LoadFragments(0, queries);
 
   WarpAttention<kHeadSize, 1, kWarpKeys> attention;
   for (int index = work.first_block; index < work.end_block; ++index) {
-    const int next_block = block_at(index + kStages);
+    const int next_block = tile.BlockAt(index + kStages);
     WaitForCopies<kStages - 1>();
     __syncwarp();  // Each lane has waited only for its own copies.
     attention.Score(stage_of(index), [&](uint32_t(&fragment)[4], int, int step) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) fragment[i] = queries[step][i];
     });
-    attention.Mask([&](int) { return last_key(index); });
+    attention.Mask([&](int) { return LastKeyOfWarp(work, index); });
     attention.Softmax(args.log2_scale);
     attention.Accumulate(stage_of(index) + kTileBytes);
     __syncwarp();  // The stage is about to be overwritten.

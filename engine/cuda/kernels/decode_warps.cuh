@@ -11,6 +11,11 @@ inline constexpr int kWarpKeys = kBlockTokens / kAttentionWarps;
 inline constexpr int kWarpSharedBytes = 16 * 1024;
 inline constexpr int kDecodeSharedBytes = kAttentionWarps * kWarpSharedBytes;
 
+// Returns the last key to attend to, counted from this warp's first key in the block at `index`.
+__device__ __forceinline__ int LastKeyOfWarp(const AttentionWork& work, int index) {
+  return work.position - index * kBlockTokens - Warp() * kWarpKeys;
+}
+
 // A warp's result, which it leaves in its part of shared memory once its pipeline is empty.
 template <int kHeadSize>
 struct WarpResult {

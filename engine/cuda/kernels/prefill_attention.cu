@@ -49,14 +49,11 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
     stage = stage == kStages - 1 ? 0 : stage + 1;
     return ready;
   };
-  const auto block_at = [&](int index) {
-    return index < work.end_block ? args.tables[work.table + index] : 0;
-  };
 
   LoadQueries(tile, queries);
-  load(0, work.first_block, block_at(work.first_block), 0);
-  load(1, work.first_block, block_at(work.first_block), ValuesOffset(args.kv));
-  int next_block = block_at(work.first_block + 1);
+  load(0, work.first_block, tile.BlockAt(work.first_block), 0);
+  load(1, work.first_block, tile.BlockAt(work.first_block), ValuesOffset(args.kv));
+  int next_block = tile.BlockAt(work.first_block + 1);
 
   const int first_row = Warp() * kWarpRows;
   const int first_position = tile.PositionOf(first_row);
@@ -73,7 +70,7 @@ __global__ void __launch_bounds__(kAttentionThreads, kPrefillResidentBlocks)
     }
     attention.Softmax(args.log2_scale);
     const uint32_t values = advance(index + 1, next_block, ValuesOffset(args.kv));
-    next_block = block_at(index + 2);
+    next_block = tile.BlockAt(index + 2);
     attention.Accumulate(values);
   }
 

@@ -62,6 +62,11 @@ struct QueryTile {
   __device__ __forceinline__ int TokenOf(int row) const { return (work.first_row + row) / group; }
   __device__ __forceinline__ int PositionOf(int row) const { return work.position + TokenOf(row); }
 
+  // Returns the pool's block at `index` of the sequence, or 0 past the end of the range.
+  __device__ __forceinline__ int BlockAt(int index) const {
+    return index < work.end_block ? args.tables[work.table + index] : 0;
+  }
+
   // Returns the offset of the row's head in a buffer that has `heads` heads for each token.
   __device__ __forceinline__ int64_t OffsetOf(int row, int heads) const {
     const int head = kv_head * group + (work.first_row + row) % group;
