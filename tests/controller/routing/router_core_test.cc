@@ -55,7 +55,7 @@ class RouterCoreTest : public testing::Test {
     GenerateRequest request;
     request.prompt.assign(15, 1);
     core_->Submit(id, request, {}, now_);
-    const RecordingDriver::Start start = driver_.starts.back();
+    RecordingDriver::Start start = driver_.starts.back();
     core_->OnEvent(start.id, Accepted{}, now_);
     core_->OnEvent(start.id, SampledToken{}, now_);
     return start;
