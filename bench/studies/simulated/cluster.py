@@ -10,20 +10,20 @@ from bench.studies.simulated.routers import REKINDLE, Experiment, race, race_fro
 # are the flags that name the traces.
 TUNED = {
     "trace": [
+        "dynamo prefill-weight=4 host-credit=1 disk-credit=0.75",
+        "llm-d-sticky max-penalty=0.5",
         "mooncake fetch-ratio=1",
-        "dynamo prefill-weight=16",
-        "llm-d-sticky match-threshold=0.5",
-        "sglang balance-abs=4 balance-rel=1.1 match-threshold=0.5",
-        "llm-d prefix-weight=6 disk-credit=0.6",
+        "sglang balance-abs=32 balance-rel=1.1 match-threshold=0.5",
+        "llm-d disk-credit=0.6",
     ],
     "agents": [
-        "llm-d",
+        "llm-d disk-credit=0.6",
         "dynamo prefill-weight=4 host-credit=1 disk-credit=0.75",
-        "llm-d-sticky match-threshold=0.5",
+        "llm-d-sticky max-penalty=0.5",
         "sglang balance-abs=4 balance-rel=1.1 match-threshold=0.5",
-        "mooncake",
+        "mooncake fetch-ratio=4",
     ],
-    "azure": ["dynamo prefill-weight=16", "llm-d-sticky"],
+    "azure": ["llm-d-sticky", "dynamo prefill-weight=16"],
 }
 
 Experiments = dict[str, Experiment]
