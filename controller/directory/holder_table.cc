@@ -210,6 +210,9 @@ void HolderTable::Disperse(Shard& shard, uint64_t crowd_slot) {
 void HolderTable::Prefetch(uint64_t key) const {
   const Shard& shard = shards_[ShardOf(key)];
   __builtin_prefetch(shard.slots.data() + shard.Home(FingerprintOf(key)));
+  // GCC sees no effect in a function that only prefetches, and deletes the calls to it from the
+  // same unit. This empty statement counts as an effect.
+  asm volatile("");
 }
 
 bool HolderTable::Collect(uint64_t key, std::span<uint64_t> bits) const {
