@@ -16,8 +16,10 @@ add_compile_options(-O2 -Wall -Wextra -Werror -ffp-contract=off)
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1000000>)
 if(REKINDLE_SANITIZE)
   add_compile_options(-fsanitize=${REKINDLE_SANITIZE} -g1 -O1)
-  # GCC warns that ThreadSanitizer ignores the fences that Asio adds to its own locking.
-  add_compile_options($<$<STREQUAL:${REKINDLE_SANITIZE},thread>:-Wno-tsan>)
+  if(REKINDLE_SANITIZE STREQUAL thread)
+    # GCC warns that ThreadSanitizer ignores the fences that Asio adds to its own locking.
+    add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+  endif()
   add_link_options(-fsanitize=${REKINDLE_SANITIZE})
 else()
   add_compile_definitions(NDEBUG)  # Abseil's assertions slow every hash table. Ours stay on.
