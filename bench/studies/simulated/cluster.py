@@ -88,11 +88,9 @@ def shared_alone(given: Experiments) -> None:
 
 
 def block_sizes(given: Experiments) -> None:
-    """Runs each trace once near its capacity with each size of block."""
+    """Searches the capacity of Rekindle and of the best baseline with each size of block."""
     print_row("trace", "router", "512 tokens", "64 tokens")
     for kind in ("trace", "agents"):
         for router in (REKINDLE, TUNED[kind][0]):
-            runs = [
-                replace(given[kind], exact=e).run(router, given[kind].rate) for e in (False, True)
-            ]
-            print_row(given[kind].trace.name, router, *(f"{r['slo_attainment']:.1%}" for r in runs))
+            runs = [replace(given[kind], exact=exact).search(router) for exact in (False, True)]
+            print_row(given[kind].trace.name, router, *(f"{run['capacity']:.4g}" for run in runs))
