@@ -113,6 +113,10 @@ class Process:
         return json.loads(text)
 
     def log(self) -> str:
+        """Returns the lines so far. A thread writes them, so the newest may be missing.
+
+        The lines of the start-up are all there, and so is everything once the process has stopped.
+        """
         return self._log.read_text()
 
     def wait_for_log(self, pattern: str, timeout_s: float = PATIENCE_S) -> re.Match[str]:
@@ -140,6 +144,18 @@ class Process:
         assert values, f"no {name} with {labels}"
         return sum(values)
 
+    def wait_for_count(self, name: str, count: float, **labels: object) -> None:
+        """Waits for a counter that may lag the response, and checks that it stops at `count`.
+
+        An agent's token counters lag, because a controller sends the counts apart from the answer.
+        """
+
+        def reached() -> bool:
+            return sum(series_values(self.get("/metrics"), name, **labels)) >= count
+
+        wait_for(reached, f"{name} with {labels} to reach {count}")
+        assert self.metric(name, **labels) == count
+
     def prompt_tokens_from(self, source: str) -> float:
         """Returns how many prompt tokens came from a cache tier, or from the source "computed"."""
         return self.metric("rekindle_prompt_tokens_total", source=source)
@@ -149,6 +165,11 @@ class Process:
 
     def cache_errors(self, **labels: str) -> float:
         return self.metric("rekindle_cache_errors_total", **labels)
+
+    def cache_errors_other_than(self, **labels: str) -> float:
+        """Counts from one scrape, so that errors which are still happening cannot skew it."""
+        page, name = self.get("/metrics"), "rekindle_cache_errors_total"
+        return sum(series_values(page, name)) - sum(series_values(page, name, **labels))
 
     def memory_bytes(self, field: str) -> int:
         return memory_bytes(self.process.pid, field)

@@ -48,9 +48,7 @@ def test_keys_choose_the_tenant_and_nothing_else_does(cluster, tiny_model, tmp_p
     assert ask(controller.client_with("0123"), prompt).cached == 192
     as_beta = {"tenant": 'bêta "2"', "user": 'bêta "2"'}
     assert ask(controller.client_with("a-1"), prompt, **as_beta).cached == 0
-    wait_for(
-        lambda: agent.metric("rekindle_output_tokens_total", tenant=BETA_LABEL) == 16, "16 tokens"
-    )
+    agent.wait_for_count("rekindle_output_tokens_total", 16, tenant=BETA_LABEL)
 
     for replica in (controller, other):
         assert len(placements(replica, first, key="b-1")) == 1
@@ -157,8 +155,8 @@ def test_only_the_metrics_token_shows_tenants_off_loopback(cluster, tiny_model, 
 
     agent.url = agent.wait_for_log(r"metrics at (\S+)/metrics")[1]
     on_loopback(agent)
-    assert agent.metric("rekindle_output_tokens_total") == 3
-    wait_for(lambda: controller.metric("rekindle_requests_total", code=200) == 3, "the count")
+    agent.wait_for_count("rekindle_output_tokens_total", 3)
+    assert controller.metric("rekindle_requests_total", code=200) == 3
     for process, key in ((agent, None), (controller, None), (controller, "a-1")):
         status, _, page = http(f"{process.url}/metrics", key=key)
         assert status == 200 and b"tenant=" not in page and b"alpha" not in page

@@ -70,4 +70,5 @@ def test_a_peer_gives_only_blocks_of_the_same_type(cluster, trained_model, holde
     _busy = [Stream(first.client, "Once", 4000) for _ in range(2)]
     answer = ask(cluster.controller([first, second]).client, DOCUMENT)
     assert (answer.agent, answer.cached, answer.content) == (second.name, cached, cold.content)
+    second.wait_for_count("rekindle_prompt_tokens_total", 2 * len(DOCUMENT))
     assert second.prompt_tokens_from("peer") == cached

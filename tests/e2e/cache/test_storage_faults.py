@@ -154,7 +154,8 @@ def test_a_full_disk_is_counted_and_logged_once(start_server, folder, cold):
     )
     for prompt in (PROMPT, OTHER, PROMPT, OTHER):
         assert complete(server, prompt)[0] == cold(prompt)
-    assert server.cache_errors() == server.cache_errors(reason="full") > 0
+    wait_for(lambda: server.cache_errors(reason="full"), "a refused write")
+    assert server.cache_errors_other_than(reason="full") == 0
     server.stop()
     assert server.log().count("No space left") == 1
 
@@ -231,7 +232,7 @@ def test_two_servers_and_gc_share_a_folder(start_server, folder, cold):
             if turn >= 6 and collections >= 20:
                 break
             assert complete(server, prompt)[0] == cold(prompt)
-        assert server.cache_errors() == server.cache_errors(reason="missing")
+        assert server.cache_errors_other_than(reason="missing") == 0
 
     with ThreadPoolExecutor() as pool:
         workers = [pool.submit(work, server) for server in [start_server(*flags) for _ in "ab"]]

@@ -43,7 +43,9 @@ def test_lines_add_up_to_the_counters_and_hold_no_text(cluster, trained_model, t
     logged = [sum(record["device_s"][use] for record in records) for use in USES]
     wait_for(lambda: list(map(counted, USES)) == pytest.approx(logged, abs=1e-5), "the counters")
     assert agent.metric("rekindle_device_seconds_total", tenant="c") == 0
-    assert agent.metric("rekindle_prefill_saved_seconds_total", tier="device") > 0
+    wait_for(
+        lambda: agent.metric("rekindle_prefill_saved_seconds_total", tier="device"), "the saving"
+    )
 
     # At $1 a second, the GPU's dollars equal its uptime. Busy and idle time must add up to that.
     def unaccounted_s():
@@ -72,7 +74,8 @@ def test_a_log_that_is_full_or_blocks_stalls_no_request(start_server, tiny_model
     server = start_server("--request-log", "/dev/full", model=tiny_model)
     for _ in range(2):
         ask(server.client, "Hi")
-    wait_for(lambda: server.metric("rekindle_request_log_lost_total") == 2, "the losses to count")
+    server.wait_for_count("rekindle_request_log_lost_total", 2)
+    server.stop()
     assert server.log().count("the request log is losing lines: /dev/full: No space left") == 1
 
     os.mkfifo(tmp_path / "pipe")

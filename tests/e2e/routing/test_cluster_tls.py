@@ -109,10 +109,7 @@ def test_a_relay_records_nothing_in_the_clear(cluster, trained_model, tmp_path, 
         controller = cluster.controller([f"http://{one}", f"http://{other}"], *token_flags)
         answer = ask(controller.client, list(text), 2, cache_salt="a private salt")
     assert (answer.agent, answer.content) == (other, cold.content)
-    wait_for(
-        lambda: puller.prompt_tokens_from("peer") == 64,
-        "the count of hits",
-    )
+    puller.wait_for_count("rekindle_prompt_tokens_total", 64, source="peer")
 
     recorded = b"".join(recordings)
     for secret in (TOKEN.encode(), b"/cluster", b"a private salt", text[:32], kv[:32], kv[-32:]):

@@ -40,7 +40,9 @@ def check_moved(controller, stream, to, undisturbed):
     last = placements(controller, answer)[-1]
     assert last["engine"] == f"{to.name}/engine-0"
     assert 3 <= last["resumed_tokens"] < LENGTH
-    assert to.metric("rekindle_prompt_tokens_total") == 0
+    # An agent that restarts at the same address is sent the counts that it had not confirmed.
+    if to.name != answer.agent:
+        assert to.metric("rekindle_prompt_tokens_total") == 0
     record = controller.record_of(answer.id)
     assert set(record["engines"]) == {f"{answer.agent}/engine-0", last["engine"]}
     assert record["tokens_by_source"]["computed"] == record["prompt_tokens"]
@@ -86,7 +88,7 @@ def test_a_step_that_never_ends(cluster, trained_model, undisturbed):
         assert ptrace(PTRACE_INTERRUPT, thread, None, None) == 0
         os.waitpid(thread, WAIT_FOR_THREADS)
         check_moved(controller, stream, second, undisturbed)
-        assert "engine-0 is stuck in a step" in first.log()
+        first.wait_for_log("engine-0 is stuck in a step")
         controller.wait_for_engines(1)
     finally:
         ptrace(PTRACE_DETACH, thread, None, None)
@@ -178,7 +180,7 @@ def test_a_partition(island, cluster, trained_model, undisturbed, tmp_path):
     island.set_link("down")
     near.process.send_signal(signal.SIGCONT)
     check_moved(controller, stream, near, undisturbed)
-    assert f"agent {far.name} is out of service: it was silent for 2s" in controller.log()
+    controller.wait_for_log(f"agent {far.name} is out of service: it was silent for 2s")
 
     # The far agent comes back with its cache, which the controller learns anew.
     island.set_link("up")

@@ -41,10 +41,7 @@ def test_through_the_shared_volume(cluster, trained_model, tmp_path, cold):
     first.kill()
     answer = ask(controller.client, FOLLOW_UP)
     assert (answer.agent, answer.cached, answer.content) == (second.name, 320, cold)
-    wait_for(
-        lambda: second.prompt_tokens_from("shared") == 320,
-        "the count of hits",
-    )
+    second.wait_for_count("rekindle_prompt_tokens_total", 320, source="shared")
 
 
 @pytest.mark.parametrize("tiers", [("--nvme-cache", 0), ("--host-cache", 0)], ids=["host", "nvme"])
@@ -60,10 +57,7 @@ def test_through_a_peer(cluster, trained_model, tmp_path, cold, tiers):
     controller = cluster.controller([first, second], *token)
     answer = ask(controller.client, FOLLOW_UP)
     assert (answer.agent, answer.cached, answer.content) == (second.name, 320, cold)
-    wait_for(
-        lambda: second.prompt_tokens_from("peer") == 320,
-        "the count of hits",
-    )
+    second.wait_for_count("rekindle_prompt_tokens_total", 320, source="peer")
 
 
 @pytest.mark.parametrize("dies", [True, False], ids=["dies", "hangs"])

@@ -31,6 +31,16 @@ def held(controller, prompt):
     }
 
 
+def known_on_a_device(controller, messages):
+    """Returns the most tokens of a chat that the controller believes one device to hold.
+
+    It asks with a prefetch, which computes nothing.
+    """
+    reply = controller.post("/v1/cache/prefetch", {"messages": messages})
+    (placed,) = json.loads(controller.get(f"/v1/placements/{reply['id']}"))["placements"]
+    return max(one["cached_tokens"]["device"] for one in placed["candidates"])
+
+
 def test_a_chat_stays_where_it_is_warm_through_any_controller(cluster, trained_model, server):
     # With no lower tiers there is nothing to pull from a peer, so moving would mean computing.
     agents = [cluster.agent(trained_model, "--host-cache", 0, "--nvme-cache", 0) for _ in range(2)]
@@ -44,6 +54,7 @@ def test_a_chat_stays_where_it_is_warm_through_any_controller(cluster, trained_m
 
     opening = chat(first.client)
     messages += [opening.parse().choices[0].message, {"role": "user", "content": "Go on."}]
+    wait_for(lambda: known_on_a_device(second, messages[:1]) >= 320, "the agent's report")
     follow_up = chat(second.client)
     assert follow_up.headers["x-rekindle-engine"] == opening.headers["x-rekindle-engine"]
     assert follow_up.parse().usage.prompt_tokens_details.cached_tokens >= 320
@@ -187,7 +198,7 @@ def test_a_request_waits_for_an_agent_that_may_have_its_model(cluster, tiny_mode
     agent.stop()
     other = cluster.agent(tiny_model, "--served-model-name", "other")
     controller = cluster.controller([agent, other], "--engine-wait", "2m")
-    assert "is out of service: cannot connect: Connection refused" in controller.log()
+    controller.wait_for_log("is out of service: cannot connect: Connection refused")
     assert http(f"{controller.url}/readyz")[0] == 200
     with ThreadPoolExecutor() as pool:
         known = pool.submit(ask, controller.client, "Hi")
@@ -243,7 +254,7 @@ def test_a_client_that_never_reads_stalls_nobody(cluster, tiny_model):
 
 def test_a_url_that_names_the_wrong_port_is_explained(cluster, tiny_model):
     agent = cluster.agent(tiny_model)
-    assert "not an agent's cluster port" in cluster.controller([agent.url]).log()
+    cluster.controller([agent.url]).wait_for_log("not an agent's cluster port")
 
 
 @pytest.mark.parametrize(
