@@ -40,9 +40,7 @@ def check_moved(controller, stream, to, undisturbed):
     last = placements(controller, answer)[-1]
     assert last["engine"] == f"{to.name}/engine-0"
     assert 3 <= last["resumed_tokens"] < LENGTH
-    # An agent that restarts at the same address is sent the counts that it had not confirmed.
-    if to.name != answer.agent:
-        assert to.metric("rekindle_prompt_tokens_total") == 0
+    assert to.metric("rekindle_prompt_tokens_total") == 0
     record = controller.record_of(answer.id)
     assert set(record["engines"]) == {f"{answer.agent}/engine-0", last["engine"]}
     assert record["tokens_by_source"]["computed"] == record["prompt_tokens"]
@@ -61,6 +59,10 @@ def test_the_only_agent_restarts(cluster, trained_model, undisturbed):
     agent = cluster.agent(trained_model)
     controller = cluster.controller([agent], "--engine-wait", "2m")
     stream, _ = begin(controller, [agent])
+    # A count that the agent has not confirmed would be sent again to its successor. The controller
+    # sends one command at a time, so a later one shows that the prompt's count was confirmed.
+    wait_for(lambda: agent.metric("rekindle_prompt_tokens_total"), "the prompt's count")
+    controller.post("/v1/cache/prefetch", {"prompt": "Hi"})
     agent.kill()
     again = cluster.agent(trained_model, "--cluster-port", agent.cluster_port)
     check_moved(controller, stream, again, undisturbed)
