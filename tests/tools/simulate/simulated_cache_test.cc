@@ -1,7 +1,6 @@
 // Checks that a simulated node behaves in ways that only the agent's own code can account for.
 #include "tools/simulate/simulated_cache.h"
 
-#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <deque>
@@ -96,15 +95,12 @@ TEST_F(SimulatedCacheTest, TheLeasesHolderEvictsTheOldestChainFromItsEnd) {
     Compute(token % 2 == 0 ? first : second, ChainOf(token, 40));
     RunFor(20);
   }
-  // A file that is written during a walk may be counted twice until the next walk, so the holder
-  // may evict slightly more than the quota demands.
-  const int64_t kept = OnVolume(ChainOf(0, 40));
-  EXPECT_THAT(kept, testing::AllOf(testing::Ge(18), testing::Le(20)));
+  EXPECT_EQ(OnVolume(ChainOf(0, 40)), 20);
   EXPECT_EQ(OnVolume(ChainOf(1, 40)), 40);
   EXPECT_EQ(OnVolume(ChainOf(2, 40)), 40);
-  EXPECT_EQ(Find(second, ChainOf(0, 40)), std::vector(kept, Tier::kShared));
+  EXPECT_EQ(Find(second, ChainOf(0, 40)), std::vector(20, Tier::kShared));
   const GcLease lease = GcLease::Decode(volume_.notes.at("lease")).value();
-  EXPECT_EQ(lease.usage.used_bytes, (80 + kept) * first.core().limits().file_bytes);
+  EXPECT_EQ(lease.usage.used_bytes, 100 * first.core().limits().file_bytes);
   EXPECT_GE(lease.turnover, absl::Seconds(40));
 }
 
