@@ -13,8 +13,9 @@
 #include "absl/functional/any_invocable.h"
 #include "core/base/status.h"
 #include "core/generator.h"
-#include "engine/kernels.h"
+#include "engine/program/program.h"
 #include "engine/step.h"
+#include "engine/weight_data.h"
 
 namespace rekindle {
 
@@ -36,7 +37,7 @@ class Backend {
   // Steps run and complete in order.
   virtual void Run(Step step, StepDone done) = 0;
 
-  // A block moves as one piece of kBlockTokens * kv_bytes_per_token() bytes. A copy to the host
+  // A block moves as one piece of kBlockTokens * bytes_per_token() bytes. A copy to the host
   // starts after the queued steps that write the block, and a copy to the device after those that
   // read or write it; see BlockAccessTracker. A copy runs beside all other steps, so the caller
   // must not queue a step that conflicts with it until `done` is called. `host` must come from
@@ -48,30 +49,24 @@ class Backend {
   // must have completed. This is for checking a backend against a reference; serving never calls
   // it.
   virtual std::vector<float> ReadLogits() = 0;
-  // ReadActivation() returns [rows][width] of an activation as the last step left it, also for
-  // checks. That step must have had at most kReadableTokens tokens. The result is empty if the
-  // backend cannot read its activations.
+  // ReadValue() returns [rows][width] of a value that the program's last operation wrote in the
+  // last step, also for checks. That step must have had at most kReadableTokens tokens. The result
+  // is empty if the backend cannot read its values.
   static constexpr int kReadableTokens = 384;
-  virtual std::vector<float> ReadActivation(Activation /*activation*/, int /*rows*/) { return {}; }
+  virtual std::vector<float> ReadValue(ValueId /*value*/, int /*rows*/) { return {}; }
 };
 
-enum class ElementType { kBf16, kF16, kF32 };
-
-constexpr int64_t ElementBytes(ElementType type) { return type == ElementType::kF32 ? 4 : 2; }
-
-// Points at a row-major tensor of a checkpoint. The data need not be aligned. A vector has one row.
-struct TensorView {
-  ElementType type = ElementType::kBf16;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  const std::byte* data = nullptr;
+// A weight in a device's memory and layout. Immutable; only that device can read it.
+class DeviceWeight {
+ public:
+  virtual ~DeviceWeight() = default;
 };
 
-// Says how Device::Upload() joins its parts, and which kernels may read the result.
-enum class WeightsKind {
-  kVector,  // A norm's scale or a bias. The parts are laid end to end.
-  kMatrix,  // For MatMul() and Embed(). The parts' rows are stacked, as [out][in].
-  kGateUp,  // For SwiGlu(). There are two parts of one shape: gate, then up.
+// A program together with its weights on one device. Copies share the weights, so a check can copy
+// a model and remove operations from the copy.
+struct Model {
+  Program program;
+  std::vector<std::shared_ptr<const DeviceWeight>> weights;  // One for each of program.weights.
 };
 
 // Page-aligned host memory that the device copies to and from at full speed.
@@ -105,13 +100,15 @@ class Device {
   // blocks are shared only between devices that give the same name.
   virtual std::string kv_format(KvType type) const = 0;
 
-  // Copies `parts` to the device. They need not outlive the call, and may differ in element type.
-  virtual StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind kind,
-                                                    std::span<const TensorView> parts) = 0;
+  // Copies `data` to the device, where it stays packed as `weight.encoding` says. The caller has
+  // checked both arguments with CheckWeightData(). Only one thread may call this at a time.
+  virtual StatusOr<std::unique_ptr<DeviceWeight>> Upload(const Weight& weight,
+                                                         const WeightData& data) = 0;
   virtual StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) = 0;
 
-  // `network` must hold weights that were uploaded to this device, and must outlive the backend.
-  virtual StatusOr<std::unique_ptr<Backend>> NewBackend(const Network& network,
+  // `model` must hold weights that were uploaded to this device, and must outlive the backend. An
+  // operation that the device cannot run is refused by name.
+  virtual StatusOr<std::unique_ptr<Backend>> NewBackend(const Model& model,
                                                         const BackendLimits& limits) = 0;
 };
 

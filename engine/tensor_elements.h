@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "engine/backend.h"
 #include "engine/bf16.h"
+#include "engine/weight_data.h"
 
 namespace rekindle {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cli/flags/flag.h"
-#include "engine/kv_type.h"
+#include "engine/program/kv_layout.h"
 
 namespace rekindle {
 

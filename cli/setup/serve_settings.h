@@ -13,7 +13,7 @@
 #include "cli/flags/template_flags.h"
 #include "core/base/stall_watchdog.h"
 #include "core/prices.h"
-#include "engine/kv_type.h"
+#include "engine/program/kv_layout.h"
 
 namespace rekindle {
 

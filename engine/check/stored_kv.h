@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "engine/kv_type.h"
+#include "engine/program/kv_layout.h"
 
 namespace rekindle {
 

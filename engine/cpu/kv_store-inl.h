@@ -15,7 +15,7 @@
 #include "engine/bf16.h"
 #include "engine/cpu/simd_kernels.h"
 #include "engine/cpu/vector-inl.h"
-#include "engine/kv_type.h"
+#include "engine/program/kv_layout.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {

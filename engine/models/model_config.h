@@ -3,26 +3,23 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/base/status.h"
 #include "core/generator.h"
 #include "core/token.h"
-#include "engine/kernels.h"
+#include "engine/program/program.h"
+#include "engine/weights/quantization.h"
 
 namespace rekindle {
 
-// The differences between the supported architectures, other than their shape.
-struct ModelFeatures {
-  bool qkv_bias = false;
-  bool output_bias = false;      // A bias on attention's output projection.
-  bool head_norms = false;       // RMSNorm of each query and key head.
-  bool tied_embeddings = false;  // The embedding table also makes the logits.
-};
-
 struct ModelConfig {
-  ModelShape shape;
-  ModelFeatures features;
+  std::string family;  // The config's model_type.
+  Program program;     // Its weights have the encodings that `quantization` gives them.
+  Quantization quantization;
+  // The text that stands for the program in the model's digest.
+  std::string identity;
 
   // The longest sequence that is computed exactly as the model defines it.
   int max_context_tokens = 0;
@@ -37,8 +34,15 @@ struct ModelConfig {
   SamplingParams sampling_defaults;
 };
 
+// The flags that change how a model is computed.
+struct ModelOptions {
+  KvType kv_type = KvType::k16Bit;
+  std::optional<QuantizeTo> quantize{};
+};
+
 // Reads no weights. A setting that would change the result, and that is not implemented, is refused
 // by name.
-StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder);
+StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
+                                      const ModelOptions& options = {});
 
 }  // namespace rekindle

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base/status.h"
-#include "engine/kv_type.h"
+#include "engine/program/kv_layout.h"
 #include "tools/simulate/hardware_profile.h"
 
 namespace rekindle {

@@ -24,7 +24,7 @@ foreach(source ${sources})
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} ${targets}
       -c ${source} -o ${object}
     DEPENDS ${source} ${headers} ${PROJECT_SOURCE_DIR}/core/token.h
-      ${PROJECT_SOURCE_DIR}/engine/kv_type.h
+      ${PROJECT_SOURCE_DIR}/engine/program/kv_layout.h
     COMMENT "Building CUDA object engine/cuda/kernels/${name}.o"
     VERBATIM)
   list(APPEND objects ${object})

@@ -1,10 +1,10 @@
-// Applies the Hadamard rotation ("mixing") of engine/kv_type.h, and quantises and stores 8-bit KV.
+// Applies the Hadamard rotation ("mixing") of engine/program/kv_layout.h, and quantises and stores 8-bit KV.
 // A thread holds eight elements from each half of a head, so head_size / 16 adjacent lanes share a
 // head. The whole warp must make each call.
 #pragma once
 
 #include "engine/cuda/kernels/compact_kv.cuh"
-#include "engine/kv_type.h"
+#include "engine/program/kv_layout.h"
 
 namespace rekindle::cuda {
 

@@ -1,4 +1,4 @@
-// How keys and values are stored.
+// What a model caches for each token, and how it is stored.
 #pragma once
 
 #include <cstdint>
@@ -27,5 +27,19 @@ constexpr int HadamardSize(int head_size) { return head_size & -head_size; }
 constexpr int64_t KvVectorBytes(KvType type, int64_t head_size) {
   return type == KvType::k8Bit ? head_size + 2 : 2 * head_size;
 }
+
+// The attention layers of a model, which all have one shape.
+struct KvLayout {
+  int layers = 0;
+  int heads = 0;     // Query heads. They take no space in the cache.
+  int kv_heads = 0;  // Divides `heads`.
+  int head_size = 0;  // A multiple of 16.
+  KvType type = KvType::k16Bit;  // This comes from a flag, not from the checkpoint.
+
+  int query_width() const { return heads * head_size; }
+  int qkv_width() const { return (heads + 2 * kv_heads) * head_size; }
+  // The size of one token's keys and values over all layers.
+  int64_t bytes_per_token() const { return 2 * KvVectorBytes(type, head_size) * layers * kv_heads; }
+};
 
 }  // namespace rekindle
