@@ -9,7 +9,7 @@
 
 #include "core/base/status.h"
 #include "engine/backend.h"
-#include "engine/kernels.h"
+#include "engine/program/program.h"
 
 namespace rekindle {
 
@@ -32,13 +32,13 @@ class Gpu : public Device {
   virtual const GpuInfo& info() const = 0;
   virtual StatusOr<int64_t> FreeBytes() const = 0;
 
-  // Returns an error that names what the kernels cannot do for `shape`. NewBackend() makes the same
-  // check, but only after the weights have been loaded.
-  virtual Status Supports(const ModelShape& shape) const = 0;
+  // Returns an error that names what the kernels cannot do for `program`. NewBackend() makes the
+  // same check, but only after the weights have been loaded.
+  virtual Status Supports(const Program& program) const = 0;
 
   // Returns the device memory that a backend takes beside its KV pool; `limits.blocks` is ignored.
   // It includes an allowance for what the driver and cuBLASLt allocate later.
-  virtual int64_t WorkspaceBytes(const ModelShape& shape, const BackendLimits& limits) const = 0;
+  virtual int64_t WorkspaceBytes(const Program& program, const BackendLimits& limits) const = 0;
 
   // Returns the bytes a second at which a kernel that does nothing else reads a buffer of
   // `size_bytes`.

@@ -76,11 +76,11 @@ StatusOr<std::unique_ptr<Gpu>> OpenGpu(int index, KvType kv_type) {
   return gpu;
 }
 
-StatusOr<int> BlocksThatFit(const Gpu& gpu, const ModelShape& shape, const BackendLimits& limits) {
+StatusOr<int> BlocksThatFit(const Gpu& gpu, const Program& program, const BackendLimits& limits) {
   ASSIGN_OR_RETURN(const int64_t free_bytes, gpu.FreeBytes());
-  const int64_t workspace_bytes = gpu.WorkspaceBytes(shape, limits);
+  const int64_t workspace_bytes = gpu.WorkspaceBytes(program, limits);
   const int64_t blocks =
-      (free_bytes - workspace_bytes) / (kBlockTokens * shape.kv_bytes_per_token());
+      (free_bytes - workspace_bytes) / (kBlockTokens * program.kv.bytes_per_token());
   if (blocks < 1) {
     return ResourceExhausted(
         "GPU {} has no room for KV: {} is free beside the weights, and a step needs {}",

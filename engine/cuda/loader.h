@@ -28,6 +28,6 @@ StatusOr<std::unique_ptr<Gpu>> OpenGpuUnchecked(int index);
 // Returns the largest KV pool, in blocks, that fits the memory that is free now, so call it after
 // the weights are uploaded. `limits.blocks` is ignored. If not one block fits, the error gives the
 // sizes.
-StatusOr<int> BlocksThatFit(const Gpu& gpu, const ModelShape& shape, const BackendLimits& limits);
+StatusOr<int> BlocksThatFit(const Gpu& gpu, const Program& program, const BackendLimits& limits);
 
 }  // namespace rekindle

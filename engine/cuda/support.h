@@ -1,0 +1,13 @@
+// Says which programs the CUDA backend can run. The answer needs no GPU, no weights and no CUDA
+// module, and is the same for every GPU that the kernels were built for.
+#pragma once
+
+#include "core/base/status.h"
+#include "engine/program/program.h"
+
+namespace rekindle {
+
+// Returns an error that names the first operation which the CUDA kernels cannot run, and why.
+Status CheckCudaSupport(const Program& program);
+
+}  // namespace rekindle
