@@ -13,7 +13,7 @@ namespace {
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(500);
 
 int64_t BlockBytes(const EngineResources& resources) {
-  return kBlockTokens * resources.network->shape().kv_bytes_per_token();
+  return kBlockTokens * resources.model->program.kv.bytes_per_token();
 }
 
 std::vector<GpuSensor> SensorsOf(const std::vector<EngineResources>& engines) {
@@ -101,7 +101,7 @@ void Agent::Recall(const BlockKey& key, const std::shared_ptr<void>& until_offer
 
 Status Agent::StartCache(CacheOptions options, const EngineResources& resources, Metrics& metrics) {
   options.model_digest = model_digest_;
-  options.kv_format = resources.device->kv_format(resources.network->shape().kv_type);
+  options.kv_format = resources.device->kv_format(resources.model->program.kv.type);
   options.block_bytes = BlockBytes(resources);
   const int64_t memory_bytes = TieredCache::MemoryBytes(options);
   if (memory_bytes == 0) return OkStatus();
@@ -120,16 +120,16 @@ Status Agent::StartCache(CacheOptions options, const EngineResources& resources,
 Status Agent::StartEngine(SchedulerOptions options, const EngineResources& resources) {
   const int index = static_cast<int>(engines_.size());
   options.engine_name = fmt::format("engine-{}", index);
-  options.vocab = resources.network->shape().vocab;
+  options.vocab = resources.model->program.vocab;
   options.blocks = resources.blocks;
   options.block_bytes = BlockBytes(resources);
   auto backend = resources.device->NewBackend(
-      *resources.network, {.blocks = resources.blocks,
-                           .step_tokens = options.max_step_tokens,
-                           .step_slices = std::min(options.max_running, options.max_step_tokens),
-                           .context_tokens = options.context_tokens,
-                           .threads = resources.threads,
-                           .warms_up = true});
+      *resources.model, {.blocks = resources.blocks,
+                         .step_tokens = options.max_step_tokens,
+                         .step_slices = std::min(options.max_running, options.max_step_tokens),
+                         .context_tokens = options.context_tokens,
+                         .threads = resources.threads,
+                         .warms_up = true});
   RETURN_IF_ERROR(WithContext(backend.status(), "cannot start " + options.engine_name));
   const auto observer = [this, index](EngineStatus status) {
     metrics_.Observe(index, status);

@@ -22,10 +22,10 @@ namespace rekindle {
 class PeerServer;
 
 // What one engine runs on. Several engines may share a device and its weights. The device and the
-// network must outlive the agent.
+// model must outlive the agent.
 struct EngineResources {
   Device* device = nullptr;
-  const Network* network = nullptr;
+  const Model* model = nullptr;
   // The size of the engine's KV pool, in blocks.
   int blocks = 0;
   int threads = 1;

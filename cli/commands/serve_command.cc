@@ -23,6 +23,7 @@ std::vector<Flag> ServeFlags(ServeSettings& to) {
       DeviceFlag(to.device),
       {"engines", to.engines, workers, "Engines; on the CPU they share the weights"},
       {"threads", to.threads, workers, "CPU threads, divided among the engines"},
+      QuantizationFlag(to.quantization),
 
       {"max-model-len", to.max_model_len, count, "Tokens in a prompt and its answer together"},
       {"max-num-seqs", to.max_num_seqs, count, "Requests that an engine runs at once"},

@@ -1,4 +1,4 @@
-rekindle_library(cli_flags core frontend_chat_template frontend_conversation frontend_json
-  net_server tools_report tools_workload)
+rekindle_library(cli_flags core engine_weights frontend_chat_template frontend_conversation
+  frontend_json net_server tools_report tools_workload)
 target_link_libraries(cli_flags PRIVATE yaml-cpp)
 rekindle_optimize_less(cli_flags)

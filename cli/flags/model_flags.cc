@@ -21,6 +21,13 @@ Flag DeviceFlag(DeviceChoice& device) {
   return {"device", device, choices, "What computes; auto takes the GPUs if there are any"};
 }
 
+Flag QuantizationFlag(std::optional<QuantizeTo>& quantization) {
+  const auto choices =
+      ChoiceValue<QuantizeTo>({{"fp8", QuantizeTo::kFp8}, {"int4", QuantizeTo::kInt4}});
+  return {"quantization", quantization, choices,
+          "Packs a 16-bit checkpoint's weights as they load"};
+}
+
 FlagType<KvType> KvTypeValue() {
   return ChoiceValue<KvType>({{"16bit", KvType::k16Bit}, {"8bit", KvType::k8Bit}});
 }

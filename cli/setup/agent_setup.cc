@@ -7,7 +7,7 @@
 #include "core/base/machine.h"
 #include "core/base/units.h"
 #include "engine/models/model_digest.h"
-#include "engine/models/transformer.h"
+#include "engine/weights/load_model.h"
 #include "frontend/conversation/tool_call_format.h"
 
 namespace rekindle {
@@ -86,16 +86,15 @@ Status SetReuse(const ReuseSettings& settings, const StoredWeights& weights,
   if (!options.cache.predictions.contains(PrefetchSource::kSimilar)) return OkStatus();
   const auto sketch = std::make_shared<TokenSketch>();
   reuse.sketch = sketch;
-  return ReadEmbeddings(weights, config,
+  return ReadEmbeddings(config.program, config.quantization, weights,
                         [&](std::span<const float> row) { sketch->AddToken(row); });
 }
 
-void LogSizes(const AgentSetup& setup, const ModelShape& shape) {
+void LogSizes(const AgentSetup& setup, const KvLayout& kv) {
   const AgentOptions& options = setup.options;
   const int64_t pool_tokens = int64_t{options.engines[0].blocks} * kBlockTokens;
   LogInfo("engines: {} on {}, each with {} of KV ({} tokens)", options.engines.size(),
-          setup.devices.description, FormatSize(pool_tokens * shape.kv_bytes_per_token()),
-          pool_tokens);
+          setup.devices.description, FormatSize(pool_tokens * kv.bytes_per_token()), pool_tokens);
   std::string folders;
   for (const fs::path& folder : options.cache.nvme_dirs) {
     folders += (folders.empty() ? " in " : ", ") + folder.string();
@@ -159,7 +158,7 @@ Status LoadAgent(const ServeSettings& settings, const ModelConfig& config,
     LogWarning("the context is the model's sliding window, {} tokens, rather than {}",
                config.max_context_tokens, *config.uncapped_context_tokens);
   }
-  LogSizes(setup, config.shape);
+  LogSizes(setup, config.program.kv);
   return OkStatus();
 }
 

@@ -10,19 +10,11 @@
 #include "core/base/units.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/cuda/loader.h"
-#include "engine/models/transformer.h"
+#include "engine/program/costs.h"
+#include "engine/weights/load_model.h"
 
 namespace rekindle {
 namespace {
-
-// Returns the size of the weights at 16 bits each, leaving out the norms and biases.
-int64_t WeightsBytes(const ModelConfig& config) {
-  const ModelShape& shape = config.shape;
-  const int64_t rows_per_layer =
-      shape.qkv_width() + int64_t{shape.heads} * shape.head_size + int64_t{3} * shape.intermediate;
-  const int64_t table_rows = int64_t{shape.vocab} * (config.features.tied_embeddings ? 1 : 2);
-  return 2 * (shape.layers * rows_per_layer + table_rows) * shape.hidden;
-}
 
 // The most blocks in a KV pool. A larger pool could not be indexed, and no machine has the memory
 // for one.
@@ -40,8 +32,8 @@ StatusOr<Devices> OpenCpu(const ServeSettings& settings, const Hardware& hardwar
                           const ModelConfig& config, const SchedulerOptions& scheduling) {
   const int engines = hardware.engines;
   const int threads = hardware.threads;
-  const int64_t block_bytes = kBlockTokens * config.shape.kv_bytes_per_token();
-  const int64_t weights_bytes = WeightsBytes(config);
+  const int64_t block_bytes = kBlockTokens * config.program.kv.bytes_per_token();
+  const int64_t weights_bytes = CostsOf(config.program).weight_bytes;
   const int64_t spare_bytes = UsableMemoryBytes() - weights_bytes;
   if (spare_bytes <= 0) {
     return FailedPrecondition("the model's weights take {}, but this process may use only {}",
@@ -77,9 +69,9 @@ BackendLimits LimitsOf(const SchedulerOptions& scheduling) {
 }
 
 // Returns the number of blocks in a GPU's KV pool. `most_blocks` is the number that fit on the GPU.
-StatusOr<int> PoolBlocks(const ServeSettings& settings, const Gpu& gpu, const ModelShape& shape,
+StatusOr<int> PoolBlocks(const ServeSettings& settings, const Gpu& gpu, const KvLayout& kv,
                          int64_t most_blocks) {
-  const int64_t block_bytes = kBlockTokens * shape.kv_bytes_per_token();
+  const int64_t block_bytes = kBlockTokens * kv.bytes_per_token();
   const int64_t pool_bytes = settings.device_cache_bytes.value_or(most_blocks * block_bytes);
   ASSIGN_OR_RETURN(const int blocks, BlocksIn(pool_bytes, block_bytes));
   if (blocks <= most_blocks) return blocks;
@@ -90,22 +82,22 @@ StatusOr<int> PoolBlocks(const ServeSettings& settings, const Gpu& gpu, const Mo
 
 StatusOr<std::unique_ptr<Gpu>> OpenGpuFor(int index, const ServeSettings& settings,
                                           const ModelConfig& config, const BackendLimits& limits) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, OpenGpu(index, config.shape.kv_type));
-  if (const Status refusal = gpu->Supports(config.shape); !refusal.ok()) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, OpenGpu(index, config.program.kv.type));
+  if (const Status refusal = gpu->Supports(config.program); !refusal.ok()) {
     return Unimplemented("{}; --device cpu can run it", Message(refusal));
   }
   ASSIGN_OR_RETURN(const int64_t free_bytes, gpu->FreeBytes());
-  const int64_t workspace_bytes = gpu->WorkspaceBytes(config.shape, limits);
-  const int64_t most_blocks = (free_bytes - WeightsBytes(config) - workspace_bytes) /
-                              (kBlockTokens * config.shape.kv_bytes_per_token());
+  const int64_t workspace_bytes = gpu->WorkspaceBytes(config.program, limits);
+  const int64_t weights_bytes = CostsOf(config.program).weight_bytes;
+  const int64_t most_blocks = (free_bytes - weights_bytes - workspace_bytes) /
+                              (kBlockTokens * config.program.kv.bytes_per_token());
   if (most_blocks < 1) {
     return FailedPrecondition(
         "the model's weights take {} and a step needs {}, which leaves no room for KV: GPU {} has "
         "{} free, and an engine has only one GPU",
-        FormatSize(WeightsBytes(config)), FormatSize(workspace_bytes), index,
-        FormatSize(free_bytes));
+        FormatSize(weights_bytes), FormatSize(workspace_bytes), index, FormatSize(free_bytes));
   }
-  RETURN_IF_ERROR(PoolBlocks(settings, *gpu, config.shape, most_blocks).status());
+  RETURN_IF_ERROR(PoolBlocks(settings, *gpu, config.program.kv, most_blocks).status());
   return gpu;
 }
 
@@ -134,24 +126,30 @@ GpuSensor SensorOf(const GpuInfo& gpu, int64_t held_bytes) {
   return UnmeasuredGpuSensor(use);
 }
 
+StatusOr<std::unique_ptr<Model>> LoadOn(Device& device, const ModelConfig& config,
+                                        const StoredWeights& weights) {
+  ASSIGN_OR_RETURN(Model model, LoadModel(config.program, config.quantization, weights, device));
+  return std::make_unique<Model>(std::move(model));
+}
+
 // Loads all the GPUs in parallel, because they read the same files and each has its own link to the
 // host.
 Status LoadGpus(const ServeSettings& settings, const ModelConfig& config,
                 const BackendLimits& limits, const StoredWeights& weights, Devices& devices) {
-  std::vector<std::future<StatusOr<std::unique_ptr<Network>>>> loading;
+  std::vector<std::future<StatusOr<std::unique_ptr<Model>>>> loading;
   for (const std::unique_ptr<Gpu>& gpu : devices.gpus) {
-    loading.push_back(std::async([&] { return LoadTransformer(weights, config, *gpu); }));
+    loading.push_back(std::async([&] { return LoadOn(*gpu, config, weights); }));
   }
-  const ModelShape& shape = config.shape;
   for (size_t i = 0; i < loading.size(); ++i) {
     Gpu& gpu = *devices.gpus[i];
-    ASSIGN_OR_RETURN(devices.networks.emplace_back(), loading[i].get());
-    ASSIGN_OR_RETURN(const int most_blocks, BlocksThatFit(gpu, shape, limits));
-    ASSIGN_OR_RETURN(const int blocks, PoolBlocks(settings, gpu, shape, most_blocks));
-    const int64_t held_bytes = WeightsBytes(config) + gpu.WorkspaceBytes(shape, limits) +
-                               int64_t{blocks} * kBlockTokens * shape.kv_bytes_per_token();
+    ASSIGN_OR_RETURN(devices.models.emplace_back(), loading[i].get());
+    const Program& program = devices.models.back()->program;
+    ASSIGN_OR_RETURN(const int most_blocks, BlocksThatFit(gpu, program, limits));
+    ASSIGN_OR_RETURN(const int blocks, PoolBlocks(settings, gpu, program.kv, most_blocks));
+    const int64_t held_bytes = CostsOf(program).weight_bytes + gpu.WorkspaceBytes(program, limits) +
+                               int64_t{blocks} * kBlockTokens * program.kv.bytes_per_token();
     devices.engines.push_back(
-        {&gpu, devices.networks.back().get(), blocks, 1, SensorOf(gpu.info(), held_bytes)});
+        {&gpu, devices.models.back().get(), blocks, 1, SensorOf(gpu.info(), held_bytes)});
   }
   return OkStatus();
 }
@@ -223,8 +221,8 @@ Status LoadWeights(const ServeSettings& settings, const ModelConfig& config,
                    const SchedulerOptions& scheduling, const StoredWeights& weights,
                    Devices& devices) {
   if (!devices.cpu) return LoadGpus(settings, config, LimitsOf(scheduling), weights, devices);
-  ASSIGN_OR_RETURN(devices.networks.emplace_back(), LoadTransformer(weights, config, *devices.cpu));
-  for (EngineResources& site : devices.engines) site.network = devices.networks[0].get();
+  ASSIGN_OR_RETURN(devices.models.emplace_back(), LoadOn(*devices.cpu, config, weights));
+  for (EngineResources& site : devices.engines) site.model = devices.models[0].get();
   return OkStatus();
 }
 

@@ -28,8 +28,8 @@ struct Hardware {
 struct Devices {
   std::unique_ptr<Device> cpu;  // It is null if the engines run on GPUs.
   std::vector<std::unique_ptr<Gpu>> gpus;
-  std::vector<std::unique_ptr<Network>> networks;  // LoadWeights() adds one for each device.
-  std::vector<EngineResources> engines;            // These are complete only after LoadWeights().
+  std::vector<std::unique_ptr<Model>> models;  // LoadWeights() adds one for each device.
+  std::vector<EngineResources> engines;        // These are complete only after LoadWeights().
   int64_t host_bytes = 0;      // The host memory that the weights and the KV pools take.
   absl::Duration default_itl;  // The inter-token latency that suits this hardware.
   std::string description;     // The devices' names, for the log.

@@ -49,8 +49,8 @@ class ModelLoader {
   // Does all the preparation that needs no weights.
   StatusOr<PreparedModel> Plan(const fs::path& folder) {
     NoteProgress("reading the config and the tokenizer in " + folder.native());
-    ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
-    config.shape.kv_type = settings_.kv_type;
+    ASSIGN_OR_RETURN(ModelConfig config,
+                     ReadModelConfig(folder, {settings_.kv_type, settings_.quantization}));
     ASSIGN_OR_RETURN(TextFiles files, ReadTextFiles(folder));
     for (const auto& [name, text] : overrides_) files[name] = text;
     StatusOr<TextProcessor> text = LoadTextProcessor(files);
@@ -101,7 +101,7 @@ Status Serve(const ServeSettings& settings) {
   const AgentOptions& options = model.setup.options;
   const ModelConfig& config = model.config;
   const ModelCard card{options.model_digest,     options.scheduling.context_tokens,
-                       config.shape.vocab,       config.end_tokens,
+                       config.program.vocab,     config.end_tokens,
                        config.sampling_defaults, std::move(model.files)};
   return RunNode(settings, *api_server, cluster_port.get(), options, card, std::move(model.text),
                  metrics, [&meter] { meter.Stop(); });

@@ -32,6 +32,7 @@ struct ServeSettings : ApiSettings {
   std::optional<int> engines;
   std::optional<int> threads;
   KvType kv_type = KvType::k16Bit;
+  std::optional<QuantizeTo> quantization;
 
   std::optional<int> max_model_len;
   int max_num_seqs = 256;
