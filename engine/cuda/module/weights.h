@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 
 #include "core/base/status.h"
 #include "engine/backend.h"
@@ -14,26 +13,31 @@ namespace rekindle::cuda {
 // Tensor cores and 16-byte accesses both need a matrix's sides to be multiples of this.
 inline constexpr int kWidthMultiple = 8;
 
-// Weights on a GPU, in row-major BF16. A matrix is padded with rows of zeros up to a multiple of
-// kWidthMultiple.
-struct GpuWeights final : Weights {
+// Returns whether a weight is kept in tiles, which only ProductRunner can read. Any other weight is
+// row-major BF16, and a matrix is padded with rows of zeros up to a multiple of kWidthMultiple.
+inline bool IsTiled(const Weight& weight) {
+  return weight.experts > 0 || weight.encoding.format != WeightFormat::kFloat;
+}
+
+// A weight on a GPU.
+struct GpuWeights final : DeviceWeight {
+  // Only for a weight that is not tiled.
   const Bf16* data() const { return reinterpret_cast<const Bf16*>(buffer.get()); }
 
   DeviceBuffer buffer;
-  int rows = 0;  // The rows without the padding.
+  int rows = 0;  // The rows of one expert, without the padding.
   int columns = 0;
+  bool is_tiled = false;
 };
 
-// Uploads tensors to the GPU through a pinned buffer, converting them to BF16. Not thread-safe.
+// Uploads weights to the GPU through a pinned buffer, in the GPU's layout. Not thread-safe.
 class WeightUploader {
  public:
   static StatusOr<WeightUploader> Create();
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind kind, std::span<const TensorView> parts);
+  StatusOr<std::unique_ptr<DeviceWeight>> Upload(const Weight& weight, const WeightData& data);
 
  private:
-  Status Send(const TensorView& part, std::byte* to);
-
   Stream stream_;
   MappedBuffer staging_;
 };
