@@ -1,15 +1,13 @@
 // Checks a device's forward pass against the reference, one kernel at a time.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "core/base/status.h"
 #include "engine/backend.h"
-#include "engine/check/filtered_network.h"
-#include "engine/models/model_config.h"
+#include "engine/models/example_program.h"
 #include "engine/step.h"
 
 namespace rekindle {
@@ -34,21 +32,19 @@ Status KernelDiffers(std::string_view name, std::string_view how);
 // show that the KV is right.
 enum class KvBlockFormat { kOpaque, kGpu };
 
-// A random model and the steps to run on it. With `ends_after`, the check stops after the first
-// call of that kernel.
+// A random model and the steps to run on it. With `ends_after`, such as op::Attention::kName, the
+// check stops after the first operation of that name.
 struct ForwardCase {
-  ModelShape shape;  // After the last layer's attention, only the sampled rows are checked.
-  ModelFeatures features;
+  ExampleShape shape;  // After the last layer's attention, only the sampled rows are checked.
   // Each step has at most Backend::kReadableTokens tokens, and no slice with `carried_from`. No
   // position is written twice.
   std::vector<Step> steps;
-  std::optional<Kernel> ends_after = std::nullopt;
+  std::string_view ends_after{};
   bool spreads_work = true;
 };
 
-// Returns a one-layer shape with a usual epsilon and usual RoPE frequencies.
-ModelShape OneLayerShape(int hidden, int intermediate, int heads, int kv_heads, int head_size,
-                         int vocab);
+ExampleShape OneLayerShape(int hidden, int intermediate, int heads, int kv_heads, int head_size,
+                           int vocab);
 
 // SliceOf() returns a slice of arbitrary tokens below `vocab` for one of kCheckSequences sequences,
 // which share no block. A sequence's block ids are out of order, and below kCheckBlocks.
@@ -59,8 +55,8 @@ Slice SliceOf(int sequence, int position, int tokens, int vocab, bool samples);
 // Returns the smallest limits that allow `steps`.
 BackendLimits LimitsFor(const std::vector<Step>& steps);
 
-// Runs a random transformer's first kernel call on `device`, then its first two, and so on. Each
-// time it compares what the last call wrote with the reference. The reference then continues from
+// Runs a random model's first operation on `device`, then its first two, and so on. Each
+// time it compares what the last one wrote with the reference. The reference then continues from
 // the device's values, so rounding errors do not add up, and the first difference is the fault of
 // the kernel that the returned error names.
 Status CheckForward(Device& device, KvBlockFormat format, const ForwardCase& test,

@@ -1,28 +1,45 @@
-// The kernels as engine/kernels.h defines them, written plainly and with no precision below FP32.
+// The operations as engine/program/ops.h defines them, written plainly. Values are FP32, sums are
+// taken in double precision, and weights are read through DecodeRow().
 #pragma once
 
-#include <array>
 #include <map>
 #include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "core/token.h"
 #include "engine/backend.h"
-#include "engine/kernels.h"
 #include "engine/step.h"
 
 namespace rekindle {
 
-// Returns a device that only holds BF16 weights for ReferenceKernels.
+// Returns a device that only holds weights. Every Model below must have been loaded onto one, with
+// LoadModel(), RandomModel() or Upload().
 std::unique_ptr<Device> NewReferenceDevice();
 
-// Maps a layer and a block to [keys, values][KV head][token][head_size]. Elements that were never
-// written are NaN.
-using ReferenceKv = std::map<std::pair<int, BlockId>, std::vector<float>>;
+// Rounds one key or value of one head as a device would store it; see engine/check/stored_kv.h.
+// If it is null, the KV stays in FP32.
+using KvRounding = void (*)(std::span<float> vector);
 
-// Computes and holds the activations of one step, in which no slice may have `carried_from`.
-class ReferenceKernels final : public Kernels {
+// Runs `steps` in order, and returns for each what Backend::ReadLogits() would: [sampling
+// slices][vocab]. No slice may have `carried_from`.
+std::vector<std::vector<float>> ReferenceLogits(const Model& model, const std::vector<Step>& steps,
+                                                KvRounding rounding = nullptr);
+
+// Returns the logits after each token of one sequence, as [token][vocab].
+std::vector<float> ReferenceLogitsOfSequence(const Model& model, std::span<const Token> tokens,
+                                             KvRounding rounding = nullptr);
+
+// Writes the values of one row of a weight to `out`. `row` counts over all experts.
+void ReadReferenceRow(const Model& model, WeightId weight, int64_t row, std::span<float> out);
+
+// Maps a block and a layer to [keys, values][KV head][token][head_size]. Elements that were never
+// written are NaN.
+using ReferenceKv = std::map<std::pair<BlockId, int>, std::vector<float>>;
+
+// Computes and holds the values of one step, one operation at a time.
+class ReferenceStep {
  public:
   struct Row {
     const Slice* slice = nullptr;
@@ -31,34 +48,50 @@ class ReferenceKernels final : public Kernels {
     int position() const { return slice->position + index; }
   };
 
-  // The arguments must outlive this.
-  ReferenceKernels(const ModelShape& shape, const Step& step, ReferenceKv& kv);
+  // The arguments must outlive this. The step's block copies are made at once.
+  ReferenceStep(const Model& model, const Step& step, ReferenceKv& kv,
+                KvRounding rounding = nullptr);
 
-  const std::vector<Row>& rows() const { return rows_; }
-  // [rows][width]
-  std::vector<float>& values(Activation activation) {
-    return values_[static_cast<size_t>(activation)];
-  }
+  void Run(const Op& op);
 
-  void Embed(const Weights& table) override;
-  void Norm(const Weights& scale) override;
-  void AddAndNorm(const Weights& scale) override;
-  void MatMul(Activation in, const Weights& matrix, const Weights* bias, Activation out) override;
-  void SwiGlu(const Weights& gate_up) override;
-  void RotateAndStoreKv(int layer, const Weights* query_scale, const Weights* key_scale) override;
-  void Attend(int layer) override;
-  void KeepSampledRows() override;
+  const std::vector<Row>& rows(ValueId value) const;
+  // Returns [rows][width] in the form that Backend::ReadValue() gives. A value holds zeros until it
+  // is written.
+  std::vector<float>& values(ValueId value);
+
+  // Returns in * matrix^T for one of a weight's matrices. `in` has any number of rows.
+  std::vector<float> Multiply(std::span<const float> in, WeightId weight, int expert = 0) const;
 
  private:
-  std::span<float> Head(Activation activation, size_t row, int head);
+  void Apply(const op::Embed& op);
+  void Apply(const op::Norm& op);
+  void Apply(const op::Linear& op);
+  void Apply(const op::GatedLinear& op);
+  void Apply(const op::Route& op);
+  void Apply(const op::Experts& op);
+  void Apply(const op::Rope& op);
+  void Apply(const op::Attention& op);
+  void Apply(const op::KeepRows& op);
+
+  std::vector<float> WeightRow(WeightId weight, int64_t row = 0) const;
+  std::vector<float> Gate(std::span<const float> in, WeightId gate_up, int expert) const;
+  std::span<float> RowOf(ValueId value, size_t row);
+  std::span<float> Head(ValueId value, size_t row, int head);
   // Value heads are numbered after key heads.
   std::span<float> Stored(int layer, const Slice& slice, int position, int kv_head);
-  void AttendOne(int layer, size_t row, int head);
+  void AttendOne(const op::Attention& op, size_t row, int head);
 
-  const ModelShape& shape_;
+  const Model& model_;
+  const Program& program_;
   ReferenceKv& kv_;
+  const KvRounding rounding_;
   std::vector<Row> rows_;
-  std::array<std::vector<float>, static_cast<size_t>(Activation::kLogits) + 1> values_;
+  std::vector<Row> sampled_rows_;
+  std::vector<std::vector<float>> values_;
 };
+
+// Returns the shares that Route gives to the `chosen` experts of one row of scores.
+std::vector<float> ExpertShares(std::span<const float> scores, std::span<const float> chosen,
+                                bool renormalizes);
 
 }  // namespace rekindle

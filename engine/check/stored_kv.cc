@@ -32,6 +32,13 @@ void RoundToBytes(std::span<float> vector) {
   for (float& element : vector) element = std::nearbyint(element * (1 / scale)) * scale;
 }
 
+void RoundToHalf(std::span<float> vector) {
+  for (float& element : vector) {
+    const float unit = std::ldexp(1.0F, std::max(std::ilogb(element), -14) - 10);
+    element = std::clamp(std::nearbyint(element / unit) * unit, -65504.0F, 65504.0F);
+  }
+}
+
 void ReadGpuVector(std::span<const std::byte> block, KvType type, size_t index,
                    std::span<float> to) {
   const size_t size = to.size();
