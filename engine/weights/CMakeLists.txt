@@ -1,2 +1,2 @@
-rekindle_library(engine_weights core engine_sampling)
+rekindle_library(engine_weights core engine_program engine_sampling)
 target_link_libraries(engine_weights PRIVATE PkgConfig::xxhash nlohmann_json::nlohmann_json)

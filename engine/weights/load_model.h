@@ -29,7 +29,8 @@ Status ReadEmbeddings(const Program& program, const Quantization& quantization,
 StatusOr<Model> RandomModel(const Program& program, uint64_t seed, Device& device);
 
 // Returns the content that RandomModel() gives to one weight. Codes, scales and zero points all
-// vary, so a kernel that reads the wrong one gives a wrong result.
+// vary, so a kernel that reads the wrong one gives a wrong result. The scales of kInt4 and kInt8
+// are BF16 for an even seed and F16 for an odd one. The weight must pass CheckEncoding().
 WeightData RandomWeightData(const Weight& weight, uint64_t seed);
 
 }  // namespace rekindle

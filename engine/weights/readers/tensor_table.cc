@@ -1,0 +1,132 @@
+#include "engine/weights/readers/tensor_table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace rekindle {
+namespace {
+
+// A type's name has its size in bits after its letters, as in "BF16" and "F8_E4M3".
+int64_t BytesOfType(std::string_view type) {
+  if (type.ends_with("64")) return 8;
+  if (type.ends_with("32")) return 4;
+  return type.ends_with("16") ? 2 : 1;
+}
+
+std::string OnlyThese(std::span<const std::string_view> types) {
+  if (types.size() == 1) return fmt::format("only {} is", types.front());
+  return fmt::format("only {} and {} are", fmt::join(types.first(types.size() - 1), ", "),
+                     types.back());
+}
+
+StatusOr<bool> AreEqual(const StoredTensor& a, const StoredTensor& b) {
+  if (a.type != b.type || a.shape != b.shape || a.size_bytes != b.size_bytes) return false;
+  constexpr int64_t kChunkBytes = 1 << 20;
+  std::string of_a;
+  std::string of_b;
+  for (int64_t done = 0; done < a.size_bytes && of_a == of_b; done += kChunkBytes) {
+    of_a.resize(std::min(kChunkBytes, a.size_bytes - done));
+    of_b.resize(of_a.size());
+    RETURN_IF_ERROR(a.file->Read(a.offset + done, std::as_writable_bytes(std::span(of_a))));
+    RETURN_IF_ERROR(b.file->Read(b.offset + done, std::as_writable_bytes(std::span(of_b))));
+  }
+  return of_a == of_b;
+}
+
+}  // namespace
+
+std::string TensorSlice::where() const {
+  return fmt::format("{}: {}", entry->second.file->path().native(), entry->first);
+}
+
+Status TensorSlice::ReadInto(std::span<std::byte> bytes) const {
+  REKINDLE_CHECK(std::ssize(bytes) == size_bytes);
+  return entry->second.file->Read(offset, bytes);
+}
+
+StatusOr<std::vector<std::byte>> TensorSlice::Read() const {
+  std::vector<std::byte> bytes(size_bytes);
+  RETURN_IF_ERROR(ReadInto(bytes));
+  return bytes;
+}
+
+std::optional<ElementType> ParseFloatType(std::string_view type) {
+  if (type == "BF16") return ElementType::kBf16;
+  if (type == "F16") return ElementType::kF16;
+  if (type == "F32") return ElementType::kF32;
+  return std::nullopt;
+}
+
+TensorTable::TensorTable(const StoredWeights& stored) : stored_(stored) {
+  entries_.reserve(stored.tensors.size());
+  for (const auto& entry : stored.tensors) entries_[entry.first].stored = &entry;
+}
+
+const StoredTensor* TensorTable::Find(const std::string& name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second.stored->second;
+}
+
+StatusOr<TensorSlice> TensorTable::Take(const std::string& name,
+                                        std::initializer_list<std::string_view> types,
+                                        std::vector<int64_t> shape, ExpertSlice slice) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) {
+    return InvalidArgument("{}: the safetensors weights lack {}, which config.json calls for",
+                           stored_.folder.native(), name);
+  }
+  found->second.is_used = true;
+  const StoredTensor& tensor = found->second.stored->second;
+  TensorSlice taken = {found->second.stored, tensor.offset, BytesOfType(tensor.type)};
+  if (std::ranges::count(types, tensor.type) == 0) {
+    return Unimplemented("{} has type {}; {} supported", taken.where(), tensor.type,
+                         OnlyThese(types));
+  }
+  for (const int64_t size : shape) taken.size_bytes *= size;
+  if (slice.experts > 0) shape.insert(shape.begin(), slice.experts);
+  if (tensor.shape != shape) {
+    return InvalidArgument("{} has shape [{}], but config.json implies [{}]", taken.where(),
+                           fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+  }
+  if (const int64_t size = taken.size_bytes * std::max(slice.experts, 1);
+      tensor.size_bytes != size) {
+    return DataLoss("{} has {} bytes, but its shape and type take {}", taken.where(),
+                    tensor.size_bytes, size);
+  }
+  taken.offset += slice.expert * taken.size_bytes;
+  return taken;
+}
+
+void TensorTable::Skip(const std::string& name) {
+  if (const auto found = entries_.find(name); found != entries_.end()) found->second.is_used = true;
+}
+
+Status TensorTable::MergeTiedTables(const std::string& embedding, const std::string& logits) {
+  const auto second = entries_.extract(logits);
+  if (second.empty()) return OkStatus();
+  const auto [first, is_only_copy] = entries_.try_emplace(embedding, second.mapped());
+  if (is_only_copy) return OkStatus();
+  const StoredTensor& copy = second.mapped().stored->second;
+  ASSIGN_OR_RETURN(const bool are_equal, AreEqual(first->second.stored->second, copy));
+  if (are_equal) return OkStatus();
+  return InvalidArgument(
+      "{}: {} differs from {}, but config.json ties them; set tie_word_embeddings to false",
+      copy.file->path().native(), logits, embedding);
+}
+
+Status TensorTable::CheckNoneLeftOver() const {
+  for (const auto& [name, tensor] : stored_.tensors) {
+    const auto found = entries_.find(name);
+    if (found == entries_.end() || found->second.is_used) continue;
+    // Llama 2 checkpoints hold RoPE's frequencies. They are computed afresh, as transformers does
+    // too.
+    if (name.ends_with("rotary_emb.inv_freq")) continue;
+    return Unimplemented("{}: {} has no place in the model that config.json describes",
+                         tensor.file->path().native(), name);
+  }
+  return OkStatus();
+}
+
+}  // namespace rekindle
