@@ -35,8 +35,8 @@ class Attention {
   Attention(const AttentionLayer& layer, const AttentionTask& task, float* scratch)
       : layer_(layer),
         task_(task),
-        head_size_(layer.shape.head_size),
-        group_(layer.shape.heads / layer.shape.kv_heads),
+        head_size_(layer.layout.head_size),
+        group_(layer.layout.heads / layer.layout.kv_heads),
         queries_{scratch, RoundUp(head_size_, kColumnMultiple), true},
         sums_{queries_.Row(kMaxTaskRows), queries_.width, true},
         scores_{sums_.Row(kMaxTaskRows), kSpanTokens, true},
@@ -77,7 +77,8 @@ class Attention {
 
   void Begin(int query) {
     // The queries are scaled by log2(e) too, so that softmax can use powers of 2.
-    const Vector scale = Splat(static_cast<float>(std::numbers::log2e / std::sqrt(head_size_)));
+    const Vector scale =
+        Splat(static_cast<float>(std::numbers::log2e / std::sqrt(head_size_) * layer_.scale));
     const float* from = layer_.qkv.Row(task_.row + TokenOf(query)) + ColumnOf(query);
     float* scaled = queries_.Row(query);
     float* sums = sums_.Row(query);
@@ -228,8 +229,7 @@ class Attention {
 };
 
 inline void Attend(const AttentionLayer& layer, const AttentionTask& task, float* scratch) {
-  if (layer.shape.kv_type == KvType::k8Bit)
-    return Attention<Int8Format>(layer, task, scratch).Run();
+  if (layer.layout.type == KvType::k8Bit) return Attention<Int8Format>(layer, task, scratch).Run();
   Attention<F16Format>(layer, task, scratch).Run();
 }
 

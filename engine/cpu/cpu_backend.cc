@@ -16,13 +16,13 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const SimdKernels& simd, const Network& network, const BackendLimits& limits,
-             std::unique_ptr<HostMemory> kv_memory, std::unique_ptr<HostMemory> step_memory)
+  CpuBackend(const SimdKernels& simd, const Model& model, const BackendLimits& limits,
+             std::unique_ptr<HostMemory> kv_memory, Workspace space)
       : blocks_(limits.blocks),
         accesses_(limits.blocks),
         kv_memory_(std::move(kv_memory)),
-        kv_(kv_memory_->bytes().data(), network.shape()),
-        runner_(simd, network, limits, kv_, std::move(step_memory)) {}
+        kv_(kv_memory_->bytes().data(), model.program.kv),
+        runner_(simd, model, limits, kv_, std::move(space)) {}
 
   // One step is enough, because planning takes only microseconds, and a step that was planned early
   // could not include new arrivals.
@@ -52,8 +52,8 @@ class CpuBackend final : public Backend {
   }
 
   std::vector<float> ReadLogits() override { return runner_.ReadLogits(); }
-  std::vector<float> ReadActivation(Activation activation, int rows) override {
-    return runner_.Read(activation, rows);
+  std::vector<float> ReadValue(ValueId value, int rows) override {
+    return runner_.ReadValue(value, rows);
   }
 
  private:
@@ -88,30 +88,39 @@ class CpuBackend final : public Backend {
   EventLoop steps_{"cpu-step"};  // It posts to `copies_`, so it is destroyed first.
 };
 
-Status CheckShape(const ModelShape& shape) {
-  if (std::min({shape.layers, shape.hidden, shape.intermediate, shape.heads, shape.kv_heads,
-                shape.head_size, shape.vocab}) < 1) {
+Status CheckModel(const Model& model) {
+  const Program& program = model.program;
+  const KvLayout& kv = program.kv;
+  if (std::min({kv.layers, kv.heads, kv.kv_heads, kv.head_size, program.vocab}) < 1) {
     return InvalidArgument("every dimension of a model must be positive");
   }
-  if (shape.head_size % kChunkColumns != 0) {
-    return Unimplemented("head size {} is not a multiple of {}", shape.head_size, kChunkColumns);
+  if (kv.head_size % kChunkColumns != 0) {
+    return Unimplemented("head size {} is not a multiple of {}", kv.head_size, kChunkColumns);
   }
-  if (shape.heads % shape.kv_heads != 0) {
-    return InvalidArgument("{} KV heads do not divide {} heads", shape.kv_heads, shape.heads);
+  if (kv.heads % kv.kv_heads != 0) {
+    return InvalidArgument("{} KV heads do not divide {} heads", kv.kv_heads, kv.heads);
   }
-  if (std::ssize(shape.rope_frequencies) != shape.head_size / 2) {
-    return InvalidArgument("head size {} does not go with {} RoPE frequencies", shape.head_size,
-                           shape.rope_frequencies.size());
+  for (const std::vector<float>& frequencies : program.rope_frequencies) {
+    if (std::ssize(frequencies) != kv.head_size / 2) {
+      return InvalidArgument("head size {} does not go with {} RoPE frequencies", kv.head_size,
+                             frequencies.size());
+    }
+  }
+  const auto is_ours = [](const auto& weight) {
+    return dynamic_cast<const CpuWeight*>(weight.get()) != nullptr;
+  };
+  if (model.weights.size() != program.weights.size() ||
+      !std::ranges::all_of(model.weights, is_ours)) {
+    return InvalidArgument("the model's weights were not all uploaded to the CPU");
   }
   return OkStatus();
 }
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Backend>> NewBackend(const SimdKernels& simd, const Network& network,
+StatusOr<std::unique_ptr<Backend>> NewBackend(const SimdKernels& simd, const Model& model,
                                               const BackendLimits& limits) {
-  const ModelShape& shape = network.shape();
-  RETURN_IF_ERROR(CheckShape(shape));
+  RETURN_IF_ERROR(CheckModel(model));
   if (std::min({limits.blocks, limits.step_tokens, limits.step_slices, limits.context_tokens,
                 limits.threads}) < 1) {
     return InvalidArgument(
@@ -120,12 +129,12 @@ StatusOr<std::unique_ptr<Backend>> NewBackend(const SimdKernels& simd, const Net
         limits.blocks, limits.step_tokens, limits.step_slices, limits.context_tokens,
         limits.threads);
   }
-  ASSIGN_OR_RETURN(auto kv_memory,
-                   MapBlockPages(shape.kv_bytes_per_token() * kBlockTokens * limits.blocks));
-  ASSIGN_OR_RETURN(auto step_memory, MapPages(StepRunner::MemoryBytes(shape, limits)));
+  ASSIGN_OR_RETURN(auto kv_memory, MapBlockPages(model.program.kv.bytes_per_token() * kBlockTokens *
+                                                 limits.blocks));
+  ASSIGN_OR_RETURN(Workspace space, MapWorkspace(model.program, limits));
   try {
-    return std::make_unique<CpuBackend>(simd, network, limits, std::move(kv_memory),
-                                        std::move(step_memory));
+    return std::make_unique<CpuBackend>(simd, model, limits, std::move(kv_memory),
+                                        std::move(space));
   } catch (const std::system_error& error) {
     return ResourceExhausted("cannot start {} threads: {}", limits.threads, error.what());
   }

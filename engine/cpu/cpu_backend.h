@@ -9,8 +9,8 @@
 namespace rekindle::cpu {
 
 // Returns a backend that runs steps on `limits.threads` threads of its own, and block copies on one
-// more. The weights of `network` must have been packed for `simd`.
-StatusOr<std::unique_ptr<Backend>> NewBackend(const SimdKernels& simd, const Network& network,
+// more. The weights of `model` must have been packed for `simd`.
+StatusOr<std::unique_ptr<Backend>> NewBackend(const SimdKernels& simd, const Model& model,
                                               const BackendLimits& limits);
 
 }  // namespace rekindle::cpu

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/cpu/cpu_backend.h"
-#include "engine/cpu/packed_weights.h"
+#include "engine/cpu/cpu_weight.h"
 #include "engine/cpu/pages.h"
 #include "engine/cpu/simd_kernels.h"
 
@@ -19,18 +19,18 @@ class CpuDevice final : public Device {
     return fmt::format("cpu-{}-{}", simd_.name, type == KvType::k8Bit ? "i8-v1" : "f16-v1");
   }
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind kind,
-                                            std::span<const TensorView> parts) override {
-    return cpu::PackWeights(kind, parts, simd_.panel_columns, arena_);
+  StatusOr<std::unique_ptr<DeviceWeight>> Upload(const Weight& weight,
+                                                 const WeightData& data) override {
+    return cpu::PackWeight(weight, data, simd_.panel_columns, arena_);
   }
 
   StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) override {
     return cpu::MapBlockPages(size_bytes);
   }
 
-  StatusOr<std::unique_ptr<Backend>> NewBackend(const Network& network,
+  StatusOr<std::unique_ptr<Backend>> NewBackend(const Model& model,
                                                 const BackendLimits& limits) override {
-    return cpu::NewBackend(simd_, network, limits);
+    return cpu::NewBackend(simd_, model, limits);
   }
 
  private:

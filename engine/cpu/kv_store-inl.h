@@ -38,9 +38,9 @@ HWY_INLINE void Narrow(const float* from, Half* to) {
   hn::StoreU(hn::DemoteTo(halves, LoadFinite(from)), halves, reinterpret_cast<hwy::float16_t*>(to));
 }
 
-inline void StoreHalves(const AttentionLayer& layer, const RotateTask& task, int head,
-                        const float* key, const float* value) {
-  const ptrdiff_t size = layer.shape.head_size;
+inline void StoreHalves(const KvLayer& layer, const RotateTask& task, int head, const float* key,
+                        const float* value) {
+  const ptrdiff_t size = layer.layout.head_size;
   auto* keys = reinterpret_cast<Half*>(layer.kv.Keys(task.block, layer.layer, head));
   auto* values = reinterpret_cast<Half*>(layer.kv.Values(task.block, layer.layer, head));
   for (ptrdiff_t i = 0; i < size; i += kLanes) {
@@ -93,9 +93,9 @@ HWY_INLINE void Narrow(const float* from, Vector inverse_scale, int8_t* to) {
   hn::StoreU(hn::DemoteTo(bytes, codes), bytes, to);
 }
 
-inline void StoreBytes(const AttentionLayer& layer, const RotateTask& task, int head,
-                       const float* key, const float* value) {
-  const ptrdiff_t size = layer.shape.head_size;
+inline void StoreBytes(const KvLayer& layer, const RotateTask& task, int head, const float* key,
+                       const float* value) {
+  const ptrdiff_t size = layer.layout.head_size;
   auto* keys = reinterpret_cast<int8_t*>(layer.kv.Keys(task.block, layer.layer, head));
   auto* values = reinterpret_cast<int8_t*>(layer.kv.Values(task.block, layer.layer, head));
   uint16_t* scales = layer.kv.Scales(task.block, layer.layer, head) + task.slot;

@@ -3,9 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "core/token.h"
-#include "engine/kernels.h"
+#include "engine/program/kv_layout.h"
 #include "engine/step.h"
 
 namespace rekindle::cpu {
@@ -51,6 +52,16 @@ struct Rows {
   size_t Offset(size_t column) const { return tiled ? TiledOffset(column) : column; }
 };
 
+// Copies one row between matrices of equal width.
+inline void CopyRow(const Rows& from, int from_row, const Rows& to, int to_row) {
+  const float* source = from.Row(from_row);
+  float* destination = to.Row(to_row);
+  for (int column = 0; column < from.width; column += kChunkColumns) {
+    std::memcpy(destination + to.Offset(column), source + from.Offset(column),
+                kChunkColumns * sizeof(float));
+  }
+}
+
 // IEEE half precision, as bits.
 using Half = uint16_t;
 
@@ -62,13 +73,13 @@ using Half = uint16_t;
 // ends with BF16 scales, as [keys, values][token].
 class KvPool {
  public:
-  KvPool(std::byte* data, const ModelShape& shape)
+  KvPool(std::byte* data, const KvLayout& layout)
       : data_(data),
-        kv_heads_(shape.kv_heads),
-        matrix_bytes_((shape.kv_type == KvType::k8Bit ? sizeof(int8_t) : sizeof(Half)) *
-                      kBlockTokens * shape.head_size),
-        page_bytes_(KvVectorBytes(shape.kv_type, shape.head_size) * 2 * kBlockTokens),
-        block_bytes_(kBlockTokens * shape.kv_bytes_per_token()) {}
+        kv_heads_(layout.kv_heads),
+        matrix_bytes_((layout.type == KvType::k8Bit ? sizeof(int8_t) : sizeof(Half)) *
+                      kBlockTokens * layout.head_size),
+        page_bytes_(KvVectorBytes(layout.type, layout.head_size) * 2 * kBlockTokens),
+        block_bytes_(kBlockTokens * layout.bytes_per_token()) {}
 
   size_t block_bytes() const { return block_bytes_; }
   std::byte* Block(BlockId block) const { return data_ + block * block_bytes_; }

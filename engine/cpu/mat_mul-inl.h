@@ -10,7 +10,6 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
-#include <numbers>
 
 #include "engine/cpu/product-inl.h"
 #include "engine/cpu/simd_kernels.h"
@@ -27,12 +26,6 @@ HWY_INLINE ptrdiff_t StreamAheadBytes() {
   return 4096;
 }
 
-HWY_INLINE Vector Silu(Vector x) {
-  const Vector decay = Exp2(hn::Mul(hn::Abs(x), Splat(-std::numbers::log2e_v<float>)));
-  const Vector above = hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), hn::Mul(x, decay), x);
-  return hn::Div(above, hn::Add(decay, Splat(1)));
-}
-
 // A rectangle of a task's output that is computed in one go. It has as many rows as fit in the
 // registers, and kColumnMultiple columns. `row` and `column` count from the task's first.
 struct Patch {
@@ -41,15 +34,16 @@ struct Patch {
   int column;
 };
 
-// Applies the bias or the gate, and writes the patch to its destination.
+// Applies the scale and the bias, or the gate, and writes the patch to its destination.
 inline void Finish(const MatMulTask& task, const Patch& patch, const float* sums) {
   const int column = task.first_column + patch.column;
   float* out = task.out.Row(task.first_row + patch.row);
-  float* first = out + task.out.Offset(task.gated ? column / 2 : column);
+  float* first = out + task.out.Offset(task.matrix->gated ? column / 2 : column);
   const size_t second = task.out.Offset(kChunkColumns);
   const size_t row_stride = task.out.Row(1) - task.out.Row(0);
-  const bool gated = task.gated;
+  const bool gated = task.matrix->gated;
   const float* bias = task.bias;
+  const Vector scale = Splat(task.scale);
   for (int row = 0; row < patch.rows; ++row, first += row_stride, sums += kChunkColumns) {
     for (int i = 0; i < kChunkColumns; i += kLanes) {
       Vector left = hn::Load(kFloats, sums + i);
@@ -58,6 +52,8 @@ inline void Finish(const MatMulTask& task, const Patch& patch, const float* sums
         hn::Store(hn::Mul(Silu(left), right), kFloats, first + i);
         continue;
       }
+      left = hn::Mul(left, scale);
+      right = hn::Mul(right, scale);
       if (bias != nullptr) {
         left = hn::Add(left, hn::LoadU(kFloats, bias + column + i));
         right = hn::Add(right, hn::LoadU(kFloats, bias + column + kChunkColumns + i));
@@ -75,10 +71,11 @@ template <typename Format>
 void SumRun(const MatMulTask& task, int first_step, int depth, float* scratch) {
   constexpr ptrdiff_t kStride = kPanelColumns * Format::kBytes;
   constexpr int kPanels = kColumnMultiple / kPanelColumns;
-  const PackedMatrix& matrix = *task.matrix;
+  const FloatMatrix& matrix = *task.matrix;
   const bool last = first_step + depth == matrix.depth;
   const bool only = depth == matrix.depth;
   const bool streaming = task.rows <= kProductRows;
+  const int64_t first_column = int64_t{task.expert} * matrix.columns + task.first_column;
   const Rows sums = {scratch, task.columns, true};
   Product product = {.depth_stride = kStride,
                      .panel_stride = kStride * matrix.depth,
@@ -87,7 +84,7 @@ void SumRun(const MatMulTask& task, int first_step, int depth, float* scratch) {
                      .ahead_panel_stride = kStride * matrix.depth};
   for (int column = 0; column < task.columns; column += kColumnMultiple) {
     product.right = matrix.data.get() + first_step * kStride +
-                    (task.first_column + column) / kPanelColumns * product.panel_stride;
+                    (first_column + column) / kPanelColumns * product.panel_stride;
     product.ahead =
         product.right + (streaming ? StreamAheadBytes() : kPanels * product.panel_stride);
     for (int row = 0; row < task.rows; row += kProductRows) {

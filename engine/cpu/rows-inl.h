@@ -31,31 +31,36 @@ HWY_INLINE Vector Normed(const float* values, Vector inverse_rms, const float* s
   return hn::Mul(hn::Mul(hn::Load(kFloats, values), inverse_rms), hn::LoadU(kFloats, scale));
 }
 
-inline void AddAndNorm(const ModelShape& shape, float* residual, const float* addend,
-                       const float* scale, float* normed) {
-  const int width = shape.hidden;
-  if (addend != nullptr) {
+inline void AddAndNorm(const NormTask& task, int row) {
+  const int width = task.width;
+  float* residual = task.residual.Row(row);
+  if (task.addend.data != nullptr) {
+    const float* addend = task.addend.Row(row);
+    const Vector factor = Splat(task.addend_scale);
     for (int i = 0; i < width; i += kLanes) {
-      const Vector sum = hn::Add(hn::Load(kFloats, residual + i), hn::Load(kFloats, addend + i));
+      const Vector sum =
+          hn::MulAdd(hn::Load(kFloats, addend + i), factor, hn::Load(kFloats, residual + i));
       hn::Store(sum, kFloats, residual + i);
     }
   }
-  const Vector inverse_rms = InverseRms(residual, width, shape.norm_epsilon);
+  const Vector inverse_rms = InverseRms(residual, width, task.epsilon);
+  const float* scale = task.scale;
+  float* out = task.out.Row(row);
   for (int i = 0; i < width; i += kLanes) {
-    hn::Store(Normed(residual + i, inverse_rms, scale + i), kFloats, normed + TiledOffset(i));
+    hn::Store(Normed(residual + i, inverse_rms, scale + i), kFloats, out + TiledOffset(i));
   }
 }
 
-HWY_INLINE void NormAndRotate(const ModelShape& shape, const float* scale, const float* rotations,
-                              float* head) {
+HWY_INLINE void NormAndRotate(const RotateTask& task, const float* scale, int size, float* head) {
+  const float* rotations = task.rotations;
   if (scale != nullptr) {
-    const Vector inverse_rms = InverseRms(head, shape.head_size, shape.norm_epsilon);
-    for (int i = 0; i < shape.head_size; i += kLanes) {
+    const Vector inverse_rms = InverseRms(head, size, task.epsilon);
+    for (int i = 0; i < size; i += kLanes) {
       hn::Store(Normed(head + i, inverse_rms, scale + i), kFloats, head + i);
     }
   }
   const hn::CappedTag<float, kChunkColumns / 2> tag;
-  const size_t half = shape.head_size / 2;
+  const size_t half = size / 2;
   for (size_t i = 0; i < half; i += hn::Lanes(tag)) {
     const auto cosine = hn::LoadU(tag, rotations + i);
     const auto sine = hn::LoadU(tag, rotations + half + i);
@@ -66,18 +71,18 @@ HWY_INLINE void NormAndRotate(const ModelShape& shape, const float* scale, const
   }
 }
 
-inline void RotateAndStore(const AttentionLayer& layer, const RotateTask& task) {
-  const ModelShape& shape = layer.shape;
-  const bool compact = shape.kv_type == KvType::k8Bit;
-  const ptrdiff_t size = shape.head_size;
-  for (int head = 0; head < shape.heads + shape.kv_heads; ++head) {
-    const float* scale = head < shape.heads ? task.query_scale : task.key_scale;
-    NormAndRotate(shape, scale, task.rotations, task.qkv + head * size);
-    if (compact) ApplyHadamard(task.qkv + head * size, shape.head_size);
+inline void RotateAndStore(const KvLayer& layer, const RotateTask& task) {
+  const KvLayout& layout = layer.layout;
+  const bool compact = layout.type == KvType::k8Bit;
+  const ptrdiff_t size = layout.head_size;
+  for (int head = 0; head < layout.heads + layout.kv_heads; ++head) {
+    const float* scale = head < layout.heads ? task.query_scale : task.key_scale;
+    NormAndRotate(task, scale, layout.head_size, task.qkv + head * size);
+    if (compact) ApplyHadamard(task.qkv + head * size, layout.head_size);
   }
-  for (int head = 0; head < shape.kv_heads; ++head) {
-    const float* key = task.qkv + (shape.heads + head) * size;
-    const float* value = key + shape.kv_heads * size;
+  for (int head = 0; head < layout.kv_heads; ++head) {
+    const float* key = task.qkv + (layout.heads + head) * size;
+    const float* value = key + layout.kv_heads * size;
     (compact ? StoreBytes : StoreHalves)(layer, task, head, key, value);
   }
 }

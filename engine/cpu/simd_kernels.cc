@@ -12,6 +12,7 @@
 #include <hwy/highway.h>
 
 #include "engine/cpu/attention-inl.h"
+#include "engine/cpu/experts-inl.h"
 #include "engine/cpu/mat_mul-inl.h"
 #include "engine/cpu/rows-inl.h"
 
@@ -22,7 +23,9 @@ constexpr SimdKernels kSimd = {.name = kTargetName,
                                .mat_mul = MatMul,
                                .attend = Attend,
                                .rotate_and_store = RotateAndStore,
-                               .add_and_norm = AddAndNorm};
+                               .add_and_norm = AddAndNorm,
+                               .route = Route,
+                               .add_rows = AddRows};
 
 }  // namespace rekindle::cpu::HWY_NAMESPACE
 

@@ -3,11 +3,13 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string_view>
 #include <vector>
 
+#include "engine/cpu/cpu_weight.h"
 #include "engine/cpu/layout.h"
-#include "engine/cpu/packed_weights.h"
+#include "engine/program/ops.h"
 
 namespace rekindle::cpu {
 
@@ -18,12 +20,13 @@ inline constexpr int kMaxTaskRows = 8 * kTileRows;
 inline constexpr int kMaxTaskColumns = 256;
 inline constexpr size_t kMatMulScratchFloats = size_t{kMaxTaskRows} * kMaxTaskColumns;
 
-// Computes a range of rows and columns of in * matrix.
+// Computes a range of rows and columns of (in * matrix) * scale + bias, or of the gated product.
 struct MatMulTask {
   Rows in;  // It must be tiled.
-  const PackedMatrix* matrix = nullptr;
+  const FloatMatrix* matrix = nullptr;
+  int expert = 0;
   const float* bias = nullptr;
-  bool gated = false;  // The matrix is gate and up, and `out` has half its columns.
+  float scale = 1;
   Rows out;
   int first_row = 0;  // A multiple of kTileRows.
   int rows = 0;
@@ -47,11 +50,16 @@ struct AttentionTask {
   int queries = 0;  // At most kMaxTaskRows.
 };
 
-// What one layer's attention tasks share.
-struct AttentionLayer {
-  const ModelShape& shape;
+// One layer's part of the KV pool.
+struct KvLayer {
+  const KvLayout& layout;
   const KvPool& kv;
   int layer = 0;
+};
+
+// What one layer's attention tasks share.
+struct AttentionLayer : KvLayer {
+  float scale = 1;
   Rows qkv;
   Rows attended;
 };
@@ -61,14 +69,31 @@ constexpr size_t AttentionScratchFloats(int head_size) {
   return kMaxTaskRows * per_query + size_t{kTileRows} * kSpanTokens;
 }
 
-// One token's part of Kernels::RotateAndStoreKv().
+// One token's part of op::Rope.
 struct RotateTask {
   float* qkv = nullptr;
   const float* rotations = nullptr;  // [head_size / 2] cosines, then as many sines.
   const float* query_scale = nullptr;
   const float* key_scale = nullptr;
+  float epsilon = 0;
   BlockId block = 0;
   int slot = 0;  // The token's place in `block`.
+};
+
+// The operands of op::Norm. Their rows are padded with zeros.
+struct NormTask {
+  Rows residual;
+  Rows addend;  // Its data is null if there is none.
+  float addend_scale = 1;
+  int width = 0;
+  const float* scale = nullptr;
+  float epsilon = 0;
+  Rows out;  // It must be tiled.
+};
+
+struct ScaledRow {
+  const float* values;
+  float scale;
 };
 
 // The entry points of one SIMD target. `scratch` belongs to the calling thread, and is aligned to a
@@ -78,11 +103,13 @@ struct SimdKernels {
   int panel_columns;
   void (*mat_mul)(const MatMulTask& task, float* scratch);
   void (*attend)(const AttentionLayer& layer, const AttentionTask& task, float* scratch);
-  void (*rotate_and_store)(const AttentionLayer& layer, const RotateTask& task);
-  // Works on one row, which is padded with zeros. It adds `addend` to `residual` unless that is
-  // null, and writes the norm to `normed`, which is a row of a tiled matrix.
-  void (*add_and_norm)(const ModelShape& shape, float* residual, const float* addend,
-                       const float* scale, float* normed);
+  void (*rotate_and_store)(const KvLayer& layer, const RotateTask& task);
+  void (*add_and_norm)(const NormTask& task, int row);
+  // Routes one token. `scores` is padded to kColumnMultiple.
+  void (*route)(const op::Route& op, const float* scores, int experts, float* routing);
+  // out = start + the terms, which are added in their order. `start` may be `out`, or null for
+  // zeros. `width` is a multiple of kColumnMultiple.
+  void (*add_rows)(const float* start, std::span<const ScaledRow> terms, int width, float* out);
 };
 
 // Returns the targets that this machine can run, widest first. There is always at least one.

@@ -8,19 +8,6 @@
 namespace rekindle::cpu {
 namespace {
 
-// The most tokens in one forward pass. With this many, reading the weights again for each pass
-// costs little beside the arithmetic.
-constexpr int kMaxPassRows = 4 * kMaxTaskRows;
-static_assert(kMaxPassRows >= Backend::kReadableTokens);
-
-int PassRows(const BackendLimits& limits) { return std::min(limits.step_tokens, kMaxPassRows); }
-
-int LogitsWidth(const ModelShape& shape) { return RoundUp(shape.vocab, kColumnMultiple); }
-
-int64_t KernelBytes(const ModelShape& shape, const BackendLimits& limits) {
-  return CpuKernels::MemoryBytes(shape, PassRows(limits), limits.threads);
-}
-
 int TokensIn(const Step& step) {
   size_t tokens = 0;
   for (const Slice& slice : step.slices) tokens += slice.tokens.size();
@@ -28,9 +15,9 @@ int TokensIn(const Step& step) {
 }
 
 // Cuts the step into the fewest passes, of about equal size.
-std::vector<std::vector<SlicePart>> PlanPasses(const Step& step) {
+std::vector<std::vector<SlicePart>> PlanPasses(const Step& step, int most_rows) {
   const int tokens = TokensIn(step);
-  const size_t pass_rows = RoundUp(DivideUp(tokens, DivideUp(tokens, kMaxPassRows)), kTileRows);
+  const size_t pass_rows = RoundUp(DivideUp(tokens, DivideUp(tokens, most_rows)), kTileRows);
   std::vector<std::vector<SlicePart>> passes;
   size_t room = 0;
   for (const Slice& slice : step.slices) {
@@ -53,21 +40,14 @@ std::vector<std::vector<SlicePart>> PlanPasses(const Step& step) {
 
 }  // namespace
 
-int64_t StepRunner::MemoryBytes(const ModelShape& shape, const BackendLimits& limits) {
-  return KernelBytes(shape, limits) +
-         int64_t{sizeof(float)} * limits.step_slices * LogitsWidth(shape);
-}
-
-StepRunner::StepRunner(const SimdKernels& simd, const Network& network, const BackendLimits& limits,
-                       const KvPool& kv, std::unique_ptr<HostMemory> memory)
-    : network_(network),
+StepRunner::StepRunner(const SimdKernels& simd, const Model& model, const BackendLimits& limits,
+                       const KvPool& kv, Workspace space)
+    : vocab_(model.program.vocab),
       limits_(limits),
       kv_(kv),
-      memory_(std::move(memory)),
-      logits_{reinterpret_cast<float*>(&memory_->bytes()[KernelBytes(network.shape(), limits)]),
-              LogitsWidth(network.shape()), false},
+      space_(std::move(space)),
       pool_(limits.threads),
-      kernels_(simd, network.shape(), kv, pool_, PassRows(limits), memory_->bytes().data()) {}
+      program_(simd, model, kv, pool_, space_) {}
 
 StatusOr<std::vector<SampledToken>> StepRunner::Run(Step step) {
   RETURN_IF_ERROR(Prepare(step));
@@ -82,7 +62,7 @@ StatusOr<std::vector<SampledToken>> StepRunner::Run(Step step) {
 std::vector<float> StepRunner::ReadLogits() const {
   std::vector<float> logits;
   for (size_t row = 0; row < sampled_.size(); ++row) {
-    logits.insert(logits.end(), logits_.Row(row), logits_.Row(row) + network_.shape().vocab);
+    logits.insert(logits.end(), space_.logits.Row(row), space_.logits.Row(row) + vocab_);
   }
   return logits;
 }
@@ -102,10 +82,9 @@ Status StepRunner::CheckSlice(const Slice& slice) const {
     return InvalidArgument("{} blocks cannot hold {} tokens", slice.blocks.size(), end);
   }
   for (const BlockId block : slice.blocks) RETURN_IF_ERROR(CheckBlock(block));
-  const int vocab = network_.shape().vocab;
   for (const Token token : slice.tokens) {
-    if (token < 0 || token >= vocab) {
-      return InvalidArgument("token {} is not in a vocabulary of {}", token, vocab);
+    if (token < 0 || token >= vocab_) {
+      return InvalidArgument("token {} is not in a vocabulary of {}", token, vocab_);
     }
   }
   return OkStatus();
@@ -137,11 +116,10 @@ Status StepRunner::Prepare(Step& step) const {
 }
 
 void StepRunner::Forward(const Step& step) {
-  Rows logits = logits_;
-  for (const std::vector<SlicePart>& pass : PlanPasses(step)) {
-    kernels_.BeginPass(pass, logits);
-    network_.Forward(kernels_);
-    logits.data = logits.Row(std::ranges::count_if(pass, &SlicePart::samples));
+  int sampled_rows = 0;
+  for (const std::vector<SlicePart>& pass : PlanPasses(step, space_.pass_rows)) {
+    program_.RunPass(pass, sampled_rows);
+    sampled_rows += static_cast<int>(std::ranges::count_if(pass, &SlicePart::samples));
   }
 }
 
@@ -152,9 +130,9 @@ std::vector<SampledToken> StepRunner::SampleTokens(const Step& step) {
   }
   std::vector<SampledToken> tokens(samples.size());
   sampled_.resize(samples.size());
-  const size_t vocab = network_.shape().vocab;
+  const size_t vocab = vocab_;
   pool_.Run(static_cast<int>(samples.size()), [&](int row, int /*thread*/) {
-    tokens[row] = SampleToken({logits_.Row(row), vocab}, *samples[row]);
+    tokens[row] = SampleToken({space_.logits.Row(row), vocab}, *samples[row]);
     sampled_[row] = tokens[row].token;
   });
   return tokens;

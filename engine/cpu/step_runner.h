@@ -1,14 +1,14 @@
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "core/base/status.h"
 #include "engine/backend.h"
-#include "engine/cpu/cpu_kernels.h"
 #include "engine/cpu/layout.h"
+#include "engine/cpu/program_runner.h"
 #include "engine/cpu/simd_kernels.h"
 #include "engine/cpu/worker_pool.h"
+#include "engine/cpu/workspace.h"
 
 namespace rekindle::cpu {
 
@@ -19,19 +19,15 @@ namespace rekindle::cpu {
 // them in the processor's caches. That changes no bit of the result.
 class StepRunner {
  public:
-  static int64_t MemoryBytes(const ModelShape& shape, const BackendLimits& limits);
-
-  // `memory` must have MemoryBytes() bytes. `network` and `kv` must outlive this.
-  StepRunner(const SimdKernels& simd, const Network& network, const BackendLimits& limits,
-             const KvPool& kv, std::unique_ptr<HostMemory> memory);
+  // `space` must have been mapped for `model` and `limits`. `model` and `kv` must outlive this.
+  StepRunner(const SimdKernels& simd, const Model& model, const BackendLimits& limits,
+             const KvPool& kv, Workspace space);
 
   // A step that breaks the limits is refused before anything is written.
   StatusOr<std::vector<SampledToken>> Run(Step step);
 
   std::vector<float> ReadLogits() const;
-  std::vector<float> Read(Activation activation, int rows) {
-    return kernels_.Read(activation, rows);
-  }
+  std::vector<float> ReadValue(ValueId value, int rows) const { return program_.Read(value, rows); }
 
  private:
   Status CheckBlock(BlockId block) const;
@@ -41,13 +37,12 @@ class StepRunner {
   void Forward(const Step& step);
   std::vector<SampledToken> SampleTokens(const Step& step);
 
-  const Network& network_;
+  const int vocab_;
   const BackendLimits limits_;
   const KvPool& kv_;
-  const std::unique_ptr<HostMemory> memory_;
-  const Rows logits_;
+  const Workspace space_;
   WorkerPool pool_;
-  CpuKernels kernels_;
+  ProgramRunner program_;
   std::vector<Token> sampled_;  // The tokens that the last step sampled.
 };
 

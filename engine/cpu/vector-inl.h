@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <numbers>
 #include <string_view>
 
 HWY_BEFORE_NAMESPACE();
@@ -78,6 +79,12 @@ HWY_INLINE Vector Exp2(Vector x) {
   const auto exponent = hn::ShiftLeft<23>(hn::BitCast(kWords, shifted));
   const Vector result = hn::BitCast(kFloats, hn::Add(hn::BitCast(kWords, power), exponent));
   return hn::IfThenZeroElse(hn::Lt(x, Splat(-64)), result);
+}
+
+HWY_INLINE Vector Silu(Vector x) {
+  const Vector decay = Exp2(hn::Mul(hn::Abs(x), Splat(-std::numbers::log2e_v<float>)));
+  const Vector above = hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), hn::Mul(x, decay), x);
+  return hn::Div(above, hn::Add(decay, Splat(1)));
 }
 
 }  // namespace rekindle::cpu::HWY_NAMESPACE

@@ -2,6 +2,7 @@
 
 #include <hwy/cache_control.h>
 
+#include <algorithm>
 #include <chrono>
 
 namespace rekindle::cpu {
@@ -71,6 +72,20 @@ void WorkerPool::Run(int tasks, Body body) {
   // Yielding here could stall the whole step for another program's time slice.
   const auto done = [this] { return unfinished_ == 0; };
   if (!SpinUntil(done, SpinMode::kKeepCore)) finished_.SleepUntil(done);
+}
+
+void WorkerPool::ForEach(int count, int per_task, absl::FunctionRef<void(int index)> body) {
+  if (count == 0) return;
+  Run(DivideUp(count, per_task), [&](int task, int /*thread*/) {
+    const int end = std::min(count, (task + 1) * per_task);
+    for (int index = task * per_task; index < end; ++index) body(index);
+  });
+}
+
+void WorkerPool::ForEachRow(int rows, absl::FunctionRef<void(int row)> body) {
+  // Fewer rows than this take less time than handing them to another thread does.
+  constexpr int kLeastRows = 4;
+  ForEach(rows, std::clamp(DivideUp(rows, threads()), kLeastRows, kTileRows), body);
 }
 
 std::optional<int> WorkerPool::Claim(Share& share, bool from_front) {

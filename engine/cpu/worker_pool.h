@@ -33,9 +33,16 @@ class WorkerPool {
 
   int threads() const { return static_cast<int>(shares_.size()); }
 
+  // Fewer tasks than this would leave some threads idle at the end of a loop.
+  int balanced_tasks() const { return 4 * threads(); }
+
   // Calls `body` once for each task in [0, tasks), and returns when all those calls have. Only one
   // thread may call this at a time.
   void Run(int tasks, Body body);
+  // Calls `body` for each index in [0, count), with `per_task` consecutive ones in each task.
+  void ForEach(int count, int per_task, absl::FunctionRef<void(int index)> body);
+  // This is ForEach() for work of about one pass over a row of activations.
+  void ForEachRow(int rows, absl::FunctionRef<void(int row)> body);
 
  private:
   struct alignas(8) Range {
