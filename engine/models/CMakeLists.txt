@@ -1,1 +1,1 @@
-rekindle_library(engine_models core engine_weights)
+rekindle_library(engine_models core engine_program engine_weights)

@@ -40,9 +40,9 @@ struct ModelOptions {
   std::optional<QuantizeTo> quantize{};
 };
 
-// Reads no weights. A setting that would change the result, and that is not implemented, is refused
-// by name.
-StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder,
+// `model` is a folder or a config file. No weights are read. A setting that would change the
+// result, and that is not implemented, is refused by name.
+StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& model,
                                       const ModelOptions& options = {});
 
 }  // namespace rekindle

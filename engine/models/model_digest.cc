@@ -55,14 +55,11 @@ StatusOr<std::string> HashFile(const ModelFile& file, const std::filesystem::pat
 
 StatusOr<std::string> ModelDigest(const ModelConfig& config, const StoredWeights& weights,
                                   const std::filesystem::path& memo_folder) {
-  const ModelShape& shape = config.shape;
-  const ModelFeatures& features = config.features;
   Sha256 digest;
-  digest.AddField(fmt::format("{} {} {} {} {} {} {} {:a} {} {} {} {}", shape.layers, shape.hidden,
-                              shape.intermediate, shape.heads, shape.kv_heads, shape.head_size,
-                              shape.vocab, shape.norm_epsilon, features.qkv_bias,
-                              features.output_bias, features.head_norms, features.tied_embeddings));
-  digest.AddField(std::as_bytes(std::span(shape.rope_frequencies)));
+  digest.AddField(config.identity);
+  for (const std::vector<float>& table : config.program.rope_frequencies) {
+    digest.AddField(std::as_bytes(std::span(table)));
+  }
 
   for (const std::shared_ptr<const ModelFile>& file : weights.files) {
     ASSIGN_OR_RETURN(const std::string hash, HashFile(*file, memo_folder));

@@ -67,8 +67,8 @@ struct Weight {
   int columns = 0;
   Encoding encoding{};
   std::vector<WeightPart> parts{};  // They are laid end to end, in this order.
-  // If this is not empty, a checkpoint may instead hold all parts of all experts as one tensor of
-  // [experts][rows][columns] under this name.
+  // If this is not empty, a checkpoint may instead hold the whole weight as one tensor under this
+  // name. Its shape is [experts][rows][columns], or [rows][columns] without experts.
   std::string fused_name{};
 
   int matrices() const { return experts == 0 ? 1 : experts; }

@@ -2,12 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_replace.h"
 #include "core/base/file.h"
+#include "engine/program/costs.h"
 #include "tests/engine/models/model_copy.h"
 #include "tests/support/status_matchers.h"
 
@@ -22,8 +24,8 @@ StatusOr<ModelConfig> ReadPatched(std::string_view name, std::string_view patch)
 
 TEST(ModelConfigTest, ReadsTheRealModel) {
   const ModelConfig config = Must(ReadModelConfig(RealModelFolder()));
-  EXPECT_EQ(config.shape.kv_bytes_per_token(), 30 * 3 * 64 * 4);
-  EXPECT_TRUE(config.features.tied_embeddings);
+  EXPECT_EQ(config.program.kv.bytes_per_token(), 30 * 3 * 64 * 4);
+  EXPECT_EQ(CostsOf(config.program).parameters, 134515008);
   EXPECT_EQ(config.max_context_tokens, 8192);
   EXPECT_EQ(config.uncapped_context_tokens, std::nullopt);
   EXPECT_EQ(config.end_tokens, std::vector{2});
@@ -35,8 +37,8 @@ TEST(ModelConfigTest, RopeReadsAlikeInTheKeysOfTransformers4And5) {
       "rope_theta": null, "rope_scaling": null, "torch_dtype": null, "dtype": "bfloat16",
       "rope_parameters": {"rope_type": "llama3", "rope_theta": 500000, "factor": 8,
           "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 64}})"));
-  EXPECT_EQ(new_style.shape.rope_frequencies,
-            Must(ReadModelConfig(TinyModel("llama3"))).shape.rope_frequencies);
+  EXPECT_EQ(new_style.program.rope_frequencies,
+            Must(ReadModelConfig(TinyModel("llama3"))).program.rope_frequencies);
 }
 
 TEST(ModelConfigTest, ASlidingWindowInUseCapsTheContext) {
@@ -103,7 +105,7 @@ TEST(ModelConfigTest, RefusesByName) {
       {R"({"model_type": "gemma2"})", R"(model_type = "gemma2" is not supported)"},
       {R"({"model_type": null})", "model_type is missing"},
       {R"({"architectures": ["LlamaForSequenceClassification"]})", "ForSequenceClassification"},
-      {R"({"quantization_config": {"quant_method": "awq"}})", "quantization_config is not"},
+      {R"({"quantization_config": {"quant_method": "aqlm"}})", R"(quant_method = "aqlm" is not)"},
       {R"({"quantization": {"bits": 4}})", "quantization is not"},
       {R"({"hidden_act": "gelu"})", R"(hidden_act = "gelu" is not)"},
       {R"({"mlp_bias": true})", "mlp_bias = true is not"},
@@ -113,9 +115,16 @@ TEST(ModelConfigTest, RefusesByName) {
       {R"({"layer_types": ["linear_attention"]})", "linear_attention is neither"},
       {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor = 0.5 is not"},
       {R"({"rope_parameters": {"partial_rotary_factor": 0.5}})", "rope_parameters.partial_rotary"},
-      {R"({"rope_scaling": {"type": "linear", "factor": 2}})", R"(rope_scaling.type = "linear")"},
+      {R"({"rope_scaling": {"type": "longrope"}})", R"(rope_scaling.type = "longrope")"},
+      {R"({"rope_scaling": {"type": "linear", "factor": 0.5}})", "rope_scaling.factor = 0.5 must"},
+      {R"({"rope_scaling": {"type": "linear", "factor": 2, "mscale": 1}})", "mscale = 1 is not"},
+      {R"({"rope_scaling": {"type": "yarn", "factor": 2, "beta_slow": 40}})", "beta_fast"},
+      {R"({"rope_scaling": {"type": "yarn", "factor": 2, "attn_factor": 2}})", "attn_factor = 2"},
+      {R"({"num_hidden_layers": 4096, "hidden_size": 16777216, "intermediate_size": 16777216,
+           "head_dim": 64})",
+       "parameters, but the limit is"},
       {R"({"rope_scaling": {"factor": 2}})", "rope_scaling.factor = 2 is not"},
-      {R"({"rope_parameters": {"rope_type": "yarn"}})", R"(rope_parameters.rope_type = "yarn")"},
+      {R"({"rope_parameters": {"rope_type": "yarn"}})", "rope_parameters.factor is missing"},
       {R"({"rope_parameters": {"full_attention": {}}})", "rope_parameters.full_attention is not"},
       {R"({"rope_scaling": {"rope_type": "llama3"}})", "rope_scaling.factor is missing"},
       {R"({"rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 4,
@@ -140,11 +149,50 @@ TEST(ModelConfigTest, RefusesByName) {
   }
 }
 
+TEST(ModelConfigTest, RefusesExpertsAndLayersByName) {
+  const std::vector<std::array<const char*, 3>> cases = {
+      {"mixtral", R"({"num_local_experts": null})", "num_local_experts is missing"},
+      {"mixtral", R"({"num_local_experts": 5000})", "num_local_experts = 5000 must"},
+      {"mixtral", R"({"num_local_experts": 2, "num_experts_per_tok": 3})", "per_tok = 3 must"},
+      {"granitemoe", R"({"num_experts_per_tok": 0})", "num_experts_per_tok = 0 must"},
+      {"qwen3_moe", R"({"moe_intermediate_size": null})", "moe_intermediate_size is missing"},
+      {"qwen3_moe", R"({"decoder_sparse_step": 0})", "decoder_sparse_step = 0 must"},
+      {"granite", R"({"logits_scaling": 0})", "logits_scaling = 0 must"},
+      {"granitemoehybrid", R"({"layer_types": ["mamba", "attention"]})", "and not Mamba"},
+      {"granitemoehybrid", R"({"layer_types": null})", "layer_types is missing"},
+      {"granitemoehybrid", R"({"layer_types": ["attention"]})", "layer_types must list"},
+  };
+  for (const auto& [name, patch, message] : cases) {
+    EXPECT_TRUE(FailsWith(ReadPatched(name, patch), message)) << patch;
+  }
+}
+
+TEST(ModelConfigTest, ARopeScalingSetsTheContext) {
+  const auto context = [](const std::string& scaling) {
+    const std::string patch = R"({"max_position_embeddings": 40960, "rope_scaling": )" + scaling;
+    return Must(ReadPatched("llama2", patch + "}")).max_context_tokens;
+  };
+  EXPECT_EQ(context(R"({"type": "yarn", "factor": 4, "original_max_position_embeddings": 32768})"),
+            131072);
+  EXPECT_EQ(context(R"({"type": "yarn", "factor": 4, "original_max_position_embeddings": 4096})"),
+            40960);
+  EXPECT_EQ(context(R"({"type": "linear", "factor": 2})"), 81920);
+  EXPECT_EQ(context(R"({"type": "dynamic", "factor": 2})"), 40960);
+}
+
+TEST(ModelConfigTest, ReadsAConfigFileWithItsCompanionsOnlyUnderItsUsualName) {
+  const ModelCopy model("qwen2");
+  model.Patch("generation_config.json", R"({"top_k": 20})");
+  std::filesystem::copy_file(model / "config.json", model / "other.json");
+  EXPECT_EQ(Must(ReadModelConfig(model / "config.json")).sampling_defaults.top_k, 20);
+  EXPECT_EQ(Must(ReadModelConfig(model / "other.json")).sampling_defaults.top_k, 0);
+}
+
 TEST(ModelConfigTest, ReadsAFileSavedOnWindows) {
   const ModelCopy model("qwen3");
   const std::string text = Must(ReadFile(model / "config.json"));
   WriteFile(model / "config.json", "\xEF\xBB\xBF" + absl::StrReplaceAll(text, {{"\n", "\r\n"}}));
-  EXPECT_EQ(Must(ReadModelConfig(model.path())).shape.head_size, 128);
+  EXPECT_EQ(Must(ReadModelConfig(model.path())).program.kv.head_size, 128);
 }
 
 TEST(ModelConfigTest, SaysWhatIsWrongWithTheFolder) {

@@ -8,8 +8,7 @@
 
 namespace rekindle {
 
-// Returns the folder of a model that scripts/goldens/logits.py made: llama2, llama3, mistral, qwen2
-// or qwen3.
+// Returns the folder of a model that scripts/goldens/logits.py made.
 inline std::filesystem::path TinyModel(std::string_view name) {
   return std::filesystem::path("tests/engine/models/data") / name;
 }

@@ -12,7 +12,7 @@
 #include "core/base/file.h"
 #include "core/base/sha256.h"
 #include "engine/cpu/cpu_device.h"
-#include "engine/models/transformer.h"
+#include "engine/weights/load_model.h"
 #include "tests/engine/models/model_copy.h"
 #include "tests/support/status_matchers.h"
 
@@ -48,7 +48,7 @@ struct Start {
 
   Status Load() const {
     const std::unique_ptr<Device> device = NewCpuDevice();
-    return LoadTransformer(weights, config, *device).status();
+    return LoadModel(config.program, config.quantization, weights, *device).status();
   }
   StatusOr<std::string> Digest(const fs::path& memos = {}) const {
     return ModelDigest(config, weights, memos);

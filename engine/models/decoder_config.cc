@@ -1,0 +1,106 @@
+#include "engine/models/decoder_config.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "engine/models/rope_config.h"
+
+namespace rekindle {
+namespace {
+
+void RefuseOtherArithmetic(const JsonFields& json) {
+  const std::string activation = json.String("hidden_act").value_or("silu");
+  if (activation != "silu" && activation != "swish") {
+    json.RefuseUnsupported("hidden_act", "only silu is");
+  }
+  for (const char* key : {"mlp_bias", "rope_interleaved"}) {
+    if (json.Bool(key).value_or(false)) json.RefuseUnsupported(key, "only false is");
+  }
+  if (!json.Bool("is_causal").value_or(true)) json.RefuseUnsupported("is_causal", "only true is");
+  if (json.Has("dual_chunk_attention_config")) {
+    json.RefuseUnsupported("dual_chunk_attention_config", "only full attention is");
+  }
+}
+
+// Granite calls a layer of full attention "attention".
+void RefuseOtherLayers(const JsonFields& json) {
+  for (const std::string& type : json.Strings("layer_types")) {
+    if (type == "full_attention" || type == "sliding_attention" || type == "attention") continue;
+    json.RefuseUnsupported("layer_types",
+                           fmt::format("{} is neither full_attention nor sliding_attention", type));
+  }
+}
+
+int RequiredSize(const JsonFields& json, const std::string& key, int limit) {
+  json.Require(key);
+  return json.Int(key, 1, limit).value_or(1);
+}
+
+void ReadShape(const JsonFields& json, const DecoderDefaults& defaults, DecoderConfig& config) {
+  config.layers = RequiredSize(json, "num_hidden_layers", kMaxCount);
+  config.hidden = RequiredSize(json, "hidden_size", kMaxWidth);
+  config.heads = RequiredSize(json, "num_attention_heads", kMaxCount);
+  config.vocab = RequiredSize(json, "vocab_size", kMaxWidth);
+  config.norm_epsilon =
+      static_cast<float>(json.Number("rms_norm_eps", 0, 1).value_or(defaults.norm_epsilon));
+
+  const bool ungrouped = defaults.kv_heads == 0 || json.IsNull("num_key_value_heads");
+  config.kv_heads = json.Int("num_key_value_heads", 1, kMaxCount)
+                        .value_or(ungrouped ? config.heads : defaults.kv_heads);
+  if (config.heads % config.kv_heads != 0) {
+    json.Reject("num_key_value_heads",
+                fmt::format("must divide num_attention_heads = {}", config.heads));
+  }
+  config.head_size =
+      json.Int("head_dim", 1, kMaxCount)
+          .value_or(defaults.head_size ? defaults.head_size : config.hidden / config.heads);
+  if (config.head_size % 16 != 0 || config.head_size == 0 || config.head_size > kMaxCount) {
+    json.RefuseUnsupported("head_dim", fmt::format("heads of size {} are not a multiple of 16 up "
+                                                   "to {}",
+                                                   config.head_size, kMaxCount));
+    config.head_size = 16;
+  }
+}
+
+}  // namespace
+
+DecoderConfig ReadDecoderConfig(const JsonFields& json, const DecoderDefaults& defaults) {
+  RefuseOtherArithmetic(json);
+  RefuseOtherLayers(json);
+  DecoderConfig config;
+  ReadShape(json, defaults, config);
+  config.output_bias = defaults.reads_attention_bias && json.Bool("attention_bias").value_or(false);
+  config.qkv_bias = config.output_bias;
+  config.tied_embeddings = json.Bool("tie_word_embeddings").value_or(false);
+
+  const int context =
+      json.Int("max_position_embeddings", 1, kMaxContext).value_or(defaults.context_tokens);
+  config.rope = ReadRopeConfig(json, config.head_size, context, defaults.rope_theta);
+  return config;
+}
+
+int RequiredWidth(const JsonFields& json, const std::string& key) {
+  return RequiredSize(json, key, kMaxWidth);
+}
+
+ExpertCounts ReadExpertCounts(const JsonFields& json, const std::string& key) {
+  const int count = RequiredSize(json, key, kMaxExperts);
+  return {count, RequiredSize(json, "num_experts_per_tok", std::min(count, kMaxChosenExperts))};
+}
+
+std::optional<int> ReadWindow(const JsonFields& json, std::optional<int> default_tokens) {
+  if (!json.Has("sliding_window"))
+    return json.IsNull("sliding_window") ? std::nullopt : default_tokens;
+  return json.Int("sliding_window", 1, kMaxContext);
+}
+
+std::optional<int> ReadQwenWindow(const JsonFields& json, int layers) {
+  if (!json.Bool("use_sliding_window").value_or(false)) return std::nullopt;
+  const std::vector<std::string> types = json.Strings("layer_types");
+  const bool slides = types.empty()
+                          ? json.Int("max_window_layers", 0, kMaxCount).value_or(28) < layers
+                          : std::ranges::count(types, "sliding_attention") > 0;
+  return slides ? ReadWindow(json, 4096) : std::nullopt;
+}
+
+}  // namespace rekindle

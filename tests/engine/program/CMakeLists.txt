@@ -1,0 +1,1 @@
+rekindle_test(engine_program_test engine_models engine_program)
