@@ -1,1 +1,1 @@
-rekindle_library(engine_check core engine_models engine_sampling)
+rekindle_library(engine_check core engine_models engine_program engine_sampling engine_weights)

@@ -5,167 +5,176 @@
 #include <memory>
 #include <random>
 #include <span>
+#include <variant>
 
 #include "engine/check/blocking.h"
+#include "engine/check/filtered_model.h"
 #include "engine/check/reference.h"
 #include "engine/check/stored_kv.h"
-#include "engine/models/rope.h"
-#include "engine/models/transformer.h"
+#include "engine/check/tolerances.h"
+#include "engine/weights/load_model.h"
 
 namespace rekindle {
 namespace {
 
-using enum Activation;
-
-constexpr uint64_t kSeed = 1;
-// The checked layers are put between unused ones, because a backend may skip work in the last
-// layer, and a wrong layer offset would not show in the first.
+// The checked layers are put between unused ones, because a wrong layer offset would not show in
+// the first.
 constexpr int kSpareLayers = 1;
 
-// Rounding to BF16 errs by at most 2^-8 of a value, and no kernel rounds more than three times on
-// the way to a result. The terms of a sum can cancel, so the tolerance applies to the value plus
-// the row's RMS.
-constexpr double kTolerance = 4.0 / 256;
-
-std::string_view NameOf(const KernelCall& call, const ReferenceKernels::Row& row) {
-  switch (call.kernel) {
-    case Kernel::kEmbed:
-      return "embedding";
-    case Kernel::kNorm:
-      return "RMSNorm";
-    case Kernel::kAddAndNorm:
-      return "residual + RMSNorm";
-    case Kernel::kMatMul:
-      return call.out == kLogits ? "logits product" : "matrix product";
-    case Kernel::kSwiGlu:
-      return "SwiGLU";
-    case Kernel::kRotate:
-      return "RoPE + KV write";
-    case Kernel::kAttend:
-      return row.slice->tokens.size() == 1 ? "decode attention" : "prefill attention";
-    case Kernel::kKeepRows:
-      return "row gathering";
+// Gives the name under which an operation is reported for one row.
+struct KernelName {
+  std::string WithFormat(WeightId weight, std::string_view name) const {
+    const WeightFormat format = program.weights[weight].encoding.format;
+    if (format == WeightFormat::kFloat) return std::string(name);
+    return fmt::format("{} {}", FormatName(format), name);
   }
-  return "";
+
+  std::string operator()(const op::Embed& op) const { return WithFormat(op.table, "embedding"); }
+  std::string operator()(const op::Norm& op) const {
+    return op.addend ? "residual + RMSNorm" : "RMSNorm";
+  }
+  std::string operator()(const op::Linear& op) const {
+    const ValueKind kind = program.values[op.out].kind;
+    if (kind == ValueKind::kScores) return WithFormat(op.matrix, "router product");
+    return WithFormat(op.matrix, kind == ValueKind::kLogits ? "logits product" : "matrix product");
+  }
+  std::string operator()(const op::GatedLinear& op) const {
+    return WithFormat(op.gate_up, "SwiGLU");
+  }
+  std::string operator()(const op::Route& /*op*/) const { return "routing"; }
+  std::string operator()(const op::Experts& op) const { return WithFormat(op.gate_up, "experts"); }
+  std::string operator()(const op::Rope& /*op*/) const { return "RoPE + KV write"; }
+  std::string operator()(const op::Attention& /*op*/) const {
+    return decodes ? "decode attention" : "prefill attention";
+  }
+  std::string operator()(const op::KeepRows& /*op*/) const { return "row gathering"; }
+
+  const Program& program;
+  bool decodes = false;
+};
+
+std::span<const float> NthRow(std::span<const float> matrix, size_t row, size_t width) {
+  return matrix.empty() ? matrix : matrix.subspan(row * width, width);
 }
 
-// Returns the worst error as a fraction of the tolerance, which is widened by `slack`.
-StatusOr<double> CompareRow(std::span<const float> got, std::span<const float> wanted,
-                            float slack = 0) {
-  double squares = 0;
-  for (const float value : wanted) squares += value * value;
-  const double rms = std::sqrt(squares / static_cast<double>(wanted.size()));
-  double worst = 0;
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    const double error =
-        std::abs(got[i] - wanted[i]) / (kTolerance * (std::abs(wanted[i]) + rms) + slack);
-    if (!(error <= 1)) return Internal("element {} is {:.5}, not {:.5}", i, got[i], wanted[i]);
-    worst = std::max(worst, error);
-  }
-  return worst;
-}
-
-class ForwardCheck {
+class ModelCheck {
  public:
-  ForwardCheck(Device& device, KvBlockFormat format, const ForwardCase& test,
-               CheckedKernels& checked)
-      : device_(device), format_(format), test_(test), shape_(test.shape), checked_(checked) {
-    references_.reserve(test.steps.size());
-    for (const Step& step : test.steps) references_.emplace_back(shape_, step, kv_);
+  ModelCheck(Device& device, KvBlockFormat format, const ModelCase& test, CheckedKernels& checked)
+      : device_(device),
+        format_(format),
+        test_(test),
+        reference_(FilterModel(
+            test.reference, [](int /*index*/, const Op& /*op*/) { return true; }, kSpareLayers)),
+        program_(reference_.program),
+        checked_(checked) {
+    steps_.reserve(test.steps.size());
+    for (const Step& step : test.steps) steps_.emplace_back(reference_, step, kv_);
   }
 
   Status Run() {
-    const std::unique_ptr<Device> host = NewReferenceDevice();
-    ASSIGN_OR_RETURN(const auto reference, RandomTransformer(shape_, test_.features, kSeed, *host));
-    ASSIGN_OR_RETURN(const auto network, RandomTransformer(shape_, test_.features, kSeed, device_));
-    for (const KernelCall& call : ListCalls(*network)) {
-      const auto is_it = [&](const KernelCall& other) { return other.index == call.index; };
-      const FilteredNetwork alone(*reference, is_it, kSpareLayers);
-      for (ReferenceKernels& kernels : references_) alone.Forward(kernels);
-      RETURN_IF_ERROR(RunUpTo(*network, call));
-      if (call.kernel == test_.ends_after) break;
+    for (int index = 0; index < std::ssize(program_.ops); ++index) {
+      const Op& op = program_.ops[index];
+      for (ReferenceStep& step : steps_) step.Run(op);
+      if (index >= test_.first_checked) RETURN_IF_ERROR(RunUpTo(index));
+      if (NameOf(op) == test_.ends_after) break;
     }
     return OkStatus();
   }
 
  private:
-  Status RunUpTo(const Network& whole, const KernelCall& call) {
-    const auto is_due = [&](const KernelCall& other) { return other.index <= call.index; };
-    const FilteredNetwork network(whole, is_due, kSpareLayers);
+  Status RunUpTo(int last) {
+    const Op& op = program_.ops[last];
+    const Model model = FilterModel(
+        test_.model, [&](int index, const Op& /*op*/) { return index <= last; }, kSpareLayers);
     BackendLimits limits = LimitsFor(test_.steps);
     limits.spreads_work = test_.spreads_work;
-    ASSIGN_OR_RETURN(const auto backend, device_.NewBackend(network, limits));
-    for (size_t i = 0; i < test_.steps.size(); ++i) {
-      ReferenceKernels& reference = references_[i];
+    ASSIGN_OR_RETURN(const auto backend, device_.NewBackend(model, limits));
+    for (size_t i = 0; i < steps_.size(); ++i) {
       const Status ran = RunAndWait(*backend, test_.steps[i]).status();
-      if (reference.rows().empty()) {
-        RETURN_IF_ERROR(ran);
-        continue;
+      const std::string name = Name(op, test_.steps[i].slices.front());
+      RETURN_IF_ERROR(WithContext(ran, fmt::format("kernel \"{}\"", name)));
+      for (const ValueId value : ValuesWritten(op)) {
+        RETURN_IF_ERROR(Compare(*backend, op, value, steps_[i]));
       }
-      RETURN_IF_ERROR(WithContext(ran, fmt::format("kernel \"{}\"", Name(call, reference, 0))));
-      if (call.kernel == Kernel::kAddAndNorm || call.kernel == Kernel::kKeepRows) {
-        RETURN_IF_ERROR(Compare(*backend, call, kResidual, reference));
-      }
-      RETURN_IF_ERROR(Compare(*backend, call, call.out, reference));
     }
-    if (call.kernel != Kernel::kRotate) return OkStatus();
-    if (format_ == KvBlockFormat::kGpu)
-      return CompareKv(*backend, network.shape(), NameOf(call, {}));
-    if (shape_.kv_type == KvType::k8Bit) RoundReferenceKv();
+    if (!std::holds_alternative<op::Rope>(op)) return OkStatus();
+    if (format_ == KvBlockFormat::kGpu) return CompareKv(*backend, Name(op, {}));
+    if (program_.kv.type == KvType::k8Bit) RoundReferenceKv();
     return OkStatus();
   }
 
   // Rounds the reference's KV to 8 bits when the device's own values cannot be read. Otherwise that
   // rounding alone would use up attention's tolerance.
   void RoundReferenceKv() {
+    const size_t size = program_.kv.head_size;
     for (auto& [place, page] : kv_) {
-      for (size_t first = 0; first < page.size(); first += shape_.head_size) {
-        if (!std::isnan(page[first]))
-          RoundToBytes(std::span(page).subspan(first, shape_.head_size));
+      for (size_t first = 0; first < page.size(); first += size) {
+        if (!std::isnan(page[first])) RoundToBytes(std::span(page).subspan(first, size));
       }
     }
   }
 
-  static std::string_view Name(const KernelCall& call, const ReferenceKernels& reference,
-                               size_t row) {
-    return NameOf(call, reference.rows()[row]);
+  std::string Name(const Op& op, const Slice& slice) const {
+    return std::visit(KernelName{program_, slice.tokens.size() == 1}, op);
   }
 
-  Status Compare(Backend& backend, const KernelCall& call, Activation activation,
-                 ReferenceKernels& reference) {
-    const size_t rows = reference.rows().size();
-    const size_t width = ActivationWidth(activation, shape_);
-    std::vector<float> got = backend.ReadActivation(activation, static_cast<int>(rows));
-    if (got.size() != rows * width) return Internal("cannot read the device's activations");
+  // Describes what chooses the kernel for `op` in a step of `rows` rows.
+  std::string Sizes(const Op& op, size_t rows) const {
+    for (const WeightId id : WeightsRead(op)) {
+      const Weight& weight = program_.weights[id];
+      if (weight.role == WeightRole::kVector) continue;
+      const int group = weight.encoding.group_columns;
+      return fmt::format("{} tokens and a matrix of {} x {}{}", rows, weight.rows, weight.columns,
+                         group > 0 ? fmt::format(" in groups of {}", group) : "");
+    }
+    return fmt::format("head size {}", program_.kv.head_size);
+  }
+
+  Status Compare(Backend& backend, const Op& op, ValueId value, ReferenceStep& step) {
+    const std::vector<ReferenceStep::Row>& rows = step.rows(value);
+    if (rows.empty()) return OkStatus();
+    const size_t width = program_.values[value].width;
+    std::vector<float> got = backend.ReadValue(value, static_cast<int>(rows.size()));
+    if (got.size() != rows.size() * width) return Internal("cannot read the device's activations");
     // Only the queries are rotated in place.
     const size_t compared =
-        call.kernel == Kernel::kRotate ? ActivationWidth(kAttended, shape_) : width;
-    std::vector<float>& wanted = reference.values(activation);
-    for (size_t row = 0; row < rows; ++row) {
-      RETURN_IF_ERROR(
-          Note(Name(call, reference, row),
-               CompareRow({&got[row * width], compared}, {&wanted[row * width], compared}),
-               fmt::format("position {}", reference.rows()[row].position())));
+        std::holds_alternative<op::Rope>(op) ? program_.kv.query_width() : width;
+    const auto* route = std::get_if<op::Route>(&op);
+    const std::vector<float> slack = ProductSlack(reference_, step, op);
+    const std::string sizes = Sizes(op, rows.size());
+    for (size_t row = 0; row < rows.size(); ++row) {
+      const auto row_of = [&](ValueId id) {
+        return NthRow(step.values(id), row, program_.values[id].width);
+      };
+      const std::span<const float> got_row = NthRow(got, row, width);
+      const StatusOr<double> error =
+          route != nullptr
+              ? CompareRouting(got_row, row_of(route->scores), route->renormalizes)
+              : CompareRow(got_row, row_of(value).first(compared), NthRow(slack, row, width));
+      RETURN_IF_ERROR(Note(Name(op, *rows[row].slice), error,
+                           fmt::format("position {} with {}", rows[row].position(), sizes)));
     }
-    wanted = std::move(got);
+    step.values(value) = std::move(got);
     return OkStatus();
   }
 
-  Status CompareKv(Backend& backend, const ModelShape& stored, std::string_view name) {
+  Status CompareKv(Backend& backend, std::string_view name) {
+    const KvLayout& layout = program_.kv;
     ASSIGN_OR_RETURN(const auto host,
-                     device_.AllocateHost(kBlockTokens * stored.kv_bytes_per_token()));
-    std::vector<float> got(shape_.head_size);
+                     device_.AllocateHost(kBlockTokens * layout.bytes_per_token()));
+    std::vector<float> got(layout.head_size);
+    std::vector<float> slack(layout.head_size);
     for (auto& [place, page] : kv_) {
-      const auto [layer, block] = place;
+      const auto [block, layer] = place;
       RETURN_IF_ERROR(CopyToHostAndWait(backend, block, host->bytes()));
       for (size_t first = 0; first < page.size(); first += got.size()) {
         if (std::isnan(page[first])) continue;
-        ReadGpuVector(host->bytes(), shape_.kv_type, (layer * page.size() + first) / got.size(),
-                      got);
+        ReadGpuVector(host->bytes(), layout.type, (layer * page.size() + first) / got.size(), got);
         const std::span<const float> wanted = {&page[first], got.size()};
-        const float slack = shape_.kv_type == KvType::k8Bit ? ByteRoundingError(wanted) : 0;
+        if (layout.type == KvType::k8Bit) std::ranges::fill(slack, ByteRoundingError(wanted));
         RETURN_IF_ERROR(Note(name, CompareRow(got, wanted, slack),
-                             fmt::format("row {} of block {}", first / got.size(), block)));
+                             fmt::format("row {} of block {} with head size {}", first / got.size(),
+                                         block, layout.head_size)));
         std::ranges::copy(got, &page[first]);
       }
     }
@@ -174,8 +183,7 @@ class ForwardCheck {
 
   Status Note(std::string_view name, const StatusOr<double>& error, std::string_view where) {
     if (!error.ok()) {
-      return KernelDiffers(name, fmt::format("at {} with head size {}, {}", where, shape_.head_size,
-                                             Message(error.status())));
+      return KernelDiffers(name, fmt::format("at {}, {}", where, Message(error.status())));
     }
     checked_.Add(name, *error);
     return OkStatus();
@@ -183,11 +191,12 @@ class ForwardCheck {
 
   Device& device_;
   const KvBlockFormat format_;
-  const ForwardCase& test_;
-  const ModelShape& shape_;
+  const ModelCase& test_;
+  const Model reference_;
+  const Program& program_;
   CheckedKernels& checked_;
   ReferenceKv kv_;
-  std::vector<ReferenceKernels> references_;  // One for each step.
+  std::vector<ReferenceStep> steps_;
 };
 
 }  // namespace
@@ -205,11 +214,9 @@ Status KernelDiffers(std::string_view name, std::string_view how) {
   return Internal("kernel \"{}\" differs from the reference: {}", name, how);
 }
 
-ModelShape OneLayerShape(int hidden, int intermediate, int heads, int kv_heads, int head_size,
-                         int vocab) {
-  return {1,     hidden,   intermediate,
-          heads, kv_heads, head_size,
-          vocab, 1e-5F,    RopeFrequencies(head_size, 10000)};
+ExampleShape OneLayerShape(int hidden, int intermediate, int heads, int kv_heads, int head_size,
+                           int vocab) {
+  return {1, hidden, intermediate, heads, kv_heads, head_size, vocab};
 }
 
 Slice SliceOf(int sequence, int position, int tokens, int vocab, bool samples) {
@@ -242,9 +249,20 @@ BackendLimits LimitsFor(const std::vector<Step>& steps) {
   return limits;
 }
 
+Status CheckModel(Device& device, KvBlockFormat format, const ModelCase& test,
+                  CheckedKernels& checked) {
+  return ModelCheck(device, format, test, checked).Run();
+}
+
 Status CheckForward(Device& device, KvBlockFormat format, const ForwardCase& test,
                     CheckedKernels& checked) {
-  return ForwardCheck(device, format, test, checked).Run();
+  constexpr uint64_t kSeed = 1;
+  const Program program = ExampleProgram(test.shape);
+  const std::unique_ptr<Device> host = NewReferenceDevice();
+  ASSIGN_OR_RETURN(const Model reference, RandomModel(program, kSeed, *host));
+  ASSIGN_OR_RETURN(const Model model, RandomModel(program, kSeed, device));
+  return CheckModel(device, format,
+                    {model, reference, test.steps, test.ends_after, test.spreads_work}, checked);
 }
 
 }  // namespace rekindle

@@ -62,4 +62,17 @@ BackendLimits LimitsFor(const std::vector<Step>& steps);
 Status CheckForward(Device& device, KvBlockFormat format, const ForwardCase& test,
                     CheckedKernels& checked);
 
+// The same as a ForwardCase, for any program and any weights.
+struct ModelCase {
+  const Model& model;
+  const Model& reference;  // The same program and weights on a reference device.
+  std::vector<Step> steps;
+  std::string_view ends_after{};
+  bool spreads_work = true;
+  int first_checked = 0;  // The operations before this one only prepare inputs.
+};
+
+Status CheckModel(Device& device, KvBlockFormat format, const ModelCase& test,
+                  CheckedKernels& checked);
+
 }  // namespace rekindle

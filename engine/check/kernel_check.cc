@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "engine/check/blocking.h"
-#include "engine/models/transformer.h"
 #include "engine/sampling/sample_token.h"
+#include "engine/weights/load_model.h"
 
 namespace rekindle {
 namespace {
@@ -74,15 +74,15 @@ class SamplingCheck {
   }
 
   Status Run(Device& device, KvType kv_type, CheckedKernels& checked) {
-    ModelShape shape = OneLayerShape(32, 32, 1, 1, 64, kVocab);
+    ExampleShape shape = OneLayerShape(32, 32, 1, 1, 64, kVocab);
     shape.kv_type = kv_type;
-    ASSIGN_OR_RETURN(const auto network,
-                     RandomTransformer(shape, {.tied_embeddings = true}, 1, device));
+    shape.tied_embeddings = true;
+    ASSIGN_OR_RETURN(const Model model, RandomModel(ExampleProgram(shape), 1, device));
     ASSIGN_OR_RETURN(const auto host,
-                     device.AllocateHost(2 * kBlockTokens * shape.kv_bytes_per_token()));
+                     device.AllocateHost(2 * kBlockTokens * model.program.kv.bytes_per_token()));
     BackendLimits limits = LimitsFor({step_});
     limits.context_tokens = 2;
-    ASSIGN_OR_RETURN(const auto backend, device.NewBackend(*network, limits));
+    ASSIGN_OR_RETURN(const auto backend, device.NewBackend(model, limits));
     RETURN_IF_ERROR(CheckSampling(*backend));
     RETURN_IF_ERROR(CheckCarrying(*backend));
     RETURN_IF_ERROR(CheckCopying(*backend, host->bytes()));
@@ -167,17 +167,38 @@ Status CheckSample(std::span<const float> logits, const SampleSpec& sample,
   return OkStatus();
 }
 
-StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat format, KvType kv_type) {
-  const ForwardCase models[] = {
-      {OneLayerShape(72, 104, 6, 2, 64, 251), {.qkv_bias = true, .output_bias = true}, {}},
-      {OneLayerShape(264, 40, 2, 1, 128, 128), {.head_norms = true}, {}}};
+KernelSet KernelsUsedBy(const Program& program) {
+  KernelSet kernels = {.kv_type = program.kv.type};
+  for (const Weight& weight : program.weights) {
+    if (weight.experts > 0) {
+      kernels.experts.insert(weight.encoding.format);
+    } else if (weight.encoding.format != WeightFormat::kFloat) {
+      kernels.packed.insert(weight.encoding.format);
+    }
+  }
+  return kernels;
+}
+
+KernelSet AllKernels(KvType kv_type) {
+  using enum WeightFormat;
+  return {kv_type, {kFp8, kInt8, kInt4, kMxfp4}, {kFloat, kFp8, kInt8, kInt4, kMxfp4}};
+}
+
+StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat format,
+                                      const KernelSet& kernels) {
+  const KvType kv_type = kernels.kv_type;
+  ExampleShape biased = OneLayerShape(72, 104, 6, 2, 64, 251);
+  biased.qkv_bias = biased.output_bias = true;
+  ExampleShape normed = OneLayerShape(264, 40, 2, 1, 128, 128);
+  normed.head_norms = true;
   CheckedKernels checked;
-  for (ForwardCase test : models) {
+  for (const ExampleShape& shape : {biased, normed}) {
+    ForwardCase test = {shape, {}};
     test.shape.kv_type = kv_type;
     test.steps = ShortSteps(test.shape.vocab);
     RETURN_IF_ERROR(CheckForward(device, format, test, checked));
     test.steps = LongSteps(test.shape.vocab);
-    test.ends_after = Kernel::kAttend;
+    test.ends_after = op::Attention::kName;
     RETURN_IF_ERROR(CheckForward(device, format, test, checked));
     test.spreads_work = false;
     RETURN_IF_ERROR(CheckForward(device, format, test, checked));
@@ -186,9 +207,8 @@ StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat format, KvTy
   // Hopper fuses SwiGLU with its product. The two widths select its two sizes of tile.
   for (const int intermediate : {248, 216}) {
     ForwardCase test = {.shape = OneLayerShape(72, intermediate, 1, 1, 64, 64),
-                        .features = {},
                         .steps = {{{}, {SliceOf(0, 0, 379, 64, false)}}},
-                        .ends_after = Kernel::kSwiGlu,
+                        .ends_after = op::GatedLinear::kName,
                         .spreads_work = false};
     test.shape.layers = 2;
     test.shape.kv_type = kv_type;

@@ -258,27 +258,32 @@ void ReferenceStep::Apply(const op::Route& op) {
   }
 }
 
+ReferenceStep::ExpertRows ReferenceStep::RowsOfExpert(const op::Experts& op, int expert) {
+  const size_t top_k = program_.values[op.routing].width / 2;
+  ExpertRows taken;
+  for (size_t row = 0; row < rows(op.out).size(); ++row) {
+    const std::span<const float> routing = RowOf(op.routing, row);
+    for (size_t choice = 0; choice < top_k; ++choice) {
+      if (routing[choice] != static_cast<float>(expert)) continue;
+      taken.rows.push_back(row);
+      taken.shares.push_back(routing[top_k + choice]);
+      std::ranges::copy(RowOf(op.in, row), std::back_inserter(taken.inputs));
+    }
+  }
+  return taken;
+}
+
 void ReferenceStep::Apply(const op::Experts& op) {
   std::vector<float>& out = values(op.out);
   std::ranges::fill(out, 0);
   if (op.shared) out = values(*op.shared);
-  const size_t top_k = program_.values[op.routing].width / 2;
   const size_t width = program_.values[op.out].width;
   for (int expert = 0; expert < program_.weights[op.down].experts; ++expert) {
-    std::vector<std::pair<size_t, float>> takers;  // Each has a row and its share of this expert.
-    std::vector<float> in;
-    for (size_t row = 0; row < rows(op.out).size(); ++row) {
-      const std::span<const float> routing = RowOf(op.routing, row);
-      for (size_t choice = 0; choice < top_k; ++choice) {
-        if (routing[choice] != static_cast<float>(expert)) continue;
-        takers.emplace_back(row, routing[top_k + choice]);
-        std::ranges::copy(RowOf(op.in, row), std::back_inserter(in));
-      }
-    }
-    const std::vector<float> results = Multiply(Gate(in, op.gate_up, expert), op.down, expert);
+    const ExpertRows taken = RowsOfExpert(op, expert);
+    const std::vector<float> results =
+        Multiply(Gate(taken.inputs, op.gate_up, expert), op.down, expert);
     for (size_t i = 0; i < results.size(); ++i) {
-      const auto [row, share] = takers[i / width];
-      out[row * width + i % width] += share * results[i];
+      out[taken.rows[i / width] * width + i % width] += taken.shares[i / width] * results[i];
     }
   }
 }

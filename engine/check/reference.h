@@ -48,6 +48,13 @@ class ReferenceStep {
     int position() const { return slice->position + index; }
   };
 
+  // The rows that chose one expert.
+  struct ExpertRows {
+    std::vector<size_t> rows;
+    std::vector<float> shares;
+    std::vector<float> inputs;  // [rows][width]
+  };
+
   // The arguments must outlive this. The step's block copies are made at once.
   ReferenceStep(const Model& model, const Step& step, ReferenceKv& kv,
                 KvRounding rounding = nullptr);
@@ -61,6 +68,7 @@ class ReferenceStep {
 
   // Returns in * matrix^T for one of a weight's matrices. `in` has any number of rows.
   std::vector<float> Multiply(std::span<const float> in, WeightId weight, int expert = 0) const;
+  ExpertRows RowsOfExpert(const op::Experts& op, int expert);
 
  private:
   void Apply(const op::Embed& op);

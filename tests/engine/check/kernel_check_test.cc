@@ -22,9 +22,9 @@ TEST(KernelCheck, PassesEveryKernelOfTheCpu) {
 }
 
 TEST(KernelCheck, PassesTheCpusCompactKvOnlyInItsOwnLayout) {
-  EXPECT_TRUE(IsOk(CheckKernels(*NewCpuDevice(), KvBlockFormat::kOpaque, KvType::k8Bit)));
+  EXPECT_TRUE(IsOk(CheckKernels(*NewCpuDevice(), KvBlockFormat::kOpaque, {KvType::k8Bit})));
   EXPECT_TRUE(
-      FailsWith(CheckKernels(*NewCpuDevice(), KvBlockFormat::kGpu, KvType::k8Bit), "KV write"));
+      FailsWith(CheckKernels(*NewCpuDevice(), KvBlockFormat::kGpu, {KvType::k8Bit}), "KV write"));
 }
 
 TEST(KernelCheck, NoticesKvInAnotherLayout) {
