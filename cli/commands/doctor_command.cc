@@ -32,8 +32,8 @@ Status Doctor(const DoctorSettings& settings) {
     }
   }
   if (!settings.model.empty()) {
-    const auto check = [](const std::filesystem::path& folder) {
-      return ReadModelConfig(folder).status();
+    const auto check = [&](const std::filesystem::path& folder) {
+      return ReadModelConfig(folder, {options.kv_type, options.quantization}).status();
     };
     ASSIGN_OR_RETURN(options.model, ResolveModel(settings.model, settings.revision, check));
   }
@@ -60,6 +60,7 @@ Command DoctorCommand() {
                 DeviceFlag(settings->device),
                 {"threads", settings->threads, IntegerValue(1, 4096), "CPU threads"},
                 {"kv-type", options.kv_type, KvTypeValue(), "The KV to check and measure with"},
+                QuantizationFlag(options.quantization),
                 {"nvme-dir", options.nvme_dirs, PathValue("DIR"),
                  "A folder whose disk to measure; repeatable [~/.cache/rekindle]"},
                 {"compare", options.references, PathValue("PATH"),

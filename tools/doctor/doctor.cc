@@ -13,8 +13,9 @@
 #include "engine/check/kernel_check.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/cuda/loader.h"
-#include "engine/models/transformer.h"
+#include "engine/models/model_config.h"
 #include "engine/scheduler/scheduler.h"
+#include "engine/weights/load_model.h"
 #include "tools/doctor/cpu_ceilings.h"
 #include "tools/doctor/disk_rates.h"
 #include "tools/doctor/kernel_rates.h"
@@ -28,25 +29,25 @@ namespace {
 constexpr int64_t kLlamaNeedsBytes = 18 * kGiB;
 constexpr int kRandomModelContext = 131072;
 
-struct RandomModel {
+struct NamedShape {
   std::string name;
-  ModelShape shape;
+  ExampleShape shape;
 };
 
-RandomModel Layered(std::string name, int layers, ModelShape shape) {
+NamedShape Layered(std::string name, int layers, ExampleShape shape) {
   shape.layers = layers;
   return {std::move(name), std::move(shape)};
 }
-RandomModel Llama() {
+NamedShape Llama() {
   return Layered("Llama-3.1-8B's shape", 32, OneLayerShape(4096, 14336, 32, 8, 128, 128256));
 }
-RandomModel SmolLm() {
+NamedShape SmolLm() {
   return Layered("SmolLM2-135M's shape", 30, OneLayerShape(576, 1536, 9, 3, 64, 49152));
 }
 
 // The model and the sizes of every measurement, which depend on the device.
 struct Sizes {
-  RandomModel model;
+  NamedShape model;
   KernelBenchmarkSizes kernels;
   std::vector<StepShape> steps;
   int matrix_side = 0;
@@ -108,18 +109,19 @@ class Doctor {
     if (options_.profile) RETURN_IF_ERROR(CheckWritable(*options_.profile));
     for (const auto& file : options_.references) RETURN_IF_ERROR(references_.Add(file));
     if (options_.model) {
-      ASSIGN_OR_RETURN(config_, ReadModelConfig(*options_.model));
+      ASSIGN_OR_RETURN(config_,
+                       ReadModelConfig(*options_.model, {options_.kv_type, options_.quantization}));
     }
     RETURN_IF_ERROR(options_.gpus.empty() ? OpenCpu() : OpenGpus());
     if (options_.small) sizes_ = SmallSizes();
     sizes_.kernels.activation_bytes = gpu_ != nullptr ? 2 : 4;
     const StepTimer timer = {*device_, options_.threads, sizes_.min_time};
     RETURN_IF_ERROR(ReportCeilings(timer));
-    ASSIGN_OR_RETURN(const std::unique_ptr<Network> network, LoadModel());
-    RETURN_IF_ERROR(ReportKernels(timer, *network));
-    RETURN_IF_ERROR(ReportSteps(timer, *network));
-    RETURN_IF_ERROR(ReportTransfers(timer, *network));
-    return options_.profile ? WriteProfile(timer, *network) : OkStatus();
+    ASSIGN_OR_RETURN(const Model model, ModelToMeasure());
+    RETURN_IF_ERROR(ReportKernels(timer, model));
+    RETURN_IF_ERROR(ReportSteps(timer, model));
+    RETURN_IF_ERROR(ReportTransfers(timer, model));
+    return options_.profile ? WriteProfile(timer, model) : OkStatus();
   }
 
  private:
@@ -142,7 +144,8 @@ class Doctor {
   }
 
   Status ReportCheck(Device& device, KvBlockFormat layout) {
-    ASSIGN_OR_RETURN(const CheckedKernels checked, CheckKernels(device, layout, options_.kv_type));
+    ASSIGN_OR_RETURN(const CheckedKernels checked,
+                     CheckKernels(device, layout, AllKernels(options_.kv_type)));
     for (const auto& [name, error] : checked.entries) {
       Line("  {:<24} ok{}", name,
            error > 0 ? fmt::format(", at worst {:.1f}% of the tolerance", 100 * error) : "");
@@ -197,19 +200,26 @@ class Doctor {
     return OkStatus();
   }
 
-  StatusOr<std::unique_ptr<Network>> LoadModel() {
-    Heading(fmt::format("Kernel rates, for {}", options_.model
-                                                    ? options_.model->string()
-                                                    : sizes_.model.name + " with random weights"));
-    config_.shape.kv_type = sizes_.model.shape.kv_type = options_.kv_type;
-    if (options_.model) return LoadTransformer(*options_.model, config_, *device_);
-    return RandomTransformer(sizes_.model.shape, {}, 1, *device_);
+  StatusOr<Model> ModelToMeasure() {
+    if (!options_.model) {
+      sizes_.model.shape.kv_type = options_.kv_type;
+      config_.program = ExampleProgram(sizes_.model.shape);
+      config_.quantization.on_load = options_.quantization;
+      RETURN_IF_ERROR(AssignEncodings(config_.quantization, config_.program));
+    }
+    Heading(fmt::format(
+        "Kernel rates, for {} (quantisation: {})",
+        options_.model ? options_.model->string() : sizes_.model.name + " with random weights",
+        QuantizationName(config_.quantization)));
+    if (!options_.model) return RandomModel(config_.program, 1, *device_);
+    ASSIGN_OR_RETURN(const StoredWeights stored, OpenWeights(*options_.model));
+    return LoadModel(config_.program, config_.quantization, stored, *device_);
   }
 
-  Status ReportKernels(const StepTimer& timer, const Network& network) {
-    for (const KernelBenchmark& benchmark : KernelBenchmarks(network.shape(), sizes_.kernels)) {
+  Status ReportKernels(const StepTimer& timer, const Model& model) {
+    for (const KernelBenchmark& benchmark : KernelBenchmarks(model.program, sizes_.kernels)) {
       const std::string name = fmt::format("{}, {}", benchmark.name, benchmark.step_shape.Name());
-      const StatusOr<double> rate = MeasureRate(timer, network, benchmark);
+      const StatusOr<double> rate = MeasureRate(timer, model, benchmark);
       if (!rate.ok()) {
         RETURN_IF_ERROR(Skip(name, rate.status()));
         continue;
@@ -230,10 +240,10 @@ class Doctor {
                        absl::ToDoubleMilliseconds(*reference));
   }
 
-  Status ReportSteps(const StepTimer& timer, const Network& network) {
+  Status ReportSteps(const StepTimer& timer, const Model& model) {
     Heading("Step times");
     for (const StepShape& step_shape : sizes_.steps) {
-      const StatusOr<absl::Duration> time = timer.Time(network, step_shape);
+      const StatusOr<absl::Duration> time = timer.Time(model, step_shape);
       if (!time.ok()) {
         RETURN_IF_ERROR(Skip(step_shape.Name(), time.status()));
         continue;
@@ -245,13 +255,13 @@ class Doctor {
     return OkStatus();
   }
 
-  Status ReportTransfers(const StepTimer& timer, const Network& network) {
-    const int64_t block_bytes = kBlockTokens * network.shape().kv_bytes_per_token();
+  Status ReportTransfers(const StepTimer& timer, const Model& model) {
+    const int64_t block_bytes = kBlockTokens * model.program.kv.bytes_per_token();
     const auto report = [&](std::string_view name, double rate) {
       Line("  {:<44} {:>14}", name, FormatRate(rate, Bottleneck::kMemory));
     };
     Heading(fmt::format("Transfers, in blocks of {}", FormatSize(block_bytes)));
-    ASSIGN_OR_RETURN(const LinkRates link, timer.MeasureLink(network, sizes_.buffer_bytes));
+    ASSIGN_OR_RETURN(const LinkRates link, timer.MeasureLink(model, sizes_.buffer_bytes));
     report("host to device", link.to_device);
     report("device to host", link.to_host);
     hardware_.pcie_rate = static_cast<int64_t>(link.to_device);
@@ -272,7 +282,7 @@ class Doctor {
   }
 
   // Cache sizes cannot be measured, so the profile gives each cache what the machine could spare.
-  Status SizeCaches(const ModelShape& shape) {
+  Status SizeCaches(const Program& program) {
     hardware_.device_cache = hardware_.host_cache = UsableMemoryBytes() / 4;
     for (const std::filesystem::path& folder : options_.nvme_dirs) {
       std::error_code ignored;  // The folder has just been written to, so it exists.
@@ -283,31 +293,31 @@ class Doctor {
     const BackendLimits limits = {.step_tokens = sizes_.timing.tokens,
                                   .step_slices = sizes_.timing.streams,
                                   .context_tokens = static_cast<int>(hardware_.context_tokens)};
-    ASSIGN_OR_RETURN(const int64_t blocks, BlocksThatFit(*gpu_, shape, limits));
-    hardware_.device_cache = blocks * kBlockTokens * shape.kv_bytes_per_token();
+    ASSIGN_OR_RETURN(const int64_t blocks, BlocksThatFit(*gpu_, program, limits));
+    hardware_.device_cache = blocks * kBlockTokens * program.kv.bytes_per_token();
     return OkStatus();
   }
 
-  Status WriteProfile(const StepTimer& timer, const Network& network) {
+  Status WriteProfile(const StepTimer& timer, const Model& model) {
     Heading(fmt::format("Timing steps for {}", options_.profile->string()));
-    ASSIGN_OR_RETURN(hardware_.step, MeasureStepTiming(timer, network, sizes_.timing));
-    hardware_.kv_bytes_per_token = network.shape().kv_bytes_per_token();
+    ASSIGN_OR_RETURN(hardware_.step, MeasureStepTiming(timer, model, sizes_.timing));
+    hardware_.kv_bytes_per_token = model.program.kv.bytes_per_token();
     hardware_.kv_bits = options_.kv_type == KvType::k8Bit ? 8 : 16;
-    hardware_.head_size = network.shape().head_size;
+    hardware_.head_size = model.program.kv.head_size;
     hardware_.context_tokens = options_.model ? config_.max_context_tokens : kRandomModelContext;
     if (gpu_ != nullptr) {
       hardware_.gpus_per_node = std::ssize(options_.gpus);
       hardware_.pipeline_depth = 2;
     }
     hardware_.slo_itl = gpu_ != nullptr ? kGpuTargetItl : kCpuTargetItl;
-    RETURN_IF_ERROR(SizeCaches(network.shape()));
+    RETURN_IF_ERROR(SizeCaches(model.program));
     return SaveFile(*options_.profile, FormatHardware(hardware_));
   }
 
   const Options& options_;
   std::ostream& out_;
   ReferenceTimes references_;
-  ModelConfig config_;  // The configuration of `options_.model`.
+  ModelConfig config_;  // That of `options_.model`, or else of the random model.
   std::unique_ptr<Device> device_;
   Gpu* gpu_ = nullptr;  // Points to `device_` if that is a GPU.
   Sizes sizes_;

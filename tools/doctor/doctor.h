@@ -8,6 +8,7 @@
 
 #include "core/base/status.h"
 #include "engine/cuda/gpu.h"
+#include "engine/weights/quantization.h"
 
 namespace rekindle::doctor {
 
@@ -17,6 +18,7 @@ struct Options {
   // The model's folder. Without one, the weights are random.
   std::optional<std::filesystem::path> model;
   KvType kv_type = KvType::k16Bit;
+  std::optional<QuantizeTo> quantization;
   std::vector<std::filesystem::path> nvme_dirs;
   // CSV files of step times to compare with, or folders of such files.
   std::vector<std::filesystem::path> references;

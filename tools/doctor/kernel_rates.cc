@@ -1,113 +1,188 @@
 #include "tools/doctor/kernel_rates.h"
 
+#include <algorithm>
+#include <set>
+#include <variant>
+
+#include "engine/check/filtered_model.h"
 #include "engine/check/forward_check.h"
-#include "engine/models/transformer.h"
+#include "engine/weights/load_model.h"
 
 namespace rekindle::doctor {
 namespace {
 
-using enum Activation;
+using Work = std::function<double(const Op&)>;
 
-// A network that makes only a benchmark's calls, after the few calls that give them real inputs.
-// Those few are timed too, so a rate is understated by a few percent. Its shape has unused layers
-// around the real ones, because a backend may skip work in the last layer.
-class BenchmarkNetwork final : public Network {
- public:
-  BenchmarkNetwork(const Network& whole, const KernelBenchmark& benchmark)
-      : inputs_(whole, [&](const KernelCall& call) { return IsInput(call, benchmark); }),
-        timed_(
-            whole, [&](const KernelCall& call) { return benchmark.work(call) > 0; }, 1),
-        repeats_(benchmark.repeats) {}
-
-  const ModelShape& shape() const override { return timed_.shape(); }
-
-  void Forward(Kernels& kernels) const override {
-    inputs_.Forward(kernels);
-    for (int i = 0; i < repeats_; ++i) timed_.Forward(kernels);
+// Makes `op` read one of `inputs` in place of each value that is not in `written`, where one has
+// the right kind and width.
+void Feed(Op& op, const Program& program, const std::vector<ValueId>& inputs,
+          const std::set<ValueId>& written) {
+  for (const ValueId value : ValuesRead(op)) {
+    const auto input = std::ranges::find(inputs, program.values[value],
+                                         [&](ValueId id) { return program.values[id]; });
+    if (input != inputs.end() && !written.contains(value)) ReplaceValue(op, value, *input);
   }
-
- private:
-  // Every benchmark needs the embedding and the first norm. Attention also needs the queries, and
-  // the logits need the sampled rows to be gathered.
-  static bool IsInput(const KernelCall& call, const KernelBenchmark& benchmark) {
-    if (call.kernel == Kernel::kKeepRows) return benchmark.step_shape.prompt_tokens == 0;
-    return call.index < (benchmark.work({.kernel = Kernel::kAttend}) > 0 ? 3 : 2);
-  }
-
-  const FilteredNetwork inputs_;
-  const FilteredNetwork timed_;
-  const int repeats_;
-};
-
-// Returns the number of weights that the call multiplies by.
-double WeightsOf(const KernelCall& call, const ModelShape& shape) {
-  const double matrix = 1.0 * ActivationWidth(call.in, shape) * ActivationWidth(call.out, shape);
-  if (call.kernel == Kernel::kSwiGlu) return 2 * matrix;
-  return call.kernel == Kernel::kMatMul ? matrix : 0;
 }
 
-auto Each(Kernel kernel, double work) {
-  return [=](const KernelCall& call) { return call.kernel == kernel ? work : 0; };
+// Returns a model with only a benchmark's operations, after the few that give them real inputs.
+// Those few are timed too, so a rate is understated by a few percent. Every layer works on all
+// rows.
+Model BenchmarkModel(const Model& whole, const KernelBenchmark& benchmark) {
+  // A program starts with the embedding, a norm and the QKV product, which only attention needs.
+  const int first_ops = benchmark.work(op::Attention{}) > 0 ? 3 : 2;
+  std::vector<Op> ops(whole.program.ops.begin(), whole.program.ops.begin() + first_ops);
+  std::vector<ValueId> inputs;
+  for (const Op& op : ops) inputs.push_back(ValuesWritten(op).back());
+
+  Model model =
+      FilterModel(whole, [&](int /*index*/, const Op& op) { return benchmark.work(op) > 0; });
+  Program& program = model.program;
+  for (ValueInfo& value : program.values) {
+    value.sampled_rows_only = value.kind == ValueKind::kLogits;
+  }
+  std::set<ValueId> written;
+  for (Op& op : program.ops) {
+    const auto* linear = std::get_if<op::Linear>(&op);
+    if (linear != nullptr && program.values[linear->out].kind == ValueKind::kLogits) {
+      program.values[linear->in].sampled_rows_only = true;
+      ops.emplace_back(op::KeepRows{.in = inputs[1], .out = linear->in});
+    }
+    Feed(op, program, inputs, written);
+    written.insert(ValuesWritten(op).back());
+  }
+  for (int i = 0; i < benchmark.repeats; ++i) {
+    ops.insert(ops.end(), program.ops.begin(), program.ops.end());
+  }
+  program.ops = std::move(ops);
+  return model;
 }
 
-// Counts `work` for each weight of the matrix products that write `out`.
-auto Products(const ModelShape& shape, Activation out, double work) {
-  return
-      [=](const KernelCall& call) { return call.out == out ? work * WeightsOf(call, shape) : 0; };
+// Sums `size` over the matrices that one token is multiplied by in `op`. Route counts its scores,
+// so that it runs whenever the products around it do.
+double MatricesOf(const Op& op, const Program& program, double (*size)(const Weight&)) {
+  if (const auto* linear = std::get_if<op::Linear>(&op)) {
+    return size(program.weights[linear->matrix]);
+  }
+  if (const auto* gated = std::get_if<op::GatedLinear>(&op)) {
+    return size(program.weights[gated->gate_up]);
+  }
+  if (const auto* route = std::get_if<op::Route>(&op)) return program.values[route->scores].width;
+  const auto* experts = std::get_if<op::Experts>(&op);
+  if (experts == nullptr) return 0;
+  const Weight& down = program.weights[experts->down];
+  const double chosen = program.values[experts->routing].width / 2.0;
+  return (size(program.weights[experts->gate_up]) + size(down)) * chosen / down.experts;
+}
+
+double FlopsOfToken(const Weight& weight) { return 2 * static_cast<double>(weight.elements()); }
+double BytesOf(const Weight& weight) { return static_cast<double>(WeightBytes(weight)); }
+
+template <typename Kind>
+bool Is(const Op& op) {
+  return std::holds_alternative<Kind>(op);
+}
+
+bool Writes(const Op& op, const Program& program, ValueKind kind) {
+  return Is<op::Linear>(op) && program.values[std::get<op::Linear>(op).out].kind == kind;
+}
+
+bool IsQkvProduct(const Op& op, const Program& program) {
+  return Is<op::Linear>(op) && std::ranges::any_of(program.ops, [&](const Op& other) {
+           const auto* rope = std::get_if<op::Rope>(&other);
+           return rope != nullptr && rope->qkv == std::get<op::Linear>(op).out;
+         });
+}
+
+template <typename Kind>
+Work Each(double work) {
+  return [=](const Op& op) { return Is<Kind>(op) ? work : 0; };
+}
+
+// Counts the arithmetic for `tokens` in the products that `selects` is true for.
+template <typename Selects>
+Work Flops(const Program& program, double tokens, Selects selects) {
+  return [=, &program](const Op& op) {
+    return selects(op) ? tokens * MatricesOf(op, program, FlopsOfToken) : 0;
+  };
+}
+
+Work QkvFlops(const Program& program, double tokens) {
+  return Flops(program, tokens, [&program](const Op& op) { return IsQkvProduct(op, program); });
+}
+
+// Counts the bytes that one token reads, either for the logits or for all other products.
+Work MatrixBytes(const Program& program, bool of_logits) {
+  return [=, &program](const Op& op) {
+    return Writes(op, program, ValueKind::kLogits) == of_logits ? MatricesOf(op, program, BytesOf)
+                                                                : 0;
+  };
+}
+
+double WorkOf(const Program& program, const KernelBenchmark& benchmark) {
+  double work = 0;
+  for (const Op& op : program.ops) work += benchmark.repeats * benchmark.work(op);
+  return work;
 }
 
 }  // namespace
 
-std::vector<KernelBenchmark> KernelBenchmarks(const ModelShape& shape,
+std::vector<KernelBenchmark> KernelBenchmarks(const Program& program,
                                               const KernelBenchmarkSizes& sizes) {
   using enum Bottleneck;
+  const KvLayout& kv = program.kv;
+  const Weight& table = program.weights[std::get<op::Embed>(program.ops.front()).table];
+  const double hidden = table.columns;
   const double tokens = sizes.products.prompt_tokens;
   const double element = sizes.activation_bytes;
   const double attending = sizes.prefill_attention.prompt_tokens;
-  const double query_width = ActivationWidth(kAttended, shape);
-  const double kv_bytes = static_cast<double>(shape.kv_bytes_per_token()) / shape.layers;
-  const auto layer_weights = [=](const KernelCall& call) {
-    return call.out == kLogits ? 0 : 2 * WeightsOf(call, shape);
+  const double kv_bytes = static_cast<double>(kv.bytes_per_token()) / kv.layers;
+  const auto is_of_experts = [&program](const Op& op) {
+    return Is<op::Experts>(op) || Is<op::Route>(op) || Writes(op, program, ValueKind::kScores);
+  };
+  const auto adding_norms = [=](const Op& op) {
+    const bool adds = Is<op::Norm>(op) && std::get<op::Norm>(op).addend;
+    return adds ? tokens * hidden * (8 + 2 * element) : 0;
   };
   StepShape sampling = sizes.decode;
   sampling.context = 1;
   StepShape top_p = sampling;
   top_p.top_p = 0.9F;
-  return {
-      {"QKV product", sizes.products, kArithmetic, Products(shape, kQkv, 2 * tokens)},
-      {"SwiGLU with its product", sizes.products, kArithmetic, Products(shape, kGated, 2 * tokens)},
+  std::vector<KernelBenchmark> benchmarks = {
+      {"QKV product", sizes.products, kArithmetic, QkvFlops(program, tokens)},
+      {"SwiGLU with its product", sizes.products, kArithmetic,
+       Flops(program, tokens, Is<op::GatedLinear>)},
+      {"experts with their router", sizes.products, kArithmetic,
+       Flops(program, tokens, is_of_experts)},
       {"prefill attention", sizes.prefill_attention, kArithmetic,
-       Each(Kernel::kAttend, 4 * query_width * attending * (attending + 1) / 2)},
+       Each<op::Attention>(4.0 * kv.query_width() * attending * (attending + 1) / 2)},
       {"decode attention", sizes.decode, kMemory,
-       Each(Kernel::kAttend, kv_bytes * sizes.decode.streams * sizes.decode.context)},
-      {"all layers' products", StepShape::Decode(1, 1), kMemory, layer_weights},
-      {"logits + greedy draw", sampling, kMemory, Products(shape, kLogits, 2)},
-      {"logits + top-p draw", top_p, kMemory, Products(shape, kLogits, 2)},
-      {"embedding", sizes.products, kMemory, Each(Kernel::kEmbed, tokens * shape.hidden * (2 + 4)),
-       2 * shape.layers},
-      {"residual + RMSNorm", sizes.products, kMemory,
-       Each(Kernel::kAddAndNorm, tokens * shape.hidden * (8 + 2 * element))},
+       Each<op::Attention>(kv_bytes * sizes.decode.streams * sizes.decode.context)},
+      {"all layers' products", StepShape::Decode(1, 1), kMemory, MatrixBytes(program, false)},
+      {"logits + greedy draw", sampling, kMemory, MatrixBytes(program, true)},
+      {"logits + top-p draw", top_p, kMemory, MatrixBytes(program, true)},
+      {"embedding", sizes.products, kMemory,
+       Each<op::Embed>(tokens * (BytesOf(table) / table.rows + 4 * hidden)), 2 * kv.layers},
+      {"residual + RMSNorm", sizes.products, kMemory, adding_norms},
       {"RoPE + KV write", sizes.products, kMemory,
-       Each(Kernel::kRotate, tokens * ((shape.qkv_width() + query_width) * element + kv_bytes))}};
+       Each<op::Rope>(tokens * ((kv.qkv_width() + kv.query_width()) * element + kv_bytes))}};
+  std::erase_if(benchmarks, [&](const KernelBenchmark& one) { return WorkOf(program, one) == 0; });
+  return benchmarks;
 }
 
-StatusOr<double> MeasureRate(const StepTimer& timer, const Network& network,
+StatusOr<double> MeasureRate(const StepTimer& timer, const Model& model,
                              const KernelBenchmark& benchmark) {
-  double work = 0;
-  for (const KernelCall& call : ListCalls(network))
-    work += benchmark.repeats * benchmark.work(call);
   ASSIGN_OR_RETURN(const absl::Duration time,
-                   timer.Time(BenchmarkNetwork(network, benchmark), benchmark.step_shape));
-  return work / absl::ToDoubleSeconds(time);
+                   timer.Time(BenchmarkModel(model, benchmark), benchmark.step_shape));
+  return WorkOf(model.program, benchmark) / absl::ToDoubleSeconds(time);
 }
 
 StatusOr<double> MeasureMatrixRate(const StepTimer& timer, int side) {
   // The QKV product of such a layer is square.
-  const ModelShape shape = OneLayerShape(side, 8, side / 128, side / 256, 64, 1024);
-  ASSIGN_OR_RETURN(const auto network, RandomTransformer(shape, {}, 1, timer.device));
-  return MeasureRate(timer, *network,
-                     {"", StepShape::Prefill(side), Bottleneck::kArithmetic,
-                      Products(shape, kQkv, 2.0 * side), 32});
+  const Program program = ExampleProgram(OneLayerShape(side, 8, side / 128, side / 256, 64, 1024));
+  ASSIGN_OR_RETURN(const Model model, RandomModel(program, 1, timer.device));
+  return MeasureRate(
+      timer, model,
+      {"", StepShape::Prefill(side), Bottleneck::kArithmetic, QkvFlops(program, side), 32});
 }
 
 }  // namespace rekindle::doctor

@@ -1,4 +1,4 @@
-// Measures how fast each kind of kernel runs, by timing a model with its other calls left out.
+// Measures how fast each kind of kernel runs, by timing a model with its other operations left out.
 #pragma once
 
 #include <functional>
@@ -6,22 +6,22 @@
 #include <vector>
 
 #include "core/base/status.h"
-#include "engine/check/filtered_network.h"
+#include "engine/backend.h"
 #include "tools/doctor/step_timer.h"
 
 namespace rekindle::doctor {
 
 enum class Bottleneck { kArithmetic, kMemory };
 
-// Says which of a model's kernel calls to time, in what step, and how much work each of them does.
+// Says which of a model's operations to time, in what step, and how much work each of them does.
 struct KernelBenchmark {
   std::string name;
   StepShape step_shape;
   Bottleneck bottleneck = Bottleneck::kMemory;
-  // Returns the operations that a call does, or the fewest bytes that it must move, according to
-  // `bottleneck`. It returns 0 for a call that is not to be timed.
-  std::function<double(const KernelCall&)> work;
-  int repeats = 1;  // How many times a step makes the timed calls.
+  // Returns the arithmetic that an operation does, or the fewest bytes that it must move, according
+  // to `bottleneck`. It returns 0 for an operation that is not to be timed.
+  std::function<double(const Op&)> work;
+  int repeats = 1;  // How many times a step runs the timed operations.
 };
 
 struct KernelBenchmarkSizes {
@@ -31,11 +31,12 @@ struct KernelBenchmarkSizes {
   int activation_bytes = 0;  // The bytes of an activation's element. The residual's always take 4.
 };
 
-std::vector<KernelBenchmark> KernelBenchmarks(const ModelShape& shape,
+// Returns the benchmarks of the kernels that `program` has. It must outlive them.
+std::vector<KernelBenchmark> KernelBenchmarks(const Program& program,
                                               const KernelBenchmarkSizes& sizes);
 
 // Returns operations or bytes a second, according to the benchmark's bottleneck.
-StatusOr<double> MeasureRate(const StepTimer& timer, const Network& network,
+StatusOr<double> MeasureRate(const StepTimer& timer, const Model& model,
                              const KernelBenchmark& benchmark);
 
 // Returns the operations a second in a product of two random square matrices. `side` must be a

@@ -10,13 +10,13 @@ namespace {
 
 // Returns each step's median time. The steps take turns, so that a brief disturbance spoils at most
 // one sample of each, which does not move a median.
-StatusOr<std::vector<double>> MedianSeconds(const StepTimer& timer, const Network& network,
+StatusOr<std::vector<double>> MedianSeconds(const StepTimer& timer, const Model& model,
                                             std::span<const StepShape> step_shapes) {
   constexpr int kRounds = 7;
   std::vector<std::array<double, kRounds>> seconds(step_shapes.size());
   for (int round = 0; round < kRounds; ++round) {
     for (size_t i = 0; i < step_shapes.size(); ++i) {
-      ASSIGN_OR_RETURN(const absl::Duration time, timer.Time(network, step_shapes[i]));
+      ASSIGN_OR_RETURN(const absl::Duration time, timer.Time(model, step_shapes[i]));
       seconds[i][round] = absl::ToDoubleSeconds(time);
     }
   }
@@ -30,7 +30,7 @@ StatusOr<std::vector<double>> MedianSeconds(const StepTimer& timer, const Networ
 
 }  // namespace
 
-StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Network& network,
+StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Model& model,
                                        const TimingSizes& sizes) {
   const int slice = sizes.tokens / 16;
   enum Role { kOneDraw, kDecodes, kLateDecodes, kSlice, kLateSlice, kFirstPoint };
@@ -43,8 +43,7 @@ StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Network& ne
     step_shapes.push_back(StepShape::Prefill(tokens));
   }
   const StepTimer in_turns = {timer.device, timer.threads, sizes.turn};
-  ASSIGN_OR_RETURN(const std::vector<double> seconds,
-                   MedianSeconds(in_turns, network, step_shapes));
+  ASSIGN_OR_RETURN(const std::vector<double> seconds, MedianSeconds(in_turns, model, step_shapes));
   const auto slope = [&](Role less, Role more, int units) {
     return std::max(0.0, seconds[more] - seconds[less]) / units;
   };

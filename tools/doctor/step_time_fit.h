@@ -16,7 +16,7 @@ struct TimingSizes {
 
 // Measures the terms of the simulator's step time. Each term is the difference between two real
 // steps that differ only in that respect.
-StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Network& network,
+StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Model& model,
                                        const TimingSizes& sizes);
 
 }  // namespace rekindle::doctor

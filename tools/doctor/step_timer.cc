@@ -69,9 +69,7 @@ StatusOr<std::unique_ptr<HostMemory>> RandomKv(Device& device, int64_t size_byte
   return memory;
 }
 
-int64_t BlockBytes(const Network& network) {
-  return kBlockTokens * network.shape().kv_bytes_per_token();
-}
+int64_t BlockBytes(const Model& model) { return kBlockTokens * model.program.kv.bytes_per_token(); }
 
 }  // namespace
 
@@ -93,13 +91,12 @@ std::string StepShape::Name() const {
                      : fmt::format("prefill {}", prompt_tokens);
 }
 
-StatusOr<absl::Duration> StepTimer::Time(const Network& network,
-                                         const StepShape& step_shape) const {
-  const Step step = StepOf(step_shape, network.shape().vocab);
+StatusOr<absl::Duration> StepTimer::Time(const Model& model, const StepShape& step_shape) const {
+  const Step step = StepOf(step_shape, model.program.vocab);
   BackendLimits limits = LimitsFor({step});
   limits.threads = threads;
-  ASSIGN_OR_RETURN(const auto kv, RandomKv(device, BlockBytes(network)));
-  ASSIGN_OR_RETURN(const auto backend, device.NewBackend(network, limits));
+  ASSIGN_OR_RETURN(const auto kv, RandomKv(device, BlockBytes(model)));
+  ASSIGN_OR_RETURN(const auto backend, device.NewBackend(model, limits));
   InFlight calls;
   for (BlockId block = 0; block < limits.blocks; ++block) {
     backend->CopyToDevice(kv->bytes(), block, calls.Add());
@@ -122,11 +119,11 @@ StatusOr<absl::Duration> StepTimer::Time(const Network& network,
   }
 }
 
-StatusOr<LinkRates> StepTimer::MeasureLink(const Network& network, int64_t size_bytes) const {
-  const int64_t block_bytes = BlockBytes(network);
+StatusOr<LinkRates> StepTimer::MeasureLink(const Model& model, int64_t size_bytes) const {
+  const int64_t block_bytes = BlockBytes(model);
   const auto blocks = static_cast<int>(std::max<int64_t>(1, size_bytes / block_bytes));
   ASSIGN_OR_RETURN(const auto host, RandomKv(device, blocks * block_bytes));
-  ASSIGN_OR_RETURN(const auto backend, device.NewBackend(network, {blocks, 1, 1, 1}));
+  ASSIGN_OR_RETURN(const auto backend, device.NewBackend(model, {blocks, 1, 1, 1}));
   LinkRates best;
   InFlight calls;
   for (const bool to_host : {false, true, false, true}) {

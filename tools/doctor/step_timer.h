@@ -38,9 +38,9 @@ struct LinkRates {
 struct StepTimer {
   // Returns the time from one step's end to the next, with the pipeline kept full as an engine
   // keeps it. It fails with kResourceExhausted if the step's KV does not fit.
-  StatusOr<absl::Duration> Time(const Network& network, const StepShape& step_shape) const;
+  StatusOr<absl::Duration> Time(const Model& model, const StepShape& step_shape) const;
 
-  StatusOr<LinkRates> MeasureLink(const Network& network, int64_t size_bytes) const;
+  StatusOr<LinkRates> MeasureLink(const Model& model, int64_t size_bytes) const;
 
   Device& device;
   int threads = 1;
