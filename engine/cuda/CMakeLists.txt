@@ -1,4 +1,4 @@
-rekindle_library(engine_cuda core engine_check)
+rekindle_library(engine_cuda core engine_check engine_program)
 target_link_libraries(engine_cuda PRIVATE ${CMAKE_DL_LIBS})
 
 # This target builds the module if there is a CUDA Toolkit, and otherwise nothing.

@@ -10,7 +10,6 @@
 #include "core/base/machine.h"
 #include "core/base/units.h"
 #include "core/token.h"
-#include "engine/check/kernel_check.h"
 
 namespace rekindle {
 namespace {
@@ -68,10 +67,10 @@ StatusOr<std::unique_ptr<Gpu>> OpenGpuUnchecked(int index) {
   return runtime->Open(gpus[index]);
 }
 
-StatusOr<std::unique_ptr<Gpu>> OpenGpu(int index, KvType kv_type) {
+StatusOr<std::unique_ptr<Gpu>> OpenGpu(int index, const KernelSet& kernels) {
   ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, OpenGpuUnchecked(index));
   RETURN_IF_ERROR(
-      WithContext(CheckKernels(*gpu, KvBlockFormat::kGpu, kv_type).status(),
+      WithContext(CheckKernels(*gpu, KvBlockFormat::kGpu, kernels).status(),
                   fmt::format("GPU {} ({}) failed its self-check", index, gpu->info().name)));
   return gpu;
 }

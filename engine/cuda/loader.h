@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/base/status.h"
+#include "engine/check/kernel_check.h"
 #include "engine/cuda/gpu.h"
 
 namespace rekindle {
@@ -18,9 +19,9 @@ StatusOr<std::vector<GpuInfo>> ListGpus();
 // Fails if the GPU is too old for the kernels.
 Status CheckArchitecture(const GpuInfo& gpu);
 
-// Opens a GPU and checks every kernel that `kv_type` needs against a reference. An error names the
+// Opens a GPU and checks `kernels` against a reference. An error names the
 // kernel that differs, or says that the GPU is too old.
-StatusOr<std::unique_ptr<Gpu>> OpenGpu(int index, KvType kv_type = KvType::k16Bit);
+StatusOr<std::unique_ptr<Gpu>> OpenGpu(int index, const KernelSet& kernels = {});
 
 // Opens a GPU without checking its kernels, for a caller that runs the checks itself.
 StatusOr<std::unique_ptr<Gpu>> OpenGpuUnchecked(int index);

@@ -11,11 +11,16 @@ endforeach()
 list(GET REKINDLE_CUDA_ARCHITECTURES -1 newest)
 list(APPEND portable -gencode=arch=compute_${newest},code=compute_${newest})
 
-file(GLOB sources CONFIGURE_DEPENDS *.cu)
-file(GLOB headers CONFIGURE_DEPENDS *.h *.cuh)
+file(GLOB sources CONFIGURE_DEPENDS *.cu products/*.cu)
+file(GLOB headers CONFIGURE_DEPENDS *.h *.cuh products/expert_tiles.h)
+file(GLOB product_headers CONFIGURE_DEPENDS products/*.h products/*.cuh)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+  set(included ${headers})
+  if(source MATCHES "/products/[^/]*$")
+    list(APPEND included ${product_headers} ${PROJECT_SOURCE_DIR}/engine/program/weight.h)
+  endif()
   set(targets ${portable})
   if(name MATCHES "^hopper_")
     set(targets -gencode=arch=compute_90a,code=sm_90a)
@@ -23,7 +28,7 @@ foreach(source ${sources})
   add_custom_command(OUTPUT ${object}
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} ${flags} ${targets}
       -c ${source} -o ${object}
-    DEPENDS ${source} ${headers} ${PROJECT_SOURCE_DIR}/core/token.h
+    DEPENDS ${source} ${included} ${PROJECT_SOURCE_DIR}/core/token.h
       ${PROJECT_SOURCE_DIR}/engine/program/kv_layout.h
     COMMENT "Building CUDA object engine/cuda/kernels/${name}.o"
     VERBATIM)

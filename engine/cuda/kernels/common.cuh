@@ -28,8 +28,7 @@ struct Octet {
   float at[8];
 };
 
-__device__ __forceinline__ Octet LoadOctet(const Bf16* from) {
-  const uint4 bits = *reinterpret_cast<const uint4*>(from);
+__device__ __forceinline__ Octet UnpackOctet(uint4 bits) {
   const uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
   Octet octet;
 #pragma unroll
@@ -38,6 +37,10 @@ __device__ __forceinline__ Octet LoadOctet(const Bf16* from) {
     octet.at[2 * i + 1] = __uint_as_float(pairs[i] & 0xffff0000u);
   }
   return octet;
+}
+
+__device__ __forceinline__ Octet LoadOctet(const Bf16* from) {
+  return UnpackOctet(*reinterpret_cast<const uint4*>(from));
 }
 
 __device__ __forceinline__ Octet LoadOctet(const float* from) {

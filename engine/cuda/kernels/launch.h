@@ -37,16 +37,18 @@ struct EmbedArgs {
   const Bf16* table;
   float* residual;
   int hidden;
+  float scale;
 };
 cudaError_t LaunchEmbed(const EmbedArgs& args, int rows, cudaStream_t stream);
 
 struct NormArgs {
   float* residual;
-  const Bf16* addend;  // If not null, it is added to `residual` first.
+  const Bf16* addend;  // If not null, it is scaled and added to `residual` first.
   const Bf16* scale;
   Bf16* normed;
   int hidden;
   float epsilon;
+  float addend_scale;
 };
 cudaError_t LaunchNorm(const NormArgs& args, int rows, cudaStream_t stream);
 
@@ -152,7 +154,7 @@ struct AttentionArgs {
   const int* tables;
   float* partials;          // [partial row][kv_heads][head_size], normalised within the range
   float* partial_log_sums;  // [partial row][kv_heads]: log2 of the range's softmax denominator
-  float log2_scale;         // log2(e) / sqrt(head_size)
+  float log2_scale;         // log2(e) times the factor of the scores, which must be positive
   KvLayer kv;
 };
 

@@ -24,7 +24,10 @@ __global__ void __launch_bounds__(1024) Embed(EmbedArgs args) {
   const Bf16* from = args.table + int64_t{token} * args.hidden;
   float* to = args.residual + RowStart(args.hidden);
   for (int i = 8 * Thread(); i < args.hidden; i += 8 * Threads()) {
-    StoreOctet(to + i, LoadOctet(from + i));
+    Octet x = LoadOctet(from + i);
+#pragma unroll
+    for (float& value : x.at) value *= args.scale;
+    StoreOctet(to + i, x);
   }
 }
 
@@ -38,7 +41,7 @@ __global__ void __launch_bounds__(1024) Norm(NormArgs args) {
     if (args.addend != nullptr) {
       const Octet addend = LoadOctet(args.addend + start + i);
 #pragma unroll
-      for (int j = 0; j < 8; ++j) x.at[j] += addend.at[j];
+      for (int j = 0; j < 8; ++j) x.at[j] += addend.at[j] * args.addend_scale;
       StoreOctet(residual + i, x);
     }
     squares += SumOfSquares(x);

@@ -3,28 +3,10 @@
 // of a radix search.
 #include "engine/cuda/kernels/common.cuh"
 #include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/ranks.cuh"
 
 namespace rekindle::cuda {
 namespace {
-
-// NaN counts as minus infinity, and minus zero as zero.
-__device__ __forceinline__ float Clean(float logit) { return fmaxf(logit, kMinusInfinity) + 0.0f; }
-
-// Maps a clean logit to a key: an integer above zero that sorts as the logit does.
-__device__ __forceinline__ uint32_t KeyOf(float logit) {
-  const uint32_t bits = __float_as_uint(logit);
-  return (bits >> 31) != 0 ? ~bits : bits | 0x80000000u;
-}
-__device__ __forceinline__ float LogitOf(uint32_t key) {
-  return __uint_as_float((key >> 31) != 0 ? key & 0x7fffffffu : ~key);
-}
-
-// Packs a logit's key and its token, so that a higher logit wins, and then a lower token id.
-using Rank = unsigned long long;
-__device__ __forceinline__ float LogitOfRank(Rank rank) {
-  return LogitOf(static_cast<uint32_t>(rank >> 32));
-}
-__device__ __forceinline__ Token TokenOfRank(Rank rank) { return static_cast<Token>(~rank); }
 
 // Gives a token's weight, which is its probability relative to the likeliest token's. A token that
 // a filter removes has the weight zero.
@@ -122,7 +104,7 @@ struct Logits {
   __device__ __forceinline__ Rank OwnBestBelow(Rank limit = ~Rank{0}) const {
     Rank best = 0;
     ForEach([&](Token token, float logit) {
-      const Rank rank = Rank{KeyOf(logit)} << 32 | static_cast<uint32_t>(~token);
+      const Rank rank = RankOf(logit, token);
       if (rank < limit && rank > best) best = rank;
     });
     return best;
@@ -236,7 +218,7 @@ __device__ __forceinline__ Logits Edit(const SampleArgs& args, const PackedSampl
 __device__ __forceinline__ Token Choose(const Logits& logits, const PackedSampleSpec& sample) {
   const Rank best = ReduceBlock(logits.OwnBestBelow(), Largest());
   const float top = LogitOfRank(best);
-  if (sample.temperature == 0 || top == kMinusInfinity) return TokenOfRank(best);
+  if (sample.temperature == 0 || top == kMinusInfinity) return IndexOfRank(best);
   TokenWeight weigh = {top, kLog2E / sample.temperature, sample.min_p};
   if (sample.top_k > 0 && sample.top_k < logits.vocab) {
     weigh.min_logit = logits.Cutoff([](float) { return Mass{1}; }, 0, sample.top_k);
@@ -265,7 +247,7 @@ __device__ __forceinline__ void ReportLogprobs(const Logits& raw, Token token, i
       rank = ReduceBlock(own, Largest());
     }
     if (Thread() == 0) {
-      result.top_tokens[i] = TokenOfRank(rank);
+      result.top_tokens[i] = IndexOfRank(rank);
       result.top_logprobs[i] = logprob(LogitOfRank(rank));
     }
   }

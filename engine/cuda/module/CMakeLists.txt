@@ -1,11 +1,11 @@
 # The tests link these same objects with an emulation of CUDA.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_library(engine_cuda_module OBJECT ${sources})
+add_library(engine_cuda_module OBJECT ${sources} ../support.cc)
 target_include_directories(engine_cuda_module SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(engine_cuda_module PUBLIC core)
+target_link_libraries(engine_cuda_module PUBLIC core engine_program)
 target_link_options(engine_cuda_module PUBLIC LINKER:--exclude-libs,ALL LINKER:--as-needed)
 rekindle_use_unity_build(engine_cuda_module)
-set_target_properties(core core_base engine_cuda_module PROPERTIES
+set_target_properties(core core_base engine_program engine_cuda_module PROPERTIES
   POSITION_INDEPENDENT_CODE ON DISABLE_PRECOMPILE_HEADERS ON)
 
 # CUDA's runtime is linked in, so a host needs only the driver and cuBLASLt.

@@ -12,8 +12,8 @@ constexpr int kLongRangeBlocks = 32;
 
 // Returns the size of a wave: the pieces of work that the GPU runs at once. Each piece takes one
 // thread block for each KV head.
-int Wave(int resident_blocks, int multiprocessors, const ModelShape& shape) {
-  return std::max(1, resident_blocks * multiprocessors / shape.kv_heads);
+int Wave(int resident_blocks, int multiprocessors, const KvLayout& kv) {
+  return std::max(1, resident_blocks * multiprocessors / kv.kv_heads);
 }
 
 }  // namespace
@@ -21,13 +21,12 @@ int Wave(int resident_blocks, int multiprocessors, const ModelShape& shape) {
 // Decoding is bound by memory, which even a partly filled wave saturates. It aims at two waves, so
 // that multiprocessors which finish early find more work. Prefill is bound by arithmetic, so a
 // little over one wave would take as long as two, unless the work is cut finer.
-AttentionPlanner::AttentionPlanner(const ModelShape& shape, int multiprocessors,
-                                   int compute_capability)
-    : group_(shape.heads / shape.kv_heads) {
-  const int decode = Wave(kDecodeResidentBlocks, multiprocessors, shape);
-  const bool uses_hopper = IsHopper(compute_capability) && shape.kv_type == KvType::k16Bit;
+AttentionPlanner::AttentionPlanner(const KvLayout& kv, int multiprocessors, int compute_capability)
+    : group_(kv.heads / kv.kv_heads) {
+  const int decode = Wave(kDecodeResidentBlocks, multiprocessors, kv);
+  const bool uses_hopper = IsHopper(compute_capability) && kv.type == KvType::k16Bit;
   const int prefill =
-      Wave(uses_hopper ? kHopperResidentBlocks : kPrefillResidentBlocks, multiprocessors, shape);
+      Wave(uses_hopper ? kHopperResidentBlocks : kPrefillResidentBlocks, multiprocessors, kv);
   decode_ = {kDecodeTileRows, 2 * decode, 2, 2 * decode};
   prefill_ = {kPrefillTileRows, prefill, 4, 4 * prefill};
 }

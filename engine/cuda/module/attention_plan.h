@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/cuda/kernels/launch.h"
-#include "engine/kernels.h"
+#include "engine/program/kv_layout.h"
 
 namespace rekindle::cuda {
 
@@ -32,7 +32,7 @@ struct AttentionPlan {
 // results are merged afterwards. It is immutable, and so thread-safe.
 class AttentionPlanner {
  public:
-  AttentionPlanner(const ModelShape& shape, int multiprocessors, int compute_capability);
+  AttentionPlanner(const KvLayout& kv, int multiprocessors, int compute_capability);
 
   AttentionPlan Plan(std::span<const AttentionSlice> slices) const;
 

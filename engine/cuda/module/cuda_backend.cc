@@ -14,7 +14,7 @@
 #include "engine/cuda/module/callback_stream.h"
 #include "engine/cuda/module/handles.h"
 #include "engine/cuda/module/step_runner.h"
-#include "engine/cuda/module/weights.h"
+#include "engine/cuda/support.h"
 
 namespace rekindle::cuda {
 namespace {
@@ -24,7 +24,7 @@ class CudaBackend final : public Backend {
   CudaBackend(int gpu, int blocks) : gpu_(gpu), blocks_(blocks), usage_(blocks) {}
   ~CudaBackend() override { UseGpu(gpu_).IgnoreError(); }
 
-  Status Start(const GpuInfo& gpu, const Network& network, const BackendLimits& limits) {
+  Status Start(const GpuInfo& gpu, const Model& model, const BackendLimits& limits) {
     RETURN_IF_ERROR(UseGpu(gpu_));
     if (IsHopper(gpu.compute_capability)) {
       RETURN_IF_ERROR(Check(PrepareHopperPrefillAttention(), "preparing prefill attention"));
@@ -33,7 +33,7 @@ class CudaBackend final : public Backend {
       RETURN_IF_ERROR(Check(PreparePrefillAttention(), "preparing prefill attention"));
     }
     RETURN_IF_ERROR(Check(PrepareDecodeAttention(), "preparing decode attention"));
-    if (network.shape().kv_type == KvType::k8Bit) {
+    if (model.program.kv.type == KvType::k8Bit) {
       RETURN_IF_ERROR(Check(PrepareCompactPrefillAttention(), "preparing prefill attention"));
       RETURN_IF_ERROR(Check(PrepareCompactDecodeAttention(), "preparing decode attention"));
     }
@@ -43,7 +43,7 @@ class CudaBackend final : public Backend {
     ASSIGN_OR_RETURN(steps_, CallbackStream::Create(gpu_, error_));
     ASSIGN_OR_RETURN(loads_, CallbackStream::Create(gpu_, error_));
     ASSIGN_OR_RETURN(stores_, CallbackStream::Create(gpu_, error_));
-    ASSIGN_OR_RETURN(runner_, StepRunner::Create(gpu, network, limits, steps_->stream()));
+    ASSIGN_OR_RETURN(runner_, StepRunner::Create(gpu, model, limits, steps_->stream()));
     return OkStatus();
   }
 
@@ -95,13 +95,13 @@ class CudaBackend final : public Backend {
   }
 
   std::vector<float> ReadLogits() override {
-    return ReadActivation(Activation::kLogits, runner_->samples());
+    return ReadValue(runner_->logits(), runner_->samples());
   }
 
-  std::vector<float> ReadActivation(Activation activation, int rows) override {
+  std::vector<float> ReadValue(ValueId value, int rows) override {
     std::vector<float> values;
     Attempt([&]() -> Status {
-      ASSIGN_OR_RETURN(values, runner_->Read(activation, rows));
+      ASSIGN_OR_RETURN(values, runner_->Read(value, rows));
       return OkStatus();
     });
     return values;
@@ -173,31 +173,15 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-Status CheckShape(const ModelShape& shape) {
-  if (shape.head_size != 64 && shape.head_size != 128) {
-    return Unimplemented("the CUDA kernels take head sizes 64 and 128, and this model's is {}",
-                         shape.head_size);
-  }
-  if (shape.hidden % kWidthMultiple != 0 || shape.intermediate % kWidthMultiple != 0) {
-    return Unimplemented(
-        "the CUDA kernels take hidden and intermediate sizes that are multiples of {}, and this "
-        "model's are {} and {}",
-        kWidthMultiple, shape.hidden, shape.intermediate);
-  }
-  REKINDLE_CHECK(shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0);
-  REKINDLE_CHECK(std::ssize(shape.rope_frequencies) == shape.head_size / 2);
-  return OkStatus();
-}
-
-StatusOr<std::unique_ptr<Backend>> NewBackend(const GpuInfo& gpu, const Network& network,
+StatusOr<std::unique_ptr<Backend>> NewBackend(const GpuInfo& gpu, const Model& model,
                                               const BackendLimits& limits) {
-  RETURN_IF_ERROR(CheckShape(network.shape()));
+  RETURN_IF_ERROR(CheckCudaSupport(model.program));
   if (std::min({limits.blocks, limits.step_tokens, limits.step_slices, limits.context_tokens}) <
       1) {
     return InvalidArgument("a backend needs room for at least one block, token and slice");
   }
   auto backend = std::make_unique<CudaBackend>(gpu.index, limits.blocks);
-  RETURN_IF_ERROR(backend->Start(gpu, network, limits));
+  RETURN_IF_ERROR(backend->Start(gpu, model, limits));
   return backend;
 }
 

@@ -8,10 +8,7 @@
 
 namespace rekindle::cuda {
 
-// Returns an error that names what the kernels cannot do for `shape`.
-Status CheckShape(const ModelShape& shape);
-
-StatusOr<std::unique_ptr<Backend>> NewBackend(const GpuInfo& gpu, const Network& network,
+StatusOr<std::unique_ptr<Backend>> NewBackend(const GpuInfo& gpu, const Model& model,
                                               const BackendLimits& limits);
 
 }  // namespace rekindle::cuda

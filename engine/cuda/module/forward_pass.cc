@@ -2,203 +2,281 @@
 
 #include <cmath>
 #include <numbers>
-#include <utility>
+#include <optional>
+#include <string_view>
+#include <variant>
 
+#include "engine/cuda/kernels/expert_launch.h"
 #include "engine/cuda/module/swiglu_plan.h"
 #include "engine/cuda/module/weights.h"
 
 namespace rekindle::cuda {
 namespace {
 
-const GpuWeights& Matrix(const Weights& weights, int rows, int columns) {
-  const auto& matrix = static_cast<const GpuWeights&>(weights);
-  REKINDLE_CHECK(matrix.rows == rows && matrix.columns == columns);
-  return matrix;
+Status Launched(cudaError_t error, std::string_view kernel) {
+  return error == cudaSuccess ? OkStatus() : Check(error, fmt::format("launching {}", kernel));
 }
 
-const Bf16* Vector(const Weights* weights, int size) {
-  return weights == nullptr ? nullptr : Matrix(*weights, 1, size).data();
-}
+class ForwardPass {
+ public:
+  ForwardPass(const ForwardPassResources& resources, const StepLayout& layout, cudaStream_t stream)
+      : resources_(resources),
+        program_(resources.model.program),
+        space_(resources.space),
+        layout_(layout),
+        stream_(stream) {}
+
+  Status QueueAll() {
+    const std::vector<Op>& ops = program_.ops;
+    for (size_t i = 0; i < ops.size(); ++i) {
+      const auto* linear = std::get_if<op::Linear>(&ops[i]);
+      const auto* norm = i + 1 < ops.size() ? std::get_if<op::Norm>(&ops[i + 1]) : nullptr;
+      if (linear != nullptr && norm != nullptr && GemmCanAdd(*linear, *norm)) {
+        RETURN_IF_ERROR(QueueAddingGemm(*linear, *norm));
+        ++i;
+      } else if (const int rows = Rows(ValuesWritten(ops[i]).back()); rows > 0) {
+        RETURN_IF_ERROR(std::visit([&](const auto& op) { return Queue(op, rows); }, ops[i]));
+      }
+    }
+    return OkStatus();
+  }
+
+ private:
+  Status Queue(const op::Embed& op, int rows) const {
+    const GpuWeights& table = Matrix(op.table, program_.vocab, Width(op.out));
+    if (table.is_tiled) {
+      return ProductRunner::Embed(TokenRows(), space_.sampled_tokens, At<float>(op.out), table,
+                                  op.scale, rows, stream_);
+    }
+    const EmbedArgs args = {.rows = TokenRows(),
+                            .sampled_tokens = space_.sampled_tokens,
+                            .table = table.data(),
+                            .residual = At<float>(op.out),
+                            .hidden = table.columns,
+                            .scale = op.scale};
+    return Launched(LaunchEmbed(args, rows, stream_), "the embedding");
+  }
+
+  Status Queue(const op::Norm& op, int rows) const {
+    const NormArgs args = {.residual = At<float>(op.residual),
+                           .addend = op.addend ? At<Bf16>(*op.addend) : nullptr,
+                           .scale = Vector(op.scale, Width(op.out)),
+                           .normed = At<Bf16>(op.out),
+                           .hidden = Width(op.out),
+                           .epsilon = op.epsilon,
+                           .addend_scale = op.addend_scale};
+    return Launched(LaunchNorm(args, rows, stream_), "RMSNorm");
+  }
+
+  Gemm GemmOf(const op::Linear& op) const {
+    return {.in = At<Bf16>(op.in),
+            .tokens = Rows(op.out),
+            .room = Room(op.out),
+            .matrix = &Matrix(op.matrix, Width(op.out), Width(op.in)),
+            .bias = Vector(op.bias, Width(op.out)),
+            .scale = op.scale,
+            .out = At<void>(op.out),
+            .out_is_float = IsFloat(program_.values[op.out].kind)};
+  }
+
+  Status Queue(const op::Linear& op, int rows) const {
+    const Gemm gemm = GemmOf(op);
+    if (!gemm.matrix->is_tiled) return resources_.gemm_runner.Multiply(gemm, stream_);
+    return resources_.products.Multiply({.in = gemm.in,
+                                         .tokens = rows,
+                                         .matrix = gemm.matrix,
+                                         .bias = gemm.bias,
+                                         .scale = gemm.scale,
+                                         .out = gemm.out,
+                                         .out_is_float = gemm.out_is_float},
+                                        stream_);
+  }
+
+  bool GemmCanAdd(const op::Linear& linear, const op::Norm& norm) const {
+    return norm.addend == linear.out && !linear.bias && Rows(linear.out) >= kAddingGemmRows &&
+           !IsTiled(program_.weights[linear.matrix]);
+  }
+
+  Status QueueAddingGemm(const op::Linear& linear, op::Norm norm) const {
+    Gemm gemm = GemmOf(linear);
+    gemm.scale *= norm.addend_scale;
+    gemm.out = At<float>(norm.residual);
+    gemm.out_is_float = true;
+    gemm.adds = true;
+    RETURN_IF_ERROR(resources_.gemm_runner.Multiply(gemm, stream_));
+    norm.addend.reset();
+    return Queue(norm, gemm.tokens);
+  }
+
+  Status Queue(const op::GatedLinear& op, int rows) const {
+    const int width = Width(op.out);
+    const GpuWeights& matrix = Matrix(op.gate_up, 2 * width, Width(op.in));
+    const Bf16* in = At<Bf16>(op.in);
+    Bf16* out = At<Bf16>(op.out);
+    if (matrix.is_tiled) {
+      return resources_.products.Multiply({.in = in, .tokens = rows, .matrix = &matrix, .out = out},
+                                          stream_);
+    }
+    const auto plan = PlanFusedSwiGlu(matrix.columns, width, rows, resources_.multiprocessors);
+    if (plan && resources_.is_hopper) {
+      const FusedSwiGluArgs args = {.normed = in,
+                                    .weights = matrix.data(),
+                                    .gated = out,
+                                    .tokens = rows,
+                                    .hidden = matrix.columns,
+                                    .width = width,
+                                    .tile_columns = plan->tile_columns,
+                                    .pairs = plan->pairs};
+      return Launched(LaunchFusedSwiGlu(args, stream_), "SwiGLU");
+    }
+    RETURN_IF_ERROR(resources_.gemm_runner.Multiply(
+        {.in = in, .tokens = rows, .room = Room(op.out), .matrix = &matrix, .out = space_.gate_up},
+        stream_));
+    return Launched(LaunchSwiGlu({space_.gate_up, out, width}, rows, stream_), "SwiGLU");
+  }
+
+  // The kernel looks at the step's rows only to find padding. A step whose rows were gathered has
+  // none, so it does not matter that the scores' rows are then other ones.
+  Status Queue(const op::Route& op, int rows) const {
+    const RouteArgs args = {.rows = TokenRows(),
+                            .scores = At<float>(op.scores),
+                            .choices = At<ExpertChoice>(op.out),
+                            .stride = StrideOf(Width(op.scores)),
+                            .experts = Width(op.scores),
+                            .top_k = op.top_k,
+                            .renormalizes = op.renormalizes};
+    return Launched(LaunchRoute(args, rows, stream_), "the routing");
+  }
+
+  Status Queue(const op::Experts& op, int rows) const {
+    const Weight& down = program_.weights[op.down];
+    const int top_k = Width(op.routing) / 2;
+    const int slots = rows * top_k;
+    const GroupArgs grouping = {.choices = At<ExpertChoice>(op.routing),
+                                .slots = space_.slots,
+                                .slot_rows = space_.slot_rows,
+                                .tiles = space_.expert_tiles,
+                                .experts = down.experts,
+                                .top_k = top_k,
+                                .tile_slots = resources_.products.TileSlots(slots, down.experts)};
+    RETURN_IF_ERROR(Launched(LaunchGroupChoices(grouping, rows, stream_), "the grouping"));
+
+    ExpertGroups groups = {slots, grouping.tile_slots, grouping.tiles, grouping.slot_rows};
+    RETURN_IF_ERROR(
+        resources_.products.Multiply({.in = At<Bf16>(op.in),
+                                      .tokens = rows,
+                                      .matrix = &Matrix(op.gate_up, 2 * down.columns, Width(op.in)),
+                                      .out = space_.expert_gated,
+                                      .groups = groups},
+                                     stream_));
+    groups.slot_rows = nullptr;
+    RETURN_IF_ERROR(
+        resources_.products.Multiply({.in = space_.expert_gated,
+                                      .tokens = slots,
+                                      .matrix = &Matrix(op.down, Width(op.out), down.columns),
+                                      .out = space_.expert_results,
+                                      .groups = groups},
+                                     stream_));
+
+    const SumExpertsArgs sum = {.choices = grouping.choices,
+                                .slots = grouping.slots,
+                                .results = space_.expert_results,
+                                .shared = op.shared ? At<Bf16>(*op.shared) : nullptr,
+                                .out = At<Bf16>(op.out),
+                                .width = Width(op.out),
+                                .top_k = top_k};
+    return Launched(LaunchSumExperts(sum, rows, stream_), "the experts' sum");
+  }
+
+  Status Queue(const op::Rope& op, int rows) const {
+    const int head_size = program_.kv.head_size;
+    const RopeArgs args = {
+        .rows = TokenRows(),
+        .qkv = At<Bf16>(op.qkv),
+        .frequencies = space_.rope_frequencies + int64_t{op.frequencies} * (head_size / 2),
+        .query_scale = Vector(op.query_scale, head_size),
+        .key_scale = Vector(op.key_scale, head_size),
+        .epsilon = op.epsilon,
+        .kv = Layer(op.kv_layer)};
+    const auto launch = program_.kv.type == KvType::k8Bit ? LaunchCompactRope : LaunchRope;
+    return Launched(launch(args, rows, stream_), "RoPE");
+  }
+
+  Status Queue(const op::Attention& op, int /*rows*/) const {
+    const double log2_scale = std::numbers::log2e * op.scale / std::sqrt(program_.kv.head_size);
+    const AttentionArgs args = {.qkv = At<Bf16>(op.qkv),
+                                .attended = At<Bf16>(op.out),
+                                .tables = layout_.tables.In(space_.step),
+                                .partials = space_.partials,
+                                .partial_log_sums = space_.partial_log_sums,
+                                .log2_scale = static_cast<float>(log2_scale),
+                                .kv = Layer(op.kv_layer)};
+    const auto launch = [&](auto launcher, const auto& work, std::string_view kernel) {
+      if (work.count == 0) return OkStatus();
+      return Launched(launcher(args, work.In(space_.step), work.count, stream_), kernel);
+    };
+    const bool compact = program_.kv.type == KvType::k8Bit;
+    const auto prefill =
+        resources_.is_hopper ? LaunchHopperPrefillAttention : LaunchPrefillAttention;
+    RETURN_IF_ERROR(launch(compact ? LaunchCompactPrefillAttention : prefill, layout_.prefill,
+                           "prefill attention"));
+    RETURN_IF_ERROR(launch(compact ? LaunchCompactDecodeAttention : LaunchDecodeAttention,
+                           layout_.decode, "decode attention"));
+    return launch(LaunchMergeAttention, layout_.merges, "the merging of attention");
+  }
+
+  Status Queue(const op::KeepRows& op, int rows) const {
+    if (layout_.all_rows_sample) return OkStatus();
+    const GatherArgs args = {layout_.sampled_rows.In(space_.step), At<void>(op.in),
+                             At<void>(op.out), static_cast<int>(RowBytes(program_.values[op.in]))};
+    return Launched(LaunchGather(args, rows, stream_), "the gathering of rows");
+  }
+
+  const TokenRow* TokenRows() const { return layout_.rows.In(space_.step); }
+  int Width(ValueId value) const { return program_.values[value].width; }
+  int Room(ValueId value) const { return space_.Room(program_.values[value]); }
+
+  // A graph's padding rows are not among the sampled rows, but its kernels run over them too.
+  int Rows(ValueId value) const {
+    const bool is_gathered = program_.values[value].sampled_rows_only && !layout_.all_rows_sample;
+    return is_gathered ? layout_.sampled_rows.count : layout_.rows.count;
+  }
+
+  template <typename T>
+  T* At(ValueId value) const {
+    return static_cast<T*>(static_cast<void*>(space_.Address(value, layout_.all_rows_sample)));
+  }
+
+  const GpuWeights& Matrix(WeightId id, int rows, int columns) const {
+    const auto& matrix = static_cast<const GpuWeights&>(*resources_.model.weights[id]);
+    REKINDLE_CHECK(matrix.rows == rows && matrix.columns == columns);
+    return matrix;
+  }
+
+  const Bf16* Vector(std::optional<WeightId> id, int size) const {
+    return id ? Matrix(*id, 1, size).data() : nullptr;
+  }
+
+  KvLayer Layer(int layer) const {
+    const KvLayout& kv = program_.kv;
+    REKINDLE_CHECK(layer >= 0 && layer < kv.layers);
+    const int64_t stride = kBlockTokens * kv.bytes_per_token() / kv.layers / int64_t{sizeof(Bf16)};
+    return {resources_.kv_pool + layer * stride, kv.layers * stride, kv.heads, kv.kv_heads,
+            kv.head_size};
+  }
+
+  const ForwardPassResources& resources_;
+  const Program& program_;
+  const Workspace& space_;
+  const StepLayout& layout_;
+  const cudaStream_t stream_;
+};
 
 }  // namespace
 
-ForwardPass::ForwardPass(const ForwardPassResources& resources, const StepLayout& layout,
-                         cudaStream_t stream)
-    : shape_(resources.shape),
-      space_(resources.space),
-      kv_pool_(resources.kv_pool),
-      gemm_runner_(resources.gemm_runner),
-      is_hopper_(resources.is_hopper),
-      multiprocessors_(resources.multiprocessors),
-      layout_(layout),
-      stream_(stream),
-      rows_(layout.rows.count),
-      room_(space_.tokens),
-      residual_(space_.residual),
-      attended_(space_.attended) {}
-
-Status ForwardPass::Finish() {
-  if (const std::optional<Gemm> gemm = std::exchange(projection_, std::nullopt)) {
-    status_.Update(gemm_runner_.Multiply(*gemm, stream_));
-  }
-  return status_;
-}
-
-void* ForwardPass::Address(Activation activation) const {
-  switch (activation) {
-    case Activation::kResidual:
-      return residual_;
-    case Activation::kNormed:
-      return space_.normed;
-    case Activation::kQkv:
-      return space_.qkv;
-    case Activation::kAttended:
-      return attended_;
-    case Activation::kGated:
-      return space_.gated;
-    case Activation::kProjected:
-      return space_.projected;
-    case Activation::kLogits:
-      return space_.logits;
-  }
-  return nullptr;
-}
-
-void ForwardPass::Launched(cudaError_t error, std::string_view kernel) {
-  if (error != cudaSuccess) status_.Update(Check(error, fmt::format("launching {}", kernel)));
-}
-
-KvLayer ForwardPass::Layer(int layer) const {
-  REKINDLE_CHECK(layer >= 0 && layer < shape_.layers);
-  const int64_t layer_stride =
-      kBlockTokens * shape_.kv_bytes_per_token() / shape_.layers / int64_t{sizeof(Bf16)};
-  return {kv_pool_ + layer * layer_stride, shape_.layers * layer_stride, shape_.heads,
-          shape_.kv_heads, shape_.head_size};
-}
-
-void ForwardPass::Embed(const Weights& table) {
-  if (!Proceed()) return;
-  const EmbedArgs args = {layout_.rows.In(space_.step), space_.sampled_tokens,
-                          Matrix(table, shape_.vocab, shape_.hidden).data(), residual_,
-                          shape_.hidden};
-  Launched(LaunchEmbed(args, rows_, stream_), "the embedding");
-}
-
-void ForwardPass::Norm(const Bf16* addend, const Weights& scale) {
-  if (!Proceed()) return;
-  const NormArgs args = {.residual = residual_,
-                         .addend = addend,
-                         .scale = Vector(&scale, shape_.hidden),
-                         .normed = space_.normed,
-                         .hidden = shape_.hidden,
-                         .epsilon = shape_.norm_epsilon};
-  Launched(LaunchNorm(args, rows_, stream_), "RMSNorm");
-}
-
-void ForwardPass::AddAndNorm(const Weights& scale) {
-  if (!projection_) return Norm(space_.projected, scale);
-  projection_->out = residual_;
-  projection_->out_is_float = true;
-  projection_->adds = true;
-  Norm(nullptr, scale);
-}
-
-void ForwardPass::MatMul(Activation in, const Weights& matrix, const Weights* bias,
-                         Activation out) {
-  if (!Proceed()) return;
-  if (IsFloat(in) || (IsFloat(out) && bias != nullptr)) {
-    status_ = Unimplemented("on CUDA, a product cannot read the residual or give biased logits");
-    return;
-  }
-  const Gemm gemm = {
-      .in = static_cast<const Bf16*>(Address(in)),
-      .tokens = rows_,
-      .room = room_,
-      .matrix = &Matrix(matrix, ActivationWidth(out, shape_), ActivationWidth(in, shape_)),
-      .bias = Vector(bias, ActivationWidth(out, shape_)),
-      .out = Address(out),
-      .out_is_float = IsFloat(out)};
-  if (out == Activation::kProjected && bias == nullptr && rows_ >= kAddingGemmRows) {
-    projection_ = gemm;
-  } else {
-    status_ = gemm_runner_.Multiply(gemm, stream_);
-  }
-}
-
-void ForwardPass::SwiGlu(const Weights& gate_up) {
-  if (!Proceed()) return;
-  const GpuWeights& matrix = Matrix(gate_up, 2 * shape_.intermediate, shape_.hidden);
-  if (const auto plan = PlanFusedSwiGlu(shape_, rows_, multiprocessors_); plan && is_hopper_) {
-    const FusedSwiGluArgs args = {.normed = space_.normed,
-                                  .weights = matrix.data(),
-                                  .gated = space_.gated,
-                                  .tokens = rows_,
-                                  .hidden = shape_.hidden,
-                                  .width = shape_.intermediate,
-                                  .tile_columns = plan->tile_columns,
-                                  .pairs = plan->pairs};
-    return Launched(LaunchFusedSwiGlu(args, stream_), "SwiGLU");
-  }
-  status_ = gemm_runner_.Multiply({.in = space_.normed,
-                                   .tokens = rows_,
-                                   .room = room_,
-                                   .matrix = &matrix,
-                                   .out = space_.gate_up},
-                                  stream_);
-  if (!Proceed()) return;
-  Launched(LaunchSwiGlu({space_.gate_up, space_.gated, shape_.intermediate}, rows_, stream_),
-           "SwiGLU");
-}
-
-void ForwardPass::RotateAndStoreKv(int layer, const Weights* query_scale,
-                                   const Weights* key_scale) {
-  if (!Proceed()) return;
-  const RopeArgs args = {.rows = layout_.rows.In(space_.step),
-                         .qkv = space_.qkv,
-                         .frequencies = space_.rope_frequencies,
-                         .query_scale = Vector(query_scale, shape_.head_size),
-                         .key_scale = Vector(key_scale, shape_.head_size),
-                         .epsilon = shape_.norm_epsilon,
-                         .kv = Layer(layer)};
-  const auto launch = shape_.kv_type == KvType::k8Bit ? LaunchCompactRope : LaunchRope;
-  Launched(launch(args, rows_, stream_), "RoPE");
-}
-
-void ForwardPass::Attend(int layer) {
-  if (!Proceed()) return;
-  const AttentionArgs args = {
-      .qkv = space_.qkv,
-      .attended = attended_,
-      .tables = layout_.tables.In(space_.step),
-      .partials = space_.partials,
-      .partial_log_sums = space_.partial_log_sums,
-      .log2_scale = static_cast<float>(std::numbers::log2e / std::sqrt(shape_.head_size)),
-      .kv = Layer(layer)};
-  const auto launch = [&](auto launcher, const auto& work, std::string_view kernel) {
-    if (work.count == 0 || !Proceed()) return;
-    Launched(launcher(args, work.In(space_.step), work.count, stream_), kernel);
-  };
-  const bool compact = shape_.kv_type == KvType::k8Bit;
-  const auto prefill = is_hopper_ ? LaunchHopperPrefillAttention : LaunchPrefillAttention;
-  launch(compact ? LaunchCompactPrefillAttention : prefill, layout_.prefill, "prefill attention");
-  launch(compact ? LaunchCompactDecodeAttention : LaunchDecodeAttention, layout_.decode,
-         "decode attention");
-  launch(LaunchMergeAttention, layout_.merges, "the merging of attention");
-}
-
-void ForwardPass::KeepSampledRows() {
-  room_ = space_.slices;
-  if (layout_.all_rows_sample) return;
-  rows_ = layout_.sampled_rows.count;
-  const auto keep = [&]<typename T>(Activation activation, T*& current, T* kept) {
-    if (!Proceed()) return;
-    const int row_bytes = ActivationWidth(activation, shape_) * static_cast<int>(sizeof(T));
-    const GatherArgs args = {layout_.sampled_rows.In(space_.step), current, kept, row_bytes};
-    Launched(LaunchGather(args, rows_, stream_), "the gathering of rows");
-    current = kept;
-  };
-  keep(Activation::kResidual, residual_, space_.kept_residual);
-  keep(Activation::kAttended, attended_, space_.kept_attended);
+Status QueueForwardPass(const ForwardPassResources& resources, const StepLayout& layout,
+                        cudaStream_t stream) {
+  return ForwardPass(resources, layout, stream).QueueAll();
 }
 
 }  // namespace rekindle::cuda

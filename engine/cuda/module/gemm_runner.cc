@@ -132,13 +132,12 @@ class CublasLtRunner final : public GemmRunner {
     if (gemm.bias != nullptr) {
       RETURN_IF_ERROR(Set(plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias));
     }
-    const float one = 1;
     const float kept = gemm.adds ? 1 : 0;
-    return CheckCublas(
-        cublasLtMatmul(library_.get(), plan.operation.get(), &one, matrix.data(), plan.matrix.get(),
-                       gemm.in, plan.in.get(), &kept, gemm.out, plan.out.get(), gemm.out,
-                       plan.out.get(), &plan.algorithm, workspace_.get(), workspace_bytes_, stream),
-        "starting a matrix product");
+    return CheckCublas(cublasLtMatmul(library_.get(), plan.operation.get(), &gemm.scale,
+                                      matrix.data(), plan.matrix.get(), gemm.in, plan.in.get(),
+                                      &kept, gemm.out, plan.out.get(), gemm.out, plan.out.get(),
+                                      &plan.algorithm, workspace_.get(), workspace_bytes_, stream),
+                       "starting a matrix product");
   }
 
   struct Plan {

@@ -10,16 +10,17 @@
 
 namespace rekindle::cuda {
 
-// A general matrix multiplication: out = in * matrix^T + bias, row-major and summed in FP32. `out`
-// has a column for each of the matrix's rows, including its padding rows. Every pointer must be the
-// start of an allocation.
+// A general matrix multiplication: out = (in * matrix^T) * scale + bias, row-major and summed in
+// FP32. `out` has a column for each of the matrix's rows, including its padding rows. Every pointer
+// must be the start of an allocation.
 struct Gemm {
   const Bf16* in = nullptr;
   int tokens = 0;
   // The capacity of `in` and `out`, in rows. Rows past `tokens` may be multiplied too.
   int room = 0;
-  const GpuWeights* matrix = nullptr;
-  const Bf16* bias = nullptr;  // Must be null if `out_is_float` is set.
+  const GpuWeights* matrix = nullptr;  // It must not be tiled.
+  const Bf16* bias = nullptr;          // Must be null if `out_is_float` is set.
+  float scale = 1;
   void* out = nullptr;
   bool out_is_float = false;
   bool adds = false;  // Whether the result is added to what `out` holds.

@@ -77,10 +77,10 @@ void Pad(std::vector<T>& items, int count) {
 
 }  // namespace
 
-StepPacker::StepPacker(const ModelShape& shape, const BackendLimits& limits, const GpuInfo& gpu)
-    : vocab_(shape.vocab),
+StepPacker::StepPacker(const Program& program, const BackendLimits& limits, const GpuInfo& gpu)
+    : vocab_(program.vocab),
       limits_(limits),
-      planner_(shape, limits.spreads_work ? gpu.multiprocessors : 0, gpu.compute_capability) {}
+      planner_(program.kv, limits.spreads_work ? gpu.multiprocessors : 0, gpu.compute_capability) {}
 
 Status StepPacker::CheckBlock(BlockId block) const {
   if (block >= 0 && block < limits_.blocks) return OkStatus();

@@ -51,7 +51,7 @@ struct PackedStep {
 // Checks and packs the steps of one backend. It is immutable, and so thread-safe.
 class StepPacker {
  public:
-  StepPacker(const ModelShape& shape, const BackendLimits& limits, const GpuInfo& gpu);
+  StepPacker(const Program& program, const BackendLimits& limits, const GpuInfo& gpu);
 
   // Refuses a step that would take a kernel out of bounds. `previous_samples` is the number of
   // tokens that the last step sampled, which this step's slices may take as their input.

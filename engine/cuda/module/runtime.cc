@@ -12,8 +12,10 @@
 #include "engine/cuda/module/cuda_backend.h"
 #include "engine/cuda/module/gemm_runner.h"
 #include "engine/cuda/module/handles.h"
+#include "engine/cuda/module/product_runner.h"
 #include "engine/cuda/module/weights.h"
 #include "engine/cuda/module/workspace.h"
+#include "engine/cuda/support.h"
 
 namespace rekindle::cuda {
 namespace {
@@ -68,11 +70,11 @@ class CudaGpu final : public Gpu {
     return type == KvType::k8Bit ? "cuda-i8-v1" : "cuda-bf16-v1";
   }
 
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind kind,
-                                            std::span<const TensorView> parts) override {
+  StatusOr<std::unique_ptr<DeviceWeight>> Upload(const Weight& weight,
+                                                 const WeightData& data) override {
     RETURN_IF_ERROR(UseGpu(info_.index));
     const std::lock_guard lock(upload_mutex_);
-    return uploader_.Upload(kind, parts);
+    return uploader_.Upload(weight, data);
   }
 
   StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) override {
@@ -80,12 +82,12 @@ class CudaGpu final : public Gpu {
     return PinnedPages::Create(info_.index, size_bytes);
   }
 
-  StatusOr<std::unique_ptr<Backend>> NewBackend(const Network& network,
+  StatusOr<std::unique_ptr<Backend>> NewBackend(const Model& model,
                                                 const BackendLimits& limits) override {
-    return cuda::NewBackend(info_, network, limits);
+    return cuda::NewBackend(info_, model, limits);
   }
 
-  Status Supports(const ModelShape& shape) const override { return CheckShape(shape); }
+  Status Supports(const Program& program) const override { return CheckCudaSupport(program); }
 
   StatusOr<int64_t> FreeBytes() const override {
     RETURN_IF_ERROR(UseGpu(info_.index));
@@ -95,11 +97,12 @@ class CudaGpu final : public Gpu {
     return static_cast<int64_t>(free);
   }
 
-  int64_t WorkspaceBytes(const ModelShape& shape, const BackendLimits& limits) const override {
+  int64_t WorkspaceBytes(const Program& program, const BackendLimits& limits) const override {
     // The allowance covers graphs, kernels that load on first use, and the rounding of allocations.
     const int64_t allowance = std::min(kGiB, info_.memory_bytes / 16);
-    return Workspace::Bytes(shape, limits, StepPacker(shape, limits, info_)) +
-           GemmRunner::WorkspaceBytes(info_) + allowance;
+    return Workspace::Bytes(program, limits, StepPacker(program, limits, info_)) +
+           GemmRunner::WorkspaceBytes(info_) +
+           ProductRunner::WorkspaceBytes(info_, program, limits) + allowance;
   }
 
   StatusOr<double> MeasureMemoryRate(int64_t size_bytes) override {

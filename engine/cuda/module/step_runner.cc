@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <utility>
 
 #include "core/base/units.h"
 #include "engine/bf16.h"
+#include "engine/cuda/module/forward_pass.h"
 
 namespace rekindle::cuda {
 namespace {
@@ -21,12 +21,23 @@ int NextGraphRows(int rows) {
   return rows + std::max(8, static_cast<int>(std::bit_floor<unsigned>(rows)) / 4);
 }
 
+// Returns one element of a value's row, as Backend::ReadValue() gives it.
+float ElementOf(const ValueInfo& value, const std::byte* row, int column) {
+  if (value.kind == ValueKind::kRouting) {
+    const int top_k = value.width / 2;
+    const ExpertChoice& choice = reinterpret_cast<const ExpertChoice*>(row)[column % top_k];
+    return column < top_k ? static_cast<float>(choice.expert) : choice.share;
+  }
+  return IsFloat(value.kind) ? reinterpret_cast<const float*>(row)[column]
+                             : FloatFromBf16(reinterpret_cast<const Bf16*>(row)[column]);
+}
+
 }  // namespace
 
-StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const GpuInfo& gpu, const Network& network,
+StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const GpuInfo& gpu, const Model& model,
                                                          const BackendLimits& limits,
                                                          cudaStream_t stream) {
-  std::unique_ptr<StepRunner> runner(new StepRunner(gpu, network, limits, stream));
+  std::unique_ptr<StepRunner> runner(new StepRunner(gpu, model, limits, stream));
   RETURN_IF_ERROR(runner->Allocate(gpu, limits));
   RETURN_IF_ERROR(
       runner->CaptureGraphs(std::min({limits.step_slices, limits.step_tokens, kMaxGraphRows})));
@@ -34,24 +45,34 @@ StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const GpuInfo& gpu, con
   return runner;
 }
 
-StepRunner::StepRunner(const GpuInfo& gpu, const Network& network, const BackendLimits& limits,
+StepRunner::StepRunner(const GpuInfo& gpu, const Model& model, const BackendLimits& limits,
                        cudaStream_t stream)
-    : network_(network),
+    : model_(model),
       stream_(stream),
-      block_bytes_(kBlockTokens * network.shape().kv_bytes_per_token()),
+      block_bytes_(kBlockTokens * model.program.kv.bytes_per_token()),
       is_hopper_(IsHopper(gpu.compute_capability)),
       multiprocessors_(limits.spreads_work ? gpu.multiprocessors : 0),
-      packer_(network.shape(), limits, gpu) {}
+      packer_(model.program, limits, gpu) {}
 
 Status StepRunner::Allocate(const GpuInfo& gpu, const BackendLimits& limits) {
-  const ModelShape& shape = network_.shape();
-  ASSIGN_OR_RETURN(space_, Workspace::Allocate(shape, limits, packer_));
+  ASSIGN_OR_RETURN(space_, Workspace::Allocate(model_.program, limits, packer_, stream_));
   ASSIGN_OR_RETURN(gemm_runner_, GemmRunner::Create(gpu));
+  ASSIGN_OR_RETURN(products_, ProductRunner::Create(gpu, model_.program, limits));
   ASSIGN_OR_RETURN(kv_pool_, AllocateDevice(limits.blocks * block_bytes_, "the KV pool"));
+  return SendRopeFrequencies();
+}
 
-  const size_t size_bytes = shape.rope_frequencies.size() * sizeof(float);
+Status StepRunner::SendRopeFrequencies() {
+  const Program& program = model_.program;
+  const size_t table_size = program.kv.head_size / 2;
+  const size_t size_bytes = program.rope_frequencies.size() * table_size * sizeof(float);
+  if (size_bytes == 0) return OkStatus();
   ASSIGN_OR_RETURN(const MappedBuffer staging, AllocateMapped(size_bytes));
-  std::memcpy(staging.get(), shape.rope_frequencies.data(), size_bytes);
+  auto* to = reinterpret_cast<float*>(staging.get());
+  for (const std::vector<float>& table : program.rope_frequencies) {
+    REKINDLE_CHECK(table.size() == table_size);
+    to = std::ranges::copy(table, to).out;
+  }
   return CopyNow(space_.rope_frequencies, staging.get(), size_bytes, stream_);
 }
 
@@ -113,9 +134,9 @@ Status StepRunner::Queue(const Step& step, StepStaging& staging) {
   } else {
     RETURN_IF_ERROR(Send(packer_.Pack(step, graph->first), staging));
     RETURN_IF_ERROR(Check(cudaGraphLaunch(graph->second.get(), stream_), "launching a graph"));
-    pass_.reset();
   }
   samples_ = staging.layout.samples.count;
+  all_rows_sampled_ = staging.layout.all_rows_sample;
   return samples_ > 0 ? Sample(staging) : OkStatus();
 }
 
@@ -133,15 +154,10 @@ Status StepRunner::Send(const PackedStep& packed, StepStaging& staging) {
   return Check(LaunchCopy(args, stream_), "sending a step");
 }
 
-ForwardPassResources StepRunner::Resources() const {
-  return {network_.shape(), space_,     reinterpret_cast<Bf16*>(kv_pool_.get()),
-          *gemm_runner_,    is_hopper_, multiprocessors_};
-}
-
 Status StepRunner::Forward(const StepLayout& layout, cudaStream_t stream) {
-  ForwardPass& pass = pass_.emplace(Resources(), layout, stream);
-  network_.Forward(pass);
-  return pass.Finish();
+  return QueueForwardPass({model_, space_, reinterpret_cast<Bf16*>(kv_pool_.get()), *gemm_runner_,
+                           *products_, is_hopper_, multiprocessors_},
+                          layout, stream);
 }
 
 Status StepRunner::Sample(const StepStaging& staging) {
@@ -149,30 +165,29 @@ Status StepRunner::Sample(const StepStaging& staging) {
   const SampleArgs args = {.samples = layout.samples.In(space_.step),
                            .edits = layout.edits.In(staging.buffer.get()),
                            .masks = layout.masks.In(staging.buffer.get()),
-                           .logits = space_.logits,
+                           .logits = reinterpret_cast<float*>(space_.values[logits()]),
                            .edited = space_.edited_logits,
-                           .vocab = network_.shape().vocab,
-                           .stride = StrideOf(Activation::kLogits, network_.shape()),
+                           .vocab = model_.program.vocab,
+                           .stride = StrideOf(model_.program.vocab),
                            .sampled_tokens = space_.sampled_tokens,
                            .results = layout.results.In(staging.buffer.get())};
   return Check(LaunchSample(args, samples_, stream_), "launching the sampler");
 }
 
-StatusOr<std::vector<float>> StepRunner::Read(Activation activation, int rows) const {
-  // A graph gathers no rows, so it leaves everything where a new pass would look for it.
-  const ForwardPass pass = pass_.value_or(ForwardPass(Resources(), {}, stream_));
-  const size_t width = ActivationWidth(activation, network_.shape());
-  const size_t stride = StrideOf(activation, network_.shape());
-  const bool is_float = ForwardPass::IsFloat(activation);
-  const size_t size_bytes = rows * stride * (is_float ? sizeof(float) : sizeof(Bf16));
-  std::vector<float> values(rows * width);
-  if (values.empty()) return values;
-  ASSIGN_OR_RETURN(const MappedBuffer staging, AllocateMapped(size_bytes));
-  RETURN_IF_ERROR(CopyNow(staging.get(), pass.Address(activation), size_bytes, stream_));
-  for (size_t i = 0; i < values.size(); ++i) {
-    const size_t at = i / width * stride + i % width;
-    values[i] = is_float ? reinterpret_cast<const float*>(staging.get())[at]
-                         : FloatFromBf16(reinterpret_cast<const Bf16*>(staging.get())[at]);
+StatusOr<std::vector<float>> StepRunner::Read(ValueId value, int rows) const {
+  const ValueInfo& info = model_.program.values[value];
+  const std::byte* from = space_.Address(value, all_rows_sampled_);
+  REKINDLE_CHECK(from != nullptr && rows <= space_.Room(info));
+  std::vector<float> values;
+  if (rows == 0) return values;
+  const int64_t row_bytes = RowBytes(info);
+  ASSIGN_OR_RETURN(const MappedBuffer staging, AllocateMapped(rows * row_bytes));
+  RETURN_IF_ERROR(CopyNow(staging.get(), from, rows * row_bytes, stream_));
+  values.reserve(static_cast<size_t>(rows) * info.width);
+  for (int row = 0; row < rows; ++row) {
+    for (int column = 0; column < info.width; ++column) {
+      values.push_back(ElementOf(info, staging.get() + row * row_bytes, column));
+    }
   }
   return values;
 }

@@ -15,17 +15,16 @@ constexpr double kLaunchTime = 40'000;
 
 }  // namespace
 
-std::optional<SwiGluPlan> PlanFusedSwiGlu(const ModelShape& shape, int tokens,
-                                          int multiprocessors) {
+std::optional<SwiGluPlan> PlanFusedSwiGlu(int hidden, int width, int tokens, int multiprocessors) {
   // With so few tokens, reading the weights sets the pace and fusing gains nothing.
   if (tokens <= kFusedTileTokens) return std::nullopt;
   const int pairs = std::max(1, multiprocessors / 2);
-  const double columns_each = 1.0 * tokens / kFusedTileTokens * shape.intermediate / pairs;
-  double best_time = columns_each * (shape.hidden + kPassTime) + kLaunchTime;
+  const double columns_each = 1.0 * tokens / kFusedTileTokens * width / pairs;
+  double best_time = columns_each * (hidden + kPassTime) + kLaunchTime;
   std::optional<SwiGluPlan> best;
   for (const int columns : kFusedTileColumns) {
-    const int tiles = CeilDiv(tokens, kFusedTileTokens) * CeilDiv(shape.intermediate, columns);
-    const double time = 1.0 * CeilDiv(tiles, pairs) * columns * shape.hidden;
+    const int tiles = CeilDiv(tokens, kFusedTileTokens) * CeilDiv(width, columns);
+    const double time = 1.0 * CeilDiv(tiles, pairs) * columns * hidden;
     if (time >= best_time) continue;
     best_time = time;
     best = {columns, std::min(pairs, tiles)};

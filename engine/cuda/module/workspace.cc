@@ -1,67 +1,159 @@
 #include "engine/cuda/module/workspace.h"
 
+#include <algorithm>
 #include <utility>
+#include <variant>
 
+#include "engine/cuda/module/product_runner.h"
 #include "engine/cuda/module/weights.h"
+#include "engine/program/buffer_plan.h"
 
 namespace rekindle::cuda {
 namespace {
 
-// Calls `visit(pointer, elements)` for each buffer.
+// The elements of each scratch buffer, which all operations share.
+struct ScratchSizes {
+  int64_t gate_up = 0;
+  int64_t slots = 0;
+  int64_t expert_tiles = 0;
+  int64_t expert_gated = 0;
+  int64_t expert_results = 0;
+};
+
+ScratchSizes ScratchFor(const Program& program, const Workspace& space) {
+  ScratchSizes sizes;
+  const auto need = [](int64_t& size, int64_t elements) { size = std::max(size, elements); };
+  for (const Op& op : program.ops) {
+    if (const auto* gated = std::get_if<op::GatedLinear>(&op)) {
+      const Weight& matrix = program.weights[gated->gate_up];
+      const int64_t rows = space.Room(program.values[gated->out]);
+      if (!IsTiled(matrix)) need(sizes.gate_up, rows * matrix.rows);
+    } else if (const auto* experts = std::get_if<op::Experts>(&op)) {
+      const Weight& down = program.weights[experts->down];
+      const ValueInfo& routing = program.values[experts->routing];
+      const int slots = space.Room(routing) * (routing.width / 2);
+      need(sizes.slots, slots);
+      need(sizes.expert_tiles,
+           MostExpertTiles(slots, down.experts, ProductRunner::kLeastTileSlots));
+      need(sizes.expert_gated, int64_t{slots} * down.columns);
+      need(sizes.expert_results, int64_t{slots} * down.rows);
+    }
+  }
+  return sizes;
+}
+
+// Returns a workspace that has its capacities, but no memory yet.
+Workspace EmptyWorkspace(const BackendLimits& limits) {
+  Workspace space;
+  space.tokens = limits.step_tokens;
+  space.slices = std::min(limits.step_slices, limits.step_tokens);
+  return space;
+}
+
+int64_t BufferBytes(const Workspace& space, const ValueInfo& value) {
+  return space.Room(value) * RowBytes(value);
+}
+
+// Calls `visit(pointer, elements)` for each buffer that holds none of the program's values.
 template <typename Visit>
-void ForEachBuffer(Workspace& space, const ModelShape& shape, const BackendLimits& limits,
-                   const StepPacker& packer, Visit visit) {
-  using enum Activation;
-  const int64_t tokens = limits.step_tokens;
-  const int64_t slices = limits.step_slices;
-  const int64_t partial_heads = int64_t{packer.MaxPartialRows()} * shape.kv_heads;
-  const auto stride = [&](Activation activation) { return StrideOf(activation, shape); };
+void ForEachOtherBuffer(Workspace& space, const Program& program, const StepPacker& packer,
+                        Visit visit) {
+  const int64_t partial_heads = int64_t{packer.MaxPartialRows()} * program.kv.kv_heads;
+  const ScratchSizes scratch = ScratchFor(program, space);
   visit(space.step, packer.MaxDeviceBytes());
-  visit(space.residual, tokens * stride(kResidual));
-  visit(space.normed, tokens * stride(kNormed));
-  visit(space.qkv, tokens * stride(kQkv));
-  visit(space.attended, tokens * stride(kAttended));
-  visit(space.gate_up, tokens * stride(kGated) * 2);
-  visit(space.gated, tokens * stride(kGated));
-  visit(space.projected, tokens * stride(kProjected));
-  visit(space.kept_residual, slices * stride(kResidual));
-  visit(space.kept_attended, slices * stride(kAttended));
-  visit(space.partials, partial_heads * shape.head_size);
+  visit(space.gate_up, scratch.gate_up);
+  visit(space.partials, partial_heads * program.kv.head_size);
   visit(space.partial_log_sums, partial_heads);
-  visit(space.logits, slices * stride(kLogits));
-  visit(space.edited_logits, slices * stride(kLogits));
-  visit(space.sampled_tokens, slices);
-  visit(space.rope_frequencies, shape.head_size / 2);
+  visit(space.slots, scratch.slots);
+  visit(space.slot_rows, scratch.slots);
+  visit(space.expert_tiles, scratch.expert_tiles);
+  visit(space.expert_gated, scratch.expert_gated);
+  visit(space.expert_results, scratch.expert_results);
+  visit(space.edited_logits, int64_t{space.slices} * StrideOf(program.vocab));
+  visit(space.sampled_tokens, space.slices);
+  visit(space.rope_frequencies, std::ssize(program.rope_frequencies) * program.kv.head_size / 2);
+}
+
+ValueId LogitsOf(const Program& program) {
+  const auto found = std::ranges::find(program.values, ValueKind::kLogits, &ValueInfo::kind);
+  REKINDLE_CHECK(found != program.values.end());
+  return static_cast<ValueId>(found - program.values.begin());
+}
+
+// Returns the values that an operation, or the sampler, reads although nothing has written them.
+// Only a program from which operations were removed has any.
+std::vector<ValueId> UnwrittenValues(const Program& program) {
+  std::vector<ValueId> unwritten;
+  std::vector<bool> is_written(program.values.size());
+  const auto read = [&](ValueId value) {
+    if (!is_written[value]) unwritten.push_back(value);
+  };
+  for (const Op& op : program.ops) {
+    std::ranges::for_each(ValuesRead(op), read);
+    for (const ValueId value : ValuesWritten(op)) is_written[value] = true;
+  }
+  read(LogitsOf(program));
+  return unwritten;
 }
 
 }  // namespace
 
-int64_t Workspace::Bytes(const ModelShape& shape, const BackendLimits& limits,
+int64_t Workspace::Bytes(const Program& program, const BackendLimits& limits,
                          const StepPacker& packer) {
-  Workspace unused;
+  Workspace space = EmptyWorkspace(limits);
   int64_t total = 0;
-  ForEachBuffer(unused, shape, limits, packer,
-                [&]<typename T>(T*, int64_t elements) { total += elements * sizeof(T); });
+  for (const ValueInfo& buffer : PlanBuffers(program).buffers) total += BufferBytes(space, buffer);
+  ForEachOtherBuffer(space, program, packer,
+                     [&]<typename T>(T*, int64_t elements) { total += elements * sizeof(T); });
   return total;
 }
 
-StatusOr<Workspace> Workspace::Allocate(const ModelShape& shape, const BackendLimits& limits,
-                                        const StepPacker& packer) {
-  Workspace space;
-  space.tokens = limits.step_tokens;
-  space.slices = limits.step_slices;
+StatusOr<Workspace> Workspace::Allocate(const Program& program, const BackendLimits& limits,
+                                        const StepPacker& packer, cudaStream_t stream) {
+  Workspace space = EmptyWorkspace(limits);
   Status status;
-  ForEachBuffer(space, shape, limits, packer, [&]<typename T>(T*& pointer, int64_t elements) {
+  const auto allocate = [&]<typename T>(T*& pointer, int64_t elements) {
+    if (elements == 0) return;
     StatusOr<DeviceBuffer> buffer = AllocateDevice(elements * sizeof(T), "a step's activations");
     if (!buffer.ok()) return status.Update(buffer.status());
     pointer = reinterpret_cast<T*>(space.allocations.emplace_back(*std::move(buffer)).get());
-  });
+  };
+  const BufferPlan plan = PlanBuffers(program);
+  std::vector<std::byte*> buffers;
+  for (const ValueInfo& buffer : plan.buffers) {
+    allocate(buffers.emplace_back(), BufferBytes(space, buffer));
+  }
+  ForEachOtherBuffer(space, program, packer, allocate);
   RETURN_IF_ERROR(status);
+
+  for (const int buffer : plan.buffer_of) {
+    space.values.push_back(buffer < 0 ? nullptr : buffers[buffer]);
+  }
+  space.logits = LogitsOf(program);
+  // No other value can take over the input's buffer, since all later ones have sampled rows only.
+  space.ungathered_values = space.values;
+  for (const Op& op : program.ops) {
+    if (const auto* keep = std::get_if<op::KeepRows>(&op)) {
+      space.ungathered_values[keep->out] = space.values[keep->in];
+    }
+  }
+  for (const ValueId value : UnwrittenValues(program)) {
+    const int64_t size_bytes = BufferBytes(space, program.values[value]);
+    RETURN_IF_ERROR(
+        Check(cudaMemsetAsync(space.values[value], 0, size_bytes, stream), "zeroing a buffer"));
+  }
   return space;
 }
 
-int StrideOf(Activation activation, const ModelShape& shape) {
-  return RoundUp(ActivationWidth(activation, shape), kWidthMultiple);
+bool IsFloat(ValueKind kind) {
+  return kind == ValueKind::kResidual || kind == ValueKind::kScores || kind == ValueKind::kLogits;
+}
+
+int StrideOf(int width) { return RoundUp(width, kWidthMultiple); }
+
+int64_t RowBytes(const ValueInfo& value) {
+  if (value.kind == ValueKind::kRouting) return value.width / 2 * int64_t{sizeof(ExpertChoice)};
+  return StrideOf(value.width) * (IsFloat(value.kind) ? 4 : int64_t{sizeof(Bf16)});
 }
 
 }  // namespace rekindle::cuda

@@ -1,0 +1,91 @@
+#include "engine/cuda/support.h"
+
+#include <algorithm>
+#include <variant>
+
+namespace rekindle {
+namespace {
+
+// Tensor cores and 16-byte accesses both need a row's width to be a multiple of this.
+constexpr int kRowMultiple = 8;
+
+// There is no overload for operations in general, so a new one does not compile until it has one.
+class OpSupport {
+ public:
+  explicit OpSupport(const Program& program) : program_(program) {}
+
+  Status operator()(const op::Embed& op) const { return Columns(op.table); }
+  Status operator()(const op::Norm& op) const { return Columns(op.scale); }
+  Status operator()(const op::KeepRows& /*op*/) const { return OkStatus(); }
+  Status operator()(const op::Rope& /*op*/) const { return HeadSize(); }
+
+  Status operator()(const op::Linear& op) const {
+    RETURN_IF_ERROR(Columns(op.matrix));
+    if (program_.values[op.out].kind == ValueKind::kResult) return Rows(op.matrix, 1);
+    return op.bias ? Unimplemented("scores and logits take no bias") : OkStatus();
+  }
+
+  Status operator()(const op::GatedLinear& op) const { return GateUp(op.gate_up); }
+
+  Status operator()(const op::Experts& op) const {
+    RETURN_IF_ERROR(ExpertCount(program_.weights[op.gate_up].experts));
+    return GateUp(op.gate_up);
+  }
+
+  Status operator()(const op::Route& op) const {
+    const int experts = program_.values[op.scores].width;
+    if (op.top_k < 1 || op.top_k > std::min(experts, kMaxChosenExperts)) {
+      return Unimplemented("its kernel chooses 1 to {} experts, and this model chooses {} of {}",
+                           kMaxChosenExperts, op.top_k, experts);
+    }
+    return ExpertCount(experts);
+  }
+
+  // The kernels find the highest score before they scale the scores.
+  Status operator()(const op::Attention& op) const {
+    if (op.scale > 0) return HeadSize();
+    return Unimplemented("its kernels take a positive scale, and this model's is {}", op.scale);
+  }
+
+ private:
+  Status HeadSize() const {
+    const int size = program_.kv.head_size;
+    if (size == 64 || size == 128) return OkStatus();
+    return Unimplemented("its kernels take head sizes 64 and 128, and this model's is {}", size);
+  }
+
+  static Status ExpertCount(int experts) {
+    if (experts <= kMaxExperts) return OkStatus();
+    return Unimplemented("its kernels take up to {} experts, and this model has {}", kMaxExperts,
+                         experts);
+  }
+
+  Status GateUp(WeightId id) const {
+    RETURN_IF_ERROR(Columns(id));
+    return Rows(id, 2);
+  }
+
+  Status Columns(WeightId id) const { return Width(id, program_.weights[id].columns); }
+  Status Rows(WeightId id, int parts) const { return Width(id, program_.weights[id].rows / parts); }
+
+  Status Width(WeightId id, int width) const {
+    if (width % kRowMultiple == 0) return OkStatus();
+    return Unimplemented("its kernels take widths that are multiples of {}, and {} has one of {}",
+                         kRowMultiple, program_.weights[id].name(), width);
+  }
+
+  const Program& program_;
+};
+
+}  // namespace
+
+Status CheckCudaSupport(const Program& program) {
+  for (const Op& op : program.ops) {
+    if (const Status status = std::visit(OpSupport(program), op); !status.ok()) {
+      return WithContext(status, fmt::format("CUDA cannot run {}", NameOf(op)));
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace rekindle
