@@ -1,5 +1,7 @@
 #include "engine/models/model_config.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <string>
 #include <string_view>

@@ -12,8 +12,8 @@
 #include "agent/cache/shared/shared_quota.h"
 #include "controller/routing/router.h"
 #include "engine/cpu/cpu_device.h"
-#include "engine/models/rope.h"
-#include "engine/models/transformer.h"
+#include "engine/models/example_program.h"
+#include "engine/weights/load_model.h"
 #include "net/tls/tls_session.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
@@ -64,7 +64,7 @@ class AgentTest : public testing::Test {
   AgentOptions Options(int blocks, int engines = 1) const {
     AgentOptions options;
     options.model_digest = "digest";
-    options.engines.assign(engines, {device_.get(), network_.get(), blocks, 2});
+    options.engines.assign(engines, {device_.get(), &model_, blocks, 2});
     options.scheduling.context_tokens = 2048;
     return options;
   }
@@ -84,7 +84,7 @@ class AgentTest : public testing::Test {
     return options;
   }
 
-  double BlockBytes() const { return 1.0 * kB * network_->shape().kv_bytes_per_token(); }
+  double BlockBytes() const { return 1.0 * kB * model_.program.kv.bytes_per_token(); }
 
   void ExpectSameAsCold(const Reply& reply, const GenerateRequest& request) const {
     AgentOptions options = Options(32);
@@ -113,8 +113,7 @@ class AgentTest : public testing::Test {
 
   TempFolder folder_;
   std::unique_ptr<Device> device_ = NewCpuDevice();
-  std::unique_ptr<Network> network_ = Must(RandomTransformer(
-      {3, 96, 160, 6, 2, 32, kVocab, 1e-5F, RopeFrequencies(32, 10000)}, {}, 1, *device_));
+  Model model_ = Must(RandomModel(ExampleProgram({3, 96, 160, 6, 2, 32, kVocab}), 1, *device_));
 };
 
 TEST_F(AgentTest, BatchedAndSlicedIsSame) {

@@ -27,10 +27,9 @@ void WriteFile(const std::filesystem::path& path, std::string_view bytes) {
   REKINDLE_CHECK(file.good());
 }
 
-std::filesystem::path RealModelFolder() {
-  const char* folder = std::getenv("REKINDLE_TEST_MODEL");
-  if (folder == nullptr)
-    throw std::runtime_error("REKINDLE_TEST_MODEL is not set; run scripts/test");
+std::filesystem::path RealModelFolder(const std::string& variable) {
+  const char* folder = std::getenv(variable.c_str());
+  if (folder == nullptr) throw std::runtime_error(variable + " is not set; run scripts/test");
   return folder;
 }
 

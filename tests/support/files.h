@@ -22,8 +22,8 @@ class TempFolder {
 // Writes a file, and creates its folders too.
 void WriteFile(const std::filesystem::path& path, std::string_view bytes);
 
-// Returns the folder of SmolLM2-135M-Instruct, which scripts/test downloads and names in
-// REKINDLE_TEST_MODEL. Throws, failing the test, if that variable is not set.
-std::filesystem::path RealModelFolder();
+// Returns the folder of a trained model that scripts/test downloads and names in `variable`. By
+// default it is SmolLM2-135M-Instruct. Throws, failing the test, if that variable is not set.
+std::filesystem::path RealModelFolder(const std::string& variable = "REKINDLE_TEST_MODEL");
 
 }  // namespace rekindle

@@ -97,8 +97,10 @@ double Error(const std::string& name, const std::filesystem::path& folder,
   return largest / (3 * golden.at("f16_kv_shift").get<double>());
 }
 
-TEST(FamiliesTest, TheRealModelMatchesTransformers) {
+TEST(FamiliesTest, TrainedModelsMatchTransformers) {
   EXPECT_LE(Error("smollm2", RealModelFolder()), 1);
+  EXPECT_LE(Error("granite_moe_1b", RealModelFolder("REKINDLE_TEST_EXPERTS_MODEL")), 1);
+  EXPECT_LE(Error("granite_4_350m", RealModelFolder("REKINDLE_TEST_TOOLS_MODEL")), 1);
 }
 
 TEST(FamiliesTest, EachArchitectureMatchesTransformers) {
@@ -125,10 +127,7 @@ TEST(FamiliesTest, TheToleranceCatchesAWrongYarn) {
   for (const char* patch :
        {R"({"attention_factor": 1})", R"({"factor": 3})", R"({"beta_slow": 4})"}) {
     const ModelCopy model("yarn");
-    const bool is_old =
-        Must(ReadFile(model / "config.json")).find("rope_scaling") != std::string::npos;
-    model.Patch("config.json",
-                fmt::format(R"({{"{}": {}}})", is_old ? "rope_scaling" : "rope_parameters", patch));
+    model.Patch("config.json", std::string(R"({"rope_scaling": )") + patch + "}");
     EXPECT_GT(Error("yarn", model.path()), 5) << patch;
   }
 }

@@ -65,6 +65,30 @@ TEST(ModelDigestTest, StaysWhatExistingCachesWereStoredUnder) {
             "0153189019905005299060b595f8783d7ba677b8b793d32fee11fdaa38d764e0");
 }
 
+TEST(ModelDigestTest, CoversEverySettingThatChangesTheResult) {
+  const std::vector<std::pair<const char*, const char*>> changes = {
+      {"granite", R"({"embedding_multiplier": 1.5})"},
+      {"granite", R"({"attention_multiplier": 1.5})"},
+      {"granite", R"({"residual_multiplier": 1.5})"},
+      {"granite", R"({"logits_scaling": 1.5})"},
+      {"granitemoehybrid", R"({"position_embedding_type": "rope"})"},
+      {"mixtral", R"({"num_experts_per_tok": 1})"},
+      {"qwen3_moe", R"({"norm_topk_prob": true})"},
+      {"yarn", R"({"rope_scaling": {"attention_factor": 1.5}})"}};
+  for (const auto& [name, patch] : changes) {
+    const ModelCopy model(name);
+    model.Patch("config.json", patch);
+    EXPECT_NE(Digest(model.path()), Digest(TinyModel(name))) << patch;
+  }
+  const fs::path folder = TinyModel("llama3");
+  const auto packed = [&](QuantizeTo target) {
+    const ModelConfig config = Must(ReadModelConfig(folder, {.quantize = target}));
+    return Must(ModelDigest(config, Must(OpenWeights(folder)), {}));
+  };
+  EXPECT_EQ((std::set{Digest(folder), packed(QuantizeTo::kFp8), packed(QuantizeTo::kInt4)}).size(),
+            3);
+}
+
 TEST(ModelDigestTest, IsOfTheOpenedFilesWhateverTakesTheirPlace) {
   using Swap = std::function<void(const fs::path& link, const fs::path& other)>;
   const std::vector<Swap> swaps = {
