@@ -1,0 +1,130 @@
+// Rounds one row of a product's input to integers, in blocks that each have their own scale. An
+// outlier therefore costs precision only to the few inputs of its block.
+#if defined(REKINDLE_CPU_PACKED_PREPARE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef REKINDLE_CPU_PACKED_PREPARE_INL_H
+#undef REKINDLE_CPU_PACKED_PREPARE_INL_H
+#else
+#define REKINDLE_CPU_PACKED_PREPARE_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "engine/cpu/packed/quantized_layout.h"
+#include "engine/cpu/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rekindle::cpu::HWY_NAMESPACE {
+
+using Integers = hn::RebindToSigned<Floats>;
+using IntegerVector = hn::Vec<Integers>;
+inline constexpr Integers kIntegers;
+
+inline constexpr int kBlockVectors = kBlockDepth / kLanes;
+
+// Multiplying by `to_codes` turns inputs into codes, and multiplying by `scale` turns them back.
+struct Rounding {
+  // Maps the magnitude `from` to `to`. The lower bound keeps both factors finite and normal.
+  Rounding(float from, float to) {
+    const bool finite = from <= std::numeric_limits<float>::max();
+    const float bounded = std::max(from, 0x1p-100F);
+    to_codes = finite ? to / bounded : 0;
+    scale = finite ? bounded * (1 / to) : std::numeric_limits<float>::quiet_NaN();
+  }
+
+  float to_codes;
+  float scale;
+};
+
+template <typename Code>
+HWY_INLINE IntegerVector StoreCodes(Vector inputs, const Rounding& rounding, Code* to) {
+  const IntegerVector codes = hn::NearestInt(hn::Mul(inputs, Splat(rounding.to_codes)));
+  const hn::Rebind<Code, Floats> narrow;
+  hn::StoreU(hn::DemoteTo(narrow, codes), narrow, to);
+  return codes;
+}
+
+// An unpacked weight is its value divided by `unit`, plus `offset`.
+struct WeightCoding {
+  float unit = 1;
+  int offset = 0;
+};
+
+HWY_INLINE void RoundBlock(const Vector* inputs, WeightCoding coding, ByteInputs& out) {
+  // As integers, magnitudes keep their order, and NaN is the largest.
+  IntegerVector largest = hn::Zero(kIntegers);
+#pragma GCC unroll 4
+  for (int v = 0; v < kBlockVectors; ++v) {
+    largest = hn::Max(largest, hn::BitCast(kIntegers, hn::Abs(inputs[v])));
+  }
+  const Rounding rounding(std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kIntegers, largest))),
+                          127);
+  IntegerVector sum = hn::Zero(kIntegers);
+#pragma GCC unroll 4
+  for (int v = 0; v < kBlockVectors; ++v) {
+    sum = hn::Add(sum, StoreCodes(inputs[v], rounding, out.codes + v * kLanes));
+  }
+  out.scale = rounding.scale * coding.unit;
+  out.correction = -coding.offset * hn::GetLane(hn::SumOfLanes(kIntegers, sum));
+}
+
+HWY_INLINE void RoundBlock(const Vector* inputs, WeightCoding coding, WordInputs& out) {
+  // Each term is divided by the depth, so that finite inputs have a finite mean.
+  Vector mean = hn::Zero(kFloats);
+#pragma GCC unroll 4
+  for (int v = 0; v < kBlockVectors; ++v) {
+    mean = hn::MulAdd(hn::Abs(inputs[v]), Splat(1.0F / kBlockDepth), mean);
+  }
+  const Rounding rounding(SumOf(mean), (1 << 15) / kBlockDepth - 1);
+#pragma GCC unroll 4
+  for (int v = 0; v < kBlockVectors; ++v) StoreCodes(inputs[v], rounding, out.codes + v * kLanes);
+  out.scale = rounding.scale * coding.unit;
+}
+
+template <typename Inputs>
+void RoundRow(const QuantizedMatrix& matrix, const Rows& in, int row, WeightCoding coding,
+              std::byte* prepared) {
+  const float* from = in.Row(row);
+  const size_t chunk_stride = in.Offset(kChunkColumns);
+  const int32_t* order = matrix.input_order.empty() ? nullptr : matrix.input_order.data();
+  auto* out = reinterpret_cast<Inputs*>(prepared);
+  for (int first = 0, depth = matrix.depth; first < depth; first += kBlockDepth, ++out) {
+    Vector inputs[kBlockVectors];
+    const float* block = from + first / kChunkColumns * chunk_stride;
+    size_t stride = chunk_stride;
+    float reordered[kBlockDepth];
+    if (order != nullptr) {
+      for (int i = 0; i < kBlockDepth; ++i) reordered[i] = from[in.Offset(order[first + i])];
+      block = reordered;
+      stride = kChunkColumns;
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kBlockVectors; ++v) {
+      const int i = v * kLanes;
+      inputs[v] = hn::LoadU(kFloats, block + i / kChunkColumns * stride + i % kChunkColumns);
+    }
+    RoundBlock(inputs, coding, *out);
+  }
+}
+
+inline void PrepareRow(const QuantizedMatrix& matrix, const Rows& in, int row,
+                       std::byte* prepared) {
+  const WeightFormat format = matrix.encoding.format;
+  if (HasByteCodes(format)) {
+    const float unit = format == WeightFormat::kFp8 ? 1.0F / kFp8Counts : 1;
+    return RoundRow<WordInputs>(matrix, in, row, {.unit = unit}, prepared);
+  }
+  const WeightCoding coding =
+      format == WeightFormat::kMxfp4
+          ? WeightCoding{.unit = 0.5F, .offset = kMxfp4Offset}
+          : WeightCoding{.offset = matrix.encoding.has_zeros ? 1 : kInt4Midpoint};
+  RoundRow<ByteInputs>(matrix, in, row, coding, prepared);
+}
+
+}  // namespace rekindle::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,57 @@
+// The single-threaded tasks of a product with a QuantizedMatrix. A product has two passes: each row
+// of the input is prepared once, which rounds it to integers, and tasks then multiply prepared
+// rows. No result depends on which other rows or columns are in the same task.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "engine/cpu/layout.h"
+#include "engine/cpu/packed/quantized_matrix.h"
+
+namespace rekindle::cpu {
+
+// Returns the most bytes that a prepared row of `depth` inputs takes, for any encoding. It is a
+// multiple of a cache line.
+size_t MaxPreparedRowBytes(int depth);
+
+// Returns the distance between prepared rows for this matrix. It is a multiple of a cache line.
+size_t PreparedRowBytes(const QuantizedMatrix& matrix);
+
+// Computes a range of rows and columns of (in * matrix) * scale + bias, or of the gated product.
+struct QuantizedTask {
+  const QuantizedMatrix* matrix = nullptr;
+  int expert = 0;
+  const std::byte* in = nullptr;  // The prepared rows, from row 0.
+  const float* bias = nullptr;    // It is padded to the matrix's columns. A gated matrix has none.
+  float scale = 1;                // It is ignored for a gated matrix.
+  Rows out;                       // It may be tiled or not.
+  // For each i from `first_row` on, the task reads row in_rows[i] and writes row out_rows[i]. A
+  // null list stands for i itself. There may be any number of rows, and they may start anywhere.
+  const int32_t* in_rows = nullptr;
+  const int32_t* out_rows = nullptr;
+  int first_row = 0;
+  int rows = 0;
+  int first_column = 0;  // A multiple of kColumnMultiple, as is `columns`.
+  int columns = 0;
+};
+
+// The entry points for one set of instructions.
+struct QuantizedKernels {
+  std::string_view target;  // The SimdKernels::name. Kernels of one target compute the same bits.
+  std::string_view name;    // It also tells the optional instructions, as in "avx512-vnni".
+  // Prepares one row of `in`, which may be tiled or not, for all experts of `matrix`. `prepared` is
+  // that row's own place, and is aligned to a cache line.
+  void (*prepare)(const QuantizedMatrix& matrix, const Rows& in, int row, std::byte* prepared);
+  void (*multiply)(const QuantizedTask& task);
+};
+
+// Returns the kernels that this machine can run, with the fastest of each target first.
+std::vector<QuantizedKernels> SupportedQuantizedKernels();
+
+// Returns the fastest kernels of a target that SupportedSimd() lists.
+QuantizedKernels QuantizedKernelsFor(std::string_view target);
+
+}  // namespace rekindle::cpu
