@@ -26,4 +26,9 @@ std::string QuantizationName(const Quantization& quantization) {
   return quantization.on_load == QuantizeTo::kFp8 ? "FP8, packed on load" : "INT4, packed on load";
 }
 
+std::string QuantizationIdentity(const Quantization& quantization) {
+  if (!quantization.on_load) return "";
+  return fmt::format(" {} by version {}", QuantizationName(quantization), kQuantizerVersion);
+}
+
 }  // namespace rekindle

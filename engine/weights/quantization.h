@@ -36,4 +36,8 @@ Status AssignEncodings(const Quantization& quantization, Program& program);
 // Returns a name for people, such as "AWQ", "INT4, packed on load" or "none".
 std::string QuantizationName(const Quantization& quantization);
 
+// Returns a text for the model's digest, which covers every setting that changes the values that
+// the same tensors give. It is empty if nothing is quantised.
+std::string QuantizationIdentity(const Quantization& quantization);
+
 }  // namespace rekindle
