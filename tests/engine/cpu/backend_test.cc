@@ -2,146 +2,28 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <fstream>
-#include <map>
 
+#include "engine/check/filtered_model.h"
+#include "engine/check/reference.h"
 #include "engine/cpu/worker_pool.h"
-#include "engine/models/transformer.h"
+#include "engine/weights/load_model.h"
 #include "tests/engine/cpu/harness.h"
 
 namespace rekindle {
 namespace {
 
-template <typename T>
-std::string BitsOf(std::span<T> values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
-}
-
-struct Sequence {
-  std::vector<Token> tokens;
-  std::vector<BlockId> blocks;
-  int computed = 0;
-};
-
-// The exact bits of the logits after some tokens, and of the full KV blocks, by sequence and
-// position.
-struct Outcome {
-  std::map<std::pair<int, int>, std::string> logits;
-  std::map<std::pair<int, int>, std::string> kv;
-};
-
-struct Schedule {
-  int threads = 1;
-  std::vector<int> slice_tokens;  // Each slice's length is drawn from these.
-  bool batched = false;
-  uint16_t stale = 0;  // What every block holds at first.
-};
-
-class ExactnessTest : public TargetTest {
- protected:
-  Outcome Compute(const Network& network, const Schedule& schedule) {
-    const BackendLimits limits = RoomyLimits(schedule.threads);
-    const auto backend = Must(device_->NewBackend(network, limits));
-    const auto host = Must(device_->AllocateHost(BlockBytes(network.shape())));
-    for (size_t at = 0; at < host->bytes().size(); at += 2) {
-      std::memcpy(&host->bytes()[at], &schedule.stale, 2);
-    }
-    std::vector<BlockId> free = BlockRange(0, limits.blocks);
-    std::ranges::shuffle(free, random_);
-    for (const BlockId block : free) EXPECT_TRUE(IsOk(WriteBlock(*backend, host->bytes(), block)));
-
-    std::vector<Sequence> sequences;
-    for (const int length : {3, 600, 64, 129, 257}) {
-      sequences.push_back({RandomTokens(length, network.shape().vocab, length),
-                           {free.end() - BlocksFor(length), free.end()}});
-      free.resize(free.size() - BlocksFor(length));
-    }
-    Outcome outcome;
-    while (Advance(*backend, schedule, sequences, outcome)) continue;
-    for (int i = 0; i < std::ssize(sequences); ++i) {
-      for (int block = 0; block < sequences[i].computed / kBlockTokens; ++block) {
-        EXPECT_TRUE(IsOk(ReadBlock(*backend, sequences[i].blocks[block], host->bytes())));
-        outcome.kv[{i, block}] = BitsOf(host->bytes());
-      }
-    }
-    return outcome;
-  }
-
- private:
-  // Runs one step, unless everything has been computed.
-  bool Advance(Backend& backend, const Schedule& schedule, std::vector<Sequence>& sequences,
-               Outcome& outcome) {
-    std::vector<Slice> slices;
-    std::vector<std::pair<int, int>> drawing;
-    for (int i = 0; i < std::ssize(sequences) && (schedule.batched || slices.empty()); ++i) {
-      auto& [tokens, blocks, computed] = sequences[i];
-      const int size = static_cast<int>(tokens.size());
-      if (computed == size) continue;
-      const int length = schedule.slice_tokens[random_() % schedule.slice_tokens.size()];
-      const int end = std::min(size, computed + length);
-      slices.push_back(SliceOf(tokens, computed, end, blocks));
-      if (schedule.batched && end < size && random_() % 3 == 0) slices.back().sample.reset();
-      if (slices.back().sample) drawing.emplace_back(i, end);
-      computed = end;
-    }
-    if (slices.empty()) return false;
-    EXPECT_EQ(Must(RunStep(backend, slices)).size(), drawing.size());
-    const std::vector<float> logits = backend.ReadLogits();
-    for (size_t row = 0; row < drawing.size(); ++row) {
-      const size_t vocab = logits.size() / drawing.size();
-      outcome.logits[drawing[row]] = BitsOf(std::span(logits).subspan(row * vocab, vocab));
-    }
-    return true;
-  }
-
-  std::mt19937 random_{1};
-};
-
-TEST_P(ExactnessTest, BatchesSlicesThreadsAndStaleBytesChangeNoBit) {
-  constexpr uint16_t kNan = 0xffff;
-  constexpr uint16_t kInfinity = 0x7c00;
-  constexpr uint16_t kLargest = 0x7bff;
-  constexpr uint16_t kInfiniteScale = 0x7f80;
-  const std::vector<Schedule> schedules = {{2, {2048}, true, kNan},
-                                           {3, {63, 64, 65}, true, kInfinity},
-                                           {2, {1, 2, 3, 5, 11, 12, 13}, true, kNan},
-                                           {2, {5, 70}, true, kInfiniteScale},
-                                           {7, {1, 100, 255, 256}, true, kLargest}};
-  for (const ModelShape& shape :
-       {RaggedShape(6, 2, 16), RaggedShape(5, 1, 48), Compact(RaggedShape(6, 2, 48))}) {
-    const auto network = Must(RandomTransformer(shape, {.head_norms = true}, 1, *device_));
-    const Outcome alone = Compute(*network, {.slice_tokens = {1}});
-    for (const Schedule& schedule : schedules) {
-      SCOPED_TRACE(testing::PrintToString(schedule.slice_tokens));
-      const Outcome outcome = Compute(*network, schedule);
-      EXPECT_TRUE(outcome.kv == alone.kv);
-      EXPECT_GE(outcome.logits.size(), 5);
-      for (const auto& [place, bits] : outcome.logits) {
-        ASSERT_TRUE(bits == alone.logits.at(place)) << testing::PrintToString(place);
-      }
-    }
-  }
-}
-
-TEST_P(ExactnessTest, EachTypeOfKvKeepsTheNameUnderWhichItsBlocksAreStored) {
-  EXPECT_EQ(device_->kv_format(KvType::k16Bit), "cpu-" + GetParam() + "-f16-v1");
-  EXPECT_EQ(device_->kv_format(KvType::k8Bit), "cpu-" + GetParam() + "-i8-v1");
-}
-
-INSTANTIATE_FOR_EACH_TARGET(ExactnessTest);
-
 class BackendTest : public testing::Test {
  protected:
   std::unique_ptr<Backend> NewBackend() {
-    return Must(device_->NewBackend(*network_, RoomyLimits(2)));
+    return Must(device_->NewBackend(model_, RoomyLimits(2)));
   }
 
-  const ModelShape shape_ = RaggedShape();
+  const ExampleShape shape_ = RaggedShape();
   const std::vector<Token> tokens_ = RandomTokens(100, shape_.vocab, 1);
   std::unique_ptr<Device> device_ = NewCpuDevice();
-  std::unique_ptr<Network> network_ = Must(RandomTransformer(shape_, {}, 1, *device_));
-  std::unique_ptr<HostMemory> host_ = Must(device_->AllocateHost(BlockBytes(shape_)));
+  const Model model_ = Must(RandomModel(ExampleProgram(shape_), 1, *device_));
+  std::unique_ptr<HostMemory> host_ = Must(device_->AllocateHost(BlockBytes(model_)));
   std::unique_ptr<Backend> backend_ = NewBackend();
 };
 
@@ -234,12 +116,41 @@ TEST_F(BackendTest, RefusesWorkOutsideItsLimits) {
 
 TEST_F(BackendTest, RefusesWhatItCannotBuild) {
   EXPECT_TRUE(FailsWith(NewCpuDevice("mmx"), "no SIMD target \"mmx\""));
-  EXPECT_TRUE(FailsWith(device_->NewBackend(*network_, RoomyLimits(0)), "0 threads"));
+  EXPECT_TRUE(FailsWith(device_->NewBackend(model_, RoomyLimits(0)), "0 threads"));
   EXPECT_TRUE(FailsWith(device_->AllocateHost(int64_t{1} << 62), "cannot reserve"));
-  const std::vector<TensorView> parts = {{ElementType::kF16, 2, 3, host_->bytes().data()},
-                                         {ElementType::kF16, 2, 4, host_->bytes().data()}};
-  EXPECT_TRUE(FailsWith(device_->Upload(WeightsKind::kMatrix, parts), "3 and 4 columns"));
-  EXPECT_TRUE(FailsWith(device_->Upload(WeightsKind::kGateUp, {parts.data(), 1}), "gate and up"));
+  EXPECT_TRUE(FailsWith(device_->Upload({.rows = 2, .columns = 0}, {}), "2 x 0 is empty"));
+  EXPECT_TRUE(FailsWith(device_->Upload({.role = WeightRole::kGateUp, .rows = 3, .columns = 2},
+                                        {.values = std::vector<std::byte>(12)}),
+                        "gate and up"));
+  const std::unique_ptr<Device> other = NewReferenceDevice();
+  EXPECT_TRUE(
+      FailsWith(device_->NewBackend(Must(RandomModel(model_.program, 1, *other)), RoomyLimits(1)),
+                "not all uploaded to the CPU"));
+}
+
+TEST_F(BackendTest, RunsAProgramWithoutAnyOneOfItsOperations) {
+  const Program program = ExampleProgram(EncodedShape({WeightFormat::kInt4, 32}, true));
+  const Model whole = Must(RandomModel(program, 1, *device_));
+  const auto logits_without = [&](int removed) {
+    const Model model = FilterModel(whole, [&](int index, const Op&) { return index != removed; });
+    const auto backend = Must(device_->NewBackend(model, RoomyLimits(2)));
+    EXPECT_EQ(Must(RunStep(*backend, {SliceOf(tokens_, 0, 20, {0})})).size(), 1);
+    return backend->ReadLogits();
+  };
+  const std::vector<float> expected = logits_without(-1);
+  for (int index = 0; index < std::ssize(program.ops); ++index) {
+    const std::vector<float> logits = logits_without(index);
+    EXPECT_EQ(logits.size(), expected.size());
+    EXPECT_NE(logits, expected) << NameOf(program.ops[index]);
+  }
+}
+
+TEST_F(BackendTest, ReadsOnlyTheRowsThatTheLastStepHad) {
+  Must(RunStep(*backend_, {SliceOf(tokens_, 0, 9, {0}), SliceOf(tokens_, 0, 5, {1})}));
+  const ValueId logits = ValuesWritten(model_.program.ops.back()).back();
+  EXPECT_EQ(backend_->ReadValue(logits, 2), backend_->ReadLogits());
+  EXPECT_TRUE(backend_->ReadValue(logits, 3).empty());
+  EXPECT_TRUE(backend_->ReadValue(-1, 1).empty());
 }
 
 int64_t ResidentBytes() {
@@ -254,11 +165,35 @@ TEST_F(BackendTest, BeyondTheirFirst256MiBCachesAreCommittedOnlyAsTheyAreUsed) {
   const int64_t before = ResidentBytes();
   ASSERT_GT(before, 0);
   BackendLimits limits = RoomyLimits(2);
-  limits.blocks = static_cast<int>(kSize / BlockBytes(shape_));
-  const auto backend = Must(device_->NewBackend(*network_, limits));
+  limits.blocks = static_cast<int>(kSize / BlockBytes(model_));
+  const auto backend = Must(device_->NewBackend(model_, limits));
   const auto host = Must(device_->AllocateHost(kSize));
   Must(RunStep(*backend, {SliceOf(tokens_, 0, 100, {0, limits.blocks - 1})}));
   EXPECT_LT(ResidentBytes() - before, 2 * (int64_t{256} << 20) + kSize / 16);
+}
+
+TEST_F(BackendTest, WeightsTakeLittleMoreThanTheirPackedSize) {
+  std::vector<Encoding> encodings = PackedEncodings();
+  encodings.emplace_back();
+  for (const Encoding& encoding : encodings) {
+    const Weight weight = {
+        .role = WeightRole::kGateUp,
+        .experts = 4,
+        .rows = 512,
+        .columns = 1024,
+        .encoding = {encoding.format, encoding.group_columns, encoding.has_zeros},
+        .parts = {{"experts", 512}}};
+    const WeightData data = RandomWeightData(weight, 1);
+    const std::unique_ptr<Device> device = NewCpuDevice();
+    std::vector<std::unique_ptr<DeviceWeight>> uploaded;
+    const int64_t before = ResidentBytes();
+    // There must be enough of them for a partly used huge page not to matter.
+    int64_t packed_bytes = 0;
+    for (; packed_bytes < 48 << 20; packed_bytes += WeightBytes(weight)) {
+      uploaded.push_back(Must(device->Upload(weight, data)));
+    }
+    EXPECT_LT(ResidentBytes() - before, packed_bytes * 11 / 10) << FormatName(encoding.format);
+  }
 }
 
 TEST(WorkerPoolTest, RunsEachTaskOnceWithMoreThreadsThanCores) {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "engine/cpu/cpu_device.h"
-#include "engine/models/rope.h"
+#include "engine/models/example_program.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
@@ -28,21 +28,43 @@ class TargetTest : public testing::TestWithParam<std::string> {
                            [](const auto& test) { return test.param; })
 
 // Returns a shape in which no width is a whole number of vectors.
-inline ModelShape RaggedShape(int heads = 6, int kv_heads = 2, int head_size = 16) {
+inline ExampleShape RaggedShape(int heads = 6, int kv_heads = 2, int head_size = 16) {
   return {.layers = 2,
           .hidden = 37,
           .intermediate = 53,
           .heads = heads,
           .kv_heads = kv_heads,
           .head_size = head_size,
-          .vocab = 71,
-          .norm_epsilon = 1e-5F,
-          .rope_frequencies = RopeFrequencies(head_size, 10000)};
+          .vocab = 71};
 }
 
-inline ModelShape Compact(ModelShape shape) {
+inline ExampleShape Compact(ExampleShape shape) {
   shape.kv_type = KvType::k8Bit;
   return shape;
+}
+
+// Returns one encoding of each kind that the kernels tell apart.
+inline std::vector<Encoding> PackedEncodings() {
+  using enum WeightFormat;
+  return {{kFp8, 64}, {kInt8, 32}, {kInt4, 32}, {kInt4, 32, true, true}, {kMxfp4, 32}};
+}
+
+// Returns a model whose matrices and tables all have `encoding`. With experts, it has a shared one.
+inline ExampleShape EncodedShape(const Encoding& encoding, bool has_experts) {
+  return {.layers = 2,
+          .hidden = 96,
+          .intermediate = 64,
+          .heads = 4,
+          .kv_heads = 2,
+          .head_size = 16,
+          .vocab = 71,
+          .qkv_bias = true,
+          .scaled = true,
+          .experts = has_experts ? 7 : 0,
+          .chosen_experts = 3,
+          .expert_width = 32,
+          .matrices = encoding,
+          .tables = encoding};
 }
 
 inline BackendLimits RoomyLimits(int threads) {
@@ -108,8 +130,8 @@ inline Status WriteBlock(Backend& backend, std::span<const std::byte> host, Bloc
   return result.get();
 }
 
-inline int64_t BlockBytes(const ModelShape& shape) {
-  return kBlockTokens * shape.kv_bytes_per_token();
+inline int64_t BlockBytes(const Model& model) {
+  return kBlockTokens * model.program.kv.bytes_per_token();
 }
 
 }  // namespace rekindle

@@ -1,21 +1,24 @@
-// Compares each kernel with the reference, through small networks that lead its output to the
-// logits.
+// Compares each kernel with the reference, through small programs that end in its output.
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <limits>
 
-#include "engine/models/transformer.h"
+#include "engine/check/forward_check.h"
+#include "engine/check/reference.h"
+#include "engine/check/stored_kv.h"
+#include "engine/models/rope.h"
+#include "engine/program/builder.h"
+#include "engine/weights/load_model.h"
 #include "tests/engine/cpu/harness.h"
-#include "tests/engine/cpu/reference.h"
 
 namespace rekindle {
 namespace {
 
-using enum Activation;
 using enum ElementType;
 
-// Errors are relative to the largest logit. A sum of n terms in single precision is off by about
-// 2^-24 * sqrt(n) of that; no sum here has 2,500 terms, and a network has a few in a row.
+// Errors are relative to the largest result. A sum of n terms in single precision is off by about
+// 2^-24 * sqrt(n) of that; no sum here has 2,500 terms, and a program has a few in a row.
 constexpr double kSingleTolerance = 1e-5;
 // A key or value may be rounded to the F16 number next to the reference's, 2^-10 of it away, and
 // the fallback target truncates all of them. The factor allows for what later layers make of that.
@@ -25,124 +28,177 @@ constexpr double kHalfTolerance = 8 * 0x1p-10;
 // element.
 constexpr double kByteTolerance = 4 * 0x1p-8;
 
-struct TensorPlan {
-  ElementType type;
-  int rows;
-  int columns;
-  int exponent = 0;  // Magnitudes lie between 2^(exponent - 4) and 2^exponent.
+constexpr float kEpsilon = 1e-5F;
+
+// The content of one weight.
+struct Filling {
+  ElementType type = kBf16;
+  int exponent = 0;             // Magnitudes lie between 2^(exponent - 4) and 2^exponent.
+  std::vector<float> values{};  // If there are any, they are the content, in F32.
 };
 
-struct WeightsPlan {
-  WeightsKind use;
-  std::vector<TensorPlan> parts;
-};
+const Filling kNormFilling = {kF16, 1};
 
-WeightsPlan VectorPlan(int size) { return {WeightsKind::kVector, {{kF16, 1, size, 1}}}; }
-WeightsPlan MatrixPlan(const TensorPlan& part) { return {WeightsKind::kMatrix, {part}}; }
-
-// Every bit of the mantissa is random. The data starts at the second byte, so it is unaligned.
-std::vector<std::byte> RandomTensor(const TensorPlan& plan, std::mt19937& random) {
-  const int width = plan.type == kF32 ? 32 : 16;
-  const int mantissa = plan.type == kF32 ? 23 : plan.type == kF16 ? 10 : 7;
-  const int bias = plan.type == kF16 ? 15 : 127;
-  std::vector<std::byte> bytes(1 + plan.rows * plan.columns * width / 8);
-  for (size_t at = 1; at < bytes.size(); at += width / 8) {
+// Every bit of the mantissa is random.
+WeightData Fill(const Weight& weight, const Filling& filling, std::mt19937& random) {
+  if (!filling.values.empty()) {
+    const std::span bytes = std::as_bytes(std::span(filling.values));
+    return {kF32, {bytes.begin(), bytes.end()}};
+  }
+  const int width = filling.type == kF32 ? 32 : 16;
+  const int mantissa = filling.type == kF32 ? 23 : filling.type == kF16 ? 10 : 7;
+  const int highest = (filling.type == kF16 ? 15 : 127) + filling.exponent - 1;
+  std::vector<std::byte> bytes(weight.elements() * width / 8);
+  for (size_t at = 0; at < bytes.size(); at += width / 8) {
     const uint32_t noise = random();
-    const uint32_t exponent = std::max(0, bias + plan.exponent - 1 - static_cast<int>(noise >> 30));
+    const uint32_t exponent = std::max(0, highest - static_cast<int>(noise >> 30));
     const uint32_t bits =
         (noise >> 29 & 1) << (width - 1) | exponent << mantissa | noise % (1U << mantissa);
     std::memcpy(&bytes[at], &bits, width / 8);
   }
-  return bytes;
+  return {filling.type, std::move(bytes)};
 }
 
-using Uploaded = std::vector<std::unique_ptr<Weights>>;
-using Script = std::function<void(Kernels&, const Uploaded&)>;
-
-class ScriptedNetwork final : public Network {
- public:
-  ScriptedNetwork(Device& device, ModelShape shape, const std::vector<WeightsPlan>& plans,
-                  Script script)
-      : shape_(std::move(shape)), script_(std::move(script)) {
-    std::mt19937 random(1);
-    for (const WeightsPlan& plan : plans) {
-      std::vector<std::vector<std::byte>> storage;
-      std::vector<TensorView> parts;
-      for (const TensorPlan& part : plan.parts) {
-        storage.push_back(RandomTensor(part, random));
-        parts.push_back({part.type, part.rows, part.columns, storage.back().data() + 1});
-      }
-      weights_.push_back(Must(device.Upload(plan.use, parts)));
-    }
+// `fillings` has one entry for each weight.
+Model FilledModel(const Program& program, const std::vector<Filling>& fillings, Device& device) {
+  EXPECT_EQ(fillings.size(), program.weights.size());
+  std::mt19937 random(1);
+  Model model = {program, {}};
+  for (const Weight& weight : program.weights) {
+    const WeightData data = Fill(weight, fillings.at(model.weights.size()), random);
+    model.weights.push_back(Must(device.Upload(weight, data)));
   }
+  return model;
+}
 
-  const ModelShape& shape() const override { return shape_; }
-  void Forward(Kernels& kernels) const override { script_(kernels, weights_); }
+using Script = std::function<void(const Scope& scope, Residual& residual, ValueId normed)>;
 
- private:
-  ModelShape shape_;
-  Script script_;
-  Uploaded weights_;
-};
+// Returns a program that embeds, normalises, and then does what `script` adds.
+Program Scripted(const ExampleShape& shape, const Script& script) {
+  Program program;
+  program.kv = {0, shape.heads, shape.kv_heads, shape.head_size, shape.kv_type};
+  program.vocab = shape.vocab;
+  program.rope_frequencies = {RopeFrequencies(shape.head_size, shape.rope_theta)};
+  const Scope scope(program);
+  const float scale = shape.scaled ? 0.3F : 1;
+  Residual residual = scope.Embed("table", shape.hidden, scale, scale);
+  script(scope, residual, scope.Norm("norm", residual, kEpsilon));
+  program.kv.layers = 1;
+  return program;
+}
+
+// Returns a program that ends with a product by its own table.
+Program TiedProduct(const ExampleShape& shape) {
+  Program program = Scripted(shape, [](const Scope&, Residual&, ValueId) {});
+  program.values.push_back({ValueKind::kLogits, shape.vocab, true});
+  program.values.push_back({ValueKind::kOperand, shape.hidden, true});
+  program.ops.emplace_back(op::KeepRows{.in = 1, .out = 3});
+  program.ops.emplace_back(op::Linear{.in = 3, .scale = shape.scaled ? 0.7F : 1, .out = 2});
+  return program;
+}
+
+Program AttentionProgram(const ExampleShape& shape) {
+  return Scripted(shape, [&](const Scope& scope, Residual&, ValueId normed) {
+    const int width = (shape.heads + 2 * shape.kv_heads) * shape.head_size;
+    const ValueId qkv = scope.Linear({{"qkv", width}}, normed, shape.qkv_bias);
+    AttentionOptions options = {.scale = shape.scaled ? 0.4F : 1};
+    if (shape.head_norms) options.head_norm_epsilon = kEpsilon;
+    scope.Logits("logits", scope.Attention(qkv, options), false, 1);
+  });
+}
+
+Program ExpertsProgram(const ExampleShape& shape) {
+  return Scripted(shape, [&](const Scope& scope, Residual&, ValueId normed) {
+    ExpertModules modules;
+    modules.count = shape.experts;
+    modules.chosen = shape.chosen_experts;
+    modules.renormalizes = shape.renormalizes;
+    modules.gate_up = {{"gate_up", 2 * shape.expert_width}};
+    std::optional<ValueId> shared;
+    if (shape.intermediate > 0) shared = scope.Linear({{"shared", shape.hidden}}, normed);
+    scope.Experts(modules, normed, shared);
+  });
+}
+
+// Returns a step in which each token is a sequence of its own.
+Step SeparateTokens(std::span<const Token> tokens) {
+  Step step;
+  for (int row = 0; row < std::ssize(tokens); ++row) {
+    step.slices.push_back(SliceOf({tokens[row]}, 0, 1, {row}));
+  }
+  return step;
+}
 
 class KernelsTest : public TargetTest {
  protected:
   // Runs one sequence in `slices` equal steps, and compares the last logits of each.
-  void ExpectClose(const Network& ours, const Network& reference, int slices, int slice_tokens,
+  void ExpectClose(const Model& ours, const Model& reference, int slices, int slice_tokens,
                    double tolerance) {
-    const int vocab = ours.shape().vocab;
+    const int vocab = ours.program.vocab;
     const std::vector<Token> tokens = RandomTokens(slices * slice_tokens, vocab, 2);
-    const std::vector<double> expected = ReferenceLogits(reference, tokens);
-    const auto backend = Must(device_->NewBackend(ours, RoomyLimits(2)));
+    std::vector<Step> steps;
     for (int end = slice_tokens; end <= std::ssize(tokens); end += slice_tokens) {
-      Must(RunStep(*backend, {SliceOf(tokens, end - slice_tokens, end, {5, 0, 3, 9, 8, 1, 2})}));
-      ExpectRowsClose(backend->ReadLogits(), std::span(expected).subspan((end - 1) * vocab, vocab),
-                      tolerance);
+      steps.push_back({{}, {SliceOf(tokens, end - slice_tokens, end, {5, 0, 3, 9, 8, 1, 2})}});
+    }
+    // The reference would otherwise rotate and round its KV for 8 bits too.
+    Model unrounded = reference;
+    unrounded.program.kv.type = KvType::k16Bit;
+    const std::vector expected = ReferenceLogits(unrounded, steps, RoundToHalf);
+    const auto backend = Must(device_->NewBackend(ours, RoomyLimits(2)));
+    for (int step = 0; step < slices; ++step) {
+      Must(RunStep(*backend, steps[step].slices));
+      ExpectRowsClose(backend->ReadLogits(), expected[step], tolerance);
     }
   }
 
-  // Checks a script of kernel calls that has no attention. It tries every number of rows for which
-  // the kernels have separate code, and also enough rows for several tasks.
-  void ExpectRowKernels(const ModelShape& shape, const std::vector<WeightsPlan>& plans,
-                        const Script& script) {
-    const ScriptedNetwork ours(*device_, shape, plans, script);
-    const std::vector<Token> tokens = RandomTokens(kMostRows, shape.vocab, 3);
-    const std::vector<double> expected =
-        ReferenceLogits(ScriptedNetwork(*reference_, shape, plans, script), tokens);
-    BackendLimits limits = RoomyLimits(2);
-    limits.blocks = kMostRows;
-    const auto backend = Must(device_->NewBackend(ours, limits));
+  // Checks the last value of a program that has no attention. It tries every number of rows for
+  // which the kernels have separate code, and also enough rows for several tasks.
+  void ExpectRowKernels(const Program& program, const std::vector<Filling>& fillings) {
+    const std::vector<Token> tokens = RandomTokens(kMostRows, program.vocab, 3);
+    const Model reference = FilledModel(program, fillings, *reference_);
+    const Step longest = SeparateTokens(tokens);
+    ReferenceKv kv;
+    ReferenceStep expected(reference, longest, kv);
+    for (const Op& op : program.ops) expected.Run(op);
+
+    const ValueId last = ValuesWritten(program.ops.back()).back();
+    const Model ours = FilledModel(program, fillings, *device_);
+    const auto backend = NewRowBackend(ours);
     for (const int rows : {kMostRows, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13}) {
       SCOPED_TRACE(rows);
-      std::vector<Slice> slices;
-      for (int row = 0; row < rows; ++row) slices.push_back(SliceOf({tokens[row]}, 0, 1, {row}));
-      Must(RunStep(*backend, slices));
-      ExpectRowsClose(backend->ReadLogits(), std::span(expected).first(rows * shape.vocab),
+      Must(RunStep(*backend, SeparateTokens(std::span(tokens).first(rows)).slices));
+      ExpectRowsClose(backend->ReadValue(last, rows),
+                      std::span(expected.values(last)).first(rows * program.values[last].width),
                       kSingleTolerance);
     }
   }
 
-  void ExpectAttention(ModelShape shape, int qkv_exponent, bool head_norms, int slice_tokens) {
-    shape.layers = 1;
-    const std::vector plans = {MatrixPlan({kBf16, shape.vocab, shape.hidden}),
-                               VectorPlan(shape.hidden),
-                               MatrixPlan({kBf16, shape.qkv_width(), shape.hidden, qkv_exponent}),
-                               VectorPlan(shape.head_size),
-                               VectorPlan(shape.head_size),
-                               MatrixPlan({kBf16, shape.vocab, shape.heads * shape.head_size})};
-    const Script script = [&](Kernels& kernels, const Uploaded& weights) {
-      kernels.Embed(*weights[0]);
-      kernels.Norm(*weights[1]);
-      kernels.MatMul(kNormed, *weights[2], nullptr, kQkv);
-      kernels.RotateAndStoreKv(0, head_norms ? weights[3].get() : nullptr,
-                               head_norms ? weights[4].get() : nullptr);
-      kernels.Attend(0);
-      kernels.KeepSampledRows();
-      kernels.MatMul(kAttended, *weights[5], nullptr, kLogits);
-    };
-    ExpectClose(ScriptedNetwork(*device_, shape, plans, script),
-                ScriptedNetwork(*reference_, shape, plans, script), 5, slice_tokens,
+  void ExpectAttention(const ExampleShape& shape, int qkv_exponent, int slice_tokens) {
+    std::vector<Filling> fillings = {{}, kNormFilling, {kBf16, qkv_exponent}};
+    if (shape.head_norms) fillings.insert(fillings.end(), 2, kNormFilling);
+    fillings.emplace_back();
+    const Program program = AttentionProgram(shape);
+    ExpectClose(FilledModel(program, fillings, *device_),
+                FilledModel(program, fillings, *reference_), 5, slice_tokens,
                 shape.kv_type == KvType::k8Bit ? kByteTolerance : kHalfTolerance);
+  }
+
+  // Returns the routing of a token whose experts have these scores.
+  std::vector<float> RoutingOf(const std::vector<float>& scores, int chosen, bool renormalizes) {
+    ExampleShape shape = RaggedShape();
+    shape.hidden = shape.vocab = shape.expert_width = 1;
+    shape.intermediate = 0;
+    shape.experts = static_cast<int>(scores.size());
+    shape.chosen_experts = chosen;
+    shape.renormalizes = renormalizes;
+    Program program = ExpertsProgram(shape);
+    program.ops.pop_back();
+    // The router's one input is exactly 1, so its weights are the scores.
+    const Model model = FilledModel(
+        program, {{.values = {1024}}, {.values = {1}}, {.values = scores}, {}, {}}, *device_);
+    const auto backend = NewRowBackend(model);
+    Must(RunStep(*backend, {SliceOf({0}, 0, 1, {0})}));
+    return backend->ReadValue(ValuesWritten(program.ops.back()).back(), 1);
   }
 
   std::unique_ptr<Device> reference_ = NewReferenceDevice();
@@ -150,130 +206,155 @@ class KernelsTest : public TargetTest {
  private:
   static constexpr int kMostRows = 101;
 
-  static void ExpectRowsClose(const std::vector<float>& actual, std::span<const double> expected,
+  std::unique_ptr<Backend> NewRowBackend(const Model& model) {
+    BackendLimits limits = RoomyLimits(2);
+    limits.blocks = kMostRows;
+    return Must(device_->NewBackend(model, limits));
+  }
+
+  static void ExpectRowsClose(const std::vector<float>& actual, std::span<const float> expected,
                               double tolerance) {
     ASSERT_EQ(actual.size(), expected.size());
-    double largest = 0;
-    for (const double value : expected) largest = std::max(largest, std::abs(value));
+    float largest = 0;
+    for (const float value : expected) largest = std::max(largest, std::abs(value));
     ASSERT_GT(largest, 0);
     for (size_t i = 0; i < actual.size(); ++i) {
-      ASSERT_NEAR(actual[i], expected[i], tolerance * largest) << "logit " << i;
+      ASSERT_NEAR(actual[i], expected[i], tolerance * largest) << "element " << i;
     }
   }
 };
 
-// The weights are a table, a norm's scale, and optionally an untied matrix and its bias.
-void EmbedNormMultiply(Kernels& kernels, const Uploaded& weights) {
-  kernels.Embed(*weights[0]);
-  kernels.KeepSampledRows();
-  kernels.Norm(*weights[1]);
-  const bool tied = weights.size() == 2;
-  kernels.MatMul(kNormed, *weights[tied ? 0 : 2], tied ? nullptr : weights[3].get(), kLogits);
-}
-
-TEST_P(KernelsTest, EmbedNormAndMatMulKeepEveryBitOfEachType) {
-  const ModelShape shape = RaggedShape();
+TEST_P(KernelsTest, EmbedNormAndLinearKeepEveryBitOfEachType) {
   // The last case is subnormal in half precision, and small beside the norm's epsilon.
-  for (const auto& [type, exponent] : {std::pair{kBf16, 20}, {kF16, 0}, {kF32, 0}, {kF16, -13}}) {
-    ExpectRowKernels(
-        shape, {MatrixPlan({type, shape.vocab, shape.hidden, exponent}), VectorPlan(shape.hidden)},
-        EmbedNormMultiply);
+  for (const Filling& table : {Filling{kBf16, 20}, {kF16, 0}, {kF32, 0}, {kF16, -13}}) {
+    ExpectRowKernels(TiedProduct(RaggedShape()), {table, kNormFilling});
   }
 }
 
-TEST_P(KernelsTest, MatMulStacksPartsOfDifferentTypesAndAddsBias) {
-  const ModelShape shape = RaggedShape();
-  const int depth = shape.hidden;
-  ExpectRowKernels(shape,
-                   {MatrixPlan({kBf16, shape.vocab, depth}),
-                    VectorPlan(depth),
-                    {WeightsKind::kMatrix, {{kBf16, 30, depth}, {kF16, 41, depth}}},
-                    {WeightsKind::kVector, {{kF32, 1, 5}, {kBf16, 1, 66}}}},
-                   EmbedNormMultiply);
+TEST_P(KernelsTest, EmbedAndLinearApplyTheirScales) {
+  ExampleShape shape = RaggedShape();
+  shape.scaled = true;
+  // The embeddings are so small that the norm's epsilon keeps it from undoing their scale.
+  ExpectRowKernels(TiedProduct(shape), {{kBf16, -8}, kNormFilling});
 }
 
-TEST_P(KernelsTest, MatMulCarriesSumsAcrossRunsOfDepth) {
-  ModelShape shape = RaggedShape();
+TEST_P(KernelsTest, LinearAddsBias) {
+  const Program program = Scripted(RaggedShape(), [](const Scope& scope, Residual&, ValueId in) {
+    scope.Linear({{"first", 30}, {"second", 41}}, in, true);
+  });
+  ExpectRowKernels(program, {{}, kNormFilling, {kF32}, {kF32}});
+  ExpectRowKernels(program, {{}, kNormFilling, {kF16}, {kBf16}});
+}
+
+TEST_P(KernelsTest, LinearCarriesSumsAcrossRunsOfDepth) {
+  ExampleShape shape = RaggedShape();
   shape.hidden = 2111;
   shape.vocab = 290;
-  ExpectRowKernels(shape,
-                   {MatrixPlan({kBf16, shape.vocab, shape.hidden}), VectorPlan(shape.hidden)},
-                   EmbedNormMultiply);
+  ExpectRowKernels(TiedProduct(shape), {{}, kNormFilling});
 }
 
-TEST_P(KernelsTest, SwiGluAndResidual) {
-  const ModelShape shape = RaggedShape();
+TEST_P(KernelsTest, GatedLinearAndResidual) {
+  ExampleShape shape = RaggedShape();
   // The larger gates reach far into both of SiLU's tails.
   for (const int exponent : {-1, 6}) {
-    const TensorPlan half = {kBf16, shape.intermediate, shape.hidden, exponent};
-    ExpectRowKernels(shape,
-                     {MatrixPlan({kBf16, shape.vocab, shape.hidden}),
-                      VectorPlan(shape.hidden),
-                      {WeightsKind::kGateUp, {half, half}},
-                      MatrixPlan({kBf16, shape.hidden, shape.intermediate, -2})},
-                     [](Kernels& kernels, const Uploaded& weights) {
-                       kernels.Embed(*weights[0]);
-                       kernels.KeepSampledRows();
-                       kernels.Norm(*weights[1]);
-                       kernels.SwiGlu(*weights[2]);
-                       kernels.MatMul(kGated, *weights[3], nullptr, kProjected);
-                       kernels.AddAndNorm(*weights[1]);
-                       kernels.MatMul(kNormed, *weights[0], nullptr, kLogits);
-                     });
+    shape.scaled = exponent < 0;
+    const Program program = Scripted(shape, [&](const Scope& scope, Residual& sum, ValueId in) {
+      const ValueId gated = scope.GatedLinear({{"gate_up", 2 * shape.intermediate}}, in);
+      sum += scope.Linear({{"down", shape.hidden}}, gated);
+      scope.Norm("last", sum, kEpsilon);
+    });
+    ExpectRowKernels(program, {{}, kNormFilling, {kBf16, exponent}, {kBf16, -2}, kNormFilling});
   }
+}
+
+TEST_P(KernelsTest, ExpertsInEachType) {
+  ExampleShape shape = RaggedShape();
+  shape.expert_width = 21;
+  shape.experts = 5;
+  shape.chosen_experts = 2;
+  ExpectRowKernels(ExpertsProgram(shape), {{}, kNormFilling, {}, {kBf16, -2}, {kF16}, {kF32}});
+  // These choices take several waves.
+  shape.intermediate = 0;
+  shape.experts = 41;
+  shape.chosen_experts = 9;
+  shape.renormalizes = false;
+  ExpectRowKernels(ExpertsProgram(shape), {{}, kNormFilling, {kBf16, -2}, {}, {}});
+}
+
+TEST_P(KernelsTest, RoutePrefersTheLowerOfEqualExperts) {
+  std::vector<float> scores(40, -1000);
+  scores[3] = scores[20] = scores[21] = scores[39] = 2;
+  EXPECT_EQ(RoutingOf(scores, 2, true), std::vector<float>({3, 20, 0.5, 0.5}));
+  EXPECT_EQ(RoutingOf(scores, 2, false), std::vector<float>({3, 20, 0.25, 0.25}));
+  scores[38] = 2000;
+  EXPECT_EQ(RoutingOf(scores, 2, true), std::vector<float>({3, 38, 0, 1}));
+}
+
+TEST_P(KernelsTest, RouteChoosesDistinctExpertsWhateverTheScores) {
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  constexpr float kInfinite = std::numeric_limits<float>::infinity();
+  EXPECT_EQ(RoutingOf({kNan, kNan, kNan}, 2, true), std::vector<float>({0, 1, 0.5, 0.5}));
+  EXPECT_EQ(RoutingOf({-kInfinite, -kInfinite}, 2, true), std::vector<float>({0, 1, 0.5, 0.5}));
+  EXPECT_EQ(RoutingOf({kNan, 1, kInfinite}, 2, false), std::vector<float>({1, 2, 0, 1}));
 }
 
 TEST_P(KernelsTest, AttentionWithAnyHeadSizeAndGroup) {
-  for (const ModelShape& shape : {RaggedShape(2, 2, 16), RaggedShape(6, 2, 48),
-                                  RaggedShape(14, 1, 32), RaggedShape(2, 1, 128)}) {
+  for (const ExampleShape& shape : {RaggedShape(2, 2, 16), RaggedShape(6, 2, 48),
+                                    RaggedShape(14, 1, 32), RaggedShape(2, 1, 128)}) {
     SCOPED_TRACE(shape.head_size);
-    ExpectAttention(shape, -1, false, 59);
-    ExpectAttention(Compact(shape), -1, false, 59);
+    ExpectAttention(shape, -1, 59);
+    ExpectAttention(Compact(shape), -1, 59);
   }
 }
 
-TEST_P(KernelsTest, AttentionWithHeadNorms) { ExpectAttention(RaggedShape(4, 2, 80), 0, true, 13); }
+TEST_P(KernelsTest, AttentionWithHeadNormsAndAScale) {
+  ExampleShape shape = RaggedShape(4, 2, 80);
+  shape.head_norms = true;
+  ExpectAttention(shape, 0, 13);
+  shape.scaled = true;
+  ExpectAttention(shape, 0, 13);
+}
 
 TEST_P(KernelsTest, ValuesBeyondHalfPrecisionSaturate) {
   // The head norms keep queries and keys small, so only values overflow.
-  ExpectAttention(RaggedShape(), 16, true, 7);
-  ExpectAttention(Compact(RaggedShape()), 16, true, 7);
+  ExampleShape shape = RaggedShape();
+  shape.head_norms = true;
+  ExpectAttention(shape, 16, 7);
+  ExpectAttention(Compact(shape), 16, 7);
 }
 
 // The channel of every key that RoPE rotates most slowly gets the same large bias. That moves all
 // of a query's scores alike, but without the Hadamard rotation it would leave the other channels
 // only two or three byte values.
 TEST_P(KernelsTest, AnOutlierChannelLeavesCompactKeysTheirPrecision) {
-  ModelShape shape = Compact(RaggedShape(1, 1, 128));
-  shape.layers = 1;
-  shape.rope_frequencies.back() = 0;
-  std::vector<float> bias(shape.qkv_width());
+  ExampleShape shape = Compact(RaggedShape(1, 1, 128));
+  shape.qkv_bias = true;
+  Program program = AttentionProgram(shape);
+  program.rope_frequencies[0].back() = 0;
+  std::vector<float> bias(program.kv.qkv_width());
   bias[2 * shape.head_size - 1] = 100;
-  const TensorView view = {kF32, 1, shape.qkv_width(), reinterpret_cast<std::byte*>(bias.data())};
-  const std::vector plans = {MatrixPlan({kBf16, shape.vocab, shape.hidden}),
-                             VectorPlan(shape.hidden),
-                             MatrixPlan({kBf16, shape.qkv_width(), shape.hidden, -1}),
-                             MatrixPlan({kBf16, shape.vocab, shape.head_size})};
-  const auto network = [&](Device& device) {
-    const std::shared_ptr<Weights> outlier = Must(device.Upload(WeightsKind::kVector, {&view, 1}));
-    return ScriptedNetwork(device, shape, plans, [=](Kernels& kernels, const Uploaded& weights) {
-      kernels.Embed(*weights[0]);
-      kernels.Norm(*weights[1]);
-      kernels.MatMul(kNormed, *weights[2], outlier.get(), kQkv);
-      kernels.RotateAndStoreKv(0, nullptr, nullptr);
-      kernels.Attend(0);
-      kernels.KeepSampledRows();
-      kernels.MatMul(kAttended, *weights[3], nullptr, kLogits);
-    });
-  };
-  ExpectClose(network(*device_), network(*reference_), 5, 13, 3 * kByteTolerance);
+  const std::vector<Filling> fillings = {{}, kNormFilling, {kBf16, -1}, {.values = bias}, {}};
+  ExpectClose(FilledModel(program, fillings, *device_), FilledModel(program, fillings, *reference_),
+              5, 13, 3 * kByteTolerance);
 }
 
 TEST_P(KernelsTest, WholeTransformer) {
-  const ModelFeatures features = {.qkv_bias = true, .output_bias = true, .head_norms = true};
-  const ModelShape shape = RaggedShape(7, 1, 32);
-  ExpectClose(*Must(RandomTransformer(shape, features, 1, *device_)),
-              *Must(RandomTransformer(shape, features, 1, *reference_)), 3, 101, kHalfTolerance);
+  ExampleShape shape = RaggedShape(7, 1, 32);
+  shape.qkv_bias = shape.output_bias = shape.head_norms = true;
+  const Program program = ExampleProgram(shape);
+  ExpectClose(Must(RandomModel(program, 1, *device_)), Must(RandomModel(program, 1, *reference_)),
+              3, 101, kHalfTolerance);
+}
+
+TEST_P(KernelsTest, EveryOperationInEveryPackedEncoding) {
+  for (const Encoding& encoding : PackedEncodings()) {
+    const ExampleShape shape = EncodedShape(encoding, true);
+    const std::vector<Token> tokens = RandomTokens(20, shape.vocab, 1);
+    const Step step = {{}, {SliceOf(tokens, 0, 20, {0}), SliceOf(tokens, 0, 1, {1})}};
+    CheckedKernels checked;
+    EXPECT_TRUE(IsOk(CheckForward(*device_, KvBlockFormat::kOpaque, {shape, {step}}, checked)))
+        << FormatName(encoding.format);
+  }
 }
 
 INSTANTIATE_FOR_EACH_TARGET(KernelsTest);
