@@ -5,7 +5,7 @@ target_include_directories(engine_cuda_module SYSTEM PUBLIC ${CUDAToolkit_INCLUD
 target_link_libraries(engine_cuda_module PUBLIC core engine_program)
 target_link_options(engine_cuda_module PUBLIC LINKER:--exclude-libs,ALL LINKER:--as-needed)
 rekindle_use_unity_build(engine_cuda_module)
-set_target_properties(core core_base engine_program engine_cuda_module PROPERTIES
+set_target_properties(core core_base engine_cuda_module PROPERTIES
   POSITION_INDEPENDENT_CODE ON DISABLE_PRECOMPILE_HEADERS ON)
 
 # CUDA's runtime is linked in, so a host needs only the driver and cuBLASLt.
