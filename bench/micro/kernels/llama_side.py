@@ -1,15 +1,15 @@
 """Drives llama.cpp through the same `compute` method that the class Rekindle has."""
 
-import logging
+import ctypes
 import time
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import llama_cpp
 import numpy as np
 
 from bench.micro.kernels.ours import Sequences
-from bench.micro.kernels.to_gguf import TYPES
+from bench.micro.kernels.to_gguf import TYPES, GgufFiles
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,19 @@ class Settings:
     kv: str = "f16"
     micro_batch: int = 512
     unified_kv: bool = False
+    repack: bool = True
 
 
 class LlamaCpp:
     """A context of llama.cpp, through its C API. Only llama_decode is timed."""
 
-    def __init__(self, file: Path, settings: Settings, threads: int, sequences: Sequences) -> None:
-        logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
-        llama_cpp.llama_backend_init()
-        self._model = llama_cpp.llama_model_load_from_file(
-            bytes(file), llama_cpp.llama_model_default_params()
-        )
+    def __init__(
+        self, files: GgufFiles, settings: Settings, threads: int, sequences: Sequences
+    ) -> None:
+        file = files.path(settings.weights)
+        model_params = llama_cpp.llama_model_default_params()
+        model_params.use_extra_bufts = settings.repack
+        self._model = llama_cpp.llama_model_load_from_file(bytes(file), model_params)
         if not self._model:
             raise SystemExit(f"llama.cpp cannot load {file}")
         params = llama_cpp.llama_context_default_params()
@@ -57,6 +59,11 @@ class LlamaCpp:
             batch.seq_id[row][0] = sequence
             batch.logits[row] = begin + offset == end - 1
 
+    def _decode(self) -> None:
+        if (status := llama_cpp.llama_decode(self._context, self._batch)) != 0:
+            raise SystemExit(f"llama_decode failed with status {status}")
+        llama_cpp.llama_synchronize(self._context)
+
     def compute(self, sequences: Sequences, begin: int, end: int, slice_tokens: int) -> float:
         """Has the contract of Rekindle.compute."""
         for sequence in range(len(sequences)):
@@ -66,18 +73,39 @@ class LlamaCpp:
         for position in range(begin, end, slice_tokens):
             self._fill_batch(sequences, position, min(end, position + slice_tokens))
             start = time.perf_counter()
-            status = llama_cpp.llama_decode(self._context, self._batch)
-            llama_cpp.llama_synchronize(self._context)
+            self._decode()
             seconds += time.perf_counter() - start
-            if status != 0:
-                raise SystemExit(f"llama_decode failed with status {status}")
         return seconds
+
+    def copy_first_sequence(self, streams: int) -> None:
+        """Gives every other sequence its own copy of the first one's KV."""
+        size = llama_cpp.llama_state_seq_get_size(self._context, 0)
+        state = (ctypes.c_uint8 * size)()
+        llama_cpp.llama_state_seq_get_data(self._context, state, size, 0)
+        for sequence in range(1, streams):
+            if llama_cpp.llama_state_seq_set_data(self._context, state, size, sequence) != size:
+                raise SystemExit("llama.cpp cannot copy a sequence")
+
+    def _last_logits(self, rows: int) -> Any:
+        vocab = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self._model))
+        return np.ctypeslib.as_array(llama_cpp.llama_get_logits(self._context), (rows, vocab))
+
+    def logits(self, tokens: list[int]) -> Any:
+        """Returns the logits after each token. They are valid until the next call."""
+        llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self._context), 0, 0, -1)
+        self._fill_batch([tokens], 0, len(tokens))
+        for row in range(len(tokens)):
+            self._batch.logits[row] = True
+        self._decode()
+        return self._last_logits(len(tokens))
+
+    def bits_per_weight(self) -> float:
+        size_bytes = llama_cpp.llama_model_size(self._model)
+        return 8 * size_bytes / llama_cpp.llama_model_n_params(self._model)
 
     def shortfalls(self, tokens: list[int]) -> list[float]:
         """Returns how far each token's logit is below the highest of its sequence's last step."""
-        vocab = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self._model))
-        pointer = llama_cpp.llama_get_logits(self._context)
-        logits = np.ctypeslib.as_array(pointer, (len(tokens), vocab))
+        logits = self._last_logits(len(tokens))
         return [float(row.max() - row[token]) for row, token in zip(logits, tokens, strict=True)]
 
     def close(self) -> None:

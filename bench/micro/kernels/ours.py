@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,33 @@ from tests.harness.processes import memory_bytes
 
 Sequences = list[list[int]]
 
+# Each of our kinds of weights, and llama.cpp's type that has as many bits for a weight.
+WEIGHTS = {"16bit": "bf16", "fp8": "q8_0", "int4": "q4_0"}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What bench_kernels reports once it has loaded the model."""
+
+    target: str
+    parameters: int
+    packed_bytes: int
+    resident_bytes: int  # The growth of the process's resident memory while it loaded the weights.
+    decode_bytes: int  # The weights that a step of one token reads.
+    load_seconds: float
+
 
 class Rekindle:
     """The program bench_kernels, which sleeps between requests."""
 
-    def __init__(self, program: Path, model: Path, threads: int, target: str | None) -> None:
-        command = [str(program), str(model), str(threads), *([target] if target else [])]
+    def __init__(self, options: argparse.Namespace, weights: str) -> None:
+        command = [str(options.program), str(options.model), weights, str(options.threads)]
+        command += [options.target] if options.target else []
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
-        self.target: str = self._reply()["target"]
+        self.weights = weights
+        self.loaded = Loaded(**self._reply())
         self.next_tokens: list[int] = []
 
     def _reply(self) -> dict[str, Any]:
@@ -47,10 +65,6 @@ class Rekindle:
         self._process.communicate()
 
 
-def start_ours(options: argparse.Namespace) -> Rekindle:
-    return Rekindle(options.program, options.model, options.threads, options.target)
-
-
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
@@ -60,9 +74,13 @@ def positive(text: str) -> int:
 def parse_options(workloads: Iterable[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench-cpu")
     parser.add_argument("--program", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--threads", type=positive, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=positive, default=7)
     parser.add_argument("--target")
     parser.add_argument("--workload", action="append", choices=list(workloads))
+    parser.add_argument("--weights", action="append", choices=list(WEIGHTS))
+    parser.add_argument("--text", action="append", type=Path)
+    parser.add_argument("--tokens", type=positive, default=4096)
     return parser.parse_args()

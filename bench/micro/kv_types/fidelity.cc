@@ -12,9 +12,21 @@ namespace {
 
 constexpr int kStepTokens = 192;
 
-// Returns the logits after each of the tokens [begin, end). Only a slice's last token has logits,
-// so each token gets a slice of its own. That is sound because a step writes all of its KV before
-// it computes attention, so each slice sees the slices before it.
+// Turns logits into log-probabilities, and returns the likeliest token.
+ptrdiff_t Normalize(std::span<float> row) {
+  const auto top = std::ranges::max_element(row);
+  double total = 0;
+  for (const float logit : row) total += std::exp(logit - *top);
+  const auto shift = static_cast<float>(*top + std::log(total));
+  for (float& logit : row) logit -= shift;
+  return top - row.begin();
+}
+
+}  // namespace
+
+// Only a slice's last token has logits, so each token gets a slice of its own. That is sound
+// because a step writes all of its KV before it computes attention, so each slice sees the slices
+// before it.
 StatusOr<std::vector<float>> LogitsOf(Backend& backend, std::span<const Token> tokens, int begin,
                                       int end) {
   Step step;
@@ -30,25 +42,13 @@ StatusOr<std::vector<float>> LogitsOf(Backend& backend, std::span<const Token> t
   return backend.ReadLogits();
 }
 
-// Turns logits into log-probabilities, and returns the likeliest token.
-ptrdiff_t Normalize(std::span<float> row) {
-  const auto top = std::ranges::max_element(row);
-  double total = 0;
-  for (const float logit : row) total += std::exp(logit - *top);
-  const auto shift = static_cast<float>(*top + std::log(total));
-  for (float& logit : row) logit -= shift;
-  return top - row.begin();
-}
-
-}  // namespace
-
-StatusOr<Fidelity> MeasureFidelity(Device& device, const Network& baseline, const Network& network,
+StatusOr<Fidelity> MeasureFidelity(Device& device, const Model& baseline, const Model& model,
                                    std::span<const Token> tokens, int threads) {
   const int count = static_cast<int>(tokens.size()) - 1;
-  const size_t vocab = network.shape().vocab;
+  const size_t vocab = model.program.vocab;
   const BackendLimits limits = {BlocksFor(count), kStepTokens, kStepTokens, count, threads};
   ASSIGN_OR_RETURN(const auto baseline_backend, device.NewBackend(baseline, limits));
-  ASSIGN_OR_RETURN(const auto backend, device.NewBackend(network, limits));
+  ASSIGN_OR_RETURN(const auto backend, device.NewBackend(model, limits));
   Fidelity sums;
   for (int begin = 0; begin < count; begin += kStepTokens) {
     const int end = std::min(count, begin + kStepTokens);

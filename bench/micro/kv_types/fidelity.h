@@ -1,7 +1,8 @@
-// Measures how far one network's predictions of a text are from another's.
+// Measures how far one model's predictions of a text are from another's.
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "core/base/status.h"
 #include "core/token.h"
@@ -17,8 +18,13 @@ struct Fidelity {
   double same_top_token = 0;  // The fraction of tokens for which both have the same likeliest one.
 };
 
-// Runs both networks over `tokens`, of which there must be at least two.
-StatusOr<Fidelity> MeasureFidelity(Device& device, const Network& baseline, const Network& network,
+// Computes tokens [begin, end) in one step, and returns the logits after each as [token][vocab].
+// Earlier calls must have computed the tokens before `begin`.
+StatusOr<std::vector<float>> LogitsOf(Backend& backend, std::span<const Token> tokens, int begin,
+                                      int end);
+
+// Runs both models over `tokens`, of which there must be at least two.
+StatusOr<Fidelity> MeasureFidelity(Device& device, const Model& baseline, const Model& model,
                                    std::span<const Token> tokens, int threads);
 
 }  // namespace rekindle

@@ -13,7 +13,8 @@
 #include "core/base/machine.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/cuda/loader.h"
-#include "engine/models/transformer.h"
+#include "engine/models/model_config.h"
+#include "engine/weights/load_model.h"
 #include "frontend/tokenizer/tokenizer.h"
 #include "tools/doctor/step_timer.h"
 
@@ -26,21 +27,23 @@ constexpr int kRounds = 15;
 
 struct Sides {
   std::unique_ptr<Device> device;
-  std::unique_ptr<Network> wide;
-  std::unique_ptr<Network> compact;
+  Model wide;
+  Model compact;
 };
 
 StatusOr<Sides> Load(bool on_gpu, const std::filesystem::path& folder) {
   Sides sides;
+  ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder, {.kv_type = KvType::k8Bit}));
   if (on_gpu) {
-    ASSIGN_OR_RETURN(sides.device, OpenGpu(0, KvType::k8Bit));
+    ASSIGN_OR_RETURN(sides.device, OpenGpu(0, KernelsUsedBy(config.program)));
   } else {
     sides.device = NewCpuDevice();
   }
-  ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
-  ASSIGN_OR_RETURN(sides.wide, LoadTransformer(folder, config, *sides.device));
-  config.shape.kv_type = KvType::k8Bit;
-  ASSIGN_OR_RETURN(sides.compact, LoadTransformer(folder, config, *sides.device));
+  ASSIGN_OR_RETURN(const StoredWeights stored, OpenWeights(folder));
+  ASSIGN_OR_RETURN(sides.compact,
+                   LoadModel(config.program, config.quantization, stored, *sides.device));
+  sides.wide = sides.compact;
+  sides.wide.program.kv.type = KvType::k16Bit;
   return sides;
 }
 
@@ -49,8 +52,8 @@ void PrintSizes(const Sides& sides) {
     fmt::print("{}: {} bytes with 16 bits, {} with 8: {:.3f} times as many fit\n", name, wide,
                compact, static_cast<double>(wide) / static_cast<double>(compact));
   };
-  const int64_t wide = kBlockTokens * sides.wide->shape().kv_bytes_per_token();
-  const int64_t compact = kBlockTokens * sides.compact->shape().kv_bytes_per_token();
+  const int64_t wide = kBlockTokens * sides.wide.program.kv.bytes_per_token();
+  const int64_t compact = kBlockTokens * sides.compact.program.kv.bytes_per_token();
   print("a block on the device", wide, compact);
   print("a block in host memory", PaddedBytes(wide), PaddedBytes(compact));
   print("a block's file", BlockFileBytes(wide), BlockFileBytes(compact));
@@ -64,7 +67,7 @@ Status PrintSpeed(const Sides& sides, const StepShape& workload) {
   for (int round = 0; round < kRounds; ++round) {
     for (const bool is_compact : {round % 2 == 0, round % 2 == 1}) {
       ASSIGN_OR_RETURN(const absl::Duration time,
-                       stopwatch.Time(is_compact ? *sides.compact : *sides.wide, workload));
+                       stopwatch.Time(is_compact ? sides.compact : sides.wide, workload));
       (is_compact ? compact_ms : wide_ms)[round] = absl::ToDoubleMilliseconds(time);
     }
     gains[round] = wide_ms[round] / compact_ms[round];
@@ -88,8 +91,8 @@ Status PrintFidelity(const Sides& sides, const Tokenizer& tokenizer, const std::
     return InvalidArgument("{} has {} tokens, not {}", file, tokens.size(), count);
   }
   tokens.resize(count);
-  ASSIGN_OR_RETURN(const Fidelity result, MeasureFidelity(*sides.device, *sides.wide,
-                                                          *sides.compact, tokens, UsableCores()));
+  ASSIGN_OR_RETURN(const Fidelity result, MeasureFidelity(*sides.device, sides.wide, sides.compact,
+                                                          tokens, UsableCores()));
   fmt::print(
       "{}, {} tokens: perplexity {:.3f} with 16 bits, {:.3f} with 8 ({:+.3f}%); divergence "
       "{:.5f}; same top token {:.1f}%\n",
