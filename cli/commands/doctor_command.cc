@@ -23,6 +23,11 @@ struct DoctorSettings {
 
 Status Doctor(const DoctorSettings& settings) {
   doctor::Options options = settings.options;
+  if (options.only_products &&
+      (options.profile || !options.references.empty() || !settings.model.empty())) {
+    return InvalidArgument(
+        "--measure products times no model, so it takes no MODEL, --compare or --profile");
+  }
   options.threads = settings.threads.value_or(UsableCores());
   ASSIGN_OR_RETURN(options.gpus, ChooseGpus(settings.device));
   if (options.gpus.empty() && settings.device == DeviceChoice::kAuto) {
@@ -65,6 +70,11 @@ Command DoctorCommand() {
                  "A folder whose disk to measure; repeatable [~/.cache/rekindle]"},
                 {"compare", options.references, PathValue("PATH"),
                  "Step times to compare with: a CSV file or a folder of them; repeatable"},
+                {"compare-products", options.product_references, PathValue("PATH"),
+                 "Products and experts to time and compare: a CSV file or a folder; repeatable"},
+                {"measure", options.only_products,
+                 ChoiceValue<bool>({{"all", false}, {"products", true}}),
+                 "What to measure after the kernels have been checked"},
                 {"profile", options.profile, PathValue("FILE"),
                  "Write a hardware profile for rekindle simulate"},
                 {"shapes", options.small, ChoiceValue<bool>({{"full", false}, {"small", true}}),

@@ -46,10 +46,13 @@ std::vector<Step> ProductSteps(const std::vector<int>& counts, int vocab, bool s
   Token next = 0;
   for (const int count : counts) {
     Step& step = steps.emplace_back();
-    for (BlockId block = 0; block < count; ++block) {
-      Slice& slice = step.slices.emplace_back();
-      slice.tokens = {next++ % vocab};
-      slice.blocks = {block};
+    for (int i = 0; i < count; ++i) {
+      if (i == 0 || samples) step.slices.emplace_back();
+      Slice& slice = step.slices.back();
+      if (slice.tokens.size() % kBlockTokens == 0) {
+        slice.blocks.push_back(samples ? i : i / kBlockTokens);
+      }
+      slice.tokens.push_back(next++ % vocab);
       if (samples) slice.sample.emplace();
     }
   }

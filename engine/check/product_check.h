@@ -13,7 +13,8 @@ namespace rekindle {
 
 struct ProductCase {
   ProductShape shape;
-  // The tokens of each step, up to Backend::kReadableTokens. Each token is a slice of its own.
+  // The tokens of each step, up to Backend::kReadableTokens. They form one prompt, except
+  // that for kLogits each is a slice of its own.
   std::vector<int> tokens;
   bool spreads_work = true;
   uint64_t seed = 0;  // It also chooses the type of the scales; see RandomWeightData().

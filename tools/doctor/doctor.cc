@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <memory>
-#include <ostream>
 #include <string>
 #include <utility>
 
 #include "core/base/file.h"
-#include "core/base/log.h"
 #include "core/base/machine.h"
 #include "core/base/units.h"
 #include "engine/check/kernel_check.h"
@@ -19,81 +17,16 @@
 #include "tools/doctor/cpu_ceilings.h"
 #include "tools/doctor/disk_rates.h"
 #include "tools/doctor/kernel_rates.h"
+#include "tools/doctor/product_report.h"
 #include "tools/doctor/reference_times.h"
+#include "tools/doctor/sizes.h"
 #include "tools/doctor/step_time_fit.h"
 #include "tools/doctor/step_timer.h"
 
 namespace rekindle::doctor {
 namespace {
 
-constexpr int64_t kLlamaNeedsBytes = 18 * kGiB;
 constexpr int kRandomModelContext = 131072;
-
-struct NamedShape {
-  std::string name;
-  ExampleShape shape;
-};
-
-NamedShape Layered(std::string name, int layers, ExampleShape shape) {
-  shape.layers = layers;
-  return {std::move(name), std::move(shape)};
-}
-NamedShape Llama() {
-  return Layered("Llama-3.1-8B's shape", 32, OneLayerShape(4096, 14336, 32, 8, 128, 128256));
-}
-NamedShape SmolLm() {
-  return Layered("SmolLM2-135M's shape", 30, OneLayerShape(576, 1536, 9, 3, 64, 49152));
-}
-
-// The model and the sizes of every measurement, which depend on the device.
-struct Sizes {
-  NamedShape model;
-  KernelBenchmarkSizes kernels;
-  std::vector<StepShape> steps;
-  int matrix_side = 0;
-  int64_t buffer_bytes = 0;  // The bytes that the memory, link and disk measurements move.
-  absl::Duration min_time;
-  TimingSizes timing;
-};
-
-Sizes SmallSizes() {
-  return {Layered("a tiny shape", 2, OneLayerShape(64, 96, 4, 2, 64, 1000)),
-          {StepShape::Prefill(32), StepShape::Prefill(96), StepShape::Decode(4, 256)},
-          {StepShape::Decode(1, 64), StepShape::Decode(4, 128), StepShape::Prefill(64),
-           StepShape::ClosedLoop(2, 64, 8)},
-          256,
-          kMiB,
-          absl::ZeroDuration(),
-          {32, 2, 64, absl::ZeroDuration()}};
-}
-
-Sizes CpuSizes() {
-  return {SmolLm(),
-          {StepShape::Prefill(512), StepShape::Prefill(1024), StepShape::Decode(16, 512)},
-          {StepShape::Decode(1, 512), StepShape::Decode(16, 512), StepShape::Prefill(512)},
-          0,
-          std::min(512 * kMiB, UsableMemoryBytes() / 8),
-          absl::Milliseconds(300),
-          {512, 8, 4096, absl::Milliseconds(300)}};
-}
-
-Sizes GpuSizes(int64_t free_bytes) {
-  // With little KV, launches take so much of the time that no kernel nears the memory's rate. So
-  // decode attention is timed on a large batch if the GPU has room for one.
-  const StepShape decode =
-      free_bytes >= 52 * kGiB ? StepShape::Decode(64, 4096) : StepShape::Decode(16, 2048);
-  return {free_bytes >= kLlamaNeedsBytes ? Llama() : SmolLm(),
-          {StepShape::Prefill(4096), StepShape::Prefill(8192), decode},
-          {StepShape::Decode(1, 1024), StepShape::Decode(1, 32768), StepShape::Decode(8, 2048),
-           StepShape::Decode(32, 2048), StepShape::Decode(64, 4096), StepShape::Decode(128, 1024),
-           StepShape::Prefill(512), StepShape::Prefill(2048), StepShape::Prefill(8192),
-           StepShape::ClosedLoop(8, 1024, 128), StepShape::ClosedLoop(32, 2048, 128),
-           StepShape::ClosedLoop(64, 2048, 512)},
-          8192,
-          std::min({kGiB, free_bytes / 16, UsableMemoryBytes() / 8}),
-          absl::Milliseconds(500),
-          {4096, 16, 8192, absl::Milliseconds(60)}};
-}
 
 std::string FormatRate(double rate, Bottleneck bottleneck) {
   if (bottleneck == Bottleneck::kMemory) return fmt::format("{:.2f} GB/s", rate / 1e9);
@@ -103,11 +36,13 @@ std::string FormatRate(double rate, Bottleneck bottleneck) {
 
 class Doctor {
  public:
-  Doctor(const Options& options, std::ostream& out) : options_(options), out_(out) {}
+  Doctor(const Options& options, std::ostream& out) : options_(options), report_(out) {}
 
   Status Run() {
     if (options_.profile) RETURN_IF_ERROR(CheckWritable(*options_.profile));
     for (const auto& file : options_.references) RETURN_IF_ERROR(references_.Add(file));
+    ASSIGN_OR_RETURN(std::vector<TimedProduct> products,
+                     ReadTimedProducts(options_.product_references));
     if (options_.model) {
       ASSIGN_OR_RETURN(config_,
                        ReadModelConfig(*options_.model, {options_.kv_type, options_.quantization}));
@@ -117,6 +52,10 @@ class Doctor {
     sizes_.kernels.activation_bytes = gpu_ != nullptr ? 2 : 4;
     const StepTimer timer = {*device_, options_.threads, sizes_.min_time};
     RETURN_IF_ERROR(ReportCeilings(timer));
+    if (products.empty()) products = InEachFormat(sizes_.product_shapes);
+    RETURN_IF_ERROR(ReportProducts({*device_, options_.threads, sizes_.min_time / 16}, products,
+                                   sizes_.products, report_));
+    if (options_.only_products) return OkStatus();
     ASSIGN_OR_RETURN(const Model model, ModelToMeasure());
     RETURN_IF_ERROR(ReportKernels(timer, model));
     RETURN_IF_ERROR(ReportSteps(timer, model));
@@ -125,30 +64,13 @@ class Doctor {
   }
 
  private:
-  template <typename... Args>
-  void Line(fmt::format_string<Args...> format, Args&&... args) {
-    out_ << EscapeControlCharacters(fmt::format(format, std::forward<Args>(args)...)) << std::endl;
-  }
-
-  void Heading(std::string_view text) {
-    out_ << '\n';
-    Line("{}", text);
-  }
-
-  // If `status` says that the work is too large for the device, this reports it as skipped and
-  // returns OK.
-  Status Skip(std::string_view name, const Status& status) {
-    if (!absl::IsResourceExhausted(status)) return status;
-    Line("  {:<44} skipped: {}", name, Message(status));
-    return OkStatus();
-  }
-
   Status ReportCheck(Device& device, KvBlockFormat layout) {
     ASSIGN_OR_RETURN(const CheckedKernels checked,
                      CheckKernels(device, layout, AllKernels(options_.kv_type)));
     for (const auto& [name, error] : checked.entries) {
-      Line("  {:<24} ok{}", name,
-           error > 0 ? fmt::format(", at worst {:.1f}% of the tolerance", 100 * error) : "");
+      report_.Line(
+          "  {:<24} ok{}", name,
+          error > 0 ? fmt::format(", at worst {:.1f}% of the tolerance", 100 * error) : "");
     }
     return OkStatus();
   }
@@ -156,8 +78,8 @@ class Doctor {
   Status OpenCpu() {
     device_ = NewCpuDevice();
     sizes_ = CpuSizes();
-    Line("Kernels on the CPU ({}, {} threads)", device_->kv_format(options_.kv_type),
-         options_.threads);
+    report_.Line("Kernels on the CPU ({}, {} threads)", device_->kv_format(options_.kv_type),
+                 options_.threads);
     return ReportCheck(*device_, KvBlockFormat::kOpaque);
   }
 
@@ -165,12 +87,12 @@ class Doctor {
   Status OpenGpus() {
     Status first_error;
     for (const GpuInfo& info : options_.gpus) {
-      Line("Kernels on GPU {} ({}, sm_{}, {} multiprocessors, {})", info.index, info.name,
-           info.compute_capability, info.multiprocessors, FormatSize(info.memory_bytes));
+      report_.Line("Kernels on GPU {} ({}, sm_{}, {} multiprocessors, {})", info.index, info.name,
+                   info.compute_capability, info.multiprocessors, FormatSize(info.memory_bytes));
       StatusOr<std::unique_ptr<Gpu>> gpu = OpenGpuUnchecked(info.index);
       const Status status = gpu.ok() ? ReportCheck(**gpu, KvBlockFormat::kGpu) : gpu.status();
       if (!status.ok()) {
-        Line("  FAILED: {}", Message(status));
+        report_.Line("  FAILED: {}", Message(status));
         first_error.Update(WithContext(status, fmt::format("GPU {}", info.index)));
       } else if (gpu_ == nullptr) {
         gpu_ = gpu->get();
@@ -184,7 +106,8 @@ class Doctor {
   }
 
   Status ReportCeilings(const StepTimer& timer) {
-    Heading(gpu_ != nullptr ? fmt::format("Ceilings of GPU {}", gpu_->info().index) : "Ceilings");
+    report_.Heading(gpu_ != nullptr ? fmt::format("Ceilings of GPU {}", gpu_->info().index)
+                                    : "Ceilings");
     if (gpu_ != nullptr) {
       ASSIGN_OR_RETURN(arithmetic_rate_, MeasureMatrixRate(timer, sizes_.matrix_side));
       ASSIGN_OR_RETURN(memory_rate_, gpu_->MeasureMemoryRate(sizes_.buffer_bytes));
@@ -194,9 +117,9 @@ class Doctor {
       arithmetic_rate_ = MeasureFlopsPerSecond(options_.threads);
       memory_rate_ = MeasureReadBytesPerSecond(memory->bytes(), options_.threads);
     }
-    Line("  {:<44} {:>14}", gpu_ != nullptr ? "BF16 matrix product" : "FP32 multiply-add",
-         FormatRate(arithmetic_rate_, Bottleneck::kArithmetic));
-    Line("  {:<44} {:>14}", "memory read", FormatRate(memory_rate_, Bottleneck::kMemory));
+    report_.Line("  {:<44} {:>14}", gpu_ != nullptr ? "BF16 matrix product" : "FP32 multiply-add",
+                 FormatRate(arithmetic_rate_, Bottleneck::kArithmetic));
+    report_.Line("  {:<44} {:>14}", "memory read", FormatRate(memory_rate_, Bottleneck::kMemory));
     return OkStatus();
   }
 
@@ -207,7 +130,7 @@ class Doctor {
       config_.quantization.on_load = options_.quantization;
       RETURN_IF_ERROR(AssignEncodings(config_.quantization, config_.program));
     }
-    Heading(fmt::format(
+    report_.Heading(fmt::format(
         "Kernel rates, for {} (quantisation: {})",
         options_.model ? options_.model->string() : sizes_.model.name + " with random weights",
         QuantizationName(config_.quantization)));
@@ -221,13 +144,13 @@ class Doctor {
       const std::string name = fmt::format("{}, {}", benchmark.name, benchmark.step_shape.Name());
       const StatusOr<double> rate = MeasureRate(timer, model, benchmark);
       if (!rate.ok()) {
-        RETURN_IF_ERROR(Skip(name, rate.status()));
+        RETURN_IF_ERROR(report_.Skip(name, rate.status()));
         continue;
       }
       const double ceiling =
           benchmark.bottleneck == Bottleneck::kMemory ? memory_rate_ : arithmetic_rate_;
-      Line("  {:<44} {:>14} {:>4.0f}% of the ceiling", name,
-           FormatRate(*rate, benchmark.bottleneck), 100 * *rate / ceiling);
+      report_.Line("  {:<44} {:>14} {:>4.0f}% of the ceiling", name,
+                   FormatRate(*rate, benchmark.bottleneck), 100 * *rate / ceiling);
     }
     return OkStatus();
   }
@@ -241,16 +164,17 @@ class Doctor {
   }
 
   Status ReportSteps(const StepTimer& timer, const Model& model) {
-    Heading("Step times");
+    report_.Heading("Step times");
     for (const StepShape& step_shape : sizes_.steps) {
       const StatusOr<absl::Duration> time = timer.Time(model, step_shape);
       if (!time.ok()) {
-        RETURN_IF_ERROR(Skip(step_shape.Name(), time.status()));
+        RETURN_IF_ERROR(report_.Skip(step_shape.Name(), time.status()));
         continue;
       }
-      Line("  {:<44} {:>11.2f} ms {:>8.0f} tokens/s{}", step_shape.Name(),
-           absl::ToDoubleMilliseconds(*time), step_shape.tokens() / absl::ToDoubleSeconds(*time),
-           Comparison(step_shape, *time));
+      report_.Line("  {:<44} {:>11.2f} ms {:>8.0f} tokens/s{}", step_shape.Name(),
+                   absl::ToDoubleMilliseconds(*time),
+                   step_shape.tokens() / absl::ToDoubleSeconds(*time),
+                   Comparison(step_shape, *time));
     }
     return OkStatus();
   }
@@ -258,9 +182,9 @@ class Doctor {
   Status ReportTransfers(const StepTimer& timer, const Model& model) {
     const int64_t block_bytes = kBlockTokens * model.program.kv.bytes_per_token();
     const auto report = [&](std::string_view name, double rate) {
-      Line("  {:<44} {:>14}", name, FormatRate(rate, Bottleneck::kMemory));
+      report_.Line("  {:<44} {:>14}", name, FormatRate(rate, Bottleneck::kMemory));
     };
-    Heading(fmt::format("Transfers, in blocks of {}", FormatSize(block_bytes)));
+    report_.Heading(fmt::format("Transfers, in blocks of {}", FormatSize(block_bytes)));
     ASSIGN_OR_RETURN(const LinkRates link, timer.MeasureLink(model, sizes_.buffer_bytes));
     report("host to device", link.to_device);
     report("device to host", link.to_host);
@@ -274,7 +198,7 @@ class Doctor {
         hardware_.nvme_read_rate += static_cast<int64_t>(disk->read);
         hardware_.nvme_write_rate += static_cast<int64_t>(disk->write);
       } else {
-        Line("  FAILED: {}", Message(disk.status()));
+        report_.Line("  FAILED: {}", Message(disk.status()));
         first_error.Update(disk.status());
       }
     }
@@ -299,7 +223,7 @@ class Doctor {
   }
 
   Status WriteProfile(const StepTimer& timer, const Model& model) {
-    Heading(fmt::format("Timing steps for {}", options_.profile->string()));
+    report_.Heading(fmt::format("Timing steps for {}", options_.profile->string()));
     ASSIGN_OR_RETURN(hardware_.step, MeasureStepTiming(timer, model, sizes_.timing));
     hardware_.kv_bytes_per_token = model.program.kv.bytes_per_token();
     hardware_.kv_bits = options_.kv_type == KvType::k8Bit ? 8 : 16;
@@ -315,7 +239,7 @@ class Doctor {
   }
 
   const Options& options_;
-  std::ostream& out_;
+  Report report_;
   ReferenceTimes references_;
   ModelConfig config_;  // That of `options_.model`, or else of the random model.
   std::unique_ptr<Device> device_;

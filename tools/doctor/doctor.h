@@ -22,6 +22,9 @@ struct Options {
   std::vector<std::filesystem::path> nvme_dirs;
   // CSV files of step times to compare with, or folders of such files.
   std::vector<std::filesystem::path> references;
+  // The same for the times of single products and experts.
+  std::vector<std::filesystem::path> product_references;
+  bool only_products = false;  // If set, the report ends after the products and experts.
   // Where to write a hardware profile for the simulator.
   std::optional<std::filesystem::path> profile;
   // Uses tiny shapes, which show that everything runs but give meaningless figures.

@@ -24,7 +24,7 @@ class ReferenceTimes {
   std::optional<absl::Duration> Of(const StepShape& step_shape) const;
 
  private:
-  Status AddFile(const std::filesystem::path& file);
+  Status AddFile(const std::filesystem::path& path);
 
   // The times, by the name of their series and the values of its key columns.
   std::map<std::pair<std::string, std::vector<double>>, double> milliseconds_;

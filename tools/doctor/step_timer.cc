@@ -43,10 +43,14 @@ Step StepOf(const StepShape& step_shape, int vocab) {
   Step step;
   BlockId next_block = 0;
   std::mt19937 random;
+  size_t counted = 0;
   const auto add = [&](int position, int tokens) {
     Slice& slice = step.slices.emplace_back();
     slice.position = position;
-    for (int i = 0; i < tokens; ++i) slice.tokens.push_back(static_cast<Token>(random() % vocab));
+    for (int i = 0; i < tokens; ++i) {
+      const size_t number = step_shape.counts_tokens ? counted++ : random();
+      slice.tokens.push_back(static_cast<Token>(number % vocab));
+    }
     for (int i = 0; i < BlocksFor(position + tokens); ++i) slice.blocks.push_back(next_block++);
     SampleSpec& sample = slice.sample.emplace();
     sample.temperature = step_shape.top_p > 0 ? 1 : 0;

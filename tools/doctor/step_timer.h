@@ -26,7 +26,8 @@ struct StepShape {
   int prompt_position = 0;
   int input_tokens = 0;  // These two are set only for a closed loop.
   int output_tokens = 0;
-  float top_p = 0;  // Zero means greedy sampling.
+  float top_p = 0;             // Zero means greedy sampling.
+  bool counts_tokens = false;  // If set, the tokens are 0, 1, 2 and so on, and not random.
 };
 
 // The rates of copying whole KV blocks, in bytes a second.
