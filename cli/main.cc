@@ -31,6 +31,7 @@ int main(int argc, char** argv) {
       AsServer(rekindle::AgentCommand(rekindle::Serve)),
       AsServer(rekindle::ControllerCommand()),
       rekindle::BenchCommand(),
+      rekindle::InspectCommand(),
       rekindle::DownloadCommand(),
       rekindle::CacheCommand(),
       rekindle::SimulateCommand(),

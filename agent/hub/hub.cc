@@ -20,9 +20,13 @@ namespace fs = std::filesystem;
 
 // Files are downloaded in this order, with the weights last. So a snapshot that has its weights
 // also has the optional files, and can be trusted without asking the hub.
-constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer_config.json",
-                                       "special_tokens_map.json", "chat_template.jinja"};
-constexpr std::array kRequiredFiles = {"config.json", "tokenizer.json"};
+constexpr std::array kOptionalConfigs = {"generation_config.json", "hf_quant_config.json",
+                                         "quantize_config.json", "quant_config.json",
+                                         "quantization_config.json"};
+constexpr std::array kOptionalTextFiles = {"tokenizer_config.json", "special_tokens_map.json",
+                                           "chat_template.jinja"};
+constexpr char kConfig[] = "config.json";
+constexpr std::array kRequiredFiles = {kConfig, "tokenizer.json"};
 constexpr char kWeights[] = "model.safetensors";
 constexpr char kShardIndex[] = "model.safetensors.index.json";
 
@@ -55,22 +59,32 @@ StatusOr<std::string> CachedCommit(const RepoCache& cache, const std::string& re
   return *commit;
 }
 
-// Returns the names of the weights files.
-StatusOr<Names> DownloadAllButWeights(const RemoteRepo& remote, const RepoCache& cache,
-                                      const FileListing& listing) {
+// Which files are fetched before a caller's last step.
+enum class Wanted { kConfigs, kAllButWeights };
+
+// Returns the names of the weights files, or none if only the configs are wanted.
+StatusOr<Names> DownloadSmallFiles(const RemoteRepo& remote, const RepoCache& cache,
+                                   const FileListing& listing, Wanted wanted) {
   const bool sharded = !listing.files.contains(kWeights);
   if (sharded && !listing.files.contains(kShardIndex)) {
     return Unimplemented("it has neither {} nor {}; only safetensors weights can be served",
                          kWeights, kShardIndex);
   }
-  Names names;
-  for (const char* name : kOptionalFiles) {
-    if (listing.files.contains(name)) names.emplace_back(name);
-  }
   for (const char* name : kRequiredFiles) {
     if (!listing.files.contains(name)) return Unimplemented("it has no {}", name);
-    names.emplace_back(name);
   }
+  Names names;
+  const auto add_if_listed = [&](const char* name) {
+    if (listing.files.contains(name)) names.emplace_back(name);
+  };
+  std::ranges::for_each(kOptionalConfigs, add_if_listed);
+  if (wanted == Wanted::kConfigs) {
+    names.emplace_back(kConfig);
+    RETURN_IF_ERROR(DownloadFiles(remote, cache, listing.commit, names));
+    return Names{};
+  }
+  std::ranges::for_each(kOptionalTextFiles, add_if_listed);
+  std::ranges::for_each(kRequiredFiles, add_if_listed);
   if (sharded) names.emplace_back(kShardIndex);
   RETURN_IF_ERROR(DownloadFiles(remote, cache, listing.commit, names));
   if (!sharded) return Names{kWeights};
@@ -89,14 +103,15 @@ StatusOr<FileListing> List(const RemoteRepo& remote, const std::string& revision
   return listing;
 }
 
-// A caller's last step for a commit, which runs once the cache has all its files but the weights.
+// A caller's last step for a commit, which runs once the cache has the wanted files.
 using Finish = absl::FunctionRef<Status(const RemoteRepo& remote, const std::string& commit,
                                         const Names& weights)>;
 
 StatusOr<std::string> Update(const RemoteRepo& remote, const RepoCache& cache,
-                             const std::string& revision, bool is_cached, Finish finish) {
+                             const std::string& revision, bool is_cached, Wanted wanted,
+                             Finish finish) {
   ASSIGN_OR_RETURN(const FileListing listing, List(remote, revision, is_cached));
-  ASSIGN_OR_RETURN(const Names weights, DownloadAllButWeights(remote, cache, listing));
+  ASSIGN_OR_RETURN(const Names weights, DownloadSmallFiles(remote, cache, listing, wanted));
   RETURN_IF_ERROR(finish(remote, listing.commit, weights));
   return listing.commit;
 }
@@ -104,7 +119,7 @@ StatusOr<std::string> Update(const RemoteRepo& remote, const RepoCache& cache,
 // Returns the commit that the hub names for `revision`, once `finish` has succeeded on it. If that
 // fails, or the hub is not to be asked, it returns the commit of a complete cached copy.
 StatusOr<std::string> ChooseCommit(const std::string& id, const std::string& revision,
-                                   HubOptions options, Finish finish) {
+                                   HubOptions options, Wanted wanted, Finish finish) {
   if (!IsRevision(revision)) return InvalidArgument("that is not a branch, tag or commit");
   const RepoCache cache(options.cache, id);
   StatusOr<std::string> cached = CachedCommit(cache, revision);
@@ -114,7 +129,7 @@ StatusOr<std::string> ChooseCommit(const std::string& id, const std::string& rev
   }
   if (cached.ok()) options.rate_limit_wait = absl::ZeroDuration();
   StatusOr<std::string> latest =
-      Update(RemoteRepo(id, options), cache, revision, cached.ok(), finish);
+      Update(RemoteRepo(id, options), cache, revision, cached.ok(), wanted, finish);
   if (latest.ok() || !cached.ok()) return latest;
   LogWarning("using the cached copy of {}, which could not be brought up to date: {}", id,
              Message(latest.status()));
@@ -132,7 +147,8 @@ StatusOr<fs::path> ResolveId(const std::string& id, const std::string& revision,
     // previous snapshot.
     return cache.SetCommit(revision, commit);
   };
-  ASSIGN_OR_RETURN(const std::string commit, ChooseCommit(id, revision, options, download));
+  ASSIGN_OR_RETURN(const std::string commit,
+                   ChooseCommit(id, revision, options, Wanted::kAllButWeights, download));
   return cache.Snapshot(commit);
 }
 
@@ -146,14 +162,16 @@ StatusOr<ModelRevision> DescribeId(const std::string& id, const std::string& rev
     const auto add_if_cached = [&](const char* name) {
       if (ExistsOrIsSymlink(cache.Snapshot(commit) / name)) names.emplace_back(name);
     };
-    std::ranges::for_each(kOptionalFiles, add_if_cached);
+    std::ranges::for_each(kOptionalConfigs, add_if_cached);
+    std::ranges::for_each(kOptionalTextFiles, add_if_cached);
     std::ranges::for_each(kRequiredFiles, add_if_cached);
     add_if_cached(kShardIndex);
     ASSIGN_OR_RETURN(const int64_t size_bytes, SizeOfFiles(remote, cache, commit, names));
     found = {commit, size_bytes};
     return OkStatus();
   };
-  ASSIGN_OR_RETURN(const std::string commit, ChooseCommit(id, revision, options, measure));
+  ASSIGN_OR_RETURN(const std::string commit,
+                   ChooseCommit(id, revision, options, Wanted::kAllButWeights, measure));
   if (found.commit != commit) {  // The cached copy was chosen, and its files are all on disk.
     ASSIGN_OR_RETURN(const Names weights, WeightsOf(cache.Snapshot(commit)));
     RETURN_IF_ERROR(measure(RemoteRepo(id, options), commit, weights));
@@ -195,6 +213,16 @@ StatusOr<std::filesystem::path> ResolveModel(const std::string& model, const std
   if (auto local = hub::ResolveLocally(model)) return *std::move(local);
   ASSIGN_OR_RETURN(const HubOptions options, HubOptionsFromEnvironment());
   return ResolveModel(model, revision, options, check);
+}
+
+StatusOr<std::filesystem::path> ResolveConfig(const std::string& model,
+                                              const std::string& revision) {
+  if (auto local = hub::ResolveLocally(model)) return *std::move(local);
+  ASSIGN_OR_RETURN(const HubOptions options, HubOptionsFromEnvironment());
+  const StatusOr<std::string> commit = hub::ChooseCommit(
+      model, revision, options, hub::Wanted::kConfigs, [](const auto&...) { return OkStatus(); });
+  RETURN_IF_ERROR(WithContext(commit.status(), hub::NameOf(model, revision)));
+  return hub::RepoCache(options.cache, model).Snapshot(*commit);
 }
 
 StatusOr<ModelRevision> DescribeRevision(const std::string& id, const std::string& revision,

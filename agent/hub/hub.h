@@ -45,6 +45,12 @@ StatusOr<std::filesystem::path> ResolveModel(const std::string& model, const std
 StatusOr<std::filesystem::path> ResolveModel(const std::string& model, const std::string& revision,
                                              const ModelCheck& check = {});
 
+// Returns the same folder as ResolveModel(), but fetches only config.json and the files that add to
+// it. Like ResolveModel(), it fails with kUnimplemented if the hub's copy lacks a file that serving
+// needs.
+StatusOr<std::filesystem::path> ResolveConfig(const std::string& model,
+                                              const std::string& revision);
+
 struct ModelRevision {
   std::string commit;
   // The size of the files that a download fetches, as far as the hub gives it.

@@ -1,5 +1,5 @@
 rekindle_library(cli_commands agent_cache agent_hub cli_flags cli_setup core_base engine_cuda
-  engine_models net_client tools_doctor tools_load tools_pricing tools_simulate)
+  engine_models net_client tools_doctor tools_inspect tools_load tools_pricing tools_simulate)
 target_link_libraries(cli_commands PRIVATE CLI11::CLI11)
 # CLI11 is slow to compile with optimisation, and needs none because it runs only once.
 set_source_files_properties(command_line.cc PROPERTIES

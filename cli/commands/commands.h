@@ -13,6 +13,7 @@ Command BenchCommand();
 Command ControllerCommand();
 Command DoctorCommand();
 Command DownloadCommand();
+Command InspectCommand();
 Command SimulateCommand();
 
 // These two commands pass their settings to `serve`, which tests replace.

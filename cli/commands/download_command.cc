@@ -5,9 +5,11 @@
 
 #include "agent/hub/hub.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/save_refusal.h"
 #include "cli/flags/model_flags.h"
 #include "core/base/file.h"
 #include "core/base/stall_watchdog.h"
+#include "engine/models/model_config.h"
 
 namespace rekindle {
 namespace {
@@ -20,16 +22,25 @@ struct DownloadSettings {
 
 Status WriteRevision(const DownloadSettings& settings, const std::filesystem::path& file) {
   ASSIGN_OR_RETURN(const HubOptions options, HubOptionsFromEnvironment());
-  ASSIGN_OR_RETURN(const ModelRevision found,
-                   DescribeRevision(settings.model, settings.revision, options));
-  return SaveFile(file, fmt::format("{} {}\n", found.commit, found.size_bytes));
+  const StatusOr<ModelRevision> found =
+      DescribeRevision(settings.model, settings.revision, options);
+  if (absl::IsUnimplemented(found.status())) return SaveRefusal(file, found.status());
+  RETURN_IF_ERROR(found.status());
+  return SaveFile(file, fmt::format("{} {}\n", found->commit, found->size_bytes));
+}
+
+// Refuses a family, a format or a setting that is not implemented. A config that is only malformed
+// is let through, because a user can mend the downloaded copy.
+Status RefuseUnsupportedModel(const std::filesystem::path& folder) {
+  const Status status = ReadModelConfig(folder).status();
+  return absl::IsUnimplemented(status) ? status : OkStatus();
 }
 
 Status Download(const DownloadSettings& settings) {
   const StallWatchdog watch;
   if (settings.resolve_to) return WriteRevision(settings, *settings.resolve_to);
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
-                   ResolveModel(settings.model, settings.revision));
+                   ResolveModel(settings.model, settings.revision, RefuseUnsupportedModel));
   if (std::puts(folder.c_str()) < 0 || std::fflush(stdout) != 0) {
     return ErrnoError(errno, "standard output");
   }

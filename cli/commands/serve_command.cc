@@ -25,7 +25,7 @@ std::vector<Flag> ServeFlags(ServeSettings& to) {
       {"threads", to.threads, workers, "CPU threads, divided among the engines"},
       QuantizationFlag(to.quantization),
 
-      {"max-model-len", to.max_model_len, count, "Tokens in a prompt and its answer together"},
+      MaxModelLenFlag(to.max_model_len),
       {"max-num-seqs", to.max_num_seqs, count, "Requests that an engine runs at once"},
       {"max-queue", to.max_queue, count, "Requests that may wait for an engine; more get a 429"},
       {"max-batch-tokens", to.max_batch_tokens, count, "The most tokens in one step"},

@@ -21,6 +21,10 @@ Flag DeviceFlag(DeviceChoice& device) {
   return {"device", device, choices, "What computes; auto takes the GPUs if there are any"};
 }
 
+Flag MaxModelLenFlag(std::optional<int>& tokens) {
+  return {"max-model-len", tokens, IntegerValue(1), "Tokens in a prompt and its answer together"};
+}
+
 Flag QuantizationFlag(std::optional<QuantizeTo>& quantization) {
   const auto choices =
       ChoiceValue<QuantizeTo>({{"fp8", QuantizeTo::kFp8}, {"int4", QuantizeTo::kInt4}});

@@ -15,6 +15,7 @@ enum class DeviceChoice { kAuto, kCpu, kCuda };
 Flag ModelArgument(std::string& model);
 Flag RevisionFlag(std::string& revision);
 Flag DeviceFlag(DeviceChoice& device);
+Flag MaxModelLenFlag(std::optional<int>& tokens);
 Flag QuantizationFlag(std::optional<QuantizeTo>& quantization);
 FlagType<KvType> KvTypeValue();
 

@@ -15,16 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-StatusOr<int> ContextTokens(const ServeSettings& settings, const ModelConfig& config) {
-  const int most = config.max_context_tokens;
-  if (settings.max_model_len.value_or(0) > most) {
-    return InvalidArgument("--max-model-len is {}, but this model's {} is {} tokens",
-                           *settings.max_model_len,
-                           config.uncapped_context_tokens ? "sliding window" : "context", most);
-  }
-  return settings.max_model_len.value_or(most);
-}
-
 StatusOr<int64_t> HostCacheBytes(const ServeSettings& settings, const Devices& devices) {
   const int64_t spare_bytes = UsableMemoryBytes() - devices.host_bytes;
   if (settings.host_cache_bytes.value_or(0) > spare_bytes) {
@@ -115,13 +105,23 @@ void LogSizes(const AgentSetup& setup, const KvLayout& kv) {
 
 }  // namespace
 
+StatusOr<int> ContextTokens(std::optional<int> max_model_len, const ModelConfig& config) {
+  const int most = config.max_context_tokens;
+  if (max_model_len.value_or(0) > most) {
+    return InvalidArgument("--max-model-len is {}, but this model's {} is {} tokens",
+                           *max_model_len,
+                           config.uncapped_context_tokens ? "sliding window" : "context", most);
+  }
+  return max_model_len.value_or(most);
+}
+
 StatusOr<AgentSetup> PlanAgent(const ServeSettings& settings, const Hardware& hardware,
                                const ModelConfig& config) {
   AgentSetup setup;
   AgentOptions& options = setup.options;
   RETURN_IF_ERROR(SetSharedVolume(settings, options.cache));
   SchedulerOptions& scheduling = options.scheduling;
-  ASSIGN_OR_RETURN(scheduling.context_tokens, ContextTokens(settings, config));
+  ASSIGN_OR_RETURN(scheduling.context_tokens, ContextTokens(settings.max_model_len, config));
   scheduling.max_running = settings.max_num_seqs;
   scheduling.max_waiting = settings.max_queue;
   scheduling.target_ttft = settings.slo_ttft;

@@ -1,6 +1,8 @@
 // Turns settings into an agent's options, filling in what depends on the model and the machine.
 #pragma once
 
+#include <optional>
+
 #include "agent/agent.h"
 #include "cli/setup/devices.h"
 #include "cli/setup/serve_settings.h"
@@ -14,6 +16,9 @@ struct AgentSetup {
   Devices devices;  // The devices must outlive the agent.
   AgentOptions options;
 };
+
+// Returns the context that an engine serves, given the value of --max-model-len.
+StatusOr<int> ContextTokens(std::optional<int> max_model_len, const ModelConfig& config);
 
 // Checks the settings against the model's config and the machine, opens the devices, and sizes the
 // caches. It needs no weights.

@@ -8,6 +8,7 @@
 #include "core/base/machine.h"
 #include "core/base/stall_watchdog.h"
 #include "core/base/units.h"
+#include "engine/check/kernel_check.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/cuda/loader.h"
 #include "engine/program/costs.h"
@@ -82,7 +83,7 @@ StatusOr<int> PoolBlocks(const ServeSettings& settings, const Gpu& gpu, const Kv
 
 StatusOr<std::unique_ptr<Gpu>> OpenGpuFor(int index, const ServeSettings& settings,
                                           const ModelConfig& config, const BackendLimits& limits) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, OpenGpu(index, config.program.kv.type));
+  ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, OpenGpu(index, KernelsUsedBy(config.program)));
   if (const Status refusal = gpu->Supports(config.program); !refusal.ok()) {
     return Unimplemented("{}; --device cpu can run it", Message(refusal));
   }

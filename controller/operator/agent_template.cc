@@ -278,12 +278,16 @@ class TemplateBuilder {
     return size.empty() && gpus_ == 0 ? kCpuDeviceCache : size;
   }
 
+  // Returns the agent's container as spec.podTemplate gives it.
+  const Json& GivenAgent() const {
+    return kube::FindBy(At(spec_, {"podTemplate", "spec", "containers"}), "name", kAgentContainer);
+  }
+
   // Tells the agent its CPU limit, or else its request. It cannot see the request itself, and would
   // start a thread for each of the node's cores. The kubelet rounds the figure up to whole cores.
   void AddThreadsOfOwnCores() {
-    const Json& given =
-        kube::FindBy(At(spec_, {"podTemplate", "spec", "containers"}), "name", kAgentContainer);
-    const char* cores = Has(given, {"resources", "limits", "cpu"}) ? "limits.cpu" : "requests.cpu";
+    const char* cores =
+        Has(GivenAgent(), {"resources", "limits", "cpu"}) ? "limits.cpu" : "requests.cpu";
     agent_["env"].push_back(
         {{"name", "CPU_CORES"}, {"valueFrom", {{"resourceFieldRef", {{"resource", cores}}}}}});
     agent_["args"].push_back("--threads=$(CPU_CORES)");
@@ -296,7 +300,8 @@ class TemplateBuilder {
          {std::pair("max-model-len", "maxModelLen"), std::pair("max-num-seqs", "maxNumSeqs"),
           std::pair("max-queue", "maxQueue"), std::pair("max-batch-tokens", "maxBatchTokens"),
           std::pair("engines", "engines"), std::pair("threads", "threads"),
-          std::pair("kv-type", "kvType"), std::pair("chat-template", "chatTemplate")}) {
+          std::pair("quantization", "quantization"), std::pair("kv-type", "kvType"),
+          std::pair("chat-template", "chatTemplate")}) {
       Flag(flag, TextAt(spec_, {"engine", field}));
     }
     if (const Json& kwargs = At(spec_, {"engine", "defaultChatTemplateKwargs"}); !kwargs.empty()) {
@@ -332,6 +337,19 @@ class TemplateBuilder {
     return total_mib;
   }
 
+  // Returns the memory to request for weights on the CPU, beside `others_mib` for everything else.
+  // Kubernetes refuses a request above the limit, so a limit in podTemplate cuts it short.
+  int64_t WeightsMebibytes(int64_t others_mib) const {
+    if (!pool_.inspection) return 0;
+    const int64_t weights_mib = WholeMebibytes(pool_.inspection->sizes.weight_bytes);
+    const double limit_mib =
+        kube::QuantityAt(GivenAgent(), {"resources", "limits", "memory"}) / kMiB;
+    if (limit_mib <= 0 || limit_mib >= static_cast<double>(others_mib + weights_mib)) {
+      return weights_mib;
+    }
+    return std::max<int64_t>(0, static_cast<int64_t>(limit_mib) - others_mib);
+  }
+
   Status AddResources() {
     ASSIGN_OR_RETURN(int64_t memory_mib,
                      Mebibytes(TextAt(spec_, {"cache", "host", "size"}), "cache.host.size"));
@@ -346,6 +364,7 @@ class TemplateBuilder {
     } else {
       ASSIGN_OR_RETURN(const int64_t device_mib, Mebibytes(DeviceCache(), "engine.deviceCache"));
       memory_mib += device_mib * engines;
+      memory_mib += WeightsMebibytes(memory_mib);
     }
     resources["requests"]["cpu"] =
         std::to_string(gpus_ > 0 ? gpus_ : IntegerAt(spec_, {"engine", "threads"}, engines));

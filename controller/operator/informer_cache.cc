@@ -1,6 +1,7 @@
 #include "controller/operator/informer_cache.h"
 
 #include "absl/strings/numbers.h"
+#include "controller/operator/inspection.h"
 #include "controller/operator/manifests.h"
 #include "controller/operator/observe.h"
 #include "controller/operator/resolved_revision.h"
@@ -81,6 +82,7 @@ std::vector<ModelPool> InformerCache::Pools() const {
       }
       pool.deployment = ns->deployments.Find(pool.deployment_name());
       pool.resolution = KnownResolution(pool);
+      FindInspection(release_, pool);
       pool.hpa_name = ScalerOf(pool, autoscalers);
     }
   }

@@ -6,6 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "controller/operator/agent_template.h"
+#include "controller/operator/inspection.h"
 #include "controller/operator/resolved_revision.h"
 #include "core/base/sha256.h"
 
@@ -91,8 +92,7 @@ void PlaceResolver(const Release& release, const ModelPool& pool, Json& spec) {
   });
   spec["schedulingGates"] = gates;
 
-  const auto agent = std::ranges::find_if(
-      pool.pods, [](const AgentPod& pod) { return pod.active() && !pod.node.empty(); });
+  const auto agent = std::ranges::find_if(pool.pods, &AgentPod::holds_a_node);
   if (agent == pool.pods.end()) return;
   Erase(spec, {"affinity", "nodeSelector", "resourceClaims", "tolerations"});
   kube::ForEach(*agent->object, {"spec", "tolerations"},
@@ -105,6 +105,41 @@ void PlaceResolver(const Release& release, const ModelPool& pool, Json& spec) {
     container["resources"] = {{"requests", {{"cpu", "10m"}, {"memory", "64Mi"}}},
                               {"limits", {{"cpu", "500m"}, {"memory", "256Mi"}}}};
   });
+}
+
+// Builds a pod from the agents' template that runs one command and ends. `arguments` is given the
+// agent's container, and returns the arguments to run instead. The pod is not named yet.
+Status LookupPod(const Release& release, const ModelPool& pool,
+                 const std::function<std::vector<std::string>(const Json&)>& arguments, Json& pod) {
+  RETURN_IF_ERROR(AgentTemplate(release, pool, PoolLabels(release, pool), pod));
+  pod.merge_patch(Owned(kube::kPods, "Pod", release, pool));
+  pod["metadata"]["labels"].erase(kPoolLabel);
+  pod["metadata"]["labels"][kResolverLabel] = pool.name;
+
+  Json& spec = pod["spec"];
+  spec["restartPolicy"] = "OnFailure";
+  spec["terminationGracePeriodSeconds"] = 1;
+  // A pod that holds a refusal is kept, and a sidecar would keep its GPUs taken for ever.
+  spec["activeDeadlineSeconds"] = kStartSeconds;
+  ChangeEach(spec, "containers", [&](Json& container) {
+    Erase(container, {"ports"});
+    if (TextAt(container, {"name"}) != kAgentContainer) return;
+    Erase(container, {"startupProbe", "readinessProbe", "livenessProbe", "lifecycle",
+                      "terminationMessagePath"});
+    container["args"] = arguments(container);
+  });
+  // The pod gets an emptyDir in place of each ephemeral volume, whose claim would be just as empty
+  // and slow to provision.
+  ChangeEach(spec, "volumes", [](Json& volume) {
+    if (volume.erase("ephemeral") > 0) volume["emptyDir"] = Json::object();
+  });
+  PlaceResolver(release, pool, spec);
+  return OkStatus();
+}
+
+void NameAfterContent(const std::string& prefix, Json& pod) {
+  const std::string hash = Sha256().AddField(kube::Serialize(pod)).FinishHex();
+  pod["metadata"]["name"] = fmt::format("{}-{}", prefix, hash.substr(0, 10));
 }
 
 Json IfUnchanged(const Json& object) {
@@ -138,6 +173,11 @@ Status AgentDeployment(const Release& release, const ModelPool& pool, const Pool
         {kSourceAnnotation, pool.resolution->source},
         {kResolutionAnnotation, ResolutionText(*pool.resolution)}};
   }
+  if (pool.inspection) {
+    Json& annotations = deployment["metadata"]["annotations"];
+    annotations[kSubjectAnnotation] = pool.inspection->subject;
+    annotations[kInspectionAnnotation] = InspectionText(*pool.inspection);
+  }
   Json& spec = deployment["spec"];
   spec["replicas"] = plan.replicas;
   spec["selector"]["matchLabels"] = PoolLabels(release, pool);
@@ -150,34 +190,30 @@ Status AgentDeployment(const Release& release, const ModelPool& pool, const Pool
 }
 
 Status ResolverPod(const Release& release, const ModelPool& pool, Json& pod) {
-  RETURN_IF_ERROR(AgentTemplate(release, pool, PoolLabels(release, pool), pod));
-  pod.merge_patch(Owned(kube::kPods, "Pod", release, pool));
-  Json& metadata = pod["metadata"];
-  metadata["labels"].erase(kPoolLabel);
-  metadata["labels"][kResolverLabel] = pool.name;
-  metadata["annotations"][kSourceAnnotation] = pool.hub_source;
-
-  Json& spec = pod["spec"];
-  spec["restartPolicy"] = "OnFailure";
-  spec["terminationGracePeriodSeconds"] = 1;
+  std::vector<std::string> words = {"download", pool.model, "--resolve-to=/dev/termination-log"};
   const std::string revision = TextAt(*pool.object, {"spec", "model", "revision"});
-  ChangeEach(spec, "containers", [&](Json& container) {
-    Erase(container, {"ports"});
-    if (TextAt(container, {"name"}) != kAgentContainer) return;
-    Erase(container, {"startupProbe", "readinessProbe", "livenessProbe", "lifecycle",
-                      "terminationMessagePath"});
-    container["args"] = {"download", pool.model, "--resolve-to=/dev/termination-log"};
-    if (!revision.empty())
-      container["args"].push_back(EscapeVariableReferences("--revision=" + revision));
-  });
-  // The resolver gets an emptyDir in place of each ephemeral volume, whose claim would be just as
-  // empty and slow to provision.
-  ChangeEach(spec, "volumes", [](Json& volume) {
-    if (volume.erase("ephemeral") > 0) volume["emptyDir"] = Json::object();
-  });
-  PlaceResolver(release, pool, spec);
-  const std::string hash = Sha256().AddField(kube::Serialize(pod)).FinishHex();
-  metadata["name"] = fmt::format("{}-resolver-{}", pool.name, hash.substr(0, 10));
+  if (!revision.empty()) words.push_back(EscapeVariableReferences("--revision=" + revision));
+  const auto arguments = [&](const Json&) { return words; };
+  RETURN_IF_ERROR(LookupPod(release, pool, arguments, pod));
+  pod["metadata"]["annotations"][kSourceAnnotation] = pool.hub_source;
+  NameAfterContent(pool.name + "-resolver", pod);
+  return OkStatus();
+}
+
+Status InspectorPod(const Release& release, const ModelPool& pool, Json& pod) {
+  // Beside an agent, the pod has no GPU, and its node may not be one that the present spec asks
+  // for.
+  const bool has_own_gpus = kube::IntegerAt(*pool.object, {"spec", "gpusPerAgent"}) > 0 &&
+                            std::ranges::none_of(pool.pods, &AgentPod::holds_a_node);
+  const auto arguments = [&](const Json& agent) {
+    std::vector<std::string> words = InspectedFlags(agent);
+    words.insert(words.begin(), {"inspect", "--sizes-to=/dev/termination-log"});
+    if (has_own_gpus) words.emplace_back("--check-gpus");
+    return words;
+  };
+  RETURN_IF_ERROR(LookupPod(release, pool, arguments, pod));
+  pod["metadata"]["annotations"][kSubjectAnnotation] = pool.inspection_subject;
+  NameAfterContent(pool.name + "-inspector", pod);
   return OkStatus();
 }
 
@@ -226,6 +262,11 @@ Json StatusPatch(const Release& release, const ModelPool& pool, const PoolStatus
   patch["status"]["commit"] = resolution ? Json(resolution->commit) : Json();
   patch["status"]["resolvedFrom"] = resolution ? Json(resolution->source) : Json();
   patch["status"]["modelBytes"] = resolution ? Json(resolution->size_bytes) : Json();
+  const auto if_known = [](int64_t size_bytes) {
+    return size_bytes > 0 ? Json(size_bytes) : Json();
+  };
+  patch["status"]["weightBytes"] = if_known(status.sizes.weight_bytes);
+  patch["status"]["kvBytesPerToken"] = if_known(status.sizes.kv_bytes_per_token);
   return patch;
 }
 

@@ -25,6 +25,8 @@ Status AgentDeployment(const Release& release, const ModelPool& pool, const Pool
 // Builds the pod that looks up the pool's revision; see resolved_revision.h. Its name is derived
 // from its content.
 Status ResolverPod(const Release& release, const ModelPool& pool, kube::Json& pod);
+// Builds the pod that inspects the pool's model; see inspection.h. It is named in the same way.
+Status InspectorPod(const Release& release, const ModelPool& pool, kube::Json& pod);
 kube::Json DisruptionBudget(const Release& release, const ModelPool& pool);
 // Returns the Secret that gives the tokens to a pool outside the release's namespace.
 kube::Json TokenCopy(const Release& release, const ModelPool& pool, const AgentTokens& tokens);

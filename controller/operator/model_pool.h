@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -17,12 +18,16 @@ namespace rekindle {
 inline constexpr kube::Resource kModelPools = {"rekindle.dev/v1alpha1", "modelpools"};
 inline constexpr char kCrdName[] = "modelpools.rekindle.dev";
 // This program needs the CRD's annotation rekindle.dev/schema-revision to be at least this.
-inline constexpr int kSchemaRevision = 2;
+inline constexpr int kSchemaRevision = 3;
 
 inline constexpr char kPoolLabel[] = "rekindle.dev/pool";
-// A resolver pod (see resolved_revision.h) names its pool in this label instead, so that selectors
-// do not take it for an agent.
+// A resolver pod (see resolved_revision.h) or an inspector pod (see inspection.h) names its pool in
+// this label instead, so that selectors do not take it for an agent.
 inline constexpr char kResolverLabel[] = "rekindle.dev/resolver";
+// The termination message of either pod begins with this if the model cannot be served. The rest is
+// the reason.
+inline constexpr std::string_view kRefusalPrefix = "refused: ";
+inline constexpr char kModelRefused[] = "ModelRefused";  // The condition's reason in that case.
 inline constexpr char kAgentContainer[] = "agent";
 inline constexpr int kClusterPort = 8001;
 // This scheduling gate holds a new agent back until the operator has told it which nodes have its
@@ -104,6 +109,22 @@ struct ResolvedRevision {
   friend bool operator==(const ResolvedRevision&, const ResolvedRevision&) = default;
 };
 
+// A model's figures as `rekindle inspect` gives them. Both are 0 if they are not known.
+struct InspectedSizes {
+  int64_t weight_bytes = 0;  // The memory that the weights take once they are loaded.
+  int64_t kv_bytes_per_token = 0;
+
+  friend bool operator==(const InspectedSizes&, const InspectedSizes&) = default;
+};
+
+// Says that agents may start. It has no sizes if the model could not be inspected.
+struct Inspection {
+  std::string subject;  // See ModelPool::inspection_subject.
+  InspectedSizes sizes{};
+
+  friend bool operator==(const Inspection&, const Inspection&) = default;
+};
+
 struct PoolStatus {
   int64_t observed_generation = 0;
   int replicas = 0;
@@ -111,6 +132,7 @@ struct PoolStatus {
   int updated_replicas = 0;
   std::vector<std::string> warm_nodes;         // The nodes that hold the pool's NVMe cache.
   std::optional<ResolvedRevision> resolution;  // It may belong to an earlier spec.
+  InspectedSizes sizes;                        // So may these.
   std::vector<Condition> conditions;
 
   friend bool operator==(const PoolStatus&, const PoolStatus&) = default;
@@ -153,13 +175,18 @@ struct AgentPod {
   // number of GPUs and at least 1, or 0 if the pool sets no node price.
   double node_weight = 0;
   std::string node_share = "1";  // The share in the pod's annotation now.
-  bool is_resolver = false;
+  bool is_resolver = false;      // An inspector counts as a resolver too.
+  // What a resolver was asked: a ModelPool's `hub_source` or its `inspection_subject`.
+  std::string subject;
+  std::optional<Inspection> inspection;        // What it has found, if it is an inspector.
   std::optional<ResolvedRevision> resolution;  // What it has found, if it is a resolver.
   absl::Time changed;                          // When it last became ready or unready.
   std::optional<StartProblem> problem;
   kube::Object object;
 
   bool active() const { return !stops_by && !ended; }
+  bool holds_a_node() const { return active() && !node.empty(); }
+  bool refuses_model() const { return problem && problem->reason == kModelRefused; }
 };
 
 // The state of the agents' Deployment.
@@ -185,6 +212,10 @@ struct ModelPool {
   std::string hub_source;
   // The commit that `hub_source` names, once that is known.
   std::optional<ResolvedRevision> resolution;
+  // A hash of the image, the model and the flags on which an inspection depends. It is empty until
+  // the commit is known, and for a pool that cannot be inspected.
+  std::string inspection_subject;
+  std::optional<Inspection> inspection;  // The inspection of that subject, once there is one.
   std::vector<std::string> model_names;
   int replicas = 1;
   std::optional<ReplicaBounds> autoscaling;
@@ -203,6 +234,12 @@ struct ModelPool {
   kube::Object deployment;  // It is null if the pool has no Deployment yet.
 
   bool awaits_resolution() const { return !hub_source.empty() && !resolution; }
+  // A pool without agents is not inspected, since a node might have to be started for that.
+  bool awaits_inspection() const {
+    return !inspection_subject.empty() && !inspection && replicas > 0;
+  }
+  // While this is true, the Deployment keeps the previous spec.
+  bool awaits_lookup() const { return awaits_resolution() || awaits_inspection(); }
   bool scales_itself() const { return autoscaling && hpa_name.empty(); }
   // Returns the `model` label that the agents' metrics have.
   const std::string& model_label() const { return model_names[0]; }

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "controller/operator/inspection.h"
 #include "controller/operator/resolved_revision.h"
 #include "core/base/units.h"
 #include "core/prices.h"
@@ -39,6 +40,7 @@ PoolStatus ObserveStatus(const Json& status) {
     result.resolution = {TextAt(status, {"resolvedFrom"}), TextAt(status, {"commit"}),
                          IntegerAt(status, {"modelBytes"})};
   }
+  result.sizes = {IntegerAt(status, {"weightBytes"}), IntegerAt(status, {"kvBytesPerToken"})};
   kube::ForEach(status, {"conditions"}, [&](const Json& one) {
     result.conditions.push_back({TextAt(one, {"type"}), TextAt(one, {"status"}) == "True",
                                  TextAt(one, {"reason"}), TextAt(one, {"message"}),
@@ -66,6 +68,11 @@ std::string LastLine(std::string log) {
   return log.substr(log.rfind('\n') + 1);
 }
 
+// Returns how a container ended, now or before its latest restart. It is null if it never has.
+const Json& LastEnd(const Json& status) {
+  return At(status, {Has(status, {"state", "terminated"}) ? "state" : "lastState", "terminated"});
+}
+
 std::optional<StartProblem> ContainerProblem(const Json& status) {
   const std::string name = TextAt(status, {"name"});
   const std::string waiting = TextAt(status, {"state", "waiting", "reason"});
@@ -76,8 +83,7 @@ std::optional<StartProblem> ContainerProblem(const Json& status) {
     return StartProblem{waiting, TextAt(status, {"state", "waiting", "message"})};
   }
   if (kube::TrueAt(status, {"ready"})) return std::nullopt;
-  const Json& end =
-      At(status, {Has(status, {"state", "terminated"}) ? "state" : "lastState", "terminated"});
+  const Json& end = LastEnd(status);
   if (TextAt(end, {"reason"}) == "OOMKilled") {
     return StartProblem{
         "OutOfMemory",
@@ -147,6 +153,26 @@ void ObserveNeeds(const Json& spec, AgentPod& pod) {
   if (Has(FindBy(At(spec, {"volumes"}), "name", kNodeShareVolume), {})) {
     const auto gpus = pod.requests.find(kGpuResource);
     pod.node_weight = gpus == pod.requests.end() ? 1 : std::max(1.0, gpus->second);
+  }
+}
+
+// Reads what a resolver or an inspector has found. `end` is how its container ended.
+void ObserveAnswer(const Json& annotations, const Json& end, AgentPod& pod) {
+  // The program exits with this code if it does not know a command or a flag.
+  constexpr int kWrongCommandLine = 2;
+  const bool inspects = Has(annotations, {kSubjectAnnotation});
+  pod.subject = TextAt(annotations, {inspects ? kSubjectAnnotation : kSourceAnnotation});
+  const int64_t code = IntegerAt(end, {"exitCode"}, -1);
+  // An image from before `rekindle inspect` serves its pool without sizes.
+  if (inspects && code == kWrongCommandLine) pod.inspection = Inspection{pod.subject};
+  if (code != 0) return;
+  const std::string message = TextAt(end, {"message"});
+  if (message.starts_with(kRefusalPrefix)) {
+    pod.problem = {kModelRefused, LastLine(message.substr(kRefusalPrefix.size()))};
+  } else if (inspects) {
+    pod.inspection = ParseInspection(pod.subject, message);
+  } else {
+    pod.resolution = ParseResolution(pod.subject, message);
   }
 }
 
@@ -230,12 +256,9 @@ AgentPod ObservePod(const kube::Object& object, const Release& release,
   pod.running = !pod.is_resolver && !pod.ended && Has(agent, {"state", "running"});
   pod.should_connect =
       pod.running && !pod.address.empty() && (kube::TrueAt(agent, {"started"}) || pod.stops_by);
-  if (pod.is_resolver && IntegerAt(agent, {"state", "terminated", "exitCode"}, -1) == 0) {
-    pod.resolution = ParseResolution(TextAt(metadata, {"annotations", kSourceAnnotation}),
-                                     TextAt(agent, {"state", "terminated", "message"}));
-  }
 
   if (!pod.ready) pod.problem = PodProblem(*object, events);
+  if (pod.is_resolver) ObserveAnswer(At(metadata, {"annotations"}), LastEnd(agent), pod);
   if (pod.problem && pod.problem->reason == "Unschedulable") {
     pod.no_room_since = TimeAt(ConditionOf(*object, "PodScheduled"), {"lastTransitionTime"});
     pod.node_announced = NodeIsAnnounced(*object, events);

@@ -8,8 +8,8 @@
 
 namespace rekindle {
 
-// Reads the ModelPool object alone, so the result lacks the pool's pods, `deployment`, `resolution`
-// and `hpa_name`.
+// Reads the ModelPool object alone, so the result lacks the pool's pods, `deployment`,
+// `resolution`, `inspection` and `hpa_name`.
 ModelPool ObservePool(const kube::Object& object, const Release& release);
 
 // `events` are the namespace's events about pods. They are needed because a pod's status says

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/time/clock.h"
+#include "controller/operator/inspection.h"
 #include "controller/operator/manifests.h"
 #include "controller/operator/observe.h"
 #include "controller/operator/pool_status.h"
@@ -42,6 +43,21 @@ std::optional<Rollout> RolloutOf(const kube::Object& deployment) {
   return ObserveRollout(*deployment);
 }
 
+// Returns whether a resolver or an inspector holds an answer that is not yet recorded elsewhere.
+bool HoldsOnlyAnswer(const ModelPool& pool, const AgentPod& pod) {
+  return (pod.resolution && pod.resolution == pool.resolution && !RecordedResolution(pool)) ||
+         (pod.inspection && pod.inspection == pool.inspection && !RecordedInspection(pool));
+}
+
+// Returns whether a pool's Deployment must be updated without an inspection, because the inspector
+// cannot run. A quota or a volume that only one pod can have would otherwise block every update.
+// `made` is the result of creating the inspector.
+bool MustSkipInspection(const ModelPool& pool, const Status& made, absl::Time now) {
+  if (!pool.awaits_inspection() || !pool.deployment) return false;
+  return absl::IsPermissionDenied(made) || absl::IsInvalidArgument(made) ||
+         InspectorIsCrowdedOut(pool, now);
+}
+
 }  // namespace
 
 void PoolReconciler::Reconcile(const ModelPool& pool, const ReconcileContext& context) {
@@ -61,7 +77,7 @@ void PoolReconciler::Reconcile(const ModelPool& pool, const ReconcileContext& co
   failed_generation_ = pool.generation;
 }
 
-Status PoolReconciler::Act(const ModelPool& pool, const ReconcileContext& context) {
+Status PoolReconciler::Act(ModelPool pool, const ReconcileContext& context) {
   // Only the replica that holds a request knows of it, so any replica may scale a pool up from
   // zero.
   if (pool.scales_itself() && pool.replicas == 0 && context.state.held_requests > 0) {
@@ -82,7 +98,14 @@ Status PoolReconciler::Act(const ModelPool& pool, const ReconcileContext& contex
                                  /*serving=*/MonotonicNow() - last_contact_ < kContactMemory);
   Status done = PatchPods(pool, plan, context.node_weights);
   done.Update(ApplyObjects(pool, plan, context.tokens));
-  done.Update(KeepResolver(pool, now));
+  Status looked_up = KeepResolver(pool, now);
+  if (MustSkipInspection(pool, looked_up, now)) {
+    LogWarning("pool {}: its inspector cannot run, so it goes on without the model's sizes",
+               pool.key);
+    pool.inspection = Inspection{pool.inspection_subject};
+    looked_up = ApplyObjects(pool, plan, context.tokens);
+  }
+  done.Update(looked_up);
   if (absl::IsUnavailable(done) || IsStale(done)) return done;
 
   for (const AgentPod& pod : pool.pods) {
@@ -91,14 +114,14 @@ Status PoolReconciler::Act(const ModelPool& pool, const ReconcileContext& contex
   StatusInput input = {RolloutOf(NewestDeployment(pool)), std::nullopt, context.crd_revision,
                        now - last_stopping_ < kSchedulerLag};
   if (!done.ok()) {
-    const bool of_resolver = pool.awaits_resolution() && absl::IsPermissionDenied(done);
+    const bool of_resolver = pool.awaits_lookup() && absl::IsPermissionDenied(done);
     input.refusal = {of_resolver ? "PodRefused" : "SpecRefused", std::string(Message(done))};
   }
   // If the present spec cannot be applied yet, the Deployment with the previous one is still
-  // scaled. But while a revision is being resolved it is not scaled up from zero, since its agents
-  // would soon be replaced.
+  // scaled. But during a lookup it is not scaled up from zero, since its agents would soon be
+  // replaced, or would refuse their model.
   const bool spec_is_old =
-      pool.awaits_resolution() ? input.rollout && input.rollout->wanted > 0 : !done.ok();
+      pool.awaits_lookup() ? input.rollout && input.rollout->wanted > 0 : !done.ok();
   if (spec_is_old && input.rollout && input.rollout->wanted != plan.replicas) {
     const std::string path = kube::kDeployments.Path(pool.ns, pool.deployment_name());
     RETURN_IF_ERROR(client_.Patch(path, {{"spec", {{"replicas", plan.replicas}}}}).status());
@@ -133,17 +156,19 @@ Status PoolReconciler::PatchPods(const ModelPool& pool, const PoolPlan& plan,
 }
 
 Status PoolReconciler::KeepResolver(const ModelPool& pool, absl::Time now) {
-  // A resolver pod is kept until its answer has been recorded elsewhere.
-  if (pool.resolution && !RecordedResolution(pool)) return OkStatus();
   kube::Json wanted;
   if (pool.awaits_resolution() && pool.replicas > 0) {
     RETURN_IF_ERROR(ResolverPod(release_, pool, wanted));
+  } else if (pool.awaits_inspection()) {
+    RETURN_IF_ERROR(InspectorPod(release_, pool, wanted));
   }
   bool missing = !wanted.is_null();
   for (const AgentPod& pod : pool.resolvers) {
     const bool is_wanted = pod.name == kube::NameOf(wanted);
     missing &= !is_wanted;
-    if (pod.stops_by || (is_wanted && (!pod.ended || now - pod.created < kResolverRetry))) continue;
+    const bool must_retry =
+        pod.ended && !pod.refuses_model() && now - pod.created >= kResolverRetry;
+    if (pod.stops_by || HoldsOnlyAnswer(pool, pod) || (is_wanted && !must_retry)) continue;
     const Status deleted = client_.Delete(kube::kPods.Path(pool.ns, pod.name));
     if (!IsStale(deleted)) RETURN_IF_ERROR(deleted);
   }
@@ -161,7 +186,7 @@ Status PoolReconciler::ApplyObjects(const ModelPool& pool, const PoolPlan& plan,
                           TokenCopy(release_, pool, tokens),
                           fmt::format("{}-{}", kManager, pool.name)));
   }
-  if (pool.awaits_resolution()) return OkStatus();
+  if (pool.awaits_lookup()) return OkStatus();
   const std::string name = pool.deployment_name();
   kube::Json deployment;
   RETURN_IF_ERROR(AgentDeployment(release_, pool, plan, deployment));

@@ -44,10 +44,10 @@ class PoolReconciler {
     absl::Time time;
   };
 
-  Status Act(const ModelPool& pool, const ReconcileContext& context);
+  Status Act(ModelPool pool, const ReconcileContext& context);
   Status Scale(const ModelPool& pool, int replicas, const char* cause);
   Status PatchPods(const ModelPool& pool, const PoolPlan& plan, const NodeWeights& weights);
-  // Runs a resolver while the pool needs one, and deletes all others.
+  // Runs a resolver or an inspector while the pool needs one, and deletes all others.
   Status KeepResolver(const ModelPool& pool, absl::Time now);
   Status ApplyObjects(const ModelPool& pool, const PoolPlan& plan, const AgentTokens& tokens);
   Status Apply(const std::string& path, const kube::Json& object, const std::string& manager);

@@ -9,6 +9,7 @@ namespace {
 
 constexpr char kStarting[] = "Starting";
 constexpr char kResolving[] = "Resolving";
+constexpr char kInspecting[] = "Inspecting";
 constexpr char kUpdating[] = "Updating";
 constexpr char kScalingDown[] = "ScalingDown";
 constexpr char kScaledToZero[] = "ScaledToZero";
@@ -41,19 +42,23 @@ std::optional<StartProblem> PodsProblem(const ModelPool& pool, const StatusInput
   return problem;
 }
 
-Condition Resolving(const ModelPool& pool) {
+Condition LookingUp(const ModelPool& pool) {
+  const bool inspecting = pool.awaits_inspection();
+  const std::string& subject = inspecting ? pool.inspection_subject : pool.hub_source;
   for (const AgentPod& pod : pool.resolvers) {
-    if (pod.problem && !pod.stops_by) {
-      return {"Ready", false, pod.problem->reason, pod.name + ": " + pod.problem->message};
-    }
+    // The refusal of an earlier spec says nothing of the present one.
+    if (!pod.problem || pod.stops_by || (pod.refuses_model() && pod.subject != subject)) continue;
+    const std::string about = pod.refuses_model() ? pool.model + " cannot be served" : pod.name;
+    return {"Ready", false, pod.problem->reason, about + ": " + pod.problem->message};
   }
+  if (inspecting) return {"Ready", false, kInspecting, "reading the config of " + pool.model};
   return {"Ready", false, kResolving, "looking up the commit of " + pool.hub_source};
 }
 
 Condition Ready(const ModelPool& pool, const StatusInput& input, const PoolStatus& status,
                 absl::Time now) {
-  if (pool.awaits_resolution() && !input.refusal) {
-    if (pool.replicas > 0) return Resolving(pool);
+  if (pool.awaits_lookup() && !input.refusal) {
+    if (pool.replicas > 0) return LookingUp(pool);
     if (status.replicas == 0) return {"Ready", true, kScaledToZero, "agents: 0 ready, 0 wanted"};
   }
   const std::optional<Rollout>& rollout = input.rollout;
@@ -108,6 +113,8 @@ PoolStatus ComputePoolStatus(const ModelPool& pool, const StatusInput& input, ab
   status.warm_nodes = WarmNodes(pool);
   // Until a new revision is resolved, the agents stay on the old commit.
   status.resolution = pool.awaits_resolution() ? pool.status.resolution : pool.resolution;
+  if (pool.inspection) status.sizes = pool.inspection->sizes;
+  if (pool.awaits_lookup()) status.sizes = pool.status.sizes;
 
   status.conditions = {Ready(pool, input, status, now), Available(pool, status)};
   if (pool.autoscaling) status.conditions.push_back(Autoscaling(pool));
@@ -121,8 +128,8 @@ PoolStatus ComputePoolStatus(const ModelPool& pool, const StatusInput& input, ab
 }
 
 bool IsWarningCondition(const Condition& condition) {
-  for (const char* passing :
-       {kResolving, kStarting, kUpdating, kScalingDown, kScaledToZero, kNoReadyAgent}) {
+  for (const char* passing : {kResolving, kInspecting, kStarting, kUpdating, kScalingDown,
+                              kScaledToZero, kNoReadyAgent}) {
     if (condition.reason == passing) return false;
   }
   return !condition.holds;

@@ -4,7 +4,7 @@ metadata:
   name: modelpools.rekindle.dev
   annotations:
     # Raise this with every change to the schema, together with the operator's kSchemaRevision.
-    rekindle.dev/schema-revision: "2"
+    rekindle.dev/schema-revision: "3"
 spec:
   group: rekindle.dev
   scope: Namespaced
@@ -156,6 +156,7 @@ spec:
                       description: The number of engines in an agent that runs on the CPU.
                       <<: &workers {type: integer, format: int32, minimum: 1, maximum: 4096}
                     threads: {description: "The number of CPU threads. An agent on the CPU requests as many cores. By default it is the pod's CPU limit, or else its request.", <<: *workers}
+                    quantization: {description: Packs a 16-bit checkpoint's weights as they load. A checkpoint that is already quantised needs no setting., type: string, enum: [fp8, int4]}
                     kvType: {description: "How KV is stored, in every tier. By default 16bit.", type: string, enum: [16bit, 8bit]}
                     chatTemplate:
                       description: A Jinja template to use in place of the model's, or the path of a file that podTemplate mounts.
@@ -335,6 +336,8 @@ spec:
                 commit: {description: The commit on the hub that every agent loads., type: string}
                 resolvedFrom: {description: "What was looked up to find the commit, as ID@REVISION, followed by #REFRESH if model.refresh is set.", type: string}
                 modelBytes: {description: The size of that commit's files., type: integer, format: int64}
+                weightBytes: {description: "The memory that the weights take once they are loaded, as `rekindle inspect` gives it. On the CPU it is part of each agent's memory request.", type: integer, format: int64}
+                kvBytesPerToken: {description: The size of one token's KV in every tier., type: integer, format: int64}
                 replicas: {description: "The number of agents, apart from those that are stopping.", type: integer, format: int32}
                 readyReplicas: {description: The number of agents that take requests., type: integer, format: int32}
                 updatedReplicas: {description: The number of agents that run the present spec., type: integer, format: int32}

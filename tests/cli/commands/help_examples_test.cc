@@ -20,8 +20,9 @@ void Disarm(Command& command) {
 // Returns the real commands, changed so that they parse their flags and then do nothing.
 std::vector<Command> Commands() {
   std::vector<Command> commands = {
-      ServeCommand(Serve), AgentCommand(Serve), ControllerCommand(), BenchCommand(),
-      DownloadCommand(),   CacheCommand(),      SimulateCommand(),   DoctorCommand(),
+      ServeCommand(Serve), AgentCommand(Serve), ControllerCommand(),
+      BenchCommand(),      DownloadCommand(),   CacheCommand(),
+      SimulateCommand(),   DoctorCommand(),     InspectCommand(),
   };
   for (Command& command : commands) Disarm(command);
   return commands;

@@ -108,6 +108,14 @@ TEST_F(ServeCommandTest, EveryFlagReachesItsSetting) {
   EXPECT_THAT(settings.served_model_names, ElementsAre("x", "y"));
 }
 
+TEST_F(ServeCommandTest, QuantizationComesFromAFlagOrTheConfig) {
+  EXPECT_EQ(Serve({"m"}).quantization, std::nullopt);
+  EXPECT_EQ(Serve({"m", "--quantization=fp8"}).quantization, QuantizeTo::kFp8);
+  EXPECT_EQ(Serve({"m", "--config", Config("quantization: int4")}).quantization, QuantizeTo::kInt4);
+  EXPECT_EQ(ExitCode({"serve", "m", "--quantization=awq"}), 2);
+  EXPECT_THAT(errors_, HasSubstr("\"awq\" is not one of fp8|int4"));
+}
+
 TEST_F(ServeCommandTest, TheModelMayFollowTheFlags) {
   const ServeSettings settings = Serve({"--port=1", "--port=2", "--served-model-name", "x", "m"});
   EXPECT_EQ(settings.model, "m");
