@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/check/blocking.h"
+#include "engine/check/packed_check.h"
 #include "engine/sampling/sample_token.h"
 #include "engine/weights/load_model.h"
 
@@ -211,10 +212,21 @@ StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat format,
                         .ends_after = op::GatedLinear::kName,
                         .spreads_work = false};
     test.shape.layers = 2;
+    test.shape.scaled = intermediate == 216;
     test.shape.kv_type = kv_type;
     RETURN_IF_ERROR(CheckForward(device, format, test, checked));
   }
+  ExampleShape scaled = OneLayerShape(40, 8, 2, 1, 64, 45);
+  scaled.kv_type = kv_type;
+  scaled.scaled = true;
+  RETURN_IF_ERROR(CheckForward(device, format, {scaled, ShortSteps(scaled.vocab)}, checked));
   RETURN_IF_ERROR(SamplingCheck().Run(device, kv_type, checked));
+  for (const WeightFormat packed : kernels.packed) {
+    RETURN_IF_ERROR(CheckPackedKernels(device, format, kv_type, packed, checked));
+  }
+  for (const WeightFormat experts : kernels.experts) {
+    RETURN_IF_ERROR(CheckExpertKernels(device, format, kv_type, experts, checked));
+  }
   return checked;
 }
 

@@ -21,6 +21,41 @@ TEST(KernelCheck, PassesEveryKernelOfTheCpu) {
                                                    "sampling", "carried tokens", "block copies"));
 }
 
+TEST(KernelCheck, PassesEveryFormatOnEachTargetOfTheCpu) {
+  for (const std::string& target : CpuTargets()) {
+    std::vector<std::string> names;
+    const auto checked =
+        CheckKernels(*Must(NewCpuDevice(target)), KvBlockFormat::kOpaque, AllKernels());
+    ASSERT_TRUE(IsOk(checked)) << target;
+    for (const auto& entry : checked->entries) names.push_back(entry.name);
+    EXPECT_THAT(names, testing::IsSupersetOf({"router product", "routing", "experts"}));
+    for (const std::string format : {"FP8 ", "INT8 ", "INT4 ", "MXFP4 "}) {
+      for (const char* kernel :
+           {"embedding", "matrix product", "SwiGLU", "logits product", "experts"}) {
+        EXPECT_THAT(names, testing::Contains(format + kernel));
+      }
+    }
+  }
+}
+
+TEST(KernelsUsedBy, TellsTheExpertsFormatsFromTheOthers) {
+  using enum WeightFormat;
+  ExampleShape shape = OneLayerShape(64, 64, 1, 1, 64, 45);
+  shape.kv_type = KvType::k8Bit;
+  const KernelSet plain = KernelsUsedBy(ExampleProgram(shape));
+  EXPECT_EQ(plain.kv_type, KvType::k8Bit);
+  EXPECT_TRUE(plain.packed.empty() && plain.experts.empty());
+
+  shape.experts = shape.chosen_experts = 2;
+  shape.expert_width = 32;
+  shape.tables = {kInt8, 32};
+  EXPECT_THAT(KernelsUsedBy(ExampleProgram(shape)).experts, testing::ElementsAre(kFloat));
+  shape.matrices = {kInt4, 32};
+  const KernelSet mixed = KernelsUsedBy(ExampleProgram(shape));
+  EXPECT_THAT(mixed.packed, testing::ElementsAre(kInt8, kInt4));
+  EXPECT_THAT(mixed.experts, testing::ElementsAre(kInt4));
+}
+
 TEST(KernelCheck, PassesTheCpusCompactKvOnlyInItsOwnLayout) {
   EXPECT_TRUE(IsOk(CheckKernels(*NewCpuDevice(), KvBlockFormat::kOpaque, {KvType::k8Bit})));
   EXPECT_TRUE(
