@@ -28,7 +28,7 @@ struct Octet {
   float at[8];
 };
 
-__device__ __forceinline__ Octet UnpackOctet(uint4 bits) {
+__device__ __forceinline__ Octet UnpackOctet(const uint4& bits) {
   const uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
   Octet octet;
 #pragma unroll
@@ -40,7 +40,8 @@ __device__ __forceinline__ Octet UnpackOctet(uint4 bits) {
 }
 
 __device__ __forceinline__ Octet LoadOctet(const Bf16* from) {
-  return UnpackOctet(*reinterpret_cast<const uint4*>(from));
+  const uint4 bits = *reinterpret_cast<const uint4*>(from);
+  return UnpackOctet(bits);
 }
 
 __device__ __forceinline__ Octet LoadOctet(const float* from) {

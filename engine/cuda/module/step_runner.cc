@@ -42,6 +42,8 @@ StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const GpuInfo& gpu, con
   RETURN_IF_ERROR(
       runner->CaptureGraphs(std::min({limits.step_slices, limits.step_tokens, kMaxGraphRows})));
   if (limits.warms_up) RETURN_IF_ERROR(runner->WarmUp(limits));
+  // This comes last, because the passes above add their padding rows to the residual.
+  RETURN_IF_ERROR(runner->space_.ZeroUnwrittenValues(model.program, stream));
   return runner;
 }
 
@@ -55,7 +57,7 @@ StepRunner::StepRunner(const GpuInfo& gpu, const Model& model, const BackendLimi
       packer_(model.program, limits, gpu) {}
 
 Status StepRunner::Allocate(const GpuInfo& gpu, const BackendLimits& limits) {
-  ASSIGN_OR_RETURN(space_, Workspace::Allocate(model_.program, limits, packer_, stream_));
+  ASSIGN_OR_RETURN(space_, Workspace::Allocate(model_.program, limits, packer_));
   ASSIGN_OR_RETURN(gemm_runner_, GemmRunner::Create(gpu));
   ASSIGN_OR_RETURN(products_, ProductRunner::Create(gpu, model_.program, limits));
   ASSIGN_OR_RETURN(kv_pool_, AllocateDevice(limits.blocks * block_bytes_, "the KV pool"));

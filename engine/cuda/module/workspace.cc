@@ -109,7 +109,7 @@ int64_t Workspace::Bytes(const Program& program, const BackendLimits& limits,
 }
 
 StatusOr<Workspace> Workspace::Allocate(const Program& program, const BackendLimits& limits,
-                                        const StepPacker& packer, cudaStream_t stream) {
+                                        const StepPacker& packer) {
   Workspace space = EmptyWorkspace(limits);
   Status status;
   const auto allocate = [&]<typename T>(T*& pointer, int64_t elements) {
@@ -137,12 +137,16 @@ StatusOr<Workspace> Workspace::Allocate(const Program& program, const BackendLim
       space.ungathered_values[keep->out] = space.values[keep->in];
     }
   }
-  for (const ValueId value : UnwrittenValues(program)) {
-    const int64_t size_bytes = BufferBytes(space, program.values[value]);
-    RETURN_IF_ERROR(
-        Check(cudaMemsetAsync(space.values[value], 0, size_bytes, stream), "zeroing a buffer"));
-  }
   return space;
+}
+
+Status Workspace::ZeroUnwrittenValues(const Program& program, cudaStream_t stream) const {
+  for (const ValueId value : UnwrittenValues(program)) {
+    const int64_t size_bytes = BufferBytes(*this, program.values[value]);
+    RETURN_IF_ERROR(
+        Check(cudaMemsetAsync(values[value], 0, size_bytes, stream), "zeroing a buffer"));
+  }
+  return OkStatus();
 }
 
 bool IsFloat(ValueKind kind) {

@@ -17,9 +17,11 @@ namespace rekindle::cuda {
 struct Workspace {
   static int64_t Bytes(const Program& program, const BackendLimits& limits,
                        const StepPacker& packer);
-  // It also queues on `stream` the zeroing of every value that is read before it is written.
   static StatusOr<Workspace> Allocate(const Program& program, const BackendLimits& limits,
-                                      const StepPacker& packer, cudaStream_t stream);
+                                      const StepPacker& packer);
+
+  // Queues the zeroing of every value that `program` reads before it writes it.
+  Status ZeroUnwrittenValues(const Program& program, cudaStream_t stream) const;
 
   // Returns the capacity of a value's buffer, in rows.
   int Room(const ValueInfo& value) const { return value.sampled_rows_only ? slices : tokens; }
