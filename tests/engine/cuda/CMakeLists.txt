@@ -5,7 +5,7 @@ endif()
 add_subdirectory(emulation)
 
 rekindle_test(engine_cuda_test
-  agent engine_check engine_models engine_cpu engine_cuda rekindle_cuda_emulated)
+  agent engine_check engine_models engine_weights engine_cpu engine_cuda rekindle_cuda_emulated)
 add_dependencies(engine_cuda_test rekindle_cuda)
 target_include_directories(engine_cuda_test SYSTEM PRIVATE
   $<TARGET_PROPERTY:engine_cuda_module,INTERFACE_SYSTEM_INCLUDE_DIRECTORIES>)

@@ -8,12 +8,7 @@
 namespace rekindle::cuda {
 namespace {
 
-ModelShape Heads(int heads, int kv_heads) {
-  ModelShape shape;
-  shape.heads = heads;
-  shape.kv_heads = kv_heads;
-  return shape;
-}
+KvLayout Heads(int heads, int kv_heads) { return {.heads = heads, .kv_heads = kv_heads}; }
 
 TEST(AttentionPlanner, FillsAnH100WithOneLongConversation) {
   const AttentionPlanner planner(Heads(32, 8), 132, 90);

@@ -4,7 +4,7 @@
 
 #include "engine/check/blocking.h"
 #include "engine/check/forward_check.h"
-#include "engine/models/transformer.h"
+#include "engine/weights/load_model.h"
 #include "tests/engine/cuda/emulated_gpu.h"
 #include "tests/support/status_matchers.h"
 
@@ -21,10 +21,10 @@ Slice Sampled(int sequence, int position, int tokens) {
   return SliceOf(sequence, position, tokens, kVocab, true);
 }
 
-ModelShape TwoLayers() {
-  ModelShape shape = OneLayerShape(48, 56, 2, 1, 64, kVocab);
+Program TwoLayers() {
+  ExampleShape shape = OneLayerShape(48, 56, 2, 1, 64, kVocab);
   shape.layers = 2;
-  return shape;
+  return ExampleProgram(shape);
 }
 
 // A model on one GPU, with host memory for one block.
@@ -58,10 +58,10 @@ struct Rig {
   }
 
   std::unique_ptr<Gpu> gpu;
-  std::unique_ptr<Network> network = Must(RandomTransformer(TwoLayers(), {}, 1, *gpu));
+  Model model = Must(RandomModel(TwoLayers(), 1, *gpu));
   std::unique_ptr<HostMemory> host =
-      Must(gpu->AllocateHost(kBlockTokens * TwoLayers().kv_bytes_per_token()));
-  std::unique_ptr<Backend> backend = Must(gpu->NewBackend(*network, kLimits));
+      Must(gpu->AllocateHost(kBlockTokens * model.program.kv.bytes_per_token()));
+  std::unique_ptr<Backend> backend = Must(gpu->NewBackend(model, kLimits));
 };
 
 using CudaBackend = EmulatedGpuTest;
@@ -83,12 +83,19 @@ TEST_F(CudaBackend, AfterWarmingUpNoStepHasAProductOfANewShape) {
   BackendLimits limits = kLimits;
   limits.step_tokens = limits.context_tokens = 300;
   limits.warms_up = true;
-  rig.backend = Must(rig.gpu->NewBackend(*rig.network, limits));
+  rig.backend = Must(rig.gpu->NewBackend(rig.model, limits));
   const int64_t before = emulation::Count().first_gemms;
   for (const int tokens : {2, 6, 9, 41, 130, 270, 298}) {
     Must(rig.Run({Sampled(0, 0, tokens), Sampled(1, 0, 1)}).get());
   }
   EXPECT_EQ(emulation::Count().first_gemms, before);
+}
+
+// A product rounds its rows up, but never past the end of a buffer.
+TEST_F(CudaBackend, TakesLimitsWithMoreSlicesThanTokens) {
+  Rig rig(Open());
+  rig.backend = Must(rig.gpu->NewBackend(rig.model, {kCheckBlocks, 10, 64, 256}));
+  EXPECT_EQ(Must(rig.Run({Sampled(0, 0, 1), Sampled(1, 0, 1)}).get()).size(), 2);
 }
 
 TEST_F(CudaBackend, StepsPlannedAheadCarryTheirTokensOnTheDevice) {
@@ -255,9 +262,9 @@ TEST_F(CudaBackend, DestructionWaitsForEveryCallback) {
 TEST_F(CudaBackend, EditsOfEveryTokenOutgrowTheUsualRoom) {
   const auto gpu = Open();
   constexpr int kLargeVocab = 30000;
-  const auto network =
-      Must(RandomTransformer(OneLayerShape(8, 8, 1, 1, 64, kLargeVocab), {}, 1, *gpu));
-  const auto backend = Must(gpu->NewBackend(*network, kLimits));
+  const Model model =
+      Must(RandomModel(ExampleProgram(OneLayerShape(8, 8, 1, 1, 64, kLargeVocab)), 1, *gpu));
+  const auto backend = Must(gpu->NewBackend(model, kLimits));
   Slice slice = Sampled(0, 0, 1);
   Must(RunAndWait(*backend, {{}, {slice}}));
   for (Token token = 0; token < kLargeVocab; ++token) {
@@ -285,15 +292,6 @@ TEST_F(CudaBackend, RefusesAStepThatWouldLeaveItsMemory) {
   }
   EXPECT_TRUE(FailsWith(Rig(Open()).Run({}).get(), "0 slices"));
   EXPECT_TRUE(FailsWith(Rig(Open()).Store(kCheckBlocks).get(), "cannot copy block 128"));
-}
-
-TEST_F(CudaBackend, RefusesByNameAShapeThatItLacks) {
-  const auto gpu = Open();
-  const auto refusal = [&](const ModelShape& shape) {
-    return gpu->NewBackend(*Must(RandomTransformer(shape, {}, 1, *gpu)), kLimits).status();
-  };
-  EXPECT_TRUE(FailsWith(refusal(OneLayerShape(8, 8, 1, 1, 96, 8)), "this model's is 96"));
-  EXPECT_TRUE(FailsWith(refusal(OneLayerShape(8, 12, 1, 1, 64, 8)), "are 8 and 12"));
 }
 
 }  // namespace

@@ -4,7 +4,8 @@
 #include "agent/agent.h"
 #include "engine/check/blocking.h"
 #include "engine/cpu/cpu_device.h"
-#include "engine/models/transformer.h"
+#include "engine/models/model_config.h"
+#include "engine/weights/load_model.h"
 #include "tests/engine/cuda/emulated_gpu.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
@@ -28,19 +29,19 @@ struct AlwaysLoad final : RestorePolicy {
 };
 
 // A tiny model's name, and the type of KV on the GPU. The CPU always uses 16 bits.
-using Model = std::pair<const char*, KvType>;
+using TinyModelCase = std::pair<const char*, KvType>;
 
-class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Model> {
+class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<TinyModelCase> {
  protected:
-  ModelConfig GpuConfig() const {
-    ModelConfig config = config_;
-    config.shape.kv_type = GetParam().second;
-    return config;
+  Model Load(KvType kv_type, Device& device) const {
+    Program program = config_.program;
+    program.kv.type = kv_type;
+    return Must(LoadModel(program, config_.quantization, Must(OpenWeights(folder_)), device));
   }
 
   std::unique_ptr<Agent> Start(int64_t host_bytes, int64_t nvme_bytes) {
     AgentOptions options;
-    options.engines = {{gpu_.get(), on_gpu_.get(), kPoolBlocks}};
+    options.engines = {{gpu_.get(), &on_gpu_, kPoolBlocks}};
     options.scheduling.context_tokens = kContext;
     options.scheduling.max_running = 4;
     options.scheduling.max_step_tokens = 48;
@@ -56,7 +57,7 @@ class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Mo
     GenerateRequest request;
     request.engine = 0;
     request.tenant = kDefaultTenant;
-    request.prompt = RandomTokens(prompt_tokens, seed, config_.shape.vocab);
+    request.prompt = RandomTokens(prompt_tokens, seed, config_.program.vocab);
     request.sampling.temperature = 0;
     request.sampling.max_tokens = max_tokens;
     request.sampling.top_logprobs = 5;
@@ -66,7 +67,7 @@ class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Mo
   // The CPU is fed the GPU's tokens, so that a near tie cannot make the two diverge.
   void ExpectLikeCpu(const Reply& reply, const GenerateRequest& request) const {
     ASSERT_EQ(reply.tokens.size(), request.sampling.max_tokens) << reply.failure;
-    const auto backend = Must(cpu_->NewBackend(*on_cpu_, {4, kContext, 1, kContext}));
+    const auto backend = Must(cpu_->NewBackend(on_cpu_, {4, kContext, 1, kContext}));
     Slice slice;
     slice.tokens.assign(request.prompt.begin(), request.prompt.end());
     slice.blocks = {0, 1, 2, 3};
@@ -89,8 +90,8 @@ class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Mo
   const ModelConfig config_ = Must(ReadModelConfig(folder_));
   const std::unique_ptr<Device> cpu_ = NewCpuDevice();
   const std::unique_ptr<Gpu> gpu_ = Open();
-  const std::unique_ptr<Network> on_cpu_ = Must(LoadTransformer(folder_, config_, *cpu_));
-  const std::unique_ptr<Network> on_gpu_ = Must(LoadTransformer(folder_, GpuConfig(), *gpu_));
+  const Model on_cpu_ = Load(KvType::k16Bit, *cpu_);
+  const Model on_gpu_ = Load(GetParam().second, *gpu_);
   const TempFolder nvme_;
   AlwaysLoad always_load_;
   std::optional<Metrics> metrics_;
@@ -125,9 +126,10 @@ TEST_P(CudaEngine, APrefixComesBackFromEachTierAsItWas) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, CudaEngine,
-                         testing::Values(Model("llama2", {}), Model("llama3", {}),
-                                         Model("mistral", {}), Model("qwen2", {}),
-                                         Model("qwen3", {}), Model("qwen3", KvType::k8Bit)),
+                         testing::Values(TinyModelCase("llama2", {}), TinyModelCase("llama3", {}),
+                                         TinyModelCase("mistral", {}), TinyModelCase("qwen2", {}),
+                                         TinyModelCase("qwen3", {}),
+                                         TinyModelCase("qwen3", KvType::k8Bit)),
                          [](const auto& info) {
                            return std::string(info.param.first) +
                                   (info.param.second == KvType::k8Bit ? "_8bit" : "");
@@ -148,7 +150,7 @@ TEST_P(FailingCudaEngine, FailsItsRequestsAndTakesNoMore) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, FailingCudaEngine, testing::Values(Model("llama3", {})));
+INSTANTIATE_TEST_SUITE_P(, FailingCudaEngine, testing::Values(TinyModelCase("llama3", {})));
 
 }  // namespace
 }  // namespace rekindle

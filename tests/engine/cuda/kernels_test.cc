@@ -2,12 +2,13 @@
 #include <random>
 
 #include "engine/check/blocking.h"
+#include "engine/check/filtered_model.h"
 #include "engine/check/forward_check.h"
 #include "engine/check/kernel_check.h"
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/module/handles.h"
 #include "engine/cuda/module/swiglu_plan.h"
-#include "engine/models/transformer.h"
+#include "engine/weights/load_model.h"
 #include "tests/engine/cuda/emulated_gpu.h"
 #include "tests/support/status_matchers.h"
 
@@ -52,10 +53,10 @@ TEST_P(CudaAttention, TakesAnyGroupSizeAtEitherHeadSize) {
       {{}, {SampledSlice(0, 72, 1), SampledSlice(1, 2, 1), SampledSlice(3, 16, 1)}}};
   const int shapes[][3] = {{3, 3, 64}, {7, 1, 64}, {19, 1, 64}, {8, 2, 128}, {16, 1, 128}};
   for (const auto& [heads, kv_heads, head_size] : shapes) {
-    EXPECT_TRUE(IsOk(Check({OneLayerShape(40, 8, heads, kv_heads, head_size, kSmallVocab),
-                            {.head_norms = heads % 2 == 1},
-                            steps,
-                            Kernel::kAttend})))
+    ExampleShape shape = OneLayerShape(40, 8, heads, kv_heads, head_size, kSmallVocab);
+    shape.head_norms = heads % 2 == 1;
+    shape.scaled = heads == 7;
+    EXPECT_TRUE(IsOk(Check({shape, steps, op::Attention::kName})))
         << heads << " heads on " << kv_heads;
   }
   EXPECT_EQ(emulation::Count().bank_conflicts, 0);
@@ -73,9 +74,9 @@ TEST_P(CudaAttention, TakesLongContextsWholeOrInRanges) {
   for (const int multiprocessors : {1, 132}) {
     emulation::Install({.gpus = {{GetParam().first, multiprocessors}}});
     EXPECT_TRUE(
-        IsOk(Check({OneLayerShape(16, 8, 3, 3, 64, kSmallVocab), {}, steps, Kernel::kAttend})));
+        IsOk(Check({OneLayerShape(16, 8, 3, 3, 64, kSmallVocab), steps, op::Attention::kName})));
     EXPECT_TRUE(
-        IsOk(Check({OneLayerShape(16, 8, 2, 2, 128, kSmallVocab), {}, steps, Kernel::kAttend})));
+        IsOk(Check({OneLayerShape(16, 8, 2, 2, 128, kSmallVocab), steps, op::Attention::kName})));
   }
 }
 
@@ -84,49 +85,60 @@ TEST_F(CudaKernels, FuseSwiGluWithItsProductInTilesOfEitherWidth) {
   for (const auto& [intermediate, columns, multiprocessors] :
        {std::tuple(376, 128, 2), std::tuple(328, 112, 2), std::tuple(328, 112, 8)}) {
     emulation::Install({.gpus = {{90, multiprocessors}}});
-    ModelShape shape = OneLayerShape(136, intermediate, 1, 1, 64, kSmallVocab);
+    ExampleShape shape = OneLayerShape(136, intermediate, 1, 1, 64, kSmallVocab);
     shape.layers = 2;
-    const auto plan = cuda::PlanFusedSwiGlu(shape, 381, multiprocessors);
+    const auto plan = cuda::PlanFusedSwiGlu(shape.hidden, intermediate, 381, multiprocessors);
     ASSERT_EQ(plan.value_or(cuda::SwiGluPlan()).tile_columns, columns);
-    EXPECT_TRUE(IsOk(Check({shape, {}, {{{}, {SampledSlice(0, 0, 381)}}}, Kernel::kSwiGlu})))
+    EXPECT_TRUE(IsOk(Check({shape, {{{}, {SampledSlice(0, 0, 381)}}}, op::GatedLinear::kName})))
         << intermediate;
   }
 }
 
 TEST_F(CudaKernels, LeaveSwiGlusProductToCublasWhereTilesFitBadly) {
-  const ModelShape llama = OneLayerShape(4096, 14336, 32, 8, 128, 128256);
   for (const int tokens : {1, 256, 300, 544})
-    EXPECT_FALSE(cuda::PlanFusedSwiGlu(llama, tokens, 132)) << tokens;
+    EXPECT_FALSE(cuda::PlanFusedSwiGlu(4096, 14336, tokens, 132)) << tokens;
   for (const int tokens : {512, 2000, 8192})
-    EXPECT_TRUE(cuda::PlanFusedSwiGlu(llama, tokens, 132)) << tokens;
+    EXPECT_TRUE(cuda::PlanFusedSwiGlu(4096, 14336, tokens, 132)) << tokens;
 }
 
 TEST_F(CudaKernels, TakeRowsWiderThanAThreadBlock) {
   const std::vector<Step> steps = {
       {{}, {SampledSlice(0, 0, 3), SliceOf(1, 0, 2, kSmallVocab, false)}},
       {{}, {SliceOf(1, 2, 1, kSmallVocab, false)}}};
-  EXPECT_TRUE(IsOk(Check({OneLayerShape(8200, 8, 1, 1, 64, kSmallVocab), {}, steps})));
-  EXPECT_TRUE(
-      IsOk(Check({OneLayerShape(8, 2056, 34, 2, 64, kSmallVocab), {.qkv_bias = true}, steps})));
+  EXPECT_TRUE(IsOk(Check({OneLayerShape(8200, 8, 1, 1, 64, kSmallVocab), steps})));
+  ExampleShape wide_mlp = OneLayerShape(8, 2056, 34, 2, 64, kSmallVocab);
+  wide_mlp.qkv_bias = true;
+  EXPECT_TRUE(IsOk(Check({wide_mlp, steps})));
+}
+
+// The long step's GEMMs add to the residual themselves, and the short steps leave that to the norm.
+TEST_F(CudaKernels, ApplyEveryScaleWhoeverAddsToTheResidual) {
+  ExampleShape shape = OneLayerShape(24, 16, 1, 1, 64, kSmallVocab);
+  shape.layers = 2;
+  shape.scaled = true;
+  const std::vector<Step> steps = {{{}, {SampledSlice(0, 0, 260)}},
+                                   {{}, {SampledSlice(0, 260, 3)}},
+                                   {{}, {SampledSlice(0, 263, 1)}}};
+  EXPECT_TRUE(IsOk(Check({shape, steps})));
 }
 
 TEST_F(CudaKernels, RotateAccuratelyAtTheEndOfALongContext) {
   Slice slice = SampledSlice(0, 0, 3);
   slice.position = 1000001;
   slice.blocks.assign(BlocksFor(slice.position + 3), 0);
-  const ModelShape shape = OneLayerShape(16, 8, 1, 1, 128, kSmallVocab);
   const auto gpu = Open();
-  const auto whole = Must(RandomTransformer(shape, {}, 1, *gpu));
-  const auto queries = [&](int calls) {
-    const FilteredNetwork network(*whole, [&](const KernelCall& c) { return c.index < calls; });
-    const auto backend = Must(gpu->NewBackend(network, LimitsFor({{{}, {slice}}})));
+  const Model whole =
+      Must(RandomModel(ExampleProgram(OneLayerShape(16, 8, 1, 1, 128, kSmallVocab)), 1, *gpu));
+  const auto queries = [&](int ops) {
+    const Model model = FilterModel(whole, [&](int index, const Op&) { return index < ops; });
+    const auto backend = Must(gpu->NewBackend(model, LimitsFor({{{}, {slice}}})));
     Must(RunAndWait(*backend, {{}, {slice}}));
-    return backend->ReadActivation(Activation::kQkv, 1);
+    return backend->ReadValue(ValuesWritten(model.program.ops.back()).back(), 1);
   };
   const std::vector<float> before = queries(3);
   const std::vector<float> after = queries(4);
   for (int i = 0; i < 64; ++i) {
-    const double angle = static_cast<float>(slice.position) * shape.rope_frequencies[i];
+    const double angle = static_cast<float>(slice.position) * whole.program.rope_frequencies[0][i];
     const double wanted = before[i] * std::cos(angle) - before[i + 64] * std::sin(angle);
     EXPECT_NEAR(after[i], wanted, std::abs(wanted) / 256 + 1e-5) << i;
   }

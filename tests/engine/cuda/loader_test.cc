@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include "engine/check/forward_check.h"
-#include "engine/models/transformer.h"
+#include "engine/weights/load_model.h"
 #include "tests/engine/cuda/emulated_gpu.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
@@ -70,12 +70,12 @@ TEST_F(Loader, PassesTheSelfCheckWithAnH100sPlans) {
 
 TEST_F(Loader, TheSelfCheckCoversTheKernelsOfCompactKv) {
   emulation::Install({.gpus = {{90, 132}}});
-  EXPECT_TRUE(IsOk(OpenGpu(0, KvType::k8Bit)));
+  EXPECT_TRUE(IsOk(OpenGpu(0, {KvType::k8Bit})));
   for (const auto& [kernel, name] : {std::pair("Rope", "\"RoPE + KV write\""),
                                      std::pair("CompactPrefillAttention", "\"prefill attention\""),
                                      std::pair("CompactDecodeAttention", "\"decode attention\"")}) {
     emulation::BreakKernel(kernel);
-    EXPECT_TRUE(FailsWith(OpenGpu(0, KvType::k8Bit), std::string(name) + " differs")) << kernel;
+    EXPECT_TRUE(FailsWith(OpenGpu(0, {KvType::k8Bit}), std::string(name) + " differs")) << kernel;
   }
 }
 
@@ -115,17 +115,17 @@ TEST_F(Loader, TheDefaultPoolTakesWhatIsFreeAndFits) {
   constexpr int64_t kMemoryBytes = 64 << 20;
   emulation::Install({.gpus = {{.memory_bytes = kMemoryBytes}}});
   const auto gpu = Open();
-  const ModelShape shape = OneLayerShape(64, 64, 4, 2, 64, 1000);
-  const auto network = Must(RandomTransformer(shape, {}, 1, *gpu));
+  const Program program = ExampleProgram(OneLayerShape(64, 64, 4, 2, 64, 1000));
+  const Model model = Must(RandomModel(program, 1, *gpu));
   BackendLimits limits = {.step_tokens = 2048, .step_slices = 4, .context_tokens = 4096};
-  limits.blocks = Must(BlocksThatFit(*gpu, shape, limits));
+  limits.blocks = Must(BlocksThatFit(*gpu, program, limits));
   {
-    const auto backend = Must(gpu->NewBackend(*network, limits));
+    const auto backend = Must(gpu->NewBackend(model, limits));
     EXPECT_NEAR(Must(gpu->FreeBytes()), kMemoryBytes / 16.0, 64 << 10);
-    EXPECT_TRUE(FailsWith(BlocksThatFit(*gpu, shape, limits), "no room for KV"));
+    EXPECT_TRUE(FailsWith(BlocksThatFit(*gpu, program, limits), "no room for KV"));
   }
   limits.blocks *= 2;
-  EXPECT_TRUE(FailsWith(gpu->NewBackend(*network, limits), "for the KV pool: out of memory"));
+  EXPECT_TRUE(FailsWith(gpu->NewBackend(model, limits), "for the KV pool: out of memory"));
 }
 
 }  // namespace

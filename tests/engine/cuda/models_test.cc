@@ -1,0 +1,72 @@
+// Runs the tiny checkpoints of every family on an emulated GPU, and compares their logits with
+// those that the transformers library gave in float32.
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "core/base/file.h"
+#include "engine/check/blocking.h"
+#include "engine/models/model_config.h"
+#include "engine/weights/load_model.h"
+#include "tests/engine/cuda/emulated_gpu.h"
+#include "tests/support/status_matchers.h"
+
+namespace rekindle {
+namespace {
+
+class CudaModels : public EmulatedGpuTest {
+ protected:
+  // Returns the largest difference from the golden logits, as a fraction of their deviation.
+  static double Error(const std::filesystem::path& folder, const std::filesystem::path& goldens) {
+    const auto golden = nlohmann::json::parse(Must(ReadFile(goldens)));
+    const std::vector<std::vector<float>> expected = golden.at("logits");
+    const std::vector<Token> ids = golden.at("ids");
+    const std::vector<Token> tokens = golden.at("tokens");
+    const std::vector<int> positions = golden.at("positions");
+
+    const auto gpu = Open();
+    const ModelConfig config = Must(ReadModelConfig(folder));
+    const Model model =
+        Must(LoadModel(config.program, config.quantization, Must(OpenWeights(folder)), *gpu));
+    const auto length = static_cast<int>(tokens.size());
+    const auto backend = Must(gpu->NewBackend(model, {BlocksFor(length), length, 1, length}));
+
+    Slice slice;
+    slice.blocks.resize(BlocksFor(length));
+    std::iota(slice.blocks.begin(), slice.blocks.end(), 0);
+    slice.sample.emplace();
+    double largest = 0;
+    double squares = 0;
+    for (size_t row = 0; row < positions.size(); ++row) {
+      slice.tokens.assign(tokens.begin() + slice.position, tokens.begin() + positions[row] + 1);
+      Must(RunAndWait(*backend, {{}, {slice}}));
+      slice.position = positions[row] + 1;
+      const std::vector<float> logits = backend->ReadLogits();
+      for (size_t i = 0; i < ids.size(); ++i) {
+        const double difference = std::abs(logits.at(ids[i]) - expected[row].at(i));
+        if (std::isnan(difference)) return difference;  // NaN fails every comparison.
+        largest = std::max(largest, difference);
+        squares += expected[row][i] * expected[row][i];
+      }
+    }
+    return largest / std::sqrt(squares / static_cast<double>(positions.size() * ids.size()));
+  }
+};
+
+// The GPU rounds activations to BF16, by up to 2^-8, some twenty times on the way to the logits. A
+// wrong key, scale or expert moves a logit by about its deviation.
+constexpr double kBf16Tolerance = 0.1;
+
+TEST_F(CudaModels, EachFamilyMatchesTransformers) {
+  const std::filesystem::path models = "tests/engine/models";
+  for (const std::string name :
+       {"llama2", "llama3", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_moe_fused", "mixtral",
+        "granite", "granitemoe", "granitemoehybrid", "granitemoehybrid_dense", "yarn",
+        "yarn_mscale", "linear_rope", "dynamic_rope"}) {
+    const double error = Error(models / "data" / name, models / "goldens" / (name + ".json"));
+    EXPECT_LE(error, kBf16Tolerance) << name;
+  }
+}
+
+}  // namespace
+}  // namespace rekindle

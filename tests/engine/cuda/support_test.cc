@@ -1,0 +1,54 @@
+#include "engine/cuda/support.h"
+
+#include "engine/check/forward_check.h"
+#include "tests/engine/cuda/emulated_gpu.h"
+#include "tests/support/status_matchers.h"
+
+namespace rekindle {
+namespace {
+
+using CudaSupport = EmulatedGpuTest;
+
+ExampleShape SupportedShape() {
+  ExampleShape shape = OneLayerShape(8, 8, 1, 1, 64, 9);
+  shape.experts = 3;
+  shape.chosen_experts = 2;
+  shape.expert_width = 8;
+  return shape;
+}
+
+TEST_F(CudaSupport, ARefusalNamesTheOperationWithOrWithoutAGpu) {
+  EXPECT_TRUE(IsOk(CheckCudaSupport(ExampleProgram(SupportedShape()))));
+  const std::tuple<void (*)(ExampleShape&), const char*, const char*> faults[] = {
+      {[](ExampleShape& s) { s.head_size = 96; }, "Rope", "this model's is 96"},
+      {[](ExampleShape& s) { s.hidden = 20; }, "Embed", "embed_tokens.weight has one of 20"},
+      {[](ExampleShape& s) { s.intermediate = 12; }, "GatedLinear", "proj.weight has one of 12"},
+      {[](ExampleShape& s) { s.expert_width = 4; }, "Experts", "proj.weight has one of 4"},
+      {[](ExampleShape& s) { s.experts = 1025; }, "Route", "this model has 1025"},
+      {[](ExampleShape& s) { s.experts = s.chosen_experts = 33; }, "Route", "chooses 33 of 33"}};
+  const auto gpu = Open();
+  for (const auto& [spoil, name, reason] : faults) {
+    ExampleShape shape = SupportedShape();
+    spoil(shape);
+    const Program program = ExampleProgram(shape);
+    const Status refusal = CheckCudaSupport(program);
+    EXPECT_TRUE(FailsWith(refusal, std::string("CUDA cannot run ") + name));
+    EXPECT_TRUE(FailsWith(refusal, reason));
+    EXPECT_EQ(gpu->Supports(program), refusal);
+    EXPECT_EQ(gpu->NewBackend({program, {}}, {1, 1, 1, 1}).status(), refusal);
+  }
+}
+
+TEST_F(CudaSupport, RefusesSettingsThatTheKernelsWouldGetWrong) {
+  Program unscaled = ExampleProgram(SupportedShape());
+  Program biased = unscaled;
+  for (Op& op : unscaled.ops) {
+    if (auto* attention = std::get_if<op::Attention>(&op)) attention->scale = 0;
+  }
+  EXPECT_TRUE(FailsWith(CheckCudaSupport(unscaled), "Attention: its kernels take a positive"));
+  std::get<op::Linear>(biased.ops.back()).bias = 0;
+  EXPECT_TRUE(FailsWith(CheckCudaSupport(biased), "Linear: scores and logits take no bias"));
+}
+
+}  // namespace
+}  // namespace rekindle
