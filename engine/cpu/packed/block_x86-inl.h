@@ -129,12 +129,15 @@ HWY_INLINE void UnpackFp8(ByteVector codes, ShortVector& even, ShortVector& odd)
 #endif
 }
 
-// A block of 4-bit codes, unpacked to unsigned bytes. It takes half of the registers.
+// A block of 4-bit codes, unpacked to unsigned bytes. It takes 16 registers, so on AVX2 some of it
+// lies on the stack.
 template <WeightFormat kFormat, bool kHasZeros, bool kVnni>
 class NibbleBlock {
  public:
   using Inputs = ByteInputs;
-  static constexpr int kVectors = kRegisters / 16;
+  static constexpr int kVectors = 2;
+  // The rows that Multiply() takes at once. Each VNNI instruction waits for the one before it, so
+  // it needs more sums in flight.
   static constexpr int kRows = kVnni ? 4 : 2;
 
   HWY_INLINE NibbleBlock(const std::byte* words, const std::byte* zeros) {
@@ -200,8 +203,7 @@ class NibbleBlock {
   ShortVector zeros_[kVectors];
 };
 
-// A block of 8-bit codes, unpacked to 16 bits. It takes 16 registers, so on AVX2 some of it lies on
-// the stack.
+// A block of 8-bit codes, unpacked to 16 bits. It takes as many registers as a NibbleBlock.
 template <WeightFormat kFormat, bool kVnni>
 class ByteBlock {
  public:

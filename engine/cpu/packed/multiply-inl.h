@@ -21,21 +21,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {
 
-#ifndef TUNE_BAND
-#define TUNE_BAND 32
-#endif
-#ifndef TUNE_AHEAD
-#define TUNE_AHEAD 4096
-#endif
-#ifndef TUNE_PF
-#define TUNE_PF 0
-#endif
-#ifndef TUNE_HINT
-#define TUNE_HINT 3
-#endif
-// The most rows that share one unpacking of the weights.
-inline constexpr int kMaxBandRows = TUNE_BAND;
-inline constexpr ptrdiff_t kWeightsAheadBytes = TUNE_AHEAD;
+// The most rows that share one unpacking of the weights. More would gain nothing, and their inputs
+// would crowd the L1 cache.
+inline constexpr int kMaxBandRows = 32;
+// How far ahead to prefetch weights. With one to four rows on Zen 5, half of this is a tenth
+// slower.
+inline constexpr ptrdiff_t kWeightsAheadBytes = 8192;
 
 // Some of a task's rows, which pass over all its columns together.
 struct Band {
@@ -74,7 +65,6 @@ HWY_INLINE void AddRows(const Block& block, const Vector* scales, ptrdiff_t offs
 #pragma GCC unroll 8
   for (int i = 0; i < kCount; ++i) {
     inputs[i] = Opaque(reinterpret_cast<const Block::Inputs*>(band.in[row + i] + offset));
-    if (TUNE_PF) __builtin_prefetch(inputs[i] + 2);
   }
   IntegerVector dots[kCount][Block::kVectors];
   block.template Multiply<kCount>(inputs, dots);
@@ -119,7 +109,7 @@ void SumStrip(const StripLayout& layout, ElementType scale_type, const std::byte
       constexpr ptrdiff_t kColumnBytes = kBlockBytes / kStripColumns;
 #pragma GCC unroll 16
       for (ptrdiff_t i = 0; i < kColumns * kColumnBytes; i += kCacheLineBytes) {
-        __builtin_prefetch(words + kWeightsAheadBytes + column * kColumnBytes + i, 0, TUNE_HINT);
+        __builtin_prefetch(words + kWeightsAheadBytes + column * kColumnBytes + i);
       }
       const Block block(words + column * sizeof(uint32_t), group + kZerosOffset + column);
       Vector scales[Block::kVectors];

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <type_traits>
 
 #include "engine/cpu/packed/quantized_layout.h"
 #include "engine/cpu/vector-inl.h"
@@ -25,49 +26,50 @@ inline constexpr Integers kIntegers;
 
 inline constexpr int kBlockVectors = kBlockDepth / kLanes;
 
-// Multiplying by `to_codes` turns inputs into codes, and multiplying by `scale` turns them back.
-struct Rounding {
-  // Maps the magnitude `from` to `to`. The lower bound keeps both factors finite and normal.
-  Rounding(float from, float to) {
-    const bool finite = from <= std::numeric_limits<float>::max();
-    const float bounded = std::max(from, 0x1p-100F);
-    to_codes = finite ? to / bounded : 0;
-    scale = finite ? bounded * (1 / to) : std::numeric_limits<float>::quiet_NaN();
-  }
-
-  float to_codes;
-  float scale;
-};
-
-template <typename Code>
-HWY_INLINE IntegerVector StoreCodes(Vector inputs, const Rounding& rounding, Code* to) {
-  const IntegerVector codes = hn::NearestInt(hn::Mul(inputs, Splat(rounding.to_codes)));
-  const hn::Rebind<Code, Floats> narrow;
-  hn::StoreU(hn::DemoteTo(narrow, codes), narrow, to);
-  return codes;
-}
-
 // An unpacked weight is its value divided by `unit`, plus `offset`.
 struct WeightCoding {
   float unit = 1;
   int offset = 0;
 };
 
+// Writes a block's codes and scale, such that the magnitude `from` becomes the code `to`. The lanes
+// of the result add up to the sum of the codes.
+template <typename Inputs>
+HWY_INLINE IntegerVector StoreCodes(const Vector* inputs, float from, float to, float unit,
+                                    Inputs& out) {
+  IntegerVector sum = hn::Zero(kIntegers);
+  if (!(from <= std::numeric_limits<float>::max())) {
+    out = {};
+    out.scale = std::numeric_limits<float>::quiet_NaN();
+    return sum;
+  }
+  from = std::max(from, 0x1p-100F);  // This keeps the scale and its inverse finite and normal.
+  out.scale = from * (unit / to);
+  const Vector inverse = Splat(to / from);
+  // Adding this rounds to an integer, which is left in the low bits. NearestInt() is slower,
+  // because it also handles overflow.
+  const Vector shifter = Splat(0x1.8p23F);
+  const hn::Rebind<std::remove_extent_t<decltype(out.codes)>, Floats> narrow;
+#pragma GCC unroll 4
+  for (int v = 0; v < kBlockVectors; ++v) {
+    const Vector shifted = hn::MulAdd(inputs[v], inverse, shifter);
+    const IntegerVector codes =
+        hn::Sub(hn::BitCast(kIntegers, shifted), hn::BitCast(kIntegers, shifter));
+    hn::StoreU(hn::DemoteTo(narrow, codes), narrow, out.codes + v * kLanes);
+    sum = hn::Add(sum, codes);
+  }
+  return sum;
+}
+
 HWY_INLINE void RoundBlock(const Vector* inputs, WeightCoding coding, ByteInputs& out) {
   // As integers, magnitudes keep their order, and NaN is the largest.
-  IntegerVector largest = hn::Zero(kIntegers);
+  IntegerVector bits = hn::Zero(kIntegers);
 #pragma GCC unroll 4
   for (int v = 0; v < kBlockVectors; ++v) {
-    largest = hn::Max(largest, hn::BitCast(kIntegers, hn::Abs(inputs[v])));
+    bits = hn::Max(bits, hn::BitCast(kIntegers, hn::Abs(inputs[v])));
   }
-  const Rounding rounding(std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kIntegers, largest))),
-                          127);
-  IntegerVector sum = hn::Zero(kIntegers);
-#pragma GCC unroll 4
-  for (int v = 0; v < kBlockVectors; ++v) {
-    sum = hn::Add(sum, StoreCodes(inputs[v], rounding, out.codes + v * kLanes));
-  }
-  out.scale = rounding.scale * coding.unit;
+  const auto largest = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kIntegers, bits)));
+  const IntegerVector sum = StoreCodes(inputs, largest, 127, coding.unit, out);
   out.correction = -coding.offset * hn::GetLane(hn::SumOfLanes(kIntegers, sum));
 }
 
@@ -78,10 +80,9 @@ HWY_INLINE void RoundBlock(const Vector* inputs, WeightCoding coding, WordInputs
   for (int v = 0; v < kBlockVectors; ++v) {
     mean = hn::MulAdd(hn::Abs(inputs[v]), Splat(1.0F / kBlockDepth), mean);
   }
-  const Rounding rounding(SumOf(mean), (1 << 15) / kBlockDepth - 1);
-#pragma GCC unroll 4
-  for (int v = 0; v < kBlockVectors; ++v) StoreCodes(inputs[v], rounding, out.codes + v * kLanes);
-  out.scale = rounding.scale * coding.unit;
+  // One less leaves room for rounding every input up.
+  constexpr int kMeanCode = (1 << 15) / kBlockDepth - 1;
+  StoreCodes(inputs, SumOf(mean), kMeanCode, coding.unit, out);
 }
 
 template <typename Inputs>

@@ -27,7 +27,7 @@ struct QuantizedTask {
   const std::byte* in = nullptr;  // The prepared rows, from row 0.
   const float* bias = nullptr;    // It is padded to the matrix's columns. A gated matrix has none.
   float scale = 1;                // It is ignored for a gated matrix.
-  Rows out;                       // It may be tiled or not.
+  Rows out{};                     // It may be tiled or not.
   // For each i from `first_row` on, the task reads row in_rows[i] and writes row out_rows[i]. A
   // null list stands for i itself. There may be any number of rows, and they may start anywhere.
   const int32_t* in_rows = nullptr;

@@ -297,7 +297,7 @@ TEST_P(PackedProductTest, AppliesTheScaleAndThenTheBias) {
       for (int i = 0; i < 64; ++i) row[i] = i < 32 ? kUnwritten : row[i] * 0.3F + bias[i];
     }
     const QuantizedTask task = {
-        .bias = bias.data(), .scale = 0.3F, .out = {}, .first_column = 32, .columns = 32};
+        .bias = bias.data(), .scale = 0.3F, .first_column = 32, .columns = 32};
     EXPECT_EQ(Multiply(kernels, inputs, task, false), expected) << kernels.name;
   }
 }
@@ -307,7 +307,7 @@ TEST_P(PackedProductTest, GatesOneExpertsRows) {
   Draw(2 * kHalf, WeightRole::kGateUp, 3);
   const Table inputs = ExactInputs(3);
   for (const QuantizedKernels& kernels : SupportedQuantizedKernels()) {
-    const Table out = Multiply(kernels, inputs, {.expert = 2, .out = {}});
+    const Table out = Multiply(kernels, inputs, {.expert = 2});
     for (size_t row = 0; row < inputs.size(); ++row) {
       for (int i = 0; i < kHalf; ++i) {
         const Bounded gate = Expected(inputs[row], 4 * kHalf + i, false);
@@ -332,9 +332,9 @@ TEST_P(PackedProductTest, GivesARowTheSameBitsInAnyTask) {
   for (const QuantizedKernels& kernels : SupportedQuantizedKernels()) {
     const Table whole = Multiply(kernels, inputs);
     for (const int rows : {1, 2, 3, 4, 7, 33}) {
-      const Table part = Multiply(
-          kernels, inputs,
-          {.out = {}, .in_rows = from.data(), .out_rows = to.data(), .first_row = 5, .rows = rows});
+      const Table part =
+          Multiply(kernels, inputs,
+                   {.in_rows = from.data(), .out_rows = to.data(), .first_row = 5, .rows = rows});
       for (int i = 0; i < kRows; ++i) {
         const bool is_written = i >= 5 && i < 5 + rows;
         ASSERT_TRUE(
