@@ -141,7 +141,8 @@ TEST(ModelDigestTest, AWriteAfterLoadingFailsTheDigestAndTheNextDevice) {
 TEST(ModelDigestTest, TheEmbeddingsForPrefetchingMustBeTheOnesLoaded) {
   const ModelCopy model("qwen2");
   const Start start(model.path());
-  ASSERT_TRUE(IsOk(ReadEmbeddings(start.weights, start.config, [](auto /*row*/) {})));
+  ASSERT_TRUE(IsOk(ReadEmbeddings(start.config.program, start.config.quantization, start.weights,
+                                  [](auto /*row*/) {})));
   const fs::path path = model / "model.safetensors";
   std::string bytes = Must(ReadFile(path));
   bytes[start.weights.tensors.at("model.embed_tokens.weight").offset] ^= 1;
