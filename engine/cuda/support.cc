@@ -6,9 +6,6 @@
 namespace rekindle {
 namespace {
 
-// Tensor cores and 16-byte accesses both need a row's width to be a multiple of this.
-constexpr int kRowMultiple = 8;
-
 // There is no overload for operations in general, so a new one does not compile until it has one.
 class OpSupport {
  public:
@@ -29,7 +26,8 @@ class OpSupport {
 
   Status operator()(const op::Experts& op) const {
     RETURN_IF_ERROR(ExpertCount(program_.weights[op.gate_up].experts));
-    return GateUp(op.gate_up);
+    RETURN_IF_ERROR(GateUp(op.gate_up));
+    return Columns(op.down);
   }
 
   Status operator()(const op::Route& op) const {
@@ -65,13 +63,22 @@ class OpSupport {
     return Rows(id, 2);
   }
 
-  Status Columns(WeightId id) const { return Width(id, program_.weights[id].columns); }
+  Status Columns(WeightId id) const {
+    const Weight& weight = program_.weights[id];
+    const bool is_tiled = weight.experts > 0 || weight.encoding.format != WeightFormat::kFloat;
+    if (is_tiled && weight.columns > kCudaMostTiledColumns) {
+      return Unimplemented("its kernels take up to {} inputs, and {} has {}", kCudaMostTiledColumns,
+                           weight.name(), weight.columns);
+    }
+    return Width(id, weight.columns);
+  }
+
   Status Rows(WeightId id, int parts) const { return Width(id, program_.weights[id].rows / parts); }
 
   Status Width(WeightId id, int width) const {
-    if (width % kRowMultiple == 0) return OkStatus();
+    if (width % kCudaWidthMultiple == 0) return OkStatus();
     return Unimplemented("its kernels take widths that are multiples of {}, and {} has one of {}",
-                         kRowMultiple, program_.weights[id].name(), width);
+                         kCudaWidthMultiple, program_.weights[id].name(), width);
   }
 
   const Program& program_;

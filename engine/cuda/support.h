@@ -7,6 +7,11 @@
 
 namespace rekindle {
 
+// Every row that the kernels read has a multiple of this many elements.
+inline constexpr int kCudaWidthMultiple = 8;
+// The most inputs of a packed matrix, or of an expert's.
+inline constexpr int kCudaMostTiledColumns = 1 << 16;
+
 // Returns an error that names the first operation which the CUDA kernels cannot run, and why.
 Status CheckCudaSupport(const Program& program);
 

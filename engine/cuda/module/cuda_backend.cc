@@ -14,10 +14,13 @@
 #include "engine/cuda/module/callback_stream.h"
 #include "engine/cuda/module/handles.h"
 #include "engine/cuda/module/step_runner.h"
+#include "engine/cuda/module/weights.h"
 #include "engine/cuda/support.h"
 
 namespace rekindle::cuda {
 namespace {
+
+static_assert(kCudaWidthMultiple == kWidthMultiple && kCudaMostTiledColumns == kMostTiledColumns);
 
 class CudaBackend final : public Backend {
  public:

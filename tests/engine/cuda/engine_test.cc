@@ -128,12 +128,33 @@ TEST_P(CudaEngine, APrefixComesBackFromEachTierAsItWas) {
 INSTANTIATE_TEST_SUITE_P(, CudaEngine,
                          testing::Values(TinyModelCase("llama2", {}), TinyModelCase("llama3", {}),
                                          TinyModelCase("mistral", {}), TinyModelCase("qwen2", {}),
-                                         TinyModelCase("qwen3", {}),
+                                         TinyModelCase("qwen3", {}), TinyModelCase("granite", {}),
                                          TinyModelCase("qwen3", KvType::k8Bit)),
                          [](const auto& info) {
                            return std::string(info.param.first) +
                                   (info.param.second == KvType::k8Bit ? "_8bit" : "");
                          });
+
+using ExpertsCudaEngine = CudaEngine;
+
+// The CPU is no oracle here, because rounding can change a token's experts in a random text.
+TEST_P(ExpertsCudaEngine, ARequestGetsTheSameTokensAloneAndAmongOthers) {
+  const GenerateRequest requests[] = {Request(3, 1, 9), Request(7, 2, 4), Request(5, 3, 6)};
+  const auto agent = Start(0, 0);
+  std::vector<Reply> alone;
+  for (const GenerateRequest& request : requests) alone.push_back(Ask(*agent, request));
+  const int64_t graphs = emulation::Count().graph_launches;
+  std::vector<PendingReply> together;
+  for (const GenerateRequest& request : requests) together.emplace_back(*agent, request);
+  for (size_t i = 0; i < together.size(); ++i) {
+    const Reply reply = together[i].Wait();
+    ASSERT_EQ(reply.tokens.size(), requests[i].sampling.max_tokens) << reply.failure;
+    EXPECT_TRUE(reply.tokens == alone[i].tokens) << i;
+  }
+  EXPECT_GT(emulation::Count().graph_launches, graphs);
+}
+
+INSTANTIATE_TEST_SUITE_P(, ExpertsCudaEngine, testing::Values(TinyModelCase("granitemoe", {})));
 
 using FailingCudaEngine = CudaEngine;
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "engine/check/forward_check.h"
+#include "engine/check/packed_check.h"
 #include "engine/weights/load_model.h"
 #include "tests/engine/cuda/emulated_gpu.h"
 #include "tests/support/files.h"
@@ -108,6 +109,60 @@ TEST_F(Loader, TheSelfCheckNamesTheKernelThatDiffers) {
   for (const auto& [kernel, name] : kernels) {
     emulation::BreakKernel(kernel);
     EXPECT_TRUE(FailsWith(OpenGpu(0), std::string(name) + " differs")) << kernel;
+  }
+}
+
+TEST_F(Loader, TheSelfCheckCoversWhatAModelWithPackedExpertsRuns) {
+  emulation::Install({.gpus = {{90, 132}}});
+  ExampleShape shape = OneLayerShape(64, 0, 1, 1, 64, 64);
+  shape.experts = 4;
+  shape.chosen_experts = 2;
+  shape.expert_width = 32;
+  shape.matrices = {WeightFormat::kFp8, 128};
+  const KernelSet kernels = KernelsUsedBy(ExampleProgram(shape));
+  emulation::BreakKernel("SumExperts");
+  EXPECT_TRUE(FailsWith(OpenGpu(0, kernels), "\"FP8 experts\" differs"));
+}
+
+// The next two tests call parts of the self-check directly, which saves repeating its dense cases.
+TEST_F(Loader, EveryFormatPassesTheSelfCheck) {
+  const auto expect_passes = [](int compute_capability, const KernelSet& kernels) {
+    emulation::Install({.gpus = {{compute_capability, 132}}});
+    const auto gpu = Open();
+    CheckedKernels checked;
+    for (const WeightFormat format : kernels.packed) {
+      EXPECT_TRUE(IsOk(CheckPackedKernels(*gpu, KvBlockFormat::kGpu, {}, format, checked)));
+    }
+    for (const WeightFormat format : kernels.experts) {
+      EXPECT_TRUE(IsOk(CheckExpertKernels(*gpu, KvBlockFormat::kGpu, {}, format, checked)));
+    }
+  };
+  expect_passes(90, AllKernels());
+  expect_passes(89, {.packed = {WeightFormat::kFp8}, .experts = {WeightFormat::kFp8}});
+}
+
+TEST_F(Loader, TheSelfCheckNoticesEachKernelOfPackedWeightsAndExperts) {
+  using enum WeightFormat;
+  const struct {
+    const char* kernel;
+    decltype(&CheckPackedKernels) check;
+    WeightFormat format;
+    const char* name;
+  } cases[] = {{"Route", CheckExpertKernels, kFloat, "\"routing\""},
+               {"SumExperts", CheckExpertKernels, kFloat, "\"experts\""},
+               {"warp_product", CheckExpertKernels, kFloat, "\"experts\""},
+               {"hopper_product", CheckExpertKernels, kFloat, "\"experts\""},
+               {"GatherInputs", CheckExpertKernels, kFloat, "\"experts\""},
+               {"SumSplits", CheckPackedKernels, kInt4, "\"INT4 matrix product\""},
+               {"QuantizeInputs", CheckPackedKernels, kFp8, "\"FP8 matrix product\""},
+               {"embed_tiled", CheckPackedKernels, kMxfp4, "\"MXFP4 embedding\""}};
+  for (const auto& [kernel, check, format, name] : cases) {
+    emulation::Install({.gpus = {{90, 132}}});
+    emulation::BreakKernel(kernel);
+    CheckedKernels checked;
+    EXPECT_TRUE(FailsWith(check(*Open(), KvBlockFormat::kGpu, KvType::k16Bit, format, checked),
+                          std::string(name) + " differs"))
+        << kernel;
   }
 }
 

@@ -1,5 +1,5 @@
-// Runs the tiny checkpoints of every family on an emulated GPU, and compares their logits with
-// those that the transformers library gave in float32.
+// Runs the tiny checkpoints of every family and format on an emulated GPU, and compares their
+// logits with those that the transformers library gave in float32.
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
@@ -20,7 +20,9 @@ class CudaModels : public EmulatedGpuTest {
   static double Error(const std::filesystem::path& folder, const std::filesystem::path& goldens) {
     const auto golden = nlohmann::json::parse(Must(ReadFile(goldens)));
     const std::vector<std::vector<float>> expected = golden.at("logits");
-    const std::vector<Token> ids = golden.at("ids");
+    std::vector<Token> ids(expected.front().size());
+    std::iota(ids.begin(), ids.end(), 0);
+    ids = golden.value("ids", ids);  // A file that names no tokens has the logits of all.
     const std::vector<Token> tokens = golden.at("tokens");
     const std::vector<int> positions = golden.at("positions");
 
@@ -65,6 +67,22 @@ TEST_F(CudaModels, EachFamilyMatchesTransformers) {
         "yarn_mscale", "linear_rope", "dynamic_rope"}) {
     const double error = Error(models / "data" / name, models / "goldens" / (name + ".json"));
     EXPECT_LE(error, kBf16Tolerance) << name;
+  }
+}
+
+// The goldens come from the weights as each format's own tool decodes them, so quantisation itself
+// is no part of the error.
+TEST_F(CudaModels, EachFormatMatchesTransformers) {
+  for (const int compute_capability : {80, 90}) {
+    emulation::Install({.gpus = {{.compute_capability = compute_capability}}});
+    int checkpoints = 0;
+    for (const auto& entry : std::filesystem::directory_iterator("tests/engine/weights/data")) {
+      if (!std::filesystem::exists(entry.path() / "golden.json")) continue;
+      const double error = Error(entry.path(), entry.path() / "golden.json");
+      EXPECT_LE(error, kBf16Tolerance) << entry.path() << " on sm_" << compute_capability;
+      ++checkpoints;
+    }
+    EXPECT_GE(checkpoints, 16);
   }
 }
 

@@ -24,6 +24,7 @@ TEST_F(CudaSupport, ARefusalNamesTheOperationWithOrWithoutAGpu) {
       {[](ExampleShape& s) { s.hidden = 20; }, "Embed", "embed_tokens.weight has one of 20"},
       {[](ExampleShape& s) { s.intermediate = 12; }, "GatedLinear", "proj.weight has one of 12"},
       {[](ExampleShape& s) { s.expert_width = 4; }, "Experts", "proj.weight has one of 4"},
+      {[](ExampleShape& s) { s.expert_width = 65544; }, "Experts", "down_proj.weight has 65544"},
       {[](ExampleShape& s) { s.experts = 1025; }, "Route", "this model has 1025"},
       {[](ExampleShape& s) { s.experts = s.chosen_experts = 33; }, "Route", "chooses 33 of 33"}};
   const auto gpu = Open();
