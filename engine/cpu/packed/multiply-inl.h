@@ -61,10 +61,11 @@ HWY_INLINE Vector LoadScales(const std::byte* from, ElementType type) {
 template <int kCount, typename Block>
 HWY_INLINE void AddRows(const Block& block, const Vector* scales, ptrdiff_t offset, Band& band,
                         ptrdiff_t row, int column) {
-  const typename Block::Inputs* inputs[kCount];
+  using Inputs = typename Block::Inputs;
+  const Inputs* inputs[kCount];
 #pragma GCC unroll 8
   for (int i = 0; i < kCount; ++i) {
-    inputs[i] = Opaque(reinterpret_cast<const Block::Inputs*>(band.in[row + i] + offset));
+    inputs[i] = Opaque(reinterpret_cast<const Inputs*>(band.in[row + i] + offset));
   }
   IntegerVector dots[kCount][Block::kVectors];
   block.template Multiply<kCount>(inputs, dots);
