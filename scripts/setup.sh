@@ -191,11 +191,24 @@ fetch_test_tools() {
   use_kubernetes "${newest_tools[@]}"
 }
 
-use_test_model() {
-  if [[ -z ${REKINDLE_TEST_MODEL:-} ]]; then
-    REKINDLE_TEST_MODEL=$("$root/build/rekindle" download HuggingFaceTB/SmolLM2-135M-Instruct)
+# use_hub_model VARIABLE ID: exports the model's folder as VARIABLE, unless that is set already.
+use_hub_model() {
+  local folder=${!1:-}
+  if [[ -z $folder ]]; then
+    folder=$("$root/build/rekindle" download "$2")
   fi
-  export REKINDLE_TEST_MODEL
+  export "$1=$folder"
+}
+
+use_test_model() {
+  use_hub_model REKINDLE_TEST_MODEL HuggingFaceTB/SmolLM2-135M-Instruct
+}
+
+# The cluster tests need only the first of these.
+use_test_models() {
+  use_test_model
+  use_hub_model REKINDLE_TEST_EXPERTS_MODEL ibm-granite/granite-3.1-1b-a400m-instruct
+  use_hub_model REKINDLE_TEST_TOOLS_MODEL ibm-granite/granite-4.0-350m
 }
 
 # run_module PYTHON MODULE [ARGUMENT]...: replaces the shell with one of the repository's Python

@@ -21,8 +21,7 @@ namespace fs = std::filesystem;
 // Files are downloaded in this order, with the weights last. So a snapshot that has its weights
 // also has the optional files, and can be trusted without asking the hub.
 constexpr std::array kOptionalConfigs = {"generation_config.json", "hf_quant_config.json",
-                                         "quantize_config.json", "quant_config.json",
-                                         "quantization_config.json"};
+                                         "quantize_config.json", "quant_config.json"};
 constexpr std::array kOptionalTextFiles = {"tokenizer_config.json", "special_tokens_map.json",
                                            "chat_template.jinja"};
 constexpr char kConfig[] = "config.json";

@@ -15,6 +15,7 @@ image:
 #   chat:
 #     model: {id: Qwen/Qwen3-0.6B}
 #     gpusPerAgent: 1
+#     engine: {quantization: fp8}
 #     autoscaling: {minReplicas: 1, maxReplicas: 4}
 pools: {}
 

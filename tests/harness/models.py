@@ -1,4 +1,4 @@
-"""Finds the trained test model, and writes tiny models with random weights."""
+"""Finds the trained test models, and writes tiny models with random weights."""
 
 import json
 import math
@@ -13,6 +13,8 @@ from pathlib import Path
 from tests.harness.program import BINARY, ROOT
 
 TRAINED_MODEL_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXPERTS_MODEL_ID = "ibm-granite/granite-3.1-1b-a400m-instruct"
+TOOLS_MODEL_ID = "ibm-granite/granite-4.0-350m"
 # This has a folder for each model family, with random weights and no tokenizer.
 FAMILY_CHECKPOINTS = ROOT / "tests/engine/models/data"
 # This has a chat template for each format of tool calls.
@@ -30,6 +32,14 @@ def download(model: str = TRAINED_MODEL_ID) -> Path:
 
 def trained_model_folder() -> Path:
     return Path(os.environ.get("REKINDLE_TEST_MODEL") or download())
+
+
+def experts_model_folder() -> Path:
+    return Path(os.environ.get("REKINDLE_TEST_EXPERTS_MODEL") or download(EXPERTS_MODEL_ID))
+
+
+def tools_model_folder() -> Path:
+    return Path(os.environ.get("REKINDLE_TEST_TOOLS_MODEL") or download(TOOLS_MODEL_ID))
 
 
 def edit_json(file: Path, **fields: object) -> None:
@@ -77,6 +87,7 @@ def write_tiny_model(
     layers: int = 1,
     heads: int = 1,
     head_size: int = TINY_WIDTH,
+    width: int = TINY_WIDTH,
 ) -> Path:
     """Writes a Llama with random weights and another model's tokenizer, and returns `folder`.
 
@@ -93,8 +104,8 @@ def write_tiny_model(
         "num_hidden_layers": layers,
         "num_attention_heads": heads,
         "head_dim": head_size,
-        "hidden_size": TINY_WIDTH,
-        "intermediate_size": TINY_WIDTH,
+        "hidden_size": width,
+        "intermediate_size": width,
         "vocab_size": vocab,
         "max_position_embeddings": context_tokens,
         "rms_norm_eps": 1e-5,
@@ -103,17 +114,17 @@ def write_tiny_model(
     }
     (folder / "config.json").write_text(json.dumps(config))
     layer_shapes = {
-        "input_layernorm": [TINY_WIDTH],
-        "post_attention_layernorm": [TINY_WIDTH],
-        **{f"self_attn.{part}_proj": [heads * head_size, TINY_WIDTH] for part in "qkv"},
-        "self_attn.o_proj": [TINY_WIDTH, heads * head_size],
-        **{f"mlp.{part}_proj": [TINY_WIDTH, TINY_WIDTH] for part in ("gate", "up", "down")},
+        "input_layernorm": [width],
+        "post_attention_layernorm": [width],
+        **{f"self_attn.{part}_proj": [heads * head_size, width] for part in "qkv"},
+        "self_attn.o_proj": [width, heads * head_size],
+        **{f"mlp.{part}_proj": [width, width] for part in ("gate", "up", "down")},
     }
     shapes = {
         f"model.layers.{layer}.{name}.weight": shape
         for layer in range(layers)
         for name, shape in layer_shapes.items()
     }
-    shapes |= {"model.embed_tokens.weight": [vocab, TINY_WIDTH], "model.norm.weight": [TINY_WIDTH]}
+    shapes |= {"model.embed_tokens.weight": [vocab, width], "model.norm.weight": [width]}
     _write_weights(folder / "model.safetensors", shapes)
     return folder

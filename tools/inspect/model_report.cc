@@ -41,6 +41,13 @@ std::string FormatParameters(int64_t count) {
   return number >= 1e6 ? fmt::format("{:.1f} million", number / 1e6) : std::to_string(count);
 }
 
+std::string DescribeParameters(const ProgramCosts& costs) {
+  const std::string total = FormatParameters(costs.parameters);
+  if (costs.active_parameters == costs.parameters) return total;
+  return fmt::format("{}, of which a token uses {}", total,
+                     FormatParameters(costs.active_parameters));
+}
+
 std::string DescribeWeights(const ProgramCosts& costs) {
   std::vector<std::string> parts;
   parts.reserve(costs.weight_bytes_by_format.size());
@@ -64,9 +71,7 @@ std::vector<std::string> NotesOn(const ModelFigures& figures) {
   }
   std::vector<std::string> notes;
   if (std::ranges::any_of(figures.gpus, [](const GpuNeed& gpu) { return gpu.count > 1; })) {
-    notes.emplace_back(
-        "An engine has only one GPU. Where the model needs more, shorten the context, or use "
-        "8-bit KV or quantised weights.");
+    notes.emplace_back("An engine has only one GPU, so it cannot use a count above 1.");
   }
   if (std::ranges::none_of(figures.gpus, &GpuNeed::kv_tokens_on_one)) {
     notes.emplace_back("None of these GPUs holds the weights. The CPU can, given the memory.");
@@ -96,9 +101,7 @@ std::string AsText(const std::string& model, const ModelFigures& figures) {
   };
   line("Model", model);
   line("Family", figures.family);
-  line("Parameters",
-       fmt::format("{}, of which a token uses {}", FormatParameters(figures.costs.parameters),
-                   FormatParameters(figures.costs.active_parameters)));
+  line("Parameters", DescribeParameters(figures.costs));
   line("Quantisation", figures.quantization);
   line("Weights", DescribeWeights(figures.costs));
   line("Context", fmt::format("{} tokens", figures.context_tokens));

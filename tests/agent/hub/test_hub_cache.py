@@ -152,6 +152,26 @@ def test_a_model_that_cannot_be_served_is_not_fetched(hub, name):
     assert len(hub.requests) == 1
 
 
+@pytest.mark.parametrize("command", [("download",), ("serve", "--port=0", "--device=cpu")])
+def test_an_unknown_family_is_refused_before_its_weights(hub, command):
+    hub.files["config.json"] = b'{"model_type": "bert"}'
+    assert 'model_type = "bert"' in hub.refusal(HUB_MODEL, *command[1:], verb=command[0])
+    assert not hub.transfers()
+
+
+def test_a_resolver_succeeds_in_saying_that_the_weights_cannot_be_read(hub):
+    del hub.files[WEIGHTS]
+    assert hub.run(HUB_MODEL, "--resolve-to", "found") == (0, "")
+    assert (hub.home / "found").read_text().startswith(f"refused: {HUB_MODEL}: it has neither")
+
+
+def test_the_files_that_declare_a_quantisation_are_fetched(hub):
+    names = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+    declarations = dict.fromkeys(names, b"{}")
+    hub.files |= declarations
+    assert files_of(hub.download()) == NEEDED | declarations
+
+
 def test_a_model_larger_than_the_disk_is_not_fetched(hub):
     def describe_huge_files(request):
         if request.command == "HEAD":
