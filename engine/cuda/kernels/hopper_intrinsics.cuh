@@ -138,6 +138,29 @@ __device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], uint64_t
   }
 }
 
+// Does the same in E4M3, with 32 columns of `a` in the fragments of MultiplyAddFp8(). These sums
+// keep only about 14 bits, so a long one must be continued in other registers.
+template <int kFragments>
+__device__ __forceinline__ void StartFp8Wgmma(float (&sum)[kFragments][4], const uint32_t (&a)[4],
+                                              uint64_t b, bool adds) {
+  if constexpr (kFragments == 8) {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %37, 0; "
+        "wgmma.mma_async.sync.aligned.m64n64k32.f32.e4m3.e4m3 {" REKINDLE_FIRST_32
+        "}, {%32, %33, %34, %35}, %36, adds, 1, 1; }"
+        : REKINDLE_SUMS(0), REKINDLE_SUMS(4)
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}));
+  } else {
+    static_assert(kFragments == 16);
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %69, 0; "
+        "wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" REKINDLE_FIRST_64
+        "}, {%64, %65, %66, %67}, %68, adds, 1, 1; }"
+        : REKINDLE_SUMS(0), REKINDLE_SUMS(4), REKINDLE_SUMS(8), REKINDLE_SUMS(12)
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}));
+  }
+}
+
 __device__ __forceinline__ void CommitWgmmas() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
@@ -148,6 +171,17 @@ template <int kPending, typename... Sums>
 __device__ __forceinline__ void WaitForWgmmas(Sums&... sums) {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
   (Pin(sums), ...);
+}
+
+// These change the number of registers of each thread in a warp group, all of which must call them.
+// TakeRegisters() waits until other groups of the thread block have given up enough.
+template <int kCount>
+__device__ __forceinline__ void GiveUpRegisters() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+template <int kCount>
+__device__ __forceinline__ void TakeRegisters() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
 // Launches clusters of two: thread blocks 2i and 2i + 1 run together, and can reach each other's
@@ -163,7 +197,8 @@ __device__ __forceinline__ void SyncPair() {
 }
 
 // Creates an mbarrier in 8 bytes of shared memory. A phase of it ends when it has had `arrivals`
-// arrivals, and all the bytes that they expect. SyncPair() must come before its first use.
+// arrivals, and all the bytes that they expect. SyncPair(), or __syncthreads() outside a
+// cluster, must come before its first use.
 __device__ __forceinline__ void InitBarrier(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
@@ -171,6 +206,14 @@ __device__ __forceinline__ void InitBarrier(uint32_t barrier, int arrivals) {
 __device__ __forceinline__ void ArriveExpecting(uint32_t barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");
+}
+// This takes no branch. One between two wgmmas can make ptxas wait for each wgmma in turn.
+__device__ __forceinline__ void ArriveIf(bool arrives, uint32_t barrier) {
+  asm volatile(
+      "{ .reg .pred arrives; setp.ne.b32 arrives, %1, 0; "
+      "@arrives mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(barrier),
+      "r"(int{arrives})
+      : "memory");
 }
 // Arrives at the barrier in the pair's thread block `rank`.
 __device__ __forceinline__ void ArriveInPair(uint32_t barrier, int rank) {
@@ -186,6 +229,17 @@ __device__ __forceinline__ void WaitForPhase(uint32_t barrier, uint32_t parity) 
       "{ .reg .pred ended; again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1; "
       "@!ended bra again; }" ::"r"(barrier),
       "r"(parity)
+      : "memory");
+}
+
+// Starts a copy to shared memory, whose bytes count towards `barrier` as they arrive. Both
+// addresses and the size must be multiples of 16.
+__device__ __forceinline__ void LoadBytes(uint32_t to, const void* from, int size_bytes,
+                                          uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1], %2, [%3];" ::"r"(to),
+      "l"(from), "r"(size_bytes), "r"(barrier)
       : "memory");
 }
 

@@ -37,8 +37,8 @@ cudaError_t Launch(void (*kernel)(Args...), dim3 grid, int threads, int shared_b
   return cudaLaunchKernelExC(&config, function, pointers);
 }
 
-// Every kernel must call this before it touches global memory, because until then the stream's
-// previous kernel may still be running.
+// Every kernel must call this before it touches global memory other than weights, because until
+// then the stream's previous kernel may still be running.
 __device__ __forceinline__ void AwaitPriorKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -71,6 +71,25 @@ __device__ __forceinline__ void WaitForCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
+// Stores to global memory if `stores` is set. It takes no branch, so the arithmetic for a run of
+// such stores can overlap.
+template <typename T>
+__device__ __forceinline__ void StoreIf(bool stores, void* to, T value) {
+#define REKINDLE_STORE(instruction, ...)                                              \
+  asm volatile("{ .reg .pred stores; setp.ne.b32 stores, %0, 0; @stores " instruction \
+               "; }" ::"r"(int{stores}),                                              \
+               "l"(to), __VA_ARGS__)
+  if constexpr (std::is_same_v<T, float4>) {
+    REKINDLE_STORE("st.global.v4.f32 [%1], {%2, %3, %4, %5}", "f"(value.x), "f"(value.y),
+                   "f"(value.z), "f"(value.w));
+  } else if constexpr (std::is_same_v<T, uint2>) {
+    REKINDLE_STORE("st.global.v2.b32 [%1], {%2, %3}", "r"(value.x), "r"(value.y));
+  } else {
+    REKINDLE_STORE("st.global.b32 [%1], %2", "r"(value));
+  }
+#undef REKINDLE_STORE
+}
+
 // Loads four 8 x 8 matrices; lanes 8i to 8i + 7 give the rows of matrix i.
 __device__ __forceinline__ void LoadMatrices(uint32_t (&to)[4], uint32_t row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -91,6 +110,42 @@ __device__ __forceinline__ void MultiplyAdd(float (&sum)[4], const uint32_t (&a)
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// Does the same with a 16 x 32 `a` and a 32 x 8 `b` in E4M3. It needs CUDA 12.4, and is only for
+// sm_89, because sm_90 would convert the operands to F16.
+__device__ __forceinline__ void MultiplyAddFp8(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0,
+                                               uint32_t b1) {
+#if __CUDA_ARCH__ == 890 && CUDART_VERSION >= 12040
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+  __trap();
+#endif
+}
+
+// Returns two E4M3 codes in 16 bits, rounded to nearest even and kept finite. It needs CUDA 12.4,
+// and sm_89 or later.
+__device__ __forceinline__ uint32_t PackFp8(float low, float high) {
+  uint16_t pair = 0;
+#if __CUDA_ARCH__ >= 890 && CUDART_VERSION >= 12040
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+#else
+  __trap();
+#endif
+  return pair;
+}
+
+// Returns (bits & mask) | set. The compiler would take two instructions if both were constants.
+__device__ __forceinline__ uint32_t MaskAndSet(uint32_t bits, uint32_t mask, uint32_t set) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, (0xf0 & 0xcc) | 0xaa;"
+      : "=r"(result)
+      : "r"(bits), "r"(mask), "r"(set));
+  return result;
 }
 
 // Rounds to nearest even. The instruction takes the upper half first.

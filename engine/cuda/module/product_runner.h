@@ -9,6 +9,7 @@
 #include "engine/cuda/gpu.h"
 #include "engine/cuda/kernels/launch.h"
 #include "engine/cuda/kernels/products/expert_tiles.h"
+#include "engine/cuda/module/product_plan.h"
 #include "engine/cuda/module/weights.h"
 
 namespace rekindle::cuda {
@@ -19,7 +20,8 @@ struct ExpertGroups {
   int tile_slots = 0;  // What ProductRunner::TileSlots() returned for these slots.
   // It has MostExpertTiles() entries, with the padding at the end.
   const ExpertTile* tiles = nullptr;
-  // The row of `in` that each slot reads. If it is null, slot i reads row i.
+  // The row of `in` that each slot reads. If it is null, slot i reads row i. Only a kGateUp matrix
+  // may have it.
   const int* slot_rows = nullptr;
 };
 
@@ -60,6 +62,22 @@ class ProductRunner {
   // arguments are those of EmbedArgs.
   static Status Embed(const TokenRow* rows, const Token* sampled_tokens, float* residual,
                       const GpuWeights& table, float scale, int tokens, cudaStream_t stream);
+
+ private:
+  // The workspace has a split product's partial sums, and then the staged inputs.
+  struct Needs {
+    int64_t partial_bytes = 0;
+    int64_t staged_bytes = 0;
+  };
+  static Needs NeedsOf(const ProductPlanner& planner, const Program& program,
+                       const BackendLimits& limits);
+
+  // Gathers or quantises the inputs into the workspace, and makes `args` read them from there.
+  Status StageInputs(ProductArgs& args, cudaStream_t stream) const;
+
+  ProductPlanner planner_;
+  Needs needs_;
+  DeviceBuffer workspace_;
 };
 
 }  // namespace rekindle::cuda

@@ -1,17 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/products/tiled_matrix.h"
 #include "engine/cuda/module/handles.h"
 
 namespace rekindle::cuda {
 
 // Tensor cores and 16-byte accesses both need a matrix's sides to be multiples of this.
 inline constexpr int kWidthMultiple = 8;
+inline constexpr int kMostTiledColumns = 1 << 16;
 
 // Returns whether a weight is kept in tiles, which only ProductRunner can read. Any other weight is
 // row-major BF16, and a matrix is padded with rows of zeros up to a multiple of kWidthMultiple.
@@ -27,7 +30,9 @@ struct GpuWeights final : DeviceWeight {
   DeviceBuffer buffer;
   int rows = 0;  // The rows of one expert, without the padding.
   int columns = 0;
+  int experts = 0;
   bool is_tiled = false;
+  TiledMatrix tiled;  // Only for a tiled weight. It points into `buffer`.
 };
 
 // Uploads weights to the GPU through a pinned buffer, in the GPU's layout. Not thread-safe.
@@ -38,6 +43,12 @@ class WeightUploader {
   StatusOr<std::unique_ptr<DeviceWeight>> Upload(const Weight& weight, const WeightData& data);
 
  private:
+  Status UploadRows(const Weight& weight, const WeightData& data, GpuWeights& to);
+  Status UploadTiled(const Weight& weight, const WeightData& data, GpuWeights& to);
+  // Sends an array in pieces. `stage(first, count)` must write those items to `staging_`.
+  Status Send(std::byte* to, int64_t items, int64_t item_bytes,
+              const std::function<void(int64_t, int64_t)>& stage);
+
   Stream stream_;
   MappedBuffer staging_;
 };

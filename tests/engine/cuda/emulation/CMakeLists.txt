@@ -3,7 +3,7 @@
 find_package(Boost REQUIRED COMPONENTS context)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/engine/cuda/kernels/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/engine/cuda/kernels/*.cu)
 # A misaligned access is a fault on a GPU, so it traps here. Sanitizers cannot follow fibers.
 set(kernel_flags -include ${CMAKE_CURRENT_SOURCE_DIR}/host_intrinsics.h -fno-strict-aliasing
   -Wno-unknown-pragmas -fno-sanitize=all -fsanitize=alignment -fsanitize-undefined-trap-on-error)

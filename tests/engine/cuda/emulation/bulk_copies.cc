@@ -1,6 +1,7 @@
 #include "tests/engine/cuda/emulation/bulk_copies.h"
 
 #include <cstring>
+#include <functional>
 #include <map>
 #include <utility>
 #include <vector>
@@ -25,7 +26,7 @@ struct Barrier {
   int awaited = 0;
   int bytes = 0;  // The bytes that are expected and have not yet arrived.
   uint32_t parity = 0;
-  std::vector<PanelLoad> loads;
+  std::vector<std::function<int()>> loads;  // Each lands a load, and returns its size.
 };
 
 // The barriers, by their address in shared memory. That memory holds zeros for as long as a barrier
@@ -88,11 +89,10 @@ void ArriveExpecting(uint32_t barrier, int bytes) {
 void WaitForPhase(uint32_t barrier, uint32_t parity) {
   Barrier* found = Find(barrier, RankInCluster());
   if (found == nullptr) return;
-  WaitUntil([=, shared = SharedBytes()] {
+  WaitUntil([=] {
     if (found->parity != parity) return true;
-    for (const PanelLoad& load : std::exchange(found->loads, {})) {
-      Land(load, &shared[load.to - kSharedBase]);
-      found->bytes -= load.map->panel_rows * kRowBytes;
+    for (const auto& land : std::exchange(found->loads, {})) {
+      found->bytes -= land();
       found->Settle();
     }
     return found->parity != parity;
@@ -105,7 +105,24 @@ void StartPanelLoad(const PanelLoad& load, uint32_t barrier, int rank) {
   Barrier* found = Find(barrier, rank);
   if (to == nullptr || found == nullptr) return;
   std::memset(to, 0xff, size);
-  found->loads.push_back(load);
+  found->loads.emplace_back([=] {
+    Land(load, to);
+    return static_cast<int>(size);
+  });
+}
+
+void LoadBytes(uint32_t to, const void* from, int size_bytes, uint32_t barrier) {
+  if (reinterpret_cast<uintptr_t>(from) % 16 != 0 || size_bytes % 16 != 0) {
+    return Fault("a bulk copy's source or size is not a multiple of 16");
+  }
+  char* resolved = Resolve(to, size_bytes, 16, RankInCluster());
+  Barrier* found = Find(barrier, RankInCluster());
+  if (resolved == nullptr || found == nullptr) return;
+  std::memset(resolved, 0xff, size_bytes);
+  found->loads.emplace_back([=] {
+    std::memcpy(resolved, from, size_bytes);
+    return size_bytes;
+  });
 }
 
 }  // namespace rekindle::emulation

@@ -1,4 +1,4 @@
-// Emulates Hopper's mbarrier and tensor copies for the running thread. A `rank` is a thread block's
+// Emulates Hopper's mbarrier and bulk copies for the running thread. A `rank` is a thread block's
 // index in the running thread's cluster.
 #pragma once
 
@@ -28,5 +28,7 @@ struct PanelLoad {
 // The load fills its destination with NaN at once. The data arrives only when a thread waits at the
 // barrier, so a kernel that reads too early gets wrong results.
 void StartPanelLoad(const PanelLoad& load, uint32_t barrier, int rank);
+// Emulates cp.async.bulk in the same way.
+void LoadBytes(uint32_t to, const void* from, int size_bytes, uint32_t barrier);
 
 }  // namespace rekindle::emulation

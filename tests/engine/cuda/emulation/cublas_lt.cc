@@ -112,7 +112,7 @@ struct Multiplication {
     for (size_t row = first_row; row < d_layout.rows; ++row) {
       const std::vector<float> left = Widen(a, row * a_layout.stride, a_layout.rows);
       for (size_t column = 0; column < d_layout.columns; ++column) {
-        const float value = Dot(left, &right[column * b_layout.stride]) +
+        const float value = alpha * Dot(left, &right[column * b_layout.stride]) +
                             (bias != nullptr ? FloatFromBf16(bias[row]) : 0);
         const size_t at = column * d_layout.stride + row;
         if (d_layout.type == CUDA_R_32F) {
@@ -135,6 +135,7 @@ struct Multiplication {
   const uint16_t* bias;
   size_t first_row;
   bool adds;
+  float alpha;
 };
 
 struct Library {
@@ -249,14 +250,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                                   As<Layout>(d_handle),
                                   has_bias ? description.bias : nullptr,
                                   driver.IsBroken("cublasLtMatmul") ? 1U : 0U,
-                                  *static_cast<const float*>(beta) == 1};
+                                  *static_cast<const float*>(beta) == 1,
+                                  *static_cast<const float*>(alpha)};
   const Layout& out = product.d_layout;
   Algorithm algorithm;
   std::memcpy(&algorithm, chosen, sizeof(algorithm));
   if (!IsSupported(description, product.a_layout, product.b_layout, As<Layout>(c_handle), out) ||
       algorithm.rows != out.rows || algorithm.columns != out.columns ||
       algorithm.depth != product.a_layout.rows || algorithm.epilogue != description.epilogue ||
-      algorithm.workspace_bytes > workspace_bytes || *static_cast<const float*>(alpha) != 1 ||
+      algorithm.workspace_bytes > workspace_bytes ||
       (product.adds ? out.type != CUDA_R_32F : *static_cast<const float*>(beta) != 0) || c != d ||
       d == a || d == b) {
     return Refuse("the algorithm does not take this product");

@@ -60,6 +60,13 @@ inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(va
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline uint32_t atomicAdd(uint32_t* to, uint32_t value) { return std::exchange(*to, *to + value); }
+inline uint32_t __byte_perm(uint32_t x, uint32_t y, uint32_t selector) {
+  uint32_t result = 0;
+  for (int i = 0; i < 4; ++i) {
+    result |= ((uint64_t{y} << 32 | x) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  }
+  return result;
+}
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline void sincospif(float x, float* sine, float* cosine) {
   *sine = static_cast<float>(std::sin(std::numbers::pi * x));
@@ -78,12 +85,28 @@ void WaitForCopies() {
   emulation::LandCopyGroups(kPending);
 }
 
+template <typename T>
+void StoreIf(bool stores, void* to, T value) {
+  if (stores) *static_cast<T*>(to) = value;
+}
+
 inline void LoadMatrices(uint32_t (&to)[4], uint32_t row) { emulation::LdMatrix(to, row, false); }
 inline void LoadMatricesTransposed(uint32_t (&to)[4], uint32_t row) {
   emulation::LdMatrix(to, row, true);
 }
 inline void MultiplyAdd(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulation::Mma(sum, a, b0, b1);
+}
+
+inline void MultiplyAddFp8(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  emulation::Fp8Mma(sum, a, b0, b1);
+}
+inline uint32_t PackFp8(float low, float high) {
+  return emulation::E4m3FromFloat(low) | uint32_t{emulation::E4m3FromFloat(high)} << 8;
+}
+
+inline uint32_t MaskAndSet(uint32_t bits, uint32_t mask, uint32_t set) {
+  return (bits & mask) | set;
 }
 
 inline uint32_t PackBf16(float low, float high) {
@@ -117,6 +140,7 @@ void SyncDivergentWarps() {
 }
 
 inline void FenceSharedForWgmma() {}
+inline void Pin(auto& /*registers*/) {}
 inline void BeginWgmmas(auto&... /*registers*/) {}
 template <bool kByRows, int kFragments>
 void StartWgmma(float (&sum)[kFragments][4], const uint32_t (&a)[4], uint64_t b, bool adds) {
@@ -126,17 +150,34 @@ template <int kFragments>
 void StartWgmma(float (&sum)[kFragments][4], uint64_t a, uint64_t b, bool adds) {
   emulation::Defer([&sum, a, b, adds] { emulation::Wgmma(sum, a, b, adds); });
 }
+template <int kFragments>
+void StartFp8Wgmma(float (&sum)[kFragments][4], const uint32_t (&a)[4], uint64_t b, bool adds) {
+  emulation::Defer([&sum, &a, b, adds] { emulation::Fp8Wgmma(sum, a, b, adds); });
+}
 inline void CommitWgmmas() { emulation::CommitDeferred(); }
 template <int kPending>
 void WaitForWgmmas(auto&... /*sums*/) {
   emulation::RunDeferred(kPending);
 }
 
+template <int kCount>
+void GiveUpRegisters() {
+  emulation::SetRegisters(kCount, false);
+}
+template <int kCount>
+void TakeRegisters() {
+  emulation::SetRegisters(kCount, true);
+}
+
 inline void SyncPair() { emulation::SyncCluster(); }
 using emulation::ArriveExpecting;
 using emulation::InitBarrier;
+using emulation::LoadBytes;
 using emulation::PanelMap;
 using emulation::WaitForPhase;
+inline void ArriveIf(bool arrives, uint32_t barrier) {
+  if (arrives) emulation::Arrive(barrier, emulation::RankInCluster());
+}
 inline void ArriveInPair(uint32_t barrier, int rank) { emulation::Arrive(barrier, rank); }
 
 inline cudaError_t MapPanels(PanelMap& map, const uint16_t* matrix, int rows, int columns,

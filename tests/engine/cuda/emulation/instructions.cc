@@ -1,9 +1,12 @@
 // Layouts follow the PTX ISA's "Matrix Fragments for mma.m16n8k16 with floating point type",
-// "ldmatrix" and, for wgmma, "Shared Memory Matrix Layout". In that manual's terms, `lane / 4` is a
-// lane's groupID, and `lane % 4` is its threadID_in_group.
+// "Matrix Fragments for mma.m16n8k32", "ldmatrix" and, for wgmma, "Shared Memory Matrix Layout". In
+// that manual's terms, `lane / 4` is a lane's groupID, and `lane % 4` is its threadID_in_group.
 #include "tests/engine/cuda/emulation/instructions.h"
 
+#include <cuda_fp8.h>
+
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cstring>
@@ -74,11 +77,30 @@ void Unpack(const uint32_t* registers, int lane, float (&a)[16][16]) {
   }
 }
 
+// Returns element i of an E4M3 fragment. CUDA's own header gives the codes' values.
+float Fp8Element(const uint32_t* registers, int i) {
+  static const std::array<float, 256> values = [] {
+    std::array<float, 256> all;
+    for (int code = 0; code < 256; ++code) {
+      all[code] = static_cast<float>(std::bit_cast<__nv_fp8_e4m3>(static_cast<uint8_t>(code)));
+    }
+    return all;
+  }();
+  return values[registers[i / 4] >> (8 * (i % 4)) & 0xff];
+}
+
+void Unpack(const uint32_t* registers, int lane, float (&a)[16][32]) {
+  for (int i = 0; i < 16; ++i) {
+    a[lane / 4 + (i % 8 < 4 ? 0 : 8)][4 * (lane % 4) + i % 4 + (i < 8 ? 0 : 16)] =
+        Fp8Element(registers, i);
+  }
+}
+
 // Adds a * b to the warp's sums. `sum_of(lane)` returns a lane's part of them.
-template <typename SumOf>
-void AddProduct(const float (&a)[16][16], const float (&b)[16][8], SumOf sum_of) {
+template <int kDepth, typename SumOf>
+void AddProduct(const float (&a)[16][kDepth], const float (&b)[kDepth][8], SumOf sum_of) {
   float product[16][8] = {};
-  for (int k = 0; k < 16; ++k) {
+  for (int k = 0; k < kDepth; ++k) {
     for (int row = 0; row < 16; ++row) {
       for (int column = 0; column < 8; ++column) product[row][column] += a[row][k] * b[k][column];
     }
@@ -99,6 +121,19 @@ void MultiplyForWarp(const WarpOperands& lanes) {
     Unpack(of(lane)->a, lane, a);
     for (int i = 0; i < 4; ++i) {
       b[2 * (lane % 4) + i % 2 + (i < 2 ? 0 : 8)][lane / 4] = Element(of(lane)->b, i);
+    }
+  }
+  AddProduct(a, b, [&](int lane) { return of(lane)->sum; });
+}
+
+void MultiplyFp8ForWarp(const WarpOperands& lanes) {
+  const auto of = [&](int lane) { return static_cast<MmaOperands*>(lanes[lane]); };
+  float a[16][32];
+  float b[32][8];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    Unpack(of(lane)->a, lane, a);
+    for (int i = 0; i < 8; ++i) {
+      b[4 * (lane % 4) + i % 4 + (i < 4 ? 0 : 16)][lane / 4] = Fp8Element(of(lane)->b, i);
     }
   }
   AddProduct(a, b, [&](int lane) { return of(lane)->sum; });
@@ -134,9 +169,26 @@ bool ReadDescribed(uint64_t descriptor, bool by_rows, int fragment, float (&b)[1
   return true;
 }
 
+// Does the same in E4M3, where a column of `b` always lies in one row of the panel.
+bool ReadDescribed(uint64_t descriptor, bool /*by_rows*/, int fragment, float (&b)[32][8]) {
+  for (int column = 0; column < 8; ++column) {
+    for (int k = 0; k < 32; k += 16) {
+      const char* from = Resolve(
+          Swizzled(Field(descriptor, 0) + fragment * Field(descriptor, 32) + column * 128 + k));
+      if (from == nullptr) return false;
+      uint32_t codes[4];
+      std::memcpy(codes, from, sizeof(codes));
+      for (int i = 0; i < 16; ++i) b[k + i][column] = Fp8Element(codes, i);
+    }
+  }
+  return true;
+}
+
+// The depth is 16 for BF16, and 32 for E4M3.
+template <int kDepth>
 void MultiplyDescribedForWarp(const WarpOperands& lanes) {
   const auto of = [&](int lane) { return static_cast<WgmmaOperands*>(lanes[lane]); };
-  float a[16][16];
+  float a[16][kDepth];
   for (int lane = 0; lane < kLanes; ++lane) {
     if (of(lane)->b != of(0)->b || of(0)->b >> 46 != 1 << 16) {
       return Fault("wgmma's descriptor differs between lanes, or is not of the 128-byte swizzle");
@@ -144,7 +196,7 @@ void MultiplyDescribedForWarp(const WarpOperands& lanes) {
     Unpack(of(lane)->a, lane, a);
   }
   for (int fragment = 0; fragment < std::ssize(of(0)->sum); ++fragment) {
-    float b[16][8];
+    float b[kDepth][8];
     if (!ReadDescribed(of(0)->b, of(0)->by_rows, fragment, b)) return;
     AddProduct(a, b, [&](int lane) { return of(lane)->sum[fragment]; });
   }
@@ -183,7 +235,7 @@ void Wgmma(std::span<float[4]> sum, const uint32_t (&a)[4], uint64_t b, bool by_
     for (auto& fragment : sum) std::ranges::fill(fragment, 0.0F);
   }
   WgmmaOperands operands = {sum, a, b, by_rows};
-  RunWarpInstruction(MultiplyDescribedForWarp, &operands);
+  RunWarpInstruction(MultiplyDescribedForWarp<16>, &operands);
 }
 
 void Wgmma(std::span<float[4]> sum, uint64_t a, uint64_t b, bool adds) {
@@ -198,6 +250,23 @@ void Wgmma(std::span<float[4]> sum, uint64_t a, uint64_t b, bool adds) {
       std::memcpy(&fragment[i], from + lane % 4 * sizeof(uint32_t), sizeof(uint32_t));
   }
   Wgmma(sum, fragment, b, false, adds);
+}
+
+void Fp8Mma(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  MmaOperands operands = {sum, a, {b0, b1}};
+  RunWarpInstruction(MultiplyFp8ForWarp, &operands);
+}
+
+void Fp8Wgmma(std::span<float[4]> sum, const uint32_t (&a)[4], uint64_t b, bool adds) {
+  if (!adds) {
+    for (auto& fragment : sum) std::ranges::fill(fragment, 0.0F);
+  }
+  WgmmaOperands operands = {sum, a, b, false};
+  RunWarpInstruction(MultiplyDescribedForWarp<32>, &operands);
+}
+
+uint8_t E4m3FromFloat(float value) {
+  return __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3);
 }
 
 uint64_t ShuffleButterfly(uint64_t value, int mask) {

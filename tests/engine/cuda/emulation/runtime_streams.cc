@@ -74,6 +74,16 @@ cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribu
   return cudaSuccess;
 }
 
+// The emulated kernels count as compiled for the GPU that runs them.
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*function*/) {
+  Driver& driver = Driver::Get();
+  const Driver::Lock lock(driver.mutex);
+  if (const cudaError_t error = driver.Enter()) return error;
+  *attributes = {};
+  attributes->ptxVersion = driver.gpus[Driver::current_gpu].model.compute_capability;
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
   Driver& driver = Driver::Get();
   const Driver::Lock lock(driver.mutex);

@@ -70,6 +70,7 @@ struct Block {
   std::vector<Thread> threads;
   std::vector<SharedLine> lines;
   std::span<char> shared;
+  int spare_registers = 0;  // Those that warps have given up, counted for one lane.
 };
 
 Thread* running = nullptr;
@@ -193,6 +194,7 @@ std::string RunGrid(const Grid& grid, const std::function<void()>& kernel) {
       block.lines.resize(grid.shared_bytes / sizeof(SharedLine) + 2);
       std::memset(block.lines.data(), kPoison, all_of(block).size());
       block.shared = all_of(block).first(grid.shared_bytes);
+      block.spare_registers = 0;
       block.threads.resize(grid.threads);
       for (Thread& thread : block.threads) {
         Start(thread, std::exchange(stack, stack + BorrowedStack::kBytes), kernel);
@@ -261,6 +263,16 @@ void RunDeferred(int leaving) {
     next->first();
   }
   thread.deferred.erase(thread.deferred.begin(), next);
+}
+
+void SetRegisters(int count, bool takes) {
+  const int more = count - static_cast<int>(65536 / block_size.x / 8 * 8);
+  if (count < 24 || count > 256 || count % 8 != 0 || (takes ? more < 0 : more > 0)) {
+    return Fault("setmaxnreg asks for a number of registers that it may not");
+  }
+  int& spare = cluster[running_rank].spare_registers;
+  WaitUntil([&spare, more] { return spare >= more; });
+  if (thread_index.x % kLanes == 0) spare -= more;
 }
 
 void NoteAwait() { running->has_awaited = true; }

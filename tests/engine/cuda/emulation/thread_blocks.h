@@ -68,6 +68,10 @@ void Defer(std::function<void()> instruction);
 void CommitDeferred();
 void RunDeferred(int leaving);
 
+// Emulates setmaxnreg, for a kernel that starts with as many registers as its threads can have. A
+// warp that `takes` more waits until others have given them up.
+void SetRegisters(int count, bool takes);
+
 // A thread calls NoteAwait() when it waits for the previous kernel. RequireAwait() records a fault
 // if it has not.
 void NoteAwait();
