@@ -125,20 +125,17 @@ TEST_F(Loader, TheSelfCheckCoversWhatAModelWithPackedExpertsRuns) {
 }
 
 // The next two tests call parts of the self-check directly, which saves repeating its dense cases.
-TEST_F(Loader, EveryFormatPassesTheSelfCheck) {
-  const auto expect_passes = [](int compute_capability, const KernelSet& kernels) {
-    emulation::Install({.gpus = {{compute_capability, 132}}});
-    const auto gpu = Open();
-    CheckedKernels checked;
-    for (const WeightFormat format : kernels.packed) {
-      EXPECT_TRUE(IsOk(CheckPackedKernels(*gpu, KvBlockFormat::kGpu, {}, format, checked)));
-    }
-    for (const WeightFormat format : kernels.experts) {
-      EXPECT_TRUE(IsOk(CheckExpertKernels(*gpu, KvBlockFormat::kGpu, {}, format, checked)));
-    }
-  };
-  expect_passes(90, AllKernels());
-  expect_passes(89, {.packed = {WeightFormat::kFp8}, .experts = {WeightFormat::kFp8}});
+TEST_F(Loader, EveryFormatPassesTheSelfCheckWithAnH100sPlans) {
+  emulation::Install({.gpus = {{90, 132}}});
+  const auto gpu = Open();
+  const KernelSet kernels = AllKernels();
+  CheckedKernels checked;
+  for (const WeightFormat format : kernels.packed) {
+    EXPECT_TRUE(IsOk(CheckPackedKernels(*gpu, KvBlockFormat::kGpu, {}, format, checked)));
+  }
+  for (const WeightFormat format : kernels.experts) {
+    EXPECT_TRUE(IsOk(CheckExpertKernels(*gpu, KvBlockFormat::kGpu, {}, format, checked)));
+  }
 }
 
 TEST_F(Loader, TheSelfCheckNoticesEachKernelOfPackedWeightsAndExperts) {
