@@ -185,7 +185,7 @@ void MultiplyQuantized(const QuantizedTask& task) {
     for (int i = 0; i < band.rows; ++i) {
       const int row = task.first_row + done + i;
       band.in[i] = task.in + (task.in_rows == nullptr ? row : task.in_rows[row]) * row_bytes;
-      band.out[i] = task.out.Row(task.out_rows == nullptr ? row : task.out_rows[row]);
+      band.out[i] = task.out.Row(row);
       std::fill_n(band.sums[i], kStripColumns, 0.0F);
     }
     const std::byte* strip = matrix.data.get() + first_column / kStripColumns * layout.strip_bytes;

@@ -28,17 +28,17 @@ struct QuantizedTask {
   const float* bias = nullptr;    // It is padded to the matrix's columns. A gated matrix has none.
   float scale = 1;                // It is ignored for a gated matrix.
   Rows out{};                     // It may be tiled or not.
-  // For each i from `first_row` on, the task reads row in_rows[i] and writes row out_rows[i]. A
-  // null list stands for i itself. There may be any number of rows, and they may start anywhere.
+  // For each i from `first_row` on, the task reads row in_rows[i], or row i if the list is null,
+  // and writes row i. There may be any number of rows, and they may start anywhere.
   const int32_t* in_rows = nullptr;
-  const int32_t* out_rows = nullptr;
   int first_row = 0;
   int rows = 0;
   int first_column = 0;  // A multiple of kColumnMultiple, as is `columns`.
   int columns = 0;
 };
 
-// The entry points for one set of instructions.
+// The entry points for one set of instructions. Cached KV depends on the bits that they compute,
+// so a change to those needs a new version in the device's kv_format().
 struct QuantizedKernels {
   std::string_view target;  // The SimdKernels::name. Kernels of one target compute the same bits.
   std::string_view name;    // It also tells the optional instructions, as in "avx512-vnni".

@@ -71,8 +71,9 @@ inline constexpr int8_t kMxfp4Doubled[16] = {0, 1,  2,  3,  4,  6,  8,  12,
 inline constexpr int kMxfp4Offset = 12;
 
 // A product takes an FP8 code as a 16-bit count of 1/64ths. That is exact from 1/8 up, and a
-// smaller code is off by less than one count. Packing scales each group's codes by a power of two
-// until the largest is at least 256, so the error is below 2^-14 of the group's largest weight.
+// smaller code is off by less than one count. Packing doubles a group's codes and halves its scale
+// until the largest code is at least 256, so the error is below 2^-14 of the group's largest
+// weight. It stops earlier only if the scale would become subnormal.
 //
 // The count is the product of these two factors, divided by 2^15 and rounded. Both are negated,
 // because 16 bits hold -2^15 but not 2^15.

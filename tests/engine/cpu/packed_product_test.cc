@@ -327,18 +327,16 @@ TEST_P(PackedProductTest, GivesARowTheSameBitsInAnyTask) {
   constexpr int kRows = 71;
   Draw(64);
   const Table inputs = RandomInputs(kRows);
-  std::vector<int32_t> from(kRows), to(kRows);
-  for (int i = 0; i < kRows; ++i) from[i] = i * 5 % kRows, to[i] = i * 9 % kRows;
+  std::vector<int32_t> from(kRows);
+  for (int i = 0; i < kRows; ++i) from[i] = i * 5 % kRows;
   for (const QuantizedKernels& kernels : SupportedQuantizedKernels()) {
     const Table whole = Multiply(kernels, inputs);
     for (const int rows : {1, 2, 3, 4, 7, 33}) {
       const Table part =
-          Multiply(kernels, inputs,
-                   {.in_rows = from.data(), .out_rows = to.data(), .first_row = 5, .rows = rows});
+          Multiply(kernels, inputs, {.in_rows = from.data(), .first_row = 5, .rows = rows});
       for (int i = 0; i < kRows; ++i) {
         const bool is_written = i >= 5 && i < 5 + rows;
-        ASSERT_TRUE(
-            SameBits(part[to[i]], is_written ? whole[from[i]] : std::vector(64, kUnwritten)))
+        ASSERT_TRUE(SameBits(part[i], is_written ? whole[from[i]] : std::vector(64, kUnwritten)))
             << kernels.name << ", row " << i << " of a task of " << rows;
       }
     }
