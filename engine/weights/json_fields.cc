@@ -1,6 +1,7 @@
 #include "engine/weights/json_fields.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -11,6 +12,32 @@
 namespace rekindle {
 
 using Json = nlohmann::json;
+
+namespace {
+
+// Python writes these words where JSON has no number, and transformers reads them. As strings they
+// do no harm in a field that is ignored, and are rejected by name in one that must be a number.
+std::string QuoteNonFiniteNumbers(std::string_view text) {
+  static constexpr std::array<std::string_view, 3> kWords = {"Infinity", "-Infinity", "NaN"};
+  std::string quoted;
+  bool in_string = false;
+  while (!text.empty()) {
+    const auto* word =
+        std::ranges::find_if(kWords, [&](std::string_view each) { return text.starts_with(each); });
+    size_t size = in_string && text.starts_with('\\') ? std::min<size_t>(2, text.size()) : 1;
+    if (!in_string && word != kWords.end()) {
+      size = word->size();
+      quoted += fmt::format("\"{}\"", *word);
+    } else {
+      in_string ^= text.starts_with('"');
+      quoted += text.substr(0, size);
+    }
+    text.remove_prefix(size);
+  }
+  return quoted;
+}
+
+}  // namespace
 
 struct JsonFields::Document {
   Document(Json root, std::string source) : root(std::move(root)), source(std::move(source)) {}
@@ -28,7 +55,10 @@ StatusOr<JsonFields> JsonFields::Parse(std::string_view text, std::string source
   try {
     root = Json::parse(text);
   } catch (const Json::exception& error) {
-    return InvalidArgument("{}: not valid JSON: {:.300}", source, error.what());
+    root = Json::parse(QuoteNonFiniteNumbers(text), nullptr, /*allow_exceptions=*/false);
+    if (root.is_discarded()) {
+      return InvalidArgument("{}: not valid JSON: {:.300}", source, error.what());
+    }
   }
   if (!root.is_object()) return InvalidArgument("{}: not a JSON object", source);
   const auto document = std::make_shared<Document>(std::move(root), std::move(source));
@@ -60,6 +90,10 @@ bool JsonFields::IsNull(const std::string& key) const {
 }
 
 bool JsonFields::IsEmpty(const std::string& key) const { return !Has(key) || Find(key)->empty(); }
+
+bool JsonFields::IsBool(const std::string& key) const {
+  return Has(key) && Find(key)->is_boolean();
+}
 
 template <typename T, typename Check>
 std::optional<T> JsonFields::One(const std::string& key, Check check,

@@ -27,6 +27,7 @@ class JsonFields {
   bool Has(const std::string& key) const { return Find(key) != nullptr; }
   bool IsNull(const std::string& key) const;   // Whether it is written as null, and not left out.
   bool IsEmpty(const std::string& key) const;  // Whether it is absent, [] or {}.
+  bool IsBool(const std::string& key) const;
 
   std::optional<bool> Bool(const std::string& key) const;
   std::optional<int> Int(const std::string& key, int low, int high) const;

@@ -22,17 +22,6 @@ constexpr std::array<float, 256> kE4m3Values = [] {
   return values;
 }();
 
-// The NaNs are the codes whose low seven bits are all set. Only those carry into the sign when one
-// is added, so eight codes are tested at a time. A row is a whole number of such words.
-bool HasNanCode(std::span<const std::byte> codes) {
-  uint64_t carries = 0;
-  for (int64_t word = 0; word < std::ssize(codes) / 8; ++word) {
-    carries |=
-        (ReadUnaligned<uint64_t>(codes.data(), word) & 0x7f7f7f7f7f7f7f7fU) + 0x0101010101010101U;
-  }
-  return (carries & 0x8080808080808080U) != 0;
-}
-
 float ScaleAt(WeightFormat format, const WeightData& data, int64_t index) {
   if (format != WeightFormat::kMxfp4) return ReadFloat(data.type, data.scales.data(), index);
   return std::ldexp(1.0F, std::to_integer<int>(data.scales[index]) - 127);
@@ -64,6 +53,17 @@ void ResizeWithoutCopy(std::vector<T>& array, int64_t size) {
 }
 
 }  // namespace
+
+// The NaNs are the codes whose low seven bits are all set. Only those carry into the sign when one
+// is added, so eight codes are tested at a time.
+bool HasNanCode(std::span<const std::byte> codes) {
+  uint64_t carries = 0;
+  for (int64_t word = 0; word < std::ssize(codes) / 8; ++word) {
+    carries |=
+        (ReadUnaligned<uint64_t>(codes.data(), word) & 0x7f7f7f7f7f7f7f7fU) + 0x0101010101010101U;
+  }
+  return (carries & 0x8080808080808080U) != 0;
+}
 
 float FloatFromE4m3(uint8_t code) { return kE4m3Values[code]; }
 

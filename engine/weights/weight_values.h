@@ -28,6 +28,9 @@ RowBytes RowBytesOf(const Weight& weight, ElementType type);
 // Gives `data` the type and the sizes that `weight` calls for. Its content is then unspecified.
 void ResizeWeightData(const Weight& weight, ElementType type, WeightData& data);
 
+// Returns whether any of these E4M3 codes is NaN. Their number is a multiple of eight.
+bool HasNanCode(std::span<const std::byte> codes);
+
 // These return the value of a code. An E4M3 code must not be one of the two NaNs.
 float FloatFromE4m3(uint8_t code);
 float FloatFromE2m1(uint8_t code);

@@ -1,70 +1,143 @@
 #include "engine/weights/readers/stored_weight.h"
 
 #include <algorithm>
-#include <cstring>
 
-#include "absl/strings/str_replace.h"
-#include "engine/tensor_elements.h"
+#include "engine/weights/formats/checkpoint_format.h"
+#include "engine/weights/formats/weight_names.h"
+#include "engine/weights/readers/join_rows.h"
 #include "engine/weights/weight_values.h"
 
 namespace rekindle {
 namespace {
 
-StatusOr<StoredWeight> FindWeight(const Weight& weight, TensorTable& table) {
-  StoredWeight found = {weight};
-  found.weight.encoding = {};
-  std::vector<WeightPart> parts = weight.parts;
-  if (table.Find(weight.fused_name) != nullptr) parts = {{weight.fused_name, weight.rows}};
-  for (int expert = 0; expert < weight.matrices(); ++expert) {
-    for (const WeightPart& part : parts) {
-      const std::string name = absl::StrReplaceAll(
-          part.name, {{std::string(kExpertPlaceholder), std::to_string(expert)}});
-      std::vector<int64_t> shape = {part.size};
-      if (weight.role != WeightRole::kVector) shape.push_back(weight.columns);
-      ASSIGN_OR_RETURN(
-          found.parts.emplace_back(),
-          table.Take(name, {"BF16", "F16", "F32"}, shape,
-                     name == part.name ? ExpertSlice{weight.experts, expert} : ExpertSlice{}));
-      const ElementType type = *ParseFloatType(found.parts.back().type());
-      found.type = found.parts.size() == 1 || type == found.type ? type : ElementType::kF32;
-    }
+constexpr const char* kLogitsTensor = "lm_head.weight";
+
+// Returns the type for the joined weight. Plain parts keep their exact values. Quantised parts that
+// must become floats get 16 bits, as they do in transformers.
+ElementType JoinTypes(const Weight& joined, std::span<const StoredMatrix> parts) {
+  if (joined.role == WeightRole::kRouter && parts.front().scheme) return ElementType::kF32;
+  std::optional<ElementType> plain;
+  for (const StoredMatrix& part : parts) {
+    if (!part.scheme)
+      plain = plain.value_or(part.type) == part.type ? part.type : ElementType::kF32;
   }
-  return found;
+  if (plain) return *plain;
+  if (joined.encoding.format == WeightFormat::kFp8) return ElementType::kF32;
+  const bool has_f16 = std::ranges::count(parts, ElementType::kF16, &StoredMatrix::type) > 0;
+  return has_f16 ? ElementType::kF16 : ElementType::kBf16;
 }
+
+class WeightFinder {
+ public:
+  WeightFinder(const CheckpointFormat* format, TensorTable& table)
+      : format_(format), table_(table) {}
+
+  StatusOr<StoredWeight> Find(const Weight& weight) {
+    const std::vector<TensorNames> namings = NamingsOf(weight);
+    const auto stored = std::ranges::find_if(namings, [&](const TensorNames& naming) {
+      return table_.HasPrefix(ModuleOf(NameForExpert(naming.front().name, 0)));
+    });
+    const TensorNames& parts = stored == namings.end() ? namings.front() : *stored;
+
+    StoredWeight found = {weight};
+    std::vector<Encoding> encodings;
+    bool has_one_order = true;
+    for (int expert = 0; expert < weight.matrices(); ++expert) {
+      for (size_t index = 0; index < parts.size(); ++index) {
+        const std::string name = NameForExpert(parts[index].name, expert);
+        ASSIGN_OR_RETURN(const std::optional<Scheme> scheme,
+                         SchemeOf(weight, name, ModuleNames(namings, index, expert)));
+        const bool is_vector = weight.role == WeightRole::kVector;
+        Weight part = {.role = weight.role,
+                       .rows = is_vector ? 1 : parts[index].size,
+                       .columns = is_vector ? parts[index].size : weight.columns,
+                       .parts = {{name, parts[index].size}}};
+        const ExpertSlice slice =
+            name == parts[index].name ? ExpertSlice{weight.experts, expert} : ExpertSlice{};
+        ASSIGN_OR_RETURN(StoredMatrix matrix, FindMatrix(std::move(part), scheme, slice, table_));
+        encodings.push_back(matrix.weight.encoding);
+        found.parts.push_back(std::move(matrix));
+        has_one_order &= found.parts.back().input_order == found.parts.front().input_order;
+      }
+    }
+    found.weight.encoding = has_one_order ? JoinEncodings(weight, encodings) : Encoding{};
+    found.type = JoinTypes(found.weight, found.parts);
+    return found;
+  }
+
+ private:
+  // The tensors say whether a module is quantised, and the config says how.
+  StatusOr<std::optional<Scheme>> SchemeOf(const Weight& weight, const std::string& name,
+                                           std::span<const std::string> modules) {
+    const StoredTensor* plain = table_.Find(name);
+    if (format_ == nullptr || weight.role == WeightRole::kVector ||
+        (plain != nullptr && ParseFloatType(plain->type))) {
+      return std::nullopt;
+    }
+    ASSIGN_OR_RETURN(const std::optional<Scheme> scheme,
+                     format_->SchemeOf(weight, modules, budget_));
+    if (scheme || !HasMatrix(table_, name)) return scheme;
+    if (format_->defaults().unexpected) return format_->defaults().unexpected;
+    return InvalidArgument("{} is quantised, but the quantization_config does not say how", name);
+  }
+
+  const CheckpointFormat* format_;
+  TensorTable& table_;
+  MatchBudget budget_;
+};
 
 }  // namespace
 
 StatusOr<std::vector<StoredWeight>> FindWeights(const Program& program,
-                                                const Quantization& /*quantization*/,
+                                                const Quantization& quantization,
                                                 const StoredWeights& stored) {
   TensorTable table(stored);
   const auto embedding = std::ranges::find(program.weights, WeightRole::kEmbedding, &Weight::role);
   if (embedding != program.weights.end() &&
       std::ranges::count(program.weights, WeightRole::kLogits, &Weight::role) == 0) {
-    RETURN_IF_ERROR(table.MergeTiedTables(embedding->name(), "lm_head.weight"));
+    RETURN_IF_ERROR(table.MergeTiedTables(embedding->name(), kLogitsTensor));
   }
+  WeightFinder finder(quantization.checkpoint.get(), table);
   std::vector<StoredWeight> found;
   for (const Weight& weight : program.weights) {
-    ASSIGN_OR_RETURN(found.emplace_back(), FindWeight(weight, table));
+    ASSIGN_OR_RETURN(found.emplace_back(), finder.Find(weight));
   }
-  RETURN_IF_ERROR(table.CheckNoneLeftOver());
+  RETURN_IF_ERROR(table.CheckNoneLeftOver(/*is_quantized=*/quantization.checkpoint != nullptr));
   return found;
 }
 
 Status ReadWeight(const StoredWeight& stored, WeightData& data) {
-  ResizeWeightData(stored.weight, stored.type, data);
-  std::byte* next = data.values.data();
-  for (const TensorSlice& part : stored.parts) {
-    const ElementType type = *ParseFloatType(part.type());
-    if (type == stored.type) {
-      RETURN_IF_ERROR(part.ReadInto(std::span(next, part.size_bytes)));
-      next += part.size_bytes;
+  const Weight& whole = stored.weight;
+  const StoredMatrix& first = stored.parts.front();
+  const bool alternates = whole.role == WeightRole::kGateUp && first.weight.rows == whole.rows;
+  if (stored.parts.size() == 1 && first.weight.encoding == whole.encoding && !alternates) {
+    return ReadMatrix(first, data);
+  }
+  ResizeWeightData(whole, stored.type, data);
+  if (whole.encoding.reorders_inputs) data.input_order = first.input_order;
+  WeightData part_data;
+  std::vector<float> scratch(whole.columns);
+  int64_t done = 0;  // In elements, because the parts of a vector share its one row.
+  for (const StoredMatrix& part : stored.parts) {
+    const int64_t start = std::exchange(done, done + part.weight.elements());
+    if (!part.scheme && part.type == data.type) {
+      RETURN_IF_ERROR(part.values.ReadInto(
+          std::span(data.values).subspan(start * ElementBytes(data.type), part.values.size_bytes)));
       continue;
     }
-    ASSIGN_OR_RETURN(const std::vector<std::byte> bytes, part.Read());
-    for (int64_t index = 0; index < part.size_bytes / 2; ++index, next += 4) {
-      const float value = ReadFloat(type, bytes.data(), index);
-      std::memcpy(next, &value, 4);
+    RETURN_IF_ERROR(ReadMatrix(part, part_data));
+    const bool interleaves = alternates && part.scheme && part.scheme->packing == Packing::kBlocks;
+    for (int row = 0; row < part.weight.rows; ++row) {
+      const int place = interleaves ? row % 2 * (whole.rows / 2) + row / 2 : row;
+      if (whole.encoding.format != WeightFormat::kFloat) {
+        CopyPackedRow(part.weight, part_data, row, whole, data, start / whole.columns + place);
+        continue;
+      }
+      DecodeRow(part.weight, part_data, row, scratch);
+      for (int column = 0; column < part.weight.columns; ++column) {
+        WriteFloat(data.type, data.values.data(), start + int64_t{place} * whole.columns + column,
+                   scratch[column]);
+      }
     }
   }
   return OkStatus();

@@ -7,7 +7,7 @@
 #include "engine/program/program.h"
 #include "engine/weight_data.h"
 #include "engine/weights/quantization.h"
-#include "engine/weights/readers/tensor_table.h"
+#include "engine/weights/readers/stored_matrix.h"
 #include "engine/weights/safetensors.h"
 
 namespace rekindle {
@@ -16,7 +16,7 @@ namespace rekindle {
 struct StoredWeight {
   Weight weight;  // It has the encoding that ReadWeight() gives.
   ElementType type = ElementType::kBf16;
-  std::vector<TensorSlice> parts{};
+  std::vector<StoredMatrix> parts{};  // Those of each expert in turn.
 };
 
 // Returns one entry for each of the program's weights. It fails if a tensor is missing, has another

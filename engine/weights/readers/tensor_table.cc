@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace rekindle {
@@ -35,6 +36,26 @@ StatusOr<bool> AreEqual(const StoredTensor& a, const StoredTensor& b) {
   return of_a == of_b;
 }
 
+// These are the fixed scales of activations and of KV. Devices find such scales from the values as
+// they run, or keep more bits, so they need none.
+constexpr auto kActivationSuffixes = std::to_array<std::string_view>(
+    {".input_scale", ".input_zero_point", ".output_scale", ".output_zero_point", "activation_scale",
+     ".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale", ".q_zero_point",
+     ".k_zero_point", ".v_zero_point"});
+
+StatusOr<bool> IsHarmlessLeftover(std::string_view name, const StoredTensor& tensor) {
+  const auto is_suffix = [&](std::string_view suffix) { return name.ends_with(suffix); };
+  if (std::ranges::any_of(kActivationSuffixes, is_suffix)) return true;
+  // AutoGPTQ gives every module a bias, and compressed-tensors used to save the zero points of
+  // symmetric weights. Packed zero points are offset, so in those, bytes of 0 do not mean 0.
+  const bool may_be_zeros =
+      is_suffix(".bias") || (is_suffix(".weight_zero_point") && tensor.type != "I32");
+  if (!may_be_zeros) return false;
+  std::vector<std::byte> bytes(tensor.size_bytes);
+  RETURN_IF_ERROR(tensor.file->Read(tensor.offset, bytes));
+  return std::ranges::count(bytes, std::byte{0}) == tensor.size_bytes;
+}
+
 }  // namespace
 
 std::string TensorSlice::where() const {
@@ -59,6 +80,12 @@ std::optional<ElementType> ParseFloatType(std::string_view type) {
   return std::nullopt;
 }
 
+ElementType FloatTypeOf(const TensorSlice& tensor) {
+  const std::optional<ElementType> type = ParseFloatType(tensor.type());
+  REKINDLE_CHECK(type.has_value());
+  return *type;
+}
+
 TensorTable::TensorTable(const StoredWeights& stored) : stored_(stored) {
   entries_.reserve(stored.tensors.size());
   for (const auto& entry : stored.tensors) entries_[entry.first].stored = &entry;
@@ -67,6 +94,11 @@ TensorTable::TensorTable(const StoredWeights& stored) : stored_(stored) {
 const StoredTensor* TensorTable::Find(const std::string& name) const {
   const auto found = entries_.find(name);
   return found == entries_.end() ? nullptr : &found->second.stored->second;
+}
+
+bool TensorTable::HasPrefix(const std::string& prefix) const {
+  const auto next = stored_.tensors.lower_bound(prefix);
+  return next != stored_.tensors.end() && next->first.starts_with(prefix);
 }
 
 StatusOr<TensorSlice> TensorTable::Take(const std::string& name,
@@ -99,10 +131,6 @@ StatusOr<TensorSlice> TensorTable::Take(const std::string& name,
   return taken;
 }
 
-void TensorTable::Skip(const std::string& name) {
-  if (const auto found = entries_.find(name); found != entries_.end()) found->second.is_used = true;
-}
-
 Status TensorTable::MergeTiedTables(const std::string& embedding, const std::string& logits) {
   const auto second = entries_.extract(logits);
   if (second.empty()) return OkStatus();
@@ -116,13 +144,17 @@ Status TensorTable::MergeTiedTables(const std::string& embedding, const std::str
       copy.file->path().native(), logits, embedding);
 }
 
-Status TensorTable::CheckNoneLeftOver() const {
+Status TensorTable::CheckNoneLeftOver(bool is_quantized) const {
   for (const auto& [name, tensor] : stored_.tensors) {
     const auto found = entries_.find(name);
     if (found == entries_.end() || found->second.is_used) continue;
     // Llama 2 checkpoints hold RoPE's frequencies. They are computed afresh, as transformers does
     // too.
     if (name.ends_with("rotary_emb.inv_freq")) continue;
+    if (is_quantized) {
+      ASSIGN_OR_RETURN(const bool is_harmless, IsHarmlessLeftover(name, tensor));
+      if (is_harmless) continue;
+    }
     return Unimplemented("{}: {} has no place in the model that config.json describes",
                          tensor.file->path().native(), name);
   }

@@ -35,6 +35,8 @@ struct TensorSlice {
 
 // Returns nothing unless `type` is BF16, F16 or F32.
 std::optional<ElementType> ParseFloatType(std::string_view type);
+// The tensor must have one of those types.
+ElementType FloatTypeOf(const TensorSlice& tensor);
 
 // Selects one matrix of tensors whose first dimension is the expert.
 struct ExpertSlice {
@@ -51,17 +53,19 @@ class TensorTable {
   // Returns null if there is no such tensor. This does not count as a use.
   const StoredTensor* Find(const std::string& name) const;
 
+  // Returns whether any tensor's name starts with `prefix`.
+  bool HasPrefix(const std::string& prefix) const;
+
   // Fails unless the tensor exists, has one of `types`, and has `shape` for each expert.
   StatusOr<TensorSlice> Take(const std::string& name, std::initializer_list<std::string_view> types,
                              std::vector<int64_t> shape, ExpertSlice slice = {});
-  // Counts a tensor as used, if it exists.
-  void Skip(const std::string& name);
 
   // A table that serves for both embeddings and logits may be saved under either name, or under
   // both. This leaves it under `embedding` alone.
   Status MergeTiedTables(const std::string& embedding, const std::string& logits);
 
-  Status CheckNoneLeftOver() const;
+  // Quantising tools leave more kinds of tensors behind that cannot matter.
+  Status CheckNoneLeftOver(bool is_quantized) const;
 
  private:
   struct Entry {

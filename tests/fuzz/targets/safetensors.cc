@@ -5,7 +5,7 @@
 #include <array>
 #include <bit>
 
-#include "engine/weights/tensor_source.h"
+#include "engine/weights/readers/stored_weight.h"
 #include "tests/fuzz/targets/targets.h"
 #include "tests/support/files.h"
 
@@ -28,13 +28,17 @@ bool RunSafetensors(std::string_view input) {
     REKINDLE_CHECK(tensor.offset > 8 && tensor.size_bytes >= 0);
     REKINDLE_CHECK(tensor.offset + tensor.size_bytes <= tensor.file->size_bytes());
   }
-  const std::vector<TensorSpec> needed = {{kEmbeddingTensor, {2, 2}}, {"norm", {2}}};
-  const auto source = OpenCheckpoint(*weights, needed);
-  if (!source.ok()) return false;
-  for (const TensorSpec& spec : needed) {
-    std::vector<std::byte> bytes(spec.elements() * ElementBytes((*source)->TypeOf(spec)));
-    REKINDLE_CHECK((*source)->Read(spec, bytes).ok());
-  }
+  Program program;
+  program.weights = {
+      {.role = WeightRole::kEmbedding,
+       .rows = 2,
+       .columns = 2,
+       .parts = {{"model.embed_tokens.weight", 2}}},
+      {.role = WeightRole::kVector, .rows = 1, .columns = 2, .parts = {{"norm", 2}}}};
+  const auto found = FindWeights(program, {}, *weights);
+  if (!found.ok()) return false;
+  WeightData data;
+  for (const StoredWeight& weight : *found) REKINDLE_CHECK(ReadWeight(weight, data).ok());
   REKINDLE_CHECK(weights->files[0]->HashContent().ok());
   return true;
 }

@@ -20,6 +20,7 @@ struct Target {
 Target Answer();
 Target CacheFile();
 Target Cluster();
+Target QuantizedWeights();
 Target RateLimit();
 Target Safetensors();
 Target Schema();
@@ -28,8 +29,8 @@ Target TokenizerFile();
 Target TraceFile();
 
 inline std::vector<Target> Targets() {
-  return {Answer(), CacheFile(), Cluster(),       RateLimit(), Safetensors(),
-          Schema(), Template(),  TokenizerFile(), TraceFile()};
+  return {Answer(),      CacheFile(), Cluster(),  QuantizedWeights(), RateLimit(),
+          Safetensors(), Schema(),    Template(), TokenizerFile(),    TraceFile()};
 }
 
 // Returns the parts of `input` before and after its first NUL.

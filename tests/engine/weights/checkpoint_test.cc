@@ -2,15 +2,13 @@
 
 #include <algorithm>
 #include <functional>
-#include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "core/base/file.h"
-#include "engine/cpu/cpu_device.h"
-#include "engine/models/transformer.h"
 #include "tests/engine/models/model_copy.h"
+#include "tests/engine/weights/test_checkpoint.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
@@ -23,39 +21,19 @@ constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr const char* kShard = "model-00002-of-00002.safetensors";
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 
-// A CPU device that keeps the bytes of each upload.
-class WatchedDevice final : public Device {
- public:
-  std::string kv_format(KvType type) const override { return cpu_->kv_format(type); }
-  StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) override {
-    return cpu_->AllocateHost(size_bytes);
-  }
-  StatusOr<std::unique_ptr<Backend>> NewBackend(const Network& network,
-                                                const BackendLimits& limits) override {
-    return cpu_->NewBackend(network, limits);
-  }
-  StatusOr<std::unique_ptr<Weights>> Upload(WeightsKind use,
-                                            std::span<const TensorView> parts) override {
-    std::string& bytes = uploads.emplace_back();
-    for (const TensorView& part : parts) {
-      bytes.append(reinterpret_cast<const char*>(part.data),
-                   part.rows * part.columns * (part.type == ElementType::kF32 ? 4 : 2));
-    }
-    return cpu_->Upload(use, parts);
-  }
-
-  std::vector<std::string> uploads;
-
- private:
-  std::unique_ptr<Device> cpu_ = NewCpuDevice();
-};
-
+// Returns the bytes of each upload.
 StatusOr<std::vector<std::string>> Load(const fs::path& folder) {
-  WatchedDevice device;
-  const Status status = LoadTransformer(folder, Must(ReadModelConfig(folder)), device).status();
-  if (status.ok()) return device.uploads;
-  EXPECT_EQ(device.uploads.size(), 0) << "a bad checkpoint should fail before the slow part";
-  return status;
+  RecordingDevice device;
+  const Status status = LoadFolder(folder, device).status();
+  if (!status.ok()) {
+    EXPECT_EQ(device.uploads.size(), 0) << "a bad checkpoint should fail before the slow part";
+    return status;
+  }
+  std::vector<std::string> uploads;
+  for (const auto& [weight, data] : device.uploads) {
+    uploads.emplace_back(reinterpret_cast<const char*>(data.values.data()), data.values.size());
+  }
+  return uploads;
 }
 
 bool LoadsAs(const fs::path& folder, std::string_view tiny_model) {
@@ -67,6 +45,22 @@ TEST(CheckpointTest, UploadsEachTensorOnceAndTheLargestFirst) {
   const std::vector<std::string> uploads = Must(Load(TinyModel("qwen2")));
   EXPECT_EQ(std::set(uploads.begin(), uploads.end()).size(), uploads.size());
   EXPECT_TRUE(std::ranges::is_sorted(uploads, std::greater(), &std::string::size));
+}
+
+TEST(CheckpointTest, PartsOfDifferentTypesKeepTheirValues) {
+  const ModelCopy model("qwen2");
+  TestTensors tensors = ReadTensors(model.path());
+  for (const char* kind : {"weight", "bias"}) {
+    // A BF16 number is the upper half of the same F32 number.
+    TestTensor& tensor = tensors.at(fmt::format("model.layers.1.self_attn.k_proj.{}", kind));
+    const std::string narrow = std::exchange(tensor.bytes, "");
+    for (size_t at = 0; at < narrow.size(); at += 2) {
+      tensor.bytes.append(2, '\0').append(narrow, at, 2);
+    }
+    tensor.type = "F32";
+  }
+  WriteTensors(model.path(), tensors);
+  EXPECT_TRUE(Must(LoadValues(model.path())) == Must(LoadValues(TinyModel("qwen2"))));
 }
 
 TEST(CheckpointTest, FollowsTheLinksOfTheHubCache) {

@@ -1,0 +1,310 @@
+"""Makes the tiny quantised models in tests/engine/weights/data, each with its golden.json.
+
+Needs `pip install torch transformers llmcompressor auto-round gptqmodel nvidia-modelopt`, and no
+GPU. One model needs an older library, in the folder that OLD_COMPRESSED_TENSORS names:
+
+    pip install --no-deps --target "$OLD_COMPRESSED_TENSORS" compressed-tensors==0.12.2
+    python -m scripts.goldens.quantized [NAME...]
+
+The tests only read what this writes.
+"""
+
+import argparse
+import hashlib
+import json
+import multiprocessing
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+import torch
+import transformers
+
+from scripts.goldens import quantized_tools as tools
+
+DATA = Path(__file__).resolve().parents[2] / "tests/engine/weights/data"
+KEPT_FILES = ["config.json", "hf_quant_config.json", "quantize_config.json", "model.safetensors"]
+POSITIONS = [0, 1, 9, 23]
+
+# The width of the MLP leaves a partial block of FP8 scales in both directions.
+DENSE = {
+    "num_hidden_layers": 1,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 64,
+    "vocab_size": 64,
+    "max_position_embeddings": 512,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+EXPERTS = DENSE | {"intermediate_size": 64, "num_local_experts": 4, "num_experts_per_tok": 2}
+FAMILIES: dict[str, dict[str, Any]] = {
+    "llama": DENSE,
+    "qwen2": DENSE,
+    "qwen3": DENSE,
+    "mixtral": EXPERTS,
+    "qwen3_moe": EXPERTS | {"moe_intermediate_size": 64, "norm_topk_prob": True},
+    "granitemoe": EXPERTS | {"attention_multiplier": 0.1, "tie_word_embeddings": True},
+}
+
+
+@dataclass(frozen=True)
+class TinyModel:
+    name: str
+    family: str
+    dtype: str
+    quantize: Callable[[Path, Path], Any]
+    config: dict[str, Any] = field(default_factory=dict)
+    # The weights whose parts have no common encoding, so that Rekindle holds them in `dtype`.
+    widened: tuple[str, ...] = ()
+
+
+def group(targets: list[str], kind: str, bits: int, strategy: str, **more: Any) -> dict[str, Any]:
+    weights = {"type": kind, "num_bits": bits, "strategy": strategy} | more
+    scheme: dict[str, Any] = {"targets": targets, "weights": weights}
+    if kind == "float":
+        scheme["input_activations"] = {"type": kind, "strategy": "token", "dynamic": True}
+    return scheme
+
+
+def groups(*schemes: dict[str, Any], ignore: Sequence[str] = ("lm_head",)) -> dict[str, Any]:
+    numbered = {f"group_{index}": scheme for index, scheme in enumerate(schemes)}
+    return {"config_groups": numbered, "ignore": list(ignore)}
+
+
+def compressed(recipe: dict[str, Any]) -> Callable[[Path, Path], Any]:
+    return partial(tools.compressed_tensors, **recipe)
+
+
+def preset(scheme: str) -> dict[str, Any]:
+    return {"targets": ["Linear"], "scheme": scheme, "ignore": ["lm_head"]}
+
+
+TINY_MODELS = [
+    TinyModel(
+        "fp8-block",
+        "qwen3",
+        "bfloat16",
+        partial(
+            tools.relabelled_fp8,
+            config={"fmt": "e4m3", "weight_block_size": [128, 128]},
+            **preset("FP8_BLOCK"),
+        ),
+    ),
+    TinyModel(
+        "fp8-block-experts",
+        "qwen3_moe",
+        "bfloat16",
+        partial(
+            tools.relabelled_fp8,
+            config={"weight_block_size": [32, 64]},
+            **groups(group(["Linear"], "float", 8, "block", block_structure=[32, 64])),
+        ),
+    ),
+    TinyModel(
+        "fp8-block-fused-experts",
+        "mixtral",
+        "bfloat16",
+        partial(tools.transformers_fp8, weight_block_size=(64, 32)),
+    ),
+    TinyModel(
+        "fp8-tensor",
+        "llama",
+        "float16",
+        partial(
+            tools.relabelled_fp8,
+            config={"activation_scheme": "static", "ignored_layers": ["lm_head"]},
+            **preset("FP8"),
+        ),
+    ),
+    TinyModel("modelopt-fp8", "llama", "bfloat16", partial(tools.modelopt, overrides={})),
+    TinyModel(
+        "modelopt-mixed",
+        "llama",
+        "bfloat16",
+        partial(
+            tools.modelopt,
+            overrides={"o_proj": {"axis": 0}, "down_proj": {"block_sizes": {-1: 128, -2: 128}}},
+        ),
+        {"intermediate_size": 256},
+    ),
+    TinyModel("ct-fp8", "qwen2", "bfloat16", compressed(preset("FP8_DYNAMIC"))),
+    TinyModel(
+        "ct-w4a16",
+        "llama",
+        "bfloat16",
+        compressed(
+            groups(group(["Linear", "Embedding"], "int", 4, "group", group_size=32), ignore=[])
+        ),
+    ),
+    TinyModel("ct-w4a16-act-order", "llama", "float16", tools.old_compressed_tensors),
+    TinyModel(
+        "ct-w4a16-experts",
+        "mixtral",
+        "float16",
+        compressed(groups(group(["Linear"], "int", 4, "group", group_size=32, symmetric=False))),
+    ),
+    TinyModel("ct-mxfp4", "qwen3", "bfloat16", compressed(preset("MXFP4A16"))),
+    TinyModel(
+        "ct-mixed",
+        "llama",
+        "bfloat16",
+        compressed(
+            groups(
+                group(["Linear"], "int", 4, "channel"),
+                group([r"re:.*\.0\.self_attn\.[qo]_proj"], "float", 8, "tensor"),
+                group(
+                    [r"re:.*\.0\.self_attn\.(k|v)_"], "float", 8, "block", block_structure=[32, 64]
+                ),
+                group(["re:.*up_proj$"], "int", 4, "group", group_size=64, symmetric=False),
+                group(["model.layers.1.mlp.up_proj", "lm_head"], "int", 8, "group", group_size=32),
+                ignore=["model.layers.1.self_attn.v_proj", r"re:.*\.0\.mlp\.down"],
+            )
+        ),
+        {"num_hidden_layers": 2, "intermediate_size": 64},
+        widened=("1.qkv",),
+    ),
+    TinyModel(
+        "awq",
+        "qwen2",
+        "float16",
+        partial(tools.auto_round, export="auto_awq", group_size=64, sym=False),
+    ),
+    TinyModel(
+        "awq-experts",
+        "qwen3_moe",
+        "float16",
+        partial(tools.auto_round, export="auto_awq", group_size=32, sym=False),
+    ),
+    TinyModel(
+        "gptq",
+        "llama",
+        "float16",
+        partial(
+            tools.auto_round,
+            export="auto_gptq",
+            group_size=32,
+            sym=False,
+            layer_config={"o_proj": {"bits": 8, "sym": True}, "down_proj": {"bits": 16}},
+        ),
+    ),
+    TinyModel(
+        "gptq-experts",
+        "mixtral",
+        "float16",
+        partial(tools.auto_round, export="auto_gptq", group_size=64),
+    ),
+    TinyModel(
+        "gptq-v2-act-order",
+        "llama",
+        "float16",
+        partial(tools.gptqmodel, group_size=32, sym=False, desc_act=True, format="gptq_v2"),
+    ),
+    TinyModel(
+        "auto-round",
+        "qwen3",
+        "bfloat16",
+        partial(
+            tools.auto_round,
+            export="auto_round",
+            group_size=64,
+            sym=False,
+            layer_config={"k_proj": {"group_size": 32}, "lm_head": {"bits": 8, "sym": True}},
+        ),
+    ),
+    TinyModel(
+        "auto-round-experts",
+        "granitemoe",
+        "bfloat16",
+        partial(tools.auto_round, export="auto_round", group_size=32),
+    ),
+    TinyModel("mxfp4-experts", "qwen3_moe", "bfloat16", tools.mxfp4_blocks),
+]
+
+
+def save_source(tiny: TinyModel, folder: Path) -> None:
+    """Writes a 16-bit model whose scales vary, with the tokenizer that some tools insist on."""
+    config = transformers.AutoConfig.for_model(tiny.family, **FAMILIES[tiny.family] | tiny.config)
+    model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
+    for tensor in model.parameters():
+        if tensor.dim() == 1:
+            tensor.uniform_(0.5, 1.5)
+        else:
+            tensor.normal_(std=tensor.shape[-1] ** -0.5)
+    # Some tools turn F16 into BF16 on a CPU, so the values must be exact in both.
+    model.bfloat16().to(getattr(torch, tiny.dtype)).save_pretrained(folder)
+    words = tokenizers.models.WordLevel({f"t{id}": id for id in range(config.vocab_size)}, "t0")
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer(words), pad_token="t0", eos_token="t2"
+    ).save_pretrained(folder)
+
+
+def matrices(model: Any) -> dict[str, list[Any]]:
+    """Groups the model's matrices as Rekindle joins them."""
+    joined: dict[str, list[Any]] = {}
+    for name, tensor in model.named_parameters():
+        if tensor.dim() == 1:
+            continue
+        words = name.removeprefix("model.").removeprefix("layers.").removesuffix(".weight")
+        layer, last = words.split(".")[0], words.split(".")[-1].removesuffix("_proj")
+        last = dict.fromkeys("qkv", "qkv").get(last, last)
+        last = "gate_up" if words.endswith(("gate_proj", "up_proj")) else last
+        joined.setdefault(f"{layer}.{last}", []).append(tensor)
+    return joined
+
+
+def write_golden(tiny: TinyModel, model: Any, path: Path) -> None:
+    hashes = []
+    for name, parts in matrices(model.requires_grad_(False)).items():
+        if name in tiny.widened:
+            for part in parts:
+                part.copy_(part.to(getattr(torch, tiny.dtype)))
+        # Adding zero turns a negative zero into a positive one.
+        hashes.append(hashlib.sha256((torch.cat(parts) + 0).numpy().tobytes()).hexdigest()[:16])
+    tokens = torch.randint(model.config.vocab_size, (1, POSITIONS[-1] + 1))
+    logits = model(tokens).logits[0, POSITIONS]
+    golden = {
+        "matrix_hashes": sorted(hashes),
+        "tokens": tokens[0].tolist(),
+        "positions": POSITIONS,
+        "logits": [[round(logit, 6) for logit in row] for row in logits.tolist()],
+    }
+    path.write_text(json.dumps(golden, separators=(",", ":")) + "\n")
+
+
+def make(tiny: TinyModel) -> None:
+    torch.manual_seed(sum(tiny.name.encode()))
+    with tempfile.TemporaryDirectory() as scratch:
+        source, out = Path(scratch, "source"), Path(scratch, "out")
+        save_source(tiny, source)
+        model = tiny.quantize(source, out)
+        folder = DATA / tiny.name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        for path in out.rglob("*"):
+            if path.name in KEPT_FILES:
+                shutil.copyfile(path, folder / path.name)
+    write_golden(tiny, model, folder / "golden.json")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the models to make, if not all")
+    names = parser.parse_args().names
+    # Tools change the classes of transformers, so each model gets a process of its own.
+    for tiny in TINY_MODELS:
+        if not names or tiny.name in names:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+                process.submit(make, tiny).result()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+#include "engine/weights/weight_values.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "engine/weights/load_model.h"
+#include "tests/engine/weights/test_checkpoint.h"
+#include "tests/support/status_matchers.h"
+
+namespace rekindle {
+namespace {
+
+Weight MatrixIn(const Encoding& encoding, int experts = 0) {
+  return {
+      .experts = experts, .rows = 40, .columns = 192, .encoding = encoding, .parts = {{"w", 40}}};
+}
+
+TEST(WeightValuesTest, CodesHaveTheValuesOfTheirStandards) {
+  const std::vector<std::pair<uint8_t, float>> e4m3 = {
+      {0x00, 0}, {0x01, 0x1p-9F}, {0x07, 0x7p-9F}, {0x08, 0x1p-6F}, {0x38, 1}, {0xfe, -448}};
+  for (const auto& [code, value] : e4m3) EXPECT_EQ(FloatFromE4m3(code), value);
+  const std::vector<std::pair<uint8_t, float>> e2m1 = {{1, 0.5F}, {5, 3}, {15, -6}};
+  for (const auto& [code, value] : e2m1) EXPECT_EQ(FloatFromE2m1(code), value);
+}
+
+TEST(WeightValuesTest, RandomWeightsAreValidAndKeepTheScaleOfTheirInputs) {
+  using enum WeightFormat;
+  for (const Encoding& encoding : std::vector<Encoding>{
+           {}, {kFp8, 128}, {kInt8, 64}, {kInt4, 32}, {kInt4, 96, true, true}, {kMxfp4, 32}}) {
+    for (const uint64_t seed : {0, 1}) {
+      const Weight weight = MatrixIn(encoding, encoding.reorders_inputs ? 0 : 2);
+      const Uploaded random = {weight, RandomWeightData(weight, seed)};
+      ASSERT_TRUE(IsOk(CheckWeightData(weight, random.data)));
+      const std::vector<float> values = random.Values();
+      double squares = 0;
+      for (const float value : values) squares += value * value;
+      EXPECT_NEAR(squares / weight.total_rows(), 1, 0.35) << FormatName(encoding.format);
+      EXPECT_FALSE(std::equal(values.begin(), values.begin() + std::ssize(values) / 2,
+                              values.begin() + std::ssize(values) / 2));
+      EXPECT_EQ(std::ranges::is_sorted(random.data.input_order), !encoding.reorders_inputs);
+    }
+  }
+}
+
+TEST(WeightValuesTest, NamesWhatIsOutOfRange) {
+  using enum WeightFormat;
+  struct Damage {
+    Encoding encoding;
+    std::function<void(WeightData&)> apply;
+    const char* message;
+  };
+  const std::vector<Damage> cases = {
+      {{}, [](WeightData& data) { data.values.pop_back(); }, "w has data of the wrong size"},
+      {{kFp8, 64}, [](WeightData& data) { data.values.back() = std::byte{0xff}; }, "is NaN"},
+      {{kFp8, 64}, [](WeightData& data) { data.type = ElementType::kF16; }, "wrong type"},
+      {{kInt8, 64},
+       [](WeightData& data) { std::ranges::fill(data.scales, std::byte{0xff}); },
+       "not finite"},
+      {{kMxfp4, 32}, [](WeightData& data) { data.scales.back() = std::byte{0xff}; }, "not finite"},
+      {{kInt4, 64, true}, [](WeightData& data) { data.zeros.back() = 17; }, "above 16"},
+      {{kInt4, 64, false, true},
+       [](WeightData& data) { data.input_order[0] = data.input_order[1]; },
+       "each input once"},
+  };
+  for (const auto& [encoding, apply, message] : cases) {
+    WeightData data = RandomWeightData(MatrixIn(encoding), 0);
+    apply(data);
+    EXPECT_TRUE(FailsWith(CheckWeightData(MatrixIn(encoding), data), message));
+  }
+  EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 128})), "does not divide"));
+  EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 0})), "does not divide"));
+  EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 16})), "needs multiples of 32"));
+  EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 32, false, true}, 2)), "cannot have"));
+}
+
+}  // namespace
+}  // namespace rekindle
