@@ -44,17 +44,18 @@ StatusOr<Model> LoadModel(const Program& program, const Quantization& quantizati
   }
   Model model = {program, {}};
   model.weights.resize(found.size());
+  Quantizer quantizer(program);
   WeightData data;
   for (const WeightId id : LargestFirst(sizes)) {
     RETURN_IF_ERROR(ReadWeight(found[id], data));
     Weight& weight = model.program.weights[id];
     weight.encoding = found[id].weight.encoding;
-    if (quantization.on_load) weight.encoding = EncodingOnLoad(weight, *quantization.on_load);
-    if (weight.encoding == found[id].weight.encoding) {
-      RETURN_IF_ERROR(UploadInto(model, id, data, device));
-    } else {
-      ASSIGN_OR_RETURN(const WeightData packed, Quantize(weight, data));
+    if (quantization.on_load) {
+      weight.encoding = EncodingOnLoad(weight, *quantization.on_load);
+      ASSIGN_OR_RETURN(const WeightData packed, quantizer.Quantize(id, weight, data));
       RETURN_IF_ERROR(UploadInto(model, id, packed, device));
+    } else {
+      RETURN_IF_ERROR(UploadInto(model, id, data, device));
     }
   }
   return model;

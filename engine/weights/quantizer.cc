@@ -4,8 +4,6 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
-#include <limits>
-#include <numeric>
 #include <span>
 #include <thread>
 #include <vector>
@@ -13,7 +11,7 @@
 #include "core/base/machine.h"
 #include "engine/bf16.h"
 #include "engine/tensor_elements.h"
-#include "engine/weights/scale_search.h"
+#include "engine/weights/packing/scale_search.h"
 #include "engine/weights/weight_values.h"
 
 namespace rekindle {
@@ -21,132 +19,69 @@ namespace {
 
 constexpr int kInt4GroupColumns = 32;
 constexpr int kByteGroupColumns = 128;
-// This many rows give the size of each column to within a tenth.
-constexpr int kBandRows = 256;
-// A column's importance differs from the usual one by at most this factor.
-constexpr float kImportanceLimit = 16;
+constexpr int64_t kElementsWorthAThread = 1 << 17;
 
-// Consecutive rows of one tensor and one expert. It is a thread's unit of work.
-struct RowBand {
-  int64_t first = 0;
-  int rows = 0;
-};
-
-std::vector<RowBand> CutIntoBands(const Weight& weight) {
-  std::vector<RowBand> bands;
-  int64_t first = 0;
-  for (int matrix = 0; matrix < weight.matrices(); ++matrix) {
-    for (const WeightPart& part : weight.parts) {
-      for (int left = part.size; left > 0;) {
-        const int rows = left < 2 * kBandRows ? left : kBandRows;
-        bands.push_back({first, rows});
-        first += rows;
-        left -= rows;
-      }
-    }
+// `type` must be kF32 or kBf16.
+void WriteFloat(ElementType type, std::span<std::byte> bytes, int64_t index, float value) {
+  if (type == ElementType::kF32) {
+    std::memcpy(&bytes[index * sizeof(value)], &value, sizeof(value));
+  } else {
+    const uint16_t bits = Bf16FromFloat(value);
+    std::memcpy(&bytes[index * sizeof(bits)], &bits, sizeof(bits));
   }
-  REKINDLE_CHECK(first == weight.total_rows());
-  return bands;
 }
 
-// Packs bands on one thread.
-class BandPacker {
+// Packs kTileRows rows at a time, on one thread.
+class TilePacker {
  public:
-  BandPacker(const Weight& weight, const WeightData& floats, WeightData& packed)
+  TilePacker(const Weight& weight, const WeightData& floats, std::span<const float> factors,
+             WeightData& packed)
       : weight_(weight),
         floats_(floats),
+        factors_(factors),
         packed_(packed),
-        importance_(weight.columns),
-        values_(weight.columns),
-        codes_(weight.encoding.group_columns) {}
+        values_(weight.encoding.group_columns),
+        codes_(weight.encoding.group_columns) {
+    // A column's factor follows the size of its input, even once that input is divided by it.
+    for (const float factor : factors) importance_.push_back(factor * factor);
+  }
 
   // Returns false if a value is not finite.
-  bool Pack(const RowBand& band) {
-    if (!WeighColumns(band)) return false;
-    for (int row = 0; row < band.rows; row += kTileRows) {
-      PackTile(band.first + row, std::min(kTileRows, band.rows - row));
+  bool Pack(int64_t first) {
+    const auto rows = static_cast<int>(std::min<int64_t>(kTileRows, weight_.total_rows() - first));
+    const Encoding& encoding = weight_.encoding;
+    for (int group = 0; group < weight_.groups(); ++group) {
+      const int begin = group * encoding.group_columns;
+      const int size = std::min(encoding.group_columns, weight_.columns - begin);
+      const std::span<TileColumn<float>> values = std::span(values_).first(size);
+      if (floats_.type == ElementType::kBf16) Read<ElementType::kBf16>(first, rows, begin, values);
+      if (floats_.type == ElementType::kF16) Read<ElementType::kF16>(first, rows, begin, values);
+      if (floats_.type == ElementType::kF32) Read<ElementType::kF32>(first, rows, begin, values);
+      const TileColumn<float> scales =
+          PackGroup(encoding.format, values, std::span(importance_).subspan(begin, size),
+                    std::span(codes_).first(size));
+      for (int row = 0; row < rows; ++row) {
+        if (!std::isfinite(scales[row])) return false;
+        WriteFloat(packed_.type, packed_.scales, (first + row) * weight_.groups() + group,
+                   scales[row]);
+        WriteCodes((first + row) * weight_.columns + begin, size, row);
+      }
     }
     return true;
   }
 
  private:
   template <ElementType kType>
-  void ReadTileAs(int64_t first, int rows) {
+  void Read(int64_t first, int rows, int begin, std::span<TileColumn<float>> values) const {
     const std::byte* const data = floats_.values.data();
-    const int64_t columns = weight_.columns;
-    for (int64_t begin = 0; begin < columns; begin += kPackedColumnMultiple) {
-      for (int row = 0; row < rows; ++row) {
-#pragma GCC unroll 32
-        for (int i = 0; i < kPackedColumnMultiple; ++i) {
-          values_[begin + i][row] = ReadFloat(kType, data, (first + row) * columns + begin + i);
-        }
+    const float* const factors = &factors_[begin];
+    for (int row = 0; row < kTileRows; ++row) {
+      // The last tile is filled by repeating its last row.
+      const int64_t start = (first + std::min(row, rows - 1)) * weight_.columns + begin;
+#pragma GCC unroll 8
+      for (int i = 0; i < std::ssize(values); ++i) {
+        values[i][row] = ReadFloat(kType, data, start + i) * factors[i];
       }
-    }
-  }
-
-  void ReadTile(int64_t first, int rows) {
-    if (rows < kTileRows) std::ranges::fill(values_, TileColumn<float>{});
-    if (floats_.type == ElementType::kBf16) ReadTileAs<ElementType::kBf16>(first, rows);
-    if (floats_.type == ElementType::kF16) ReadTileAs<ElementType::kF16>(first, rows);
-    if (floats_.type == ElementType::kF32) ReadTileAs<ElementType::kF32>(first, rows);
-  }
-
-  // An error costs more in a column whose input is large. Training tends to leave small weights in
-  // such a column, so a column's importance is the inverse square of its size beside the others.
-  bool WeighColumns(const RowBand& band) {
-    std::vector<TileColumn<float>> sizes(weight_.columns);
-    for (int first = 0; first < band.rows; first += kTileRows) {
-      ReadTile(band.first + first, std::min(kTileRows, band.rows - first));
-      // Each row counts equally, however large it is. The factor keeps a finite row's sum finite.
-      TileColumn<float> shares{};
-      for (const TileColumn<float>& column : values_) {
-        for (int row = 0; row < kTileRows; ++row) shares[row] += std::abs(column[row]) * 0x1p-32F;
-      }
-      for (float& share : shares) {
-        if (!std::isfinite(share)) return false;
-        share = share < std::numeric_limits<float>::min() ? 0 : 0x1p-32F / share;
-      }
-      for (int i = 0; i < weight_.columns; ++i) {
-        const TileColumn<float> column = values_[i];
-        for (int row = 0; row < kTileRows; ++row)
-          sizes[i][row] += std::abs(column[row]) * shares[row];
-      }
-    }
-    float total = 0;
-    for (int i = 0; i < weight_.columns; ++i) {
-      importance_[i] = std::accumulate(sizes[i].begin(), sizes[i].end(), 0.0F);
-      total += importance_[i];
-    }
-    const float usual = total / static_cast<float>(weight_.columns);
-    for (float& value : importance_) {
-      const float ratio = value == 0 ? 1 : usual / value;
-      value = std::clamp(ratio * ratio, 1 / kImportanceLimit, kImportanceLimit);
-    }
-    return true;
-  }
-
-  void PackTile(int64_t first, int rows) {
-    ReadTile(first, rows);
-    const Encoding& encoding = weight_.encoding;
-    for (int group = 0; group < weight_.groups(); ++group) {
-      const int begin = group * encoding.group_columns;
-      const int size = std::min(encoding.group_columns, weight_.columns - begin);
-      const TileColumn<float> scales =
-          PackGroup(encoding.format, std::span(values_).subspan(begin, size),
-                    std::span(importance_).subspan(begin, size), std::span(codes_).first(size));
-      for (int row = 0; row < rows; ++row) {
-        WriteScale((first + row) * weight_.groups() + group, scales[row]);
-        WriteCodes((first + row) * weight_.columns + begin, size, row);
-      }
-    }
-  }
-
-  void WriteScale(int64_t index, float scale) {
-    const uint16_t bits = Bf16FromFloat(scale);
-    if (packed_.type == ElementType::kF32) {
-      std::memcpy(&packed_.scales[index * sizeof(scale)], &scale, sizeof(scale));
-    } else {
-      std::memcpy(&packed_.scales[index * sizeof(bits)], &bits, sizeof(bits));
     }
   }
 
@@ -165,11 +100,65 @@ class BandPacker {
 
   const Weight& weight_;
   const WeightData& floats_;
+  std::span<const float> factors_;  // [columns]
   WeightData& packed_;
-  std::vector<float> importance_;           // [columns]
-  std::vector<TileColumn<float>> values_;   // [columns] of the present tile.
-  std::vector<TileColumn<int32_t>> codes_;  // Those of the present group.
+  std::vector<float> importance_;          // [columns]
+  std::vector<TileColumn<float>> values_;  // These two hold the present group.
+  std::vector<TileColumn<int32_t>> codes_;
 };
+
+// Returns the error for the first value that is too large to pack, or is not a number.
+Status UnpackableValue(const Weight& weight, const WeightData& floats,
+                       std::span<const float> factors) {
+  int64_t index = 0;
+  for (int matrix = 0; matrix < weight.matrices(); ++matrix) {
+    for (const WeightPart& part : weight.parts) {
+      for (int64_t i = 0; i < int64_t{part.size} * weight.columns; ++i, ++index) {
+        const float value = ReadFloat(floats.type, floats.values.data(), index);
+        if (std::isfinite(value * factors[i % weight.columns])) continue;
+        return InvalidArgument("{} holds {} in row {}{}, which cannot be quantised", part.name,
+                               value, i / weight.columns,
+                               weight.experts == 0 ? "" : fmt::format(" of expert {}", matrix));
+      }
+    }
+  }
+  return InvalidArgument("{} cannot be quantised", weight.name());
+}
+
+StatusOr<WeightData> PackMatrix(const Weight& weight, const WeightData& floats,
+                                std::span<const float> factors) {
+  const bool is_fp8 = weight.encoding.format == WeightFormat::kFp8;
+  WeightData packed;
+  ResizeWeightData(weight, is_fp8 ? ElementType::kF32 : ElementType::kBf16, packed);
+  std::atomic<int64_t> next_row = 0;
+  std::atomic<bool> finite = true;
+  const auto pack_tiles = [&] {
+    TilePacker packer(weight, floats, factors, packed);
+    for (int64_t row = 0; (row = next_row.fetch_add(kTileRows)) < weight.total_rows() && finite;) {
+      if (!packer.Pack(row)) finite = false;
+    }
+  };
+  {
+    const int64_t most_threads = 1 + weight.elements() / kElementsWorthAThread;
+    std::vector<std::jthread> threads(std::min<int64_t>(UsableCores(), most_threads));
+    for (std::jthread& thread : threads) thread = std::jthread(pack_tiles);
+  }
+  if (!finite) return UnpackableValue(weight, floats, factors);
+  return packed;
+}
+
+// Multiplies each column by its factor. F16 becomes F32, because the result might not fit it.
+WeightData ScaleFloats(const Weight& weight, const WeightData& floats,
+                       std::span<const float> factors) {
+  WeightData scaled;
+  ResizeWeightData(weight, floats.type == ElementType::kF16 ? ElementType::kF32 : floats.type,
+                   scaled);
+  for (int64_t i = 0; i < weight.elements(); ++i) {
+    WriteFloat(scaled.type, scaled.values, i,
+               ReadFloat(floats.type, floats.values.data(), i) * factors[i % weight.columns]);
+  }
+  return scaled;
+}
 
 }  // namespace
 
@@ -190,25 +179,14 @@ Encoding EncodingOnLoad(const Weight& weight, QuantizeTo target) {
           .group_columns = std::min(kByteGroupColumns, weight.columns)};
 }
 
-StatusOr<WeightData> Quantize(const Weight& weight, const WeightData& floats) {
-  const bool is_fp8 = weight.encoding.format == WeightFormat::kFp8;
-  WeightData packed;
-  ResizeWeightData(weight, is_fp8 ? ElementType::kF32 : ElementType::kBf16, packed);
-  const std::vector<RowBand> bands = CutIntoBands(weight);
-  std::atomic<size_t> next = 0;
-  std::atomic<bool> finite = true;
-  const auto pack_bands = [&] {
-    BandPacker packer(weight, floats, packed);
-    for (size_t band = next++; band < bands.size() && finite; band = next++) {
-      if (!packer.Pack(bands[band])) finite = false;
-    }
-  };
-  {
-    std::vector<std::jthread> threads(std::min<size_t>(UsableCores(), bands.size()));
-    for (std::jthread& thread : threads) thread = std::jthread(pack_bands);
+StatusOr<WeightData> Quantizer::Quantize(WeightId id, const Weight& weight,
+                                         const WeightData& floats) {
+  std::vector<float> factors = input_scales_.FactorsFor(id, weight, floats);
+  if (weight.encoding.format == WeightFormat::kFloat) {
+    return factors.empty() ? floats : ScaleFloats(weight, floats, factors);
   }
-  if (!finite) return InvalidArgument("{} holds a value that is not finite", weight.name());
-  return packed;
+  factors.resize(weight.columns, 1);
+  return PackMatrix(weight, floats, factors);
 }
 
 }  // namespace rekindle

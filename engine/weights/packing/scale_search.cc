@@ -1,11 +1,11 @@
-#include "engine/weights/scale_search.h"
+#include "engine/weights/packing/scale_search.h"
 
 #include <type_traits>
 
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "engine/weights/scale_search.cc"
+#define HWY_TARGET_INCLUDE "engine/weights/packing/scale_search.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -84,21 +84,23 @@ HWY_INLINE auto CodeBits(Rows value) {
   }
 }
 
-// Divides the rows from `row` on by their extremes, and returns those.
+// Divides the rows from `row` on by their extremes, and returns those. A row with a value that is
+// not finite becomes zeros, and its extreme is NaN.
 Rows Normalize(std::span<TileColumn<float>> values, size_t row) {
-  Rows extreme = All(0);
+  Rows extreme = All(0), zero_or_nan = All(0);
   for (const TileColumn<float>& column : values) {
     const Rows value = hn::LoadU(kRowTag, &column[row]);
     extreme = hn::IfThenElse(hn::Abs(value) > hn::Abs(extreme), value, extreme);
+    zero_or_nan += value * All(0);
   }
   // A group this small becomes zeros, so that no scale is subnormal.
-  const auto negligible = hn::Abs(extreme) < All(0x1p-100F);
+  const auto negligible = hn::Or(hn::Abs(extreme) < All(0x1p-100F), hn::IsNaN(zero_or_nan));
   const Rows inverse = All(1) / hn::IfThenElse(negligible, All(1), extreme);
   for (TileColumn<float>& column : values) {
     const Rows value = hn::LoadU(kRowTag, &column[row]) * inverse;
     hn::StoreU(hn::IfThenZeroElse(negligible, value), kRowTag, &column[row]);
   }
-  return hn::IfThenZeroElse(negligible, extreme);
+  return hn::IfThenElse(negligible, zero_or_nan, extreme);
 }
 
 // Returns the best scale for normalised values. Each target gives a set of codes, and the best set
@@ -144,10 +146,11 @@ TileColumn<float> PackGroupAs(std::span<TileColumn<float>> values,
     if constexpr (!std::is_same_v<Codes, Int4Codes>) scale = hn::Abs(scale);
     if constexpr (!kIsFp8<Codes>) {
       const auto bits = hn::BitCast(kBitsTag, scale) + AllBits(0x8000);
-      scale = hn::BitCast(kRowTag, hn::AndNot(AllBits(0xffff), bits));  // It is now a BF16.
+      const Rows bf16 = hn::BitCast(kRowTag, hn::AndNot(AllBits(0xffff), bits));
+      scale = hn::IfThenElse(hn::IsNaN(scale), scale, bf16);
     }
     hn::StoreU(scale, kRowTag, &scales[row]);
-    const Rows target = hn::IfThenZeroElse(scale == All(0), extreme / scale);
+    const Rows target = hn::IfThenElseZero(hn::Abs(scale) > All(0), extreme / scale);
     for (size_t i = 0; i < values.size(); ++i) {
       const Rows code = Nearest<Codes>(Clamp<Codes>(hn::LoadU(kRowTag, &values[i][row]) * target));
       hn::StoreU(CodeBits<Codes>(code), kBitsTag, &codes[i][row]);
