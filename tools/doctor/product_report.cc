@@ -86,7 +86,8 @@ Status ReportProduct(const StepTimer& timer, const TimedProduct& product, const 
 
 Status ReportProducts(const StepTimer& timer, const std::vector<TimedProduct>& products,
                       const ProductSizes& sizes, Report& report) {
-  report.Heading("Products and experts");
+  report.Heading(
+      fmt::format("Products and experts{}", sizes.shrinks ? ", each cut down to a tiny size" : ""));
   Ratios ratios;
   for (const TimedProduct& product : products) {
     const std::string title = Title(product);

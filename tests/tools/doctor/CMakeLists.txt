@@ -1,0 +1,1 @@
+rekindle_test(tools_doctor_test tools_doctor)
