@@ -1,6 +1,6 @@
-// Applies the Hadamard rotation ("mixing") of engine/program/kv_layout.h, and quantises and stores 8-bit KV.
-// A thread holds eight elements from each half of a head, so head_size / 16 adjacent lanes share a
-// head. The whole warp must make each call.
+// Applies the Hadamard rotation ("mixing") of engine/program/kv_layout.h, and quantises and stores
+// 8-bit KV. A thread holds eight elements from each half of a head, so head_size / 16 adjacent
+// lanes share a head. The whole warp must make each call.
 #pragma once
 
 #include "engine/cuda/kernels/compact_kv.cuh"
