@@ -75,11 +75,12 @@ class TilePacker {
   void Read(int64_t first, int rows, int begin, std::span<TileColumn<float>> values) const {
     const std::byte* const data = floats_.values.data();
     const float* const factors = &factors_[begin];
+    const auto size = static_cast<int>(values.size());
     for (int row = 0; row < kTileRows; ++row) {
       // The last tile is filled by repeating its last row.
       const int64_t start = (first + std::min(row, rows - 1)) * weight_.columns + begin;
 #pragma GCC unroll 8
-      for (int i = 0; i < std::ssize(values); ++i) {
+      for (int i = 0; i < size; ++i) {
         values[i][row] = ReadFloat(kType, data, start + i) * factors[i];
       }
     }
