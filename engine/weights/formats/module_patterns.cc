@@ -14,6 +14,8 @@ namespace rekindle {
 namespace {
 
 constexpr size_t kMaxRegexes = 1024;
+// A step copies the state of every capturing group, so this bounds the time that it takes.
+constexpr uint32_t kMaxCaptures = 64;
 constexpr uint32_t kMatchHeapKib = 4096;
 // The steps that making a name, starting a match and looking up a text are each counted as.
 constexpr int kStepsForName = 32;
@@ -59,7 +61,12 @@ class ModulePatterns::Regex {
         reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
         PCRE2_AUTO_CALLOUT | PCRE2_NEVER_UTF | (from == From::kStart ? PCRE2_ANCHORED : 0), &error,
         &offset, nullptr));
-    if (regex->code_) return regex;
+    if (regex->code_) {
+      uint32_t captures = 0;
+      pcre2_pattern_info(regex->code_.get(), PCRE2_INFO_CAPTURECOUNT, &captures);
+      if (captures <= kMaxCaptures) return regex;
+      return InvalidArgument("it has more than {} groups", kMaxCaptures);
+    }
     std::array<PCRE2_UCHAR, 128> message{};
     pcre2_get_error_message(error, message.data(), message.size());
     return InvalidArgument("{}", reinterpret_cast<const char*>(message.data()));
@@ -80,11 +87,8 @@ class ModulePatterns::Regex {
   }
 
  private:
-  // A step copies the state of every capturing group, so it costs more where there are many.
-  static int TakeStep(pcre2_callout_block* step, void* budget) {
-    int64_t& steps = static_cast<MatchBudget*>(budget)->steps;
-    steps -= 1 + step->capture_top / 16;
-    return steps < 0 ? PCRE2_ERROR_MATCHLIMIT : 0;
+  static int TakeStep(pcre2_callout_block* /*step*/, void* budget) {
+    return --static_cast<MatchBudget*>(budget)->steps < 0 ? PCRE2_ERROR_MATCHLIMIT : 0;
   }
 
   std::string source_;

@@ -207,6 +207,17 @@ TEST(ModulePatternsTest, BacktrackingEndsWithTheBudget) {
   EXPECT_TRUE(FailsWith(patterns.FirstMatch("", budget), "takes too long"));
 }
 
+TEST(ModulePatternsTest, LimitsTheNumberAndTheSizeOfRegularExpressions) {
+  ModulePatterns patterns;
+  const auto add = [&](std::string_view regex) {
+    return patterns.AddRegex(regex, ModulePatterns::From::kStart, ModulePatterns::To::kEnd, 0);
+  };
+  EXPECT_TRUE(FailsWith(add(std::string(65, '(') + std::string(65, ')')), "more than 64 groups"));
+  for (int count = 0; count < 1024; ++count) ASSERT_TRUE(IsOk(add("a+")));
+  EXPECT_TRUE(FailsWith(add("a+"), "at most 1024"));
+  EXPECT_TRUE(IsOk(add(R"(.*plain\.text)")));
+}
+
 TEST(ModulePatternsTest, AgreesWithTheStandardLibraryOnRandomPatterns) {
   using From = ModulePatterns::From;
   using To = ModulePatterns::To;
