@@ -29,7 +29,11 @@ NAMESPACE = f"llm-{os.environ.get('PYTEST_XDIST_WORKER', 'gw0')}"
 
 
 def write_models(tokenizer_from):
-    """Writes two tiny models, which differ in their prompts' tokens and in their answers."""
+    """Writes two tiny models, which differ in their prompts' tokens and in their answers.
+
+    It also writes a third, which is wide enough to be quantised and to run on a GPU.
+    """
+    write_tiny_model(MODELS / "wide", tokenizer_from, head_size=64, width=32)
     for name in ("first", "second"):
         write_tiny_model(MODELS / name, tokenizer_from, context_tokens=16384)
     template = "{% for message in messages %}{{ message.content }}{% endfor %}"

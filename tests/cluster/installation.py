@@ -25,6 +25,7 @@ from tests.harness.models import files_of
 from tests.harness.waiting import PATIENCE_S, wait_for
 
 MODELS = FOLDER / "models"
+WIDE_MODEL = {"path": "wide", "volume": {"hostPath": {"path": str(MODELS)}}}
 
 
 def small_spec(**fields):

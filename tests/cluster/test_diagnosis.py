@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from tests.cluster.installation import MODELS
+from tests.cluster.installation import MODELS, WIDE_MODEL
 from tests.cluster.kube import CHART, apply, helm, kubectl
 from tests.harness.waiting import wait_for
 
 
 def test_a_gpu_pool_is_scheduled_onto_gpus_and_misses_the_driver(start_pool):
-    pool = start_pool("gpu", gpusPerAgent=4, replicas=2)
+    pool = start_pool("gpu", model=WIDE_MODEL, gpusPerAgent=4, replicas=2)
     assert "Insufficient nvidia.com/gpu" in pool.wait_for_reason("Unschedulable")
 
     gpus = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "8"}}})
@@ -22,6 +22,9 @@ def test_a_gpu_pool_is_scheduled_onto_gpus_and_misses_the_driver(start_pool):
         lambda: "no NVIDIA driver" in pool.kubectl("describe").partition("Events:")[2], "an Event"
     )
     assert "AgentFailed" in pool.kubectl("get")
+
+    pool.patch(model={"path": "first"})
+    assert "head sizes 64 and 128" in pool.wait_for_reason("ModelRefused")
 
 
 def test_each_kind_of_failure_is_named(start_pool):

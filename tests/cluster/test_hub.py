@@ -1,5 +1,7 @@
 """Pools whose model comes from the hub."""
 
+import json
+
 import pytest
 
 from tests.cluster.installation import MODELS, hub_with, lasting_caches
@@ -33,6 +35,34 @@ def test_a_gated_model_is_downloaded_once_for_a_node(release, endpoint, start_po
         for request in hub.requests
         if request.command == "GET" and "safetensors" in request.route
     ]
+
+
+def test_a_model_that_cannot_be_served_is_refused_before_any_agent(release, start_pool, hub):
+    def refusal():
+        message = pool.wait_for_reason("ModelRefused")
+
+        def only_pod():
+            found = pods(release.namespace, "rekindle.dev/resolver=unserved")
+            return len(found) == 1 and found[0]["status"]["phase"] == "Succeeded" and found[0]
+
+        assert not wait_for(only_pod, "one pod")["status"]["containerStatuses"][0]["restartCount"]
+        assert not pool.pods() and not hub.transfers()
+        return message
+
+    served = hub.files
+    hub.files = {name: data for name, data in served.items() if "safetensors" not in name}
+    pool = start_pool("unserved", model={"id": "owner/tiny"}, pod={"containers": [hub.container]})
+    assert "only safetensors" in refusal()
+
+    config = json.loads(served["config.json"]) | {"model_type": "bert"}
+    hub.files = served | {"config.json": json.dumps(config).encode()}
+    pool.patch(model={"refresh": "1"})
+    message = refusal()
+    assert message.startswith("owner/tiny cannot be served") and 'model_type = "bert"' in message
+
+    hub.commit, hub.files = "b" * 40, served
+    pool.patch(model={"refresh": "2"})
+    pool.settle(1)
 
 
 @pytest.mark.oldest

@@ -97,6 +97,7 @@ def test_the_pools_in_the_docs_are_accepted():
         ("engine: {deviceCache: 1Gi more}", "must be a size such as"),
         ("cache: {maxAge: never}", "or none"),
         ("engine: {kvType: fp8}", "engine.kvType"),
+        ("engine: {quantization: awq}", "engine.quantization"),
         ("model: {path: a, volume: {emptyDir: {}}, refresh: b}", "only to a model with an id"),
         ("cache: {shared: {size: 1Ti}}", "spec.cache.shared.volume: Required"),
         ("cache: {shared: {size: 1Ti, volume: {}}}", "every node can mount"),
