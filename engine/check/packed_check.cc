@@ -25,6 +25,10 @@ std::array<Encoding, 3> EncodingsToCheck(WeightFormat format) {
   return {};
 }
 
+// Returns enough columns for a GPU's pipeline to wrap around. They end in half a block of 128,
+// unless the large groups must divide them.
+int LongRow(WeightFormat format) { return format == WeightFormat::kInt4 ? 640 : 576; }
+
 // Returns a step of prompts, and then a decode step that a CUDA graph would have to pad.
 std::vector<Step> PromptsAndDecodes(int vocab) {
   const auto slice = [&](int sequence, int position, int tokens) {
@@ -37,17 +41,17 @@ std::vector<Step> PromptsAndDecodes(int vocab) {
 }  // namespace
 
 // A GPU takes tokens in tiles of 16, 64 and 128, and has separate code for a tile that is at most
-// half full. If it spreads its work, it cuts a long row into ranges. Otherwise a thread block takes
-// enough columns for its pipeline to wrap around.
+// half full. If it spreads its work, it cuts a row of 2,048 columns into ranges.
 Status CheckPackedKernels(Device& device, KvBlockFormat kv_format, KvType kv_type,
                           WeightFormat format, CheckedKernels& checked) {
   using enum ProductKind;
   const auto [large, small, middling] = EncodingsToCheck(format);
-  const ProductCase products[] = {{{kLinear, 1152, 40, large, true}, {1, 1, 13, 29}, true, 0},
-                                  {{kLinear, 1152, 40, large, true}, {7, 50, 139}, false, 1},
-                                  {{kGated, 160, 136, small}, {1, 1, 13, 29, 50, 139}, false, 0},
-                                  {{kGated, 1024, 24, middling}, {2, 37}, true, 1},
-                                  {{kLogits, 192, 77, middling}, {3, 18}, true, 0}};
+  const ProductCase products[] = {
+      {{kLinear, LongRow(format), 40, large, true}, {1, 1, 13, 29, 50, 131}, false, 0},
+      {{kGated, 160, 136, small}, {3, 13, 29, 69}, false, 1},
+      {{kLinear, 2048, 24, large, true}, {2}, true, 1},
+      {{kGated, 2048, 8, middling}, {2, 19}, true, 0},
+      {{kLogits, 192, 77, middling}, {3, 18}, true, 1}};
   for (const ProductCase& test : products) RETURN_IF_ERROR(CheckProduct(device, test, checked));
 
   ExampleShape shape = OneLayerShape(64, 64, 1, 1, 64, 45);
@@ -65,9 +69,9 @@ Status CheckExpertKernels(Device& device, KvBlockFormat kv_format, KvType kv_typ
   auto [large, small, middling] = EncodingsToCheck(format);
   middling.reorders_inputs = false;
   const ProductCase products[] = {
-      {{kExperts, 256, 128, large, false, 3, 2}, {1, 1, 40, 197}, false, 0},
+      {{kExperts, LongRow(format), 32, large, false, 3, 2}, {1, 1, 12, 48, 110}, false, 0},
       {{kExperts, 96, 32, small, false, 35, 9, false}, {1, 1, 31}, true, 1},
-      {{kExperts, 1024, 64, middling, false, 2, 1}, {2, 19}, true, 0}};
+      {{kExperts, 2048, 64, middling, false, 2, 1}, {3}, true, 0}};
   for (const ProductCase& test : products) RETURN_IF_ERROR(CheckProduct(device, test, checked));
 
   ExampleShape shape = OneLayerShape(64, 32, 1, 1, 64, 45);

@@ -8,12 +8,12 @@
 #include "core/base/file.h"
 #include "core/base/machine.h"
 #include "core/base/units.h"
-#include "engine/check/kernel_check.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/cuda/loader.h"
 #include "engine/models/model_config.h"
 #include "engine/scheduler/scheduler.h"
 #include "engine/weights/load_model.h"
+#include "tools/doctor/check_report.h"
 #include "tools/doctor/cpu_ceilings.h"
 #include "tools/doctor/disk_rates.h"
 #include "tools/doctor/kernel_rates.h"
@@ -64,23 +64,12 @@ class Doctor {
   }
 
  private:
-  Status ReportCheck(Device& device, KvBlockFormat layout) {
-    ASSIGN_OR_RETURN(const CheckedKernels checked,
-                     CheckKernels(device, layout, AllKernels(options_.kv_type)));
-    for (const auto& [name, error] : checked.entries) {
-      report_.Line(
-          "  {:<24} ok{}", name,
-          error > 0 ? fmt::format(", at worst {:.1f}% of the tolerance", 100 * error) : "");
-    }
-    return OkStatus();
-  }
-
   Status OpenCpu() {
     device_ = NewCpuDevice();
     sizes_ = CpuSizes();
     report_.Line("Kernels on the CPU ({}, {} threads)", device_->kv_format(options_.kv_type),
                  options_.threads);
-    return ReportCheck(*device_, KvBlockFormat::kOpaque);
+    return ReportCheck(*device_, KvBlockFormat::kOpaque, options_.kv_type, report_);
   }
 
   // Checks every GPU even after one has failed, so that one run shows all failures.
@@ -90,9 +79,11 @@ class Doctor {
       report_.Line("Kernels on GPU {} ({}, sm_{}, {} multiprocessors, {})", info.index, info.name,
                    info.compute_capability, info.multiprocessors, FormatSize(info.memory_bytes));
       StatusOr<std::unique_ptr<Gpu>> gpu = OpenGpuUnchecked(info.index);
-      const Status status = gpu.ok() ? ReportCheck(**gpu, KvBlockFormat::kGpu) : gpu.status();
+      const Status status = gpu.ok()
+                                ? ReportCheck(**gpu, KvBlockFormat::kGpu, options_.kv_type, report_)
+                                : gpu.status();
+      if (!gpu.ok()) report_.Line("  FAILED: {}", Message(status));
       if (!status.ok()) {
-        report_.Line("  FAILED: {}", Message(status));
         first_error.Update(WithContext(status, fmt::format("GPU {}", info.index)));
       } else if (gpu_ == nullptr) {
         gpu_ = gpu->get();

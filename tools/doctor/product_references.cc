@@ -103,8 +103,9 @@ class ProductReader {
             product.references;
       }
     }
-    std::ranges::stable_partition(
-        all, [](const TimedProduct& one) { return one.shape.kind == ProductKind::kExperts; });
+    std::stable_partition(all.begin(), all.end(), [](const TimedProduct& one) {
+      return one.shape.kind == ProductKind::kExperts;
+    });
     return all;
   }
 

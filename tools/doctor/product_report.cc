@@ -86,15 +86,17 @@ Status ReportProduct(const StepTimer& timer, const TimedProduct& product, const 
 
 Status ReportProducts(const StepTimer& timer, const std::vector<TimedProduct>& products,
                       const ProductSizes& sizes, Report& report) {
-  report.Heading(
-      fmt::format("Products and experts{}", sizes.shrinks ? ", each cut down to a tiny size" : ""));
+  const std::string_view caveat = sizes.shrinks ? " (cut down, so the figures mean nothing)" : "";
+  report.Heading(fmt::format("Products and experts{}", caveat));
   Ratios ratios;
   for (const TimedProduct& product : products) {
     const std::string title = Title(product);
     const Status status = ReportProduct(timer, product, sizes, report, ratios);
     RETURN_IF_ERROR(WithContext(report.Skip(title, status), title));
   }
-  if (!ratios.empty()) report.Heading("Times as multiples of the references: least, median, most");
+  if (!ratios.empty()) {
+    report.Heading(fmt::format("Least, median and most times the references{}", caveat));
+  }
   for (auto& [key, all] : ratios) {
     std::ranges::sort(all);
     report.Line("  {:<20} {:>5} tokens {:>7.2f} {:>7.2f} {:>7.2f}  over {} shapes", key.first,

@@ -21,6 +21,11 @@ def assert_whole_report(result):
     for line in (
         r"prefill attention +ok",
         r"sampling +ok",
+        r"routing +ok",
+        r"INT4 matrix product +ok",
+        r"MXFP4 experts +ok",
+        r"block FP8, product of 32 x 128\n +1 tokens +[\d.]+ ms\n +64 tokens .*\n +2048 tokens ",
+        r"INT4, 2 of 4 experts of 32 x 128\n +1 tokens +[\d.]+ ms\n",
         r"memory read +[\d.]+ GB/s",
         r"prefill attention, prefill 96 +[\d.]+ GFLOP/s +\d+% of the ceiling",
         r"decode attention, decode 4 x 256 +[\d.]+ GB/s +\d+% of the ceiling",
@@ -57,6 +62,48 @@ def test_doctor_measures_a_model_on_the_cpu_and_compares_with_files(tmp_path):
     assert re.findall(r"reference's ([\d.]+) ms", result.stdout) == ["5.75", "9.50", "11.00"]
     assert re.search(r"decode 4 x 128 .* no reference", result.stdout)
     assert not list((tmp_path / "rekindle").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "quantization"),
+    [
+        ([FAMILY_CHECKPOINTS / "granitemoe"], [], "none"),
+        ([FAMILY_CHECKPOINTS / "qwen3_moe"], ["--quantization=int4"], "INT4"),
+        ([], ["--quantization=fp8"], "FP8"),
+    ],
+)
+def test_doctor_measures_experts_and_packed_weights(tmp_path, model, flags, quantization):
+    result = doctor(tmp_path, *model, "--device", "cpu", *flags)
+    assert_whole_report(result)
+    assert f"(quantisation: {quantization}" in result.stdout
+    assert ("experts with their router, prefill 32" in result.stdout) == bool(model)
+
+
+def test_doctor_sets_products_beside_the_fastest_backend(tmp_path):
+    (tmp_path / "gemm_a.csv").write_text(
+        "model,layer,n,k,m,bf16_one_ms,bf16_two_ms\n"
+        "tiny,qkv,96,256,1,0.5,0.25\ntiny,qkv,96,256,1024,1,\ntiny,qkv,96,256,4096,7,4\n"
+    )
+    (tmp_path / "attention.csv").write_text("This file is not about products.")
+    flags = ["--device=cpu", "--measure=products", "--compare-products", tmp_path]
+    result = doctor(tmp_path, *flags)
+    assert result.returncode == 0, result.stderr
+    assert "Step times" not in result.stdout
+    section = result.stdout.split("INT4, product of 96 x 256, tiny qkv\n")[1].split("  MXFP4")[0]
+    lines = re.findall(r"(\d+) tokens +([\d.]+) ms  ([\d.]+) x the ([\d.]+) ms of (\w+)", section)
+    assert [(int(tokens), float(theirs), source) for tokens, _, _, theirs, source in lines] == [
+        (1, 0.25, "bf16_two"),
+        (64, 0.2962, "interpolation"),
+        (1024, 1, "bf16_one"),
+        (2048, 2, "interpolation"),
+        (4096, 4, "bf16_two"),
+    ]
+    for _, ours, ratio, theirs, _ in lines:
+        assert float(ratio) == pytest.approx(float(ours) / float(theirs), rel=0.001, abs=0.006)
+    assert re.search(r"INT4 products +2048 tokens( +[\d.]+){3}  over 1 shapes", result.stdout)
+
+    result = doctor(tmp_path, *flags, "--profile", tmp_path / "here.yaml")
+    assert (result.returncode, "times no model" in result.stderr) == (1, True)
 
 
 @pytest.mark.parametrize(
