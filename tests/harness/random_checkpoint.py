@@ -1,5 +1,6 @@
 """Writes checkpoints with random weights, and scores a server's answers with transformers."""
 
+import contextlib
 import gc
 import itertools
 import json
@@ -12,6 +13,7 @@ import torch
 import transformers
 
 from tests.harness.models import plain_tokenizer
+from tests.harness.packed_checkpoint import PACKINGS, round_inputs_to_fp8
 
 SMALL = {
     "num_hidden_layers": 3,
@@ -34,7 +36,31 @@ def heads(query: int, kv: int, size: int) -> dict[str, int]:
     return {"num_attention_heads": query, "num_key_value_heads": kv, "head_dim": size}
 
 
+# The widths of packed matrices are multiples of their groups.
+PACKABLE = SMALL | {"intermediate_size": 640}
+# In these settings, "packing" names an entry of PACKINGS. The rest goes into config.json.
+EXPERT_AND_PACKED_MODELS: dict[str, dict[str, Any]] = {
+    "qwen3-moe": {
+        "model_type": "qwen3_moe",
+        **SMALL,
+        **heads(4, 2, 128),
+        "num_experts": 32,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 96,
+        "norm_topk_prob": True,
+    },
+    "mixtral-int4": {
+        "model_type": "mixtral",
+        **PACKABLE,
+        **heads(4, 2, 64),
+        "num_local_experts": 4,
+        "num_experts_per_tok": 2,
+        "packing": "int4",
+    },
+    "qwen3-fp8": {"model_type": "qwen3", **PACKABLE, **heads(4, 2, 128), "packing": "fp8"},
+}
 SMALL_MODELS: dict[str, dict[str, Any]] = {
+    **EXPERT_AND_PACKED_MODELS,
     "llama2": {"model_type": "llama", **SMALL, **heads(4, 4, 64), "attention_bias": True},
     "llama3": {
         "model_type": "llama",
@@ -78,21 +104,29 @@ class RandomCheckpoint:
         self.folder = folder
         self.settings = settings
         torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(**settings)
+        self.has_experts = "num_experts_per_tok" in settings
+        self.packing = settings.get("packing")
+        config = transformers.AutoConfig.for_model(
+            **{key: value for key, value in settings.items() if key != "packing"}
+        )
         with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
             self.model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         self.model.eval().requires_grad_(False)
         for name, tensor in self.model.named_parameters():
-            if tensor.dim() == 2:
-                tensor.normal_(std=tensor.shape[1] ** -0.5)
+            if tensor.dim() >= 2:
+                tensor.normal_(std=tensor.shape[-1] ** -0.5)
             elif name.endswith("bias"):
                 tensor.normal_(std=0.1)
             else:
                 tensor.uniform_(0.5, 1.5)
             if name.endswith(("q_proj.weight", "q_norm.weight")):
                 tensor *= sharpness
+        if self.packing:
+            PACKINGS[self.packing].round_weights(self.model)
         transformers.logging.disable_progress_bar()
         self.model.save_pretrained(folder, max_shard_size="4GB")
+        if self.packing:
+            PACKINGS[self.packing].pack_checkpoint(folder)
         tokens = map(str, range(settings["vocab_size"]))
         (folder / "tokenizer.json").write_text(plain_tokenizer(tokens))
 
@@ -125,21 +159,26 @@ class RandomCheckpoint:
     def worst_errors(self, runs: dict[str, list[Scored]]) -> dict[str, tuple[float, float]]:
         """Returns each run's largest error in a log-probability, and transformers' own in BF16.
 
-        Both are against transformers in FP32. This frees the model, so call it only once.
+        Both are against transformers in FP32. With FP8 weights, transformers' own error includes
+        rounding the inputs of their products to FP8, as a GPU does. With experts, the largest tenth
+        of the errors is left out, because any rounding makes a few tokens choose other experts.
+        This frees the model, so call it only once.
         """
 
         def replay() -> dict[str, Any]:
             return {name: torch.cat([self._logprobs(a) for a in runs[name]]) for name in runs}
 
-        rounded = replay()
+        with round_inputs_to_fp8(self.model) if self.packing == "fp8" else contextlib.nullcontext():
+            rounded = replay()
         self.model.float()
         exact = replay()
         del self.model
         gc.collect()
         torch.cuda.empty_cache()
         errors = {}
+        part = 0.9 if self.has_experts else 1.0
         for name, answers in runs.items():
             served = [p for answer in answers for given in answer.logprobs for p in given.values()]
             ours, theirs = torch.tensor(served) - exact[name], rounded[name] - exact[name]
-            errors[name] = ours.abs().max().item(), theirs.abs().max().item()
+            errors[name] = ours.abs().quantile(part).item(), theirs.abs().quantile(part).item()
         return errors

@@ -3,9 +3,11 @@ from every cache tier against transformers, and its sharing among tenants."""
 
 import argparse
 import contextlib
+import io
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,13 +18,19 @@ from bench.studies.serve.gpu_tenants import check_tenants, require, tenant_flags
 from tests.harness.completions import open_completion, random_prompt, time_completion
 from tests.harness.processes import NO_REQUEST_LOG, Process, Server
 from tests.harness.program import BINARY, reported_runs
-from tests.harness.random_checkpoint import LLAMA_8B, SMALL_MODELS, RandomCheckpoint, Scored
+from tests.harness.random_checkpoint import (
+    EXPERT_AND_PACKED_MODELS,
+    LLAMA_8B,
+    SMALL_MODELS,
+    RandomCheckpoint,
+    Scored,
+)
 
 BLOCK = 64
 QUESTION = 17  # A long prompt has this many tokens after its last whole block.
 SOURCES = ("computed", "device", "host", "nvme")
 LARGE = "llama-8b"
-PARTS = ("doctor", "answers", "tenants")
+PARTS = ("doctor", "answers", "tenants", "products")
 # The server's worst error may be this many times that of transformers in BF16. Rounding KV to 8
 # bits adds about as much error as BF16 does.
 ALLOWED_ERROR = {"16bit": 2, "8bit": 3}
@@ -177,16 +185,19 @@ def check_model(name: str, folder: Path, args: argparse.Namespace, parts: set[st
         checkpoint = RandomCheckpoint(folder, LLAMA_8B, sharpness=1)
     else:
         checkpoint = RandomCheckpoint(folder, SMALL_MODELS[name], sharpness=3)
-    checks = [Check(checkpoint, args.blocks, kv_type) for kv_type in args.kv_type]
+    # Experts and packed weights have nothing to do with the type of KV.
+    kv_types = args.kv_type[:1] if name in EXPERT_AND_PACKED_MODELS else args.kv_type
+    checks = [Check(checkpoint, args.blocks, kv_type) for kv_type in kv_types]
     answers = {}
     for check in checks if "answers" in parts else []:
         print(f"{name}, with {check.kv_type} KV")
         answers[check.kv_type] = collect_answers(check, name == LARGE)
     errors = checkpoint.worst_errors(answers)
+    which = "nine tenths of the" if checkpoint.has_experts else "all"
     for kv_type, (ours, theirs) in errors.items():
         print(
-            f"{name}, with {kv_type} KV: the worst log-probability is off by {ours:.3f}, "
-            f"and transformers' in BF16 by {theirs:.3f}"
+            f"{name}, with {kv_type} KV: {which} log-probabilities are within {ours:.3f}, "
+            f"and transformers' in BF16 within {theirs:.3f}"
         )
     for kv_type, (ours, theirs) in errors.items():
         most = ALLOWED_ERROR[kv_type]
@@ -205,6 +216,13 @@ def run_doctor(kv_type: str, args: argparse.Namespace) -> None:
     require(subprocess.call([BINARY, "doctor", *flags]) == 0, "rekindle doctor")
 
 
+def time_products(references: list[Path]) -> None:
+    print("rekindle doctor, for products and experts")
+    flags = ["--device=cuda", "--measure=products"]
+    flags += [f"--compare-products={path}" for path in references]
+    require(subprocess.call([BINARY, "doctor", *flags]) == 0, "rekindle doctor")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/check-gpu", description=__doc__)
     add = parser.add_argument
@@ -219,16 +237,27 @@ def main() -> None:
         "--part",
         action="append",
         choices=PARTS,
-        help="repeatable; by default all. The tenants share the last model, with the first KV type",
+        help="repeatable; by default all, but products only with --compare-products. The tenants "
+        "share the last model, with the first KV type",
     )
     add("--blocks", type=int, default=40, help="length of a long prompt, in blocks of 64 tokens")
     add("--disk", type=Path, default="/var/tmp", help="a folder for checkpoints and the NVMe tier")
     add("--compare", type=Path, help="reference step times, as for rekindle doctor")
+    add(
+        "--compare-products",
+        type=Path,
+        action="append",
+        default=[],
+        help="repeatable; reference times of products and experts, as for rekindle doctor",
+    )
     args = parser.parse_args()
+    # A run that is cut short then keeps its results, in order with those of rekindle doctor.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     if args.blocks < 6:
         parser.error("--blocks must be at least 6")
     args.kv_type = args.kv_type or list(ALLOWED_ERROR)
-    parts = set(args.part or PARTS)
+    parts = set(args.part or (PARTS if args.compare_products else PARTS[:-1]))
     for kv_type in args.kv_type if "doctor" in parts else []:
         run_doctor(kv_type, args)
     models = args.model or list(SMALL_MODELS)
@@ -237,6 +266,8 @@ def main() -> None:
         if wanted:
             with tempfile.TemporaryDirectory(dir=args.disk) as folder:
                 check_model(name, Path(folder), args, wanted)
+    if "products" in parts:
+        time_products(args.compare_products)
     print("All checks passed.")
 
 
