@@ -46,6 +46,7 @@ DENSE = {
     "eos_token_id": 2,
 }
 EXPERTS = DENSE | {"intermediate_size": 64, "num_local_experts": 4, "num_experts_per_tok": 2}
+NARROW = {"hidden_size": 64, "intermediate_size": 64}
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama": DENSE,
     "qwen2": DENSE,
@@ -225,6 +226,14 @@ TINY_MODELS = [
         "granitemoe",
         "bfloat16",
         partial(tools.auto_round, export="auto_round", group_size=32),
+    ),
+    TinyModel("ct-w8a8", "llama", "bfloat16", compressed(preset("W8A8")), NARROW),
+    TinyModel(
+        "fp8-block-ue8m0",
+        "llama",
+        "bfloat16",
+        partial(tools.transformers_fp8, weight_block_size=(32, 32), scale_fmt="ue8m0"),
+        NARROW,
     ),
     TinyModel("mxfp4-experts", "qwen3_moe", "bfloat16", tools.mxfp4_blocks),
 ]

@@ -107,7 +107,7 @@ def transformers_fp8(source: Path, out: Path, **settings: Any) -> Any:
     plain, tensors = load(source).requires_grad_(False), load_file(out / "model.safetensors")
     for name, weight in plain.named_parameters():
         if (scales := tensors.get(f"{name}_scale_inv")) is not None:
-            stored = {"weight": tensors[name], "weight_scale_inv": scales}
+            stored = {"weight": tensors[name], "weight_scale_inv": scales.float()}
             weight.copy_(Fp8Dequantize(None).convert(stored)["weight"])
     return plain
 

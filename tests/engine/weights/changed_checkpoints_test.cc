@@ -146,6 +146,13 @@ TEST(ChangedCheckpointTest, TheTensorsDecideWhetherAModuleIsQuantised) {
   }
 }
 
+TEST(ChangedCheckpointTest, AutoRoundsOwnConfigMayStandForAwqsLayout) {
+  constexpr std::string_view kPatch = R"({"quantization_config": {"quant_method": "auto-round",
+      "packing_format": "auto_round:auto_awq", "version": null, "zero_point": null}})";
+  const auto keep = [](TestTensors&) {};
+  EXPECT_TRUE(Must(LoadChanged("awq", keep, kPatch)) == Must(LoadValues(QuantizedModel("awq"))));
+}
+
 TEST(ChangedCheckpointTest, AnExtraTensorIsRefusedUnlessItCannotMatter) {
   const auto load_with = [](const char* name, const char* type, std::string_view bytes) {
     return LoadChanged("ct-w4a16", [&](TestTensors& tensors) {

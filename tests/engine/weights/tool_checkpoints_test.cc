@@ -48,6 +48,8 @@ constexpr auto kToolCheckpoints = std::to_array<ToolCheckpoint>({
     {"gptq-v2-act-order", "- INT4/32zr INT4/32zr INT4/32zr INT4/32zr -"},
     {"auto-round", "- INT4/32z INT4/64z INT4/64z INT4/64z INT8/64"},
     {"auto-round-experts", "- INT4/32 INT4/32 - INT4/32 INT4/32"},
+    {"ct-w8a8", "- INT8/64 INT8/128 INT8/64 INT8/64 -"},
+    {"fp8-block-ue8m0", "- FP8/32 FP8/32 FP8/32 FP8/32 -"},
     {"mxfp4-experts", "- - - - MXFP4/32 MXFP4/32 -"},
 });
 
