@@ -42,7 +42,7 @@ std::string FormatParameters(int64_t count) {
 }
 
 std::string DescribeParameters(const ProgramCosts& costs) {
-  const std::string total = FormatParameters(costs.parameters);
+  std::string total = FormatParameters(costs.parameters);
   if (costs.active_parameters == costs.parameters) return total;
   return fmt::format("{}, of which a token uses {}", total,
                      FormatParameters(costs.active_parameters));
@@ -54,7 +54,7 @@ std::string DescribeWeights(const ProgramCosts& costs) {
   for (const auto& [format, size_bytes] : costs.weight_bytes_by_format) {
     parts.push_back(fmt::format("{} {}", FormatSize(size_bytes), FormatName(format)));
   }
-  const std::string total = FormatSize(costs.weight_bytes);
+  std::string total = FormatSize(costs.weight_bytes);
   return parts.size() < 2 ? total : fmt::format("{} ({})", total, absl::StrJoin(parts, ", "));
 }
 

@@ -1,11 +1,12 @@
 """IBM's trained Granite models, judged by what they write."""
 
 import json
+import shutil
 
 import openai
 import pytest
 
-from tests.harness.models import experts_model_folder, tools_model_folder
+from tests.harness.models import experts_model_folder, tools_model_folder, write_tiny_model
 from tests.harness.processes import MODEL, SMALL_FOOTPRINT, Server
 
 WEATHER = {
@@ -31,6 +32,35 @@ KEEPER = (
 def chat(server, messages, **options):
     options |= {"temperature": 0, "max_tokens": 60}
     return server.client.chat.completions.create(model=MODEL, messages=messages, **options)
+
+
+# The tokens are those that apply_chat_template gives in transformers 5.27.
+@pytest.mark.parametrize(
+    ("find_model", "tokens"),
+    [
+        (
+            experts_model_folder,
+            "49152 2946 49153 1467 25585 32 0 203 49152 496 49153 76 7249 1190 1182 225 35 36 37 "
+            "38 39 5945 118 227 719 3835 49 0 203 49152 17594 49153 ",
+        ),
+        (
+            tools_model_folder,
+            "100264 9125 100265 3513 10015 13 100257 198 100264 882 100265 57 5297 718 596 220 "
+            "4513 1774 11410 99 222 271 220 5509 30 100257 198 100264 78191 100265 ",
+        ),
+    ],
+    ids=["3.1", "4.0"],
+)
+def test_a_chat_has_the_tokens_that_transformers_gives(start_server, tmp_path, find_model, tokens):
+    model = write_tiny_model(tmp_path / "tiny", find_model())
+    for template in find_model().glob("*.jinja"):
+        shutil.copyfile(template, model / template.name)
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Zürich's 12345 🦀\n\n  ok?"},
+    ]
+    reply = start_server(model=model).post("/tokenize", {"messages": messages})
+    assert reply["tokens"] == list(map(int, tokens.split()))
 
 
 def test_the_experts_chat_and_give_the_same_answer_after_a_restart(start_server):
