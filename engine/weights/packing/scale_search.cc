@@ -127,10 +127,12 @@ Rows SearchScale(std::span<const TileColumn<float>> values, std::span<const floa
     }
     // For a row of zeros this is NaN, which is never better.
     const Rows fit = products * products / code_squares;
+    // A gain as small as the sums' rounding errors must not displace an earlier target.
+    const auto is_better = fit > best_fit * All(1 + 0x1p-20F);
     // Least squares would shrink every weight a little, and that adds up over a product. With this
     // scale, the error is at right angles to the values.
-    best_scale = hn::IfThenElse(fit > best_fit, value_squares / products, best_scale);
-    best_fit = hn::IfThenElse(fit > best_fit, fit, best_fit);
+    best_scale = hn::IfThenElse(is_better, value_squares / products, best_scale);
+    best_fit = hn::IfThenElse(is_better, fit, best_fit);
   }
   return best_scale;
 }
