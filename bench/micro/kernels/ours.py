@@ -82,5 +82,5 @@ def parse_options(workloads: Iterable[str]) -> argparse.Namespace:
     parser.add_argument("--workload", action="append", choices=list(workloads))
     parser.add_argument("--weights", action="append", choices=list(WEIGHTS))
     parser.add_argument("--text", action="append", type=Path)
-    parser.add_argument("--tokens", type=positive, default=4096)
+    parser.add_argument("--tokens", type=positive, default=2048)
     return parser.parse_args()

@@ -63,9 +63,15 @@ def start_sides(options: argparse.Namespace, stack: ExitStack) -> dict[str, Logi
 
 
 def log_softmax(logits: Any) -> Any:
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    return shifted
+    shifted = logits - logits.max()
+    return shifted - np.log(np.exp(shifted).sum())
+
+
+def score(baseline_logits: Any, logits: Any, next_token: int) -> tuple[float, float, bool]:
+    """Returns one prediction's loss, its divergence, and whether its top token is the same."""
+    wanted, got = log_softmax(baseline_logits), log_softmax(logits)
+    divergence = (np.exp(wanted) * (wanted - got)).sum()
+    return -float(got[next_token]), float(divergence), bool(got.argmax() == wanted.argmax())
 
 
 class Scores:
@@ -77,13 +83,14 @@ class Scores:
         self.same_top: dict[str, list[float]] = defaultdict(list)
 
     def add_window(self, sides: dict[str, LogitsOf], window: list[int]) -> None:
-        wanted = log_softmax(sides[BASELINE](window[:-1]))
-        chances = np.exp(wanted)
+        baseline = sides[BASELINE](window[:-1])
         for name, logits_of in sides.items():
-            got = wanted if name == BASELINE else log_softmax(logits_of(window[:-1]))
-            self.losses[name].append(-float(got[np.arange(len(got)), window[1:]].mean()))
-            self.divergences[name].append(float((chances * (wanted - got)).sum(axis=1).mean()))
-            self.same_top[name].append(float((got.argmax(1) == wanted.argmax(1)).mean()))
+            logits = baseline if name == BASELINE else logits_of(window[:-1])
+            columns = zip(*map(score, baseline, logits, window[1:]), strict=True)
+            loss, divergence, same_top = map(fmean, columns)
+            self.losses[name].append(loss)
+            self.divergences[name].append(divergence)
+            self.same_top[name].append(same_top)
 
     def change(self, name: str, base: str, windows: slice) -> str:
         """Returns the change in perplexity, with its standard error over paired windows."""
