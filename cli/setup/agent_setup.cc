@@ -7,6 +7,7 @@
 #include "core/base/machine.h"
 #include "core/base/units.h"
 #include "engine/models/model_digest.h"
+#include "engine/program/costs.h"
 #include "engine/weights/load_model.h"
 #include "frontend/conversation/tool_call_format.h"
 
@@ -80,7 +81,11 @@ Status SetReuse(const ReuseSettings& settings, const StoredWeights& weights,
                         [&](std::span<const float> row) { sketch->AddToken(row); });
 }
 
-void LogSizes(const AgentSetup& setup, const KvLayout& kv) {
+void LogSizes(const AgentSetup& setup, const ModelConfig& config) {
+  const KvLayout& kv = config.program.kv;
+  const Program& loaded = setup.options.engines[0].model->program;
+  LogInfo("weights: {}; quantisation: {}", FormatSize(CostsOf(loaded).weight_bytes),
+          QuantizationName(config.quantization));
   const AgentOptions& options = setup.options;
   const int64_t pool_tokens = int64_t{options.engines[0].blocks} * kBlockTokens;
   LogInfo("engines: {} on {}, each with {} of KV ({} tokens)", options.engines.size(),
@@ -158,7 +163,7 @@ Status LoadAgent(const ServeSettings& settings, const ModelConfig& config,
     LogWarning("the context is the model's sliding window, {} tokens, rather than {}",
                config.max_context_tokens, *config.uncapped_context_tokens);
   }
-  LogSizes(setup, config.program.kv);
+  LogSizes(setup, config);
   return OkStatus();
 }
 

@@ -76,7 +76,9 @@ void RefuseOtherRopeKeys(const JsonFields& rope, const std::string& type, bool h
                   "mscale_all_dim", "truncate"});
   }
   for (const std::string& key : rope.Keys()) {
-    if (!known.contains(key)) rope.RefuseUnsupported(key, fmt::format("{} RoPE lacks it", type));
+    if (known.contains(key)) continue;
+    rope.RefuseUnsupported(key, has_type ? fmt::format("rope_type {} has no such setting", type)
+                                         : "a scaling needs a rope_type");
   }
 }
 

@@ -44,6 +44,9 @@ std::string_view ForeignFormat(const std::filesystem::path& path) {
   }
   if (path.filename() == "consolidated.safetensors") return "in Mistral's own layout";
   if (path.filename() == "adapter_model.safetensors") return "an adapter without its base model";
+  if (extension == ".safetensors" && path.filename().native().starts_with("gptq_model")) {
+    return "under an older name, so rename it to model.safetensors";
+  }
   return {};
 }
 

@@ -16,6 +16,8 @@
 namespace rekindle {
 namespace {
 
+constexpr std::string_view kGptqFile = "quantize_config.json";
+
 struct QuantMethod {
   std::string_view name;
   CheckpointFormat (*read)(const JsonFields&);
@@ -26,7 +28,7 @@ constexpr std::array<QuantMethod, 7> kQuantMethods = {{
     {"fp8", ReadFp8Format},
     {"compressed-tensors", ReadCompressedTensorsFormat},
     {"modelopt", ReadModelOptFormat, "hf_quant_config.json"},
-    {"gptq", ReadGptqFormat, "quantize_config.json"},
+    {"gptq", ReadGptqFormat, kGptqFile},
     {"awq", ReadAwqFormat, "quant_config.json"},
     {"auto-round", ReadAutoRoundFormat},
     {"mxfp4", ReadMxfp4Format},
@@ -54,6 +56,20 @@ StatusOr<SharedFormat> ReadFormat(const JsonFields& json, std::string_view impli
   return format;
 }
 
+// The two versions of GPTQ have tensors of one shape that mean different things. So if the tool's
+// own file names a version, config.json must not imply the other.
+Status CheckGptqVersions(const JsonFields& json, const std::filesystem::path& own_file) {
+  if (!ExistsOrIsSymlink(own_file)) return OkStatus();
+  ASSIGN_OR_RETURN(const JsonFields own, JsonFields::Read(own_file));
+  const std::string implied = ReadGptqVersion(json).value_or("gptq");
+  const std::string named = ReadGptqVersion(own).value_or(implied);
+  if (named == implied) return OkStatus();
+  return InvalidArgument(
+      "{} gives the format as {}, but the quantization_config of config.json implies {}; set its "
+      "checkpoint_format to the right one",
+      own_file.native(), named, implied);
+}
+
 StatusOr<SharedFormat> ReadDeclaredFormat(const JsonFields& config,
                                           const std::filesystem::path& folder) {
   // MLX writes this key, for a layout of its own.
@@ -64,7 +80,9 @@ StatusOr<SharedFormat> ReadDeclaredFormat(const JsonFields& config,
   if (config.Has("quantization_config")) {
     const JsonFields json = config.Object("quantization_config");
     const bool is_modelopt = json.Object("producer").String("name") == "modelopt";
-    return ReadFormat(json, is_modelopt ? "modelopt" : "");
+    ASSIGN_OR_RETURN(const SharedFormat format, ReadFormat(json, is_modelopt ? "modelopt" : ""));
+    if (format->name() == "GPTQ") RETURN_IF_ERROR(CheckGptqVersions(json, folder / kGptqFile));
+    return format;
   }
   if (config.Has("compression_config")) {
     return ReadFormat(config.Object("compression_config"), "compressed-tensors");
@@ -91,7 +109,9 @@ StatusOr<Encoding> PredictEncoding(const CheckpointFormat& format, const Weight&
       Weight part = {.columns = weight.columns,
                      .encoding = scheme ? scheme->EncodingFor(weight.columns) : Encoding{},
                      .parts = {{NameForExpert(parts[index].name, expert)}}};
-      RETURN_IF_ERROR(CheckEncoding(part));
+      if (const Status fit = CheckEncoding(part); !fit.ok()) {
+        return WithContext(fit, "the quantization_config's group_size or block size");
+      }
       part.encoding.reorders_inputs = scheme && scheme->reorders_inputs && part.groups() > 1;
       encodings.push_back(part.encoding);
     }
@@ -110,8 +130,7 @@ StatusOr<Quantization> ReadQuantization(const JsonFields& config,
   if (on_load && !format->Uses(wants_fp8 ? WeightFormat::kFp8 : WeightFormat::kInt4)) {
     return InvalidArgument(
         "--quantization {} needs a 16-bit checkpoint, but {} is already quantised, as {}; leave "
-        "the "
-        "flag out",
+        "the flag out",
         wants_fp8 ? "fp8" : "int4", folder.native(), format->name());
   }
   return Quantization{.checkpoint = format};

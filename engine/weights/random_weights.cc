@@ -113,7 +113,7 @@ void FillPacked(const Weight& weight, uint64_t seed, WeightData& data) {
   FillScales(weight, CounterRandom(seeds.At(1)), data);
   const CounterRandom zeros(seeds.At(2));
   FillInParallel<uint8_t>(std::as_writable_bytes(std::span(data.zeros)),
-                          [&](size_t index) { return static_cast<uint8_t>(zeros.At(index) % 17); });
+                          [&](size_t index) { return static_cast<uint8_t>(zeros.At(index) % 16); });
   const CounterRandom places(seeds.At(3));
   std::iota(data.input_order.begin(), data.input_order.end(), 0);
   for (size_t count = data.input_order.size(); count > 1; --count) {

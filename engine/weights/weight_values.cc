@@ -29,11 +29,7 @@ float ScaleAt(WeightFormat format, const WeightData& data, int64_t index) {
 
 bool HasFiniteScales(WeightFormat format, const WeightData& data) {
   if (format == WeightFormat::kMxfp4) return std::ranges::count(data.scales, std::byte{255}) == 0;
-  const int64_t count = std::ssize(data.scales) / ElementBytes(data.type);
-  for (int64_t index = 0; index < count; ++index) {
-    if (!std::isfinite(ReadFloat(data.type, data.scales.data(), index))) return false;
-  }
-  return true;
+  return AreFinite(data.type, data.scales);
 }
 
 bool IsPermutation(std::span<const int32_t> order) {
@@ -96,6 +92,24 @@ void ResizeWeightData(const Weight& weight, ElementType type, WeightData& data) 
   ResizeWithoutCopy(data.input_order, weight.encoding.reorders_inputs ? weight.columns : 0);
 }
 
+bool AreFinite(ElementType type, std::span<const std::byte> numbers) {
+  // Adding one to an exponent of all ones carries into the sign bit. This checks eight bytes at a
+  // time, because every weight of a model passes through here.
+  const bool is_wide = type == ElementType::kF32;
+  const uint64_t lanes = is_wide ? 0x0001000000010000 : 0x0001000100010001;
+  const uint64_t signs = lanes * 0x8000;
+  const uint64_t ones = lanes * (type == ElementType::kF16 ? 0x0400 : 0x0080);
+  uint64_t carries = 0;
+  size_t at = 0;
+  for (; at + sizeof carries <= numbers.size(); at += sizeof carries) {
+    carries |= (ReadUnaligned<uint64_t>(&numbers[at]) & ~signs) + ones;
+  }
+  for (; at < numbers.size(); at += ElementBytes(type)) {
+    if (!std::isfinite(ReadFloat(type, &numbers[at], 0))) return false;
+  }
+  return (carries & signs) == 0;
+}
+
 Status CheckEncoding(const Weight& weight) {
   const Encoding& encoding = weight.encoding;
   if (encoding == Encoding{}) return OkStatus();
@@ -142,8 +156,8 @@ Status CheckWeightData(const Weight& weight, const WeightData& data) {
   if (!HasFiniteScales(format, data)) {
     return DataLoss("{} has a scale that is not finite", weight.name());
   }
-  if (std::ranges::any_of(data.zeros, [](uint8_t zero) { return zero > 16; })) {
-    return DataLoss("{} has a zero point above 16", weight.name());
+  if (std::ranges::any_of(data.zeros, [](uint8_t zero) { return zero > 15; })) {
+    return DataLoss("{} has a zero point above 15", weight.name());
   }
   if (!IsPermutation(data.input_order)) {
     return DataLoss("{} has an input order that does not name each input once", weight.name());

@@ -35,6 +35,9 @@ bool HasNanCode(std::span<const std::byte> codes);
 float FloatFromE4m3(uint8_t code);
 float FloatFromE2m1(uint8_t code);
 
+// Returns whether `numbers`, which are of `type`, hold no NaN and no infinity.
+bool AreFinite(ElementType type, std::span<const std::byte> numbers);
+
 // Writes the values of one row to `out`, which has one element for each column, in the order of the
 // inputs. `row` counts over all experts.
 void DecodeRow(const Weight& weight, const WeightData& data, int64_t row, std::span<float> out);

@@ -73,6 +73,9 @@ CheckpointFormat ReadAwqFormat(const JsonFields& json);
 CheckpointFormat ReadGptqFormat(const JsonFields& json);
 CheckpointFormat ReadAutoRoundFormat(const JsonFields& json);
 
+// Returns "gptq" or "gptq_v2" if a GPTQ config names its version.
+std::optional<std::string> ReadGptqVersion(const JsonFields& json);
+
 // The largest group or block that a config may state.
 inline constexpr int kMaxGroupSize = 1 << 24;
 

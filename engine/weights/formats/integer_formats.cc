@@ -104,16 +104,23 @@ CheckpointFormat ReadAwqFormat(const JsonFields& json) {
   return ReadIntegerFormat("AWQ", json, {.packing = Packing::kAwq, .has_zeros = true});
 }
 
+std::optional<std::string> ReadGptqVersion(const JsonFields& json) {
+  const std::optional<std::string> older =
+      ReadChoice(json, "checkpoint_format", {"gptq", "gptq_v2"});
+  const std::optional<std::string> newer = ReadChoice(json, "format", {"gptq", "gptq_v2"});
+  if (older && newer && older != newer) {
+    json.Reject("format", fmt::format("contradicts checkpoint_format = \"{}\"", *older));
+  }
+  return older ? older : newer;
+}
+
 CheckpointFormat ReadGptqFormat(const JsonFields& json) {
   if (json.Bool("is_marlin_format").value_or(false)) {
     json.RefuseUnsupported("is_marlin_format", "only false is");
   }
   json.Require("bits");
-  // The first version stores each zero point minus one. The older field wins, as in transformers.
-  const std::optional<std::string> older =
-      ReadChoice(json, "checkpoint_format", {"gptq", "gptq_v2"});
-  const std::optional<std::string> newer = ReadChoice(json, "format", {"gptq", "gptq_v2"});
-  const int zero_offset = (older ? older : newer) == "gptq_v2" ? 0 : 1;
+  // The first version stores each zero point minus one.
+  const int zero_offset = ReadGptqVersion(json) == "gptq_v2" ? 0 : 1;
   return ReadIntegerFormat("GPTQ", json, {.packing = Packing::kGptq, .zero_offset = zero_offset});
 }
 

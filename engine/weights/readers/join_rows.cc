@@ -1,7 +1,6 @@
 #include "engine/weights/readers/join_rows.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -14,16 +13,6 @@ namespace {
 
 bool IsInteger(WeightFormat format) {
   return format == WeightFormat::kInt4 || format == WeightFormat::kInt8;
-}
-
-uint16_t NearestHalf(float value) {
-  const auto sign = static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16 & 0x8000);
-  const float magnitude = std::abs(value);
-  if (!(magnitude < 65520)) return sign | (std::isnan(value) ? 0x7e00 : 0x7c00);
-  if (magnitude < 0x1p-14F) return sign | static_cast<uint16_t>(std::rint(magnitude * 0x1p24F));
-  // This gives the exponent F16's bias, and rounds the mantissa to ten bits with ties to even.
-  const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - (112U << 23);
-  return sign | static_cast<uint16_t>((bits + 0xfff + (bits >> 13 & 1)) >> 13);
 }
 
 // Turns 4-bit codes into signed bytes, which need no zero points.
@@ -85,15 +74,6 @@ void CopyPackedRow(const Weight& part, const WeightData& part_data, int64_t part
       data.zeros[to] = part.encoding.has_zeros ? part_data.zeros[from] : kInt4Midpoint;
     }
   }
-}
-
-void WriteFloat(ElementType type, std::byte* data, int64_t index, float value) {
-  if (type == ElementType::kF32) {
-    std::memcpy(data + index * sizeof value, &value, sizeof value);
-    return;
-  }
-  const uint16_t bits = type == ElementType::kF16 ? NearestHalf(value) : Bf16FromFloat(value);
-  std::memcpy(data + index * sizeof bits, &bits, sizeof bits);
 }
 
 }  // namespace rekindle

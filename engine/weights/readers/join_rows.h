@@ -20,7 +20,4 @@ Encoding JoinEncodings(const Weight& weight, std::span<const Encoding> parts);
 void CopyPackedRow(const Weight& part, const WeightData& part_data, int64_t part_row,
                    const Weight& whole, WeightData& data, int64_t row);
 
-// Stores `value` as the nearest number of `type`.
-void WriteFloat(ElementType type, std::byte* data, int64_t index, float value);
-
 }  // namespace rekindle

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "engine/tensor_elements.h"
-#include "engine/weights/readers/join_rows.h"
 #include "engine/weights/readers/stored_matrix.h"
 #include "engine/weights/weight_values.h"
 
@@ -134,8 +133,17 @@ Status ReadScales(const StoredMatrix& matrix, const Scheme& scheme, WeightData& 
 
 // AWQ and GPTQ store zero points even if they are all the midpoint, and then they must be.
 Status ReadZeros(const StoredMatrix& matrix, const Scheme& scheme, WeightData& data) {
-  ASSIGN_OR_RETURN(const std::vector<std::byte> stored, matrix.zeros.Read());
+  ASSIGN_OR_RETURN(std::vector<std::byte> stored, matrix.zeros.Read());
   const int bits = scheme.bits();
+  if (scheme.zero_offset != 0) {
+    // GPTQModel subtracts from all the zero points of a word at once, so one that is 0 borrows from
+    // the next. Adding to the whole word undoes that.
+    const uint32_t offsets = scheme.zero_offset * (bits == 4 ? 0x11111111U : 0x01010101U);
+    for (size_t at = 0; at < stored.size(); at += sizeof offsets) {
+      const uint32_t word = ReadUnaligned<uint32_t>(&stored[at]) + offsets;
+      std::memcpy(&stored[at], &word, sizeof word);
+    }
+  }
   const int midpoint = 1 << (bits - 1);
   const int64_t groups = matrix.weight.groups();
   const int64_t padded_rows = std::ssize(stored) * 8 / bits / groups;
@@ -145,12 +153,12 @@ Status ReadZeros(const StoredMatrix& matrix, const Scheme& scheme, WeightData& d
     int64_t index = group * padded_rows + row;
     if (scheme.packing == Packing::kAwq) index += kAwqCodeOfRow[row % 8] - row % 8;
     if (scheme.packing == Packing::kRows) index = (row / 8 * groups + group) * 8 + row % 8;
-    return CodeAt(stored.data(), index, bits) + scheme.zero_offset;
+    return CodeAt(stored.data(), index, bits);
   };
   for (int64_t row = 0; row < matrix.weight.rows; ++row) {
     for (int64_t group = 0; group < groups; ++group) {
       const int zero = zero_at(row, group);
-      if (scheme.has_zeros ? zero < 0 || zero > 16 : zero != midpoint) {
+      if (scheme.has_zeros ? zero < 0 || zero > 15 : zero != midpoint) {
         return DataLoss("{} has the zero point {}, but config.json implies {}",
                         matrix.zeros.where(), zero,
                         scheme.has_zeros ? "one of 4 bits" : fmt::format("{}", midpoint));

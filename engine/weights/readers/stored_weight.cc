@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/tensor_elements.h"
 #include "engine/weights/formats/checkpoint_format.h"
 #include "engine/weights/formats/weight_names.h"
 #include "engine/weights/readers/join_rows.h"
@@ -70,9 +71,17 @@ class WeightFinder {
   StatusOr<std::optional<Scheme>> SchemeOf(const Weight& weight, const std::string& name,
                                            std::span<const std::string> modules) {
     const StoredTensor* plain = table_.Find(name);
-    if (format_ == nullptr || weight.role == WeightRole::kVector ||
-        (plain != nullptr && ParseFloatType(plain->type))) {
+    if (weight.role == WeightRole::kVector || (plain != nullptr && ParseFloatType(plain->type))) {
       return std::nullopt;
+    }
+    if (format_ == nullptr) {
+      const bool is_packed = plain == nullptr ? HasMatrix(table_, name)
+                                              : plain->type == "F8_E4M3" || plain->type == "I8";
+      if (!is_packed) return std::nullopt;
+      return InvalidArgument(
+          "{} is stored quantised, but config.json has no quantization_config, and there is no "
+          "hf_quant_config.json, quantize_config.json or quant_config.json beside it",
+          name);
     }
     ASSIGN_OR_RETURN(const std::optional<Scheme> scheme,
                      format_->SchemeOf(weight, modules, budget_));
@@ -86,27 +95,7 @@ class WeightFinder {
   MatchBudget budget_;
 };
 
-}  // namespace
-
-StatusOr<std::vector<StoredWeight>> FindWeights(const Program& program,
-                                                const Quantization& quantization,
-                                                const StoredWeights& stored) {
-  TensorTable table(stored);
-  const auto embedding = std::ranges::find(program.weights, WeightRole::kEmbedding, &Weight::role);
-  if (embedding != program.weights.end() &&
-      std::ranges::count(program.weights, WeightRole::kLogits, &Weight::role) == 0) {
-    RETURN_IF_ERROR(table.MergeTiedTables(embedding->name(), kLogitsTensor));
-  }
-  WeightFinder finder(quantization.checkpoint.get(), table);
-  std::vector<StoredWeight> found;
-  for (const Weight& weight : program.weights) {
-    ASSIGN_OR_RETURN(found.emplace_back(), finder.Find(weight));
-  }
-  RETURN_IF_ERROR(table.CheckNoneLeftOver(/*is_quantized=*/quantization.checkpoint != nullptr));
-  return found;
-}
-
-Status ReadWeight(const StoredWeight& stored, WeightData& data) {
+Status JoinParts(const StoredWeight& stored, WeightData& data) {
   const Weight& whole = stored.weight;
   const StoredMatrix& first = stored.parts.front();
   const bool alternates = whole.role == WeightRole::kGateUp && first.weight.rows == whole.rows;
@@ -139,6 +128,45 @@ Status ReadWeight(const StoredWeight& stored, WeightData& data) {
                    scratch[column]);
       }
     }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<std::vector<StoredWeight>> FindWeights(const Program& program,
+                                                const Quantization& quantization,
+                                                const StoredWeights& stored) {
+  TensorTable table(stored);
+  const auto embedding = std::ranges::find(program.weights, WeightRole::kEmbedding, &Weight::role);
+  if (embedding != program.weights.end() &&
+      std::ranges::count(program.weights, WeightRole::kLogits, &Weight::role) == 0) {
+    RETURN_IF_ERROR(table.MergeTiedTables(embedding->name(), kLogitsTensor));
+  }
+  WeightFinder finder(quantization.checkpoint.get(), table);
+  std::vector<StoredWeight> found;
+  for (const Weight& weight : program.weights) {
+    ASSIGN_OR_RETURN(found.emplace_back(), finder.Find(weight));
+  }
+  RETURN_IF_ERROR(table.CheckNoneLeftOver(/*is_quantized=*/quantization.checkpoint != nullptr));
+  return found;
+}
+
+Status ReadWeight(const StoredWeight& stored, WeightData& data) {
+  RETURN_IF_ERROR(JoinParts(stored, data));
+  // A bad row of a table affects only its own token, and some models have rows that are never used.
+  const Weight& whole = stored.weight;
+  if (whole.encoding.format != WeightFormat::kFloat || whole.role == WeightRole::kEmbedding ||
+      whole.role == WeightRole::kLogits) {
+    return OkStatus();
+  }
+  std::span<const std::byte> rest = data.values;
+  for (const StoredMatrix& part : stored.parts) {
+    const int64_t size_bytes = part.weight.elements() * ElementBytes(data.type);
+    if (!AreFinite(data.type, rest.first(size_bytes))) {
+      return DataLoss("{} has a value that is not finite", part.values.where());
+    }
+    rest = rest.subspan(size_bytes);
   }
   return OkStatus();
 }

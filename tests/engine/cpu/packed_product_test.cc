@@ -114,7 +114,7 @@ class PackedProductTest : public testing::TestWithParam<PackedCase> {
     std::byte* prepared = allocate(MaxPreparedRowBytes(kPackedDepth));
     for (int row = 0; row < rows; ++row) {
       for (int i = 0; i < kPackedDepth; ++i) in.Row(row)[in.Offset(i)] = inputs[row][i];
-      kernels.prepare(*matrix_, in, row, prepared + row * PreparedRowBytes(*matrix_));
+      kernels.prepare(*matrix_, task.expert, in, row, prepared + row * PreparedRowBytes(*matrix_));
     }
     task.matrix = matrix_.get();
     task.in = prepared;
@@ -228,7 +228,7 @@ TEST_P(PackedProductTest, MultipliesEveryCodeAndZeroPoint) {
     const bool is_nan = format() == WeightFormat::kFp8 && code % 128 == 127;
     data_.values[i] = std::byte(is_nan ? code - 1 : code);
   }
-  for (size_t i = 0; i < data_.zeros.size(); ++i) data_.zeros[i] = i % 17;
+  for (size_t i = 0; i < data_.zeros.size(); ++i) data_.zeros[i] = i % 16;
   Pack();
   ExpectExactColumns();
   ExpectProducts(ExactInputs(5), false);

@@ -117,18 +117,40 @@ TEST(ChangedCheckpointTest, NamesWhereTensorsAndSettingsDisagree) {
   EXPECT_TRUE(FailsWith(LoadWithSettings("awq", R"({"zero_point": false})"), "has the zero point"));
   EXPECT_TRUE(FailsWith(LoadWithSettings("awq", R"({"quant_method": "gptq", "sym": false})"),
                         "q_proj.qweight has shape [128, 16], but config.json implies [16, 128]"));
-  EXPECT_TRUE(FailsWith(LoadWithSettings("gptq-experts", R"({"checkpoint_format": "gptq_v2"})"),
-                        "qzeros has the zero point 7"));
   EXPECT_TRUE(
       FailsWith(LoadWithSettings("fp8-block", R"({"weight_block_size": [64, 128]})"),
                 "q_proj.weight_scale_inv has shape [1, 1], but config.json implies [2, 1]"));
-  EXPECT_TRUE(FailsWith(LoadWithSettings("fp8-block", "null"), "q_proj.weight has type F8_E4M3"));
+  for (const char* name : {"fp8-block", "awq", "ct-w4a16", "ct-w8a8"}) {
+    EXPECT_TRUE(FailsWith(LoadWithSettings(name, "null"),
+                          ".weight is stored quantised, but config.json has no"));
+  }
   EXPECT_TRUE(FailsWith(
       LoadWithSettings("ct-w4a16-experts",
                        R"({"config_groups": {"group_0": {"weights": {"symmetric": true}}}})"),
       "weight_zero_point has no place"));
   EXPECT_TRUE(FailsWith(LoadWithSettings("ct-mixed", R"({"config_groups": {"group_2": null}})"),
                         "gate_proj.weight is quantised, but the quantization_config does not say"));
+}
+
+TEST(ChangedCheckpointTest, NamesWhereGptqsVersionsDisagree) {
+  EXPECT_TRUE(FailsWith(LoadWithSettings("gptq-v2-act-order",
+                                         R"({"checkpoint_format": "gptq", "format": "gptq_v2"})"),
+                        R"(format = "gptq_v2" contradicts checkpoint_format)"));
+  EXPECT_TRUE(FailsWith(
+      LoadWithSettings("gptq-v2-act-order", R"({"checkpoint_format": null, "format": null})"),
+      "quantize_config.json gives the format as gptq_v2"));
+  const ModelCopy symmetric(QuantizedModel("gptq-experts").native());
+  std::filesystem::remove(symmetric / "quantize_config.json");
+  symmetric.Patch("config.json",
+                  R"({"quantization_config": {"checkpoint_format": "gptq_v2", "format": null}})");
+  EXPECT_TRUE(FailsWith(LoadValues(symmetric.path()), "qzeros has the zero point 7"));
+}
+
+TEST(ChangedCheckpointTest, NamesAPlainTensorThatIsNotFinite) {
+  // These bits are NaN both as BF16 and as F16.
+  constexpr std::string_view kNotFinite = "has a value that is not finite";
+  EXPECT_TRUE(RefusesValue("awq", "input_layernorm.weight", 5, kBf16Nan, kNotFinite));
+  EXPECT_TRUE(RefusesValue("awq-experts", "mlp.gate.weight", 77, kBf16Nan, kNotFinite));
 }
 
 TEST(ChangedCheckpointTest, TheTensorsDecideWhetherAModuleIsQuantised) {

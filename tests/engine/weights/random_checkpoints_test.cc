@@ -11,7 +11,6 @@
 
 #include "engine/tensor_elements.h"
 #include "engine/weights/load_model.h"
-#include "engine/weights/readers/join_rows.h"
 #include "tests/engine/weights/test_checkpoint.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
@@ -71,6 +70,7 @@ class RandomCheckpoint {
         values.push_back(static_cast<float>(code - zero) * scale);
       }
     }
+    if (tool_ == Tool::kGptq) SubtractFromZeroPoints();
     return values;
   }
 
@@ -128,15 +128,23 @@ class RandomCheckpoint {
     zeros_ = add(".qzeros", Zeroed("I32", 4, {groups_, WordsFor(rows_)}));
   }
 
+  // GPTQModel writes the first version like this, so a zero point of 0 borrows from the next one.
+  void SubtractFromZeroPoints() {
+    const auto* words = reinterpret_cast<const std::byte*>(zeros_->bytes.data());
+    for (int index = 0; index < std::ssize(zeros_->bytes) / 4; ++index) {
+      zeros_->Set(index,
+                  ReadUnaligned<uint32_t>(words, index) - (bits_ == 4 ? 0x11111111U : 0x01010101U));
+    }
+  }
+
   std::pair<float, int> AddGroup(int row, int group) {
     const float scale = std::ldexp(static_cast<float>(Pick({-1, 1})), -Pick({2, 3, 4, 5, 6}));
     WriteFloat(scale_type_, reinterpret_cast<std::byte*>(scales_->bytes.data()),
                ByRow() ? row * groups_ + group : group * rows_ + row, scale);
-    const int offset = tool_ == Tool::kGptq ? 1 : 0;
     const int midpoint = 1 << (bits_ - 1);
-    const int zero = has_zeros_ ? static_cast<int>(random_() % 16) + offset : midpoint;
+    const int zero = has_zeros_ ? static_cast<int>(random_() % 16) : midpoint;
     if (!ByRow()) {
-      PutCode(*zeros_, group * WordsFor(rows_) * 32 / bits_ + Place(row), bits_, zero - offset);
+      PutCode(*zeros_, group * WordsFor(rows_) * 32 / bits_ + Place(row), bits_, zero);
     } else if (zeros_->type == "I8") {
       PutCode(*zeros_, row * groups_ + group, 8, zero - midpoint);
     } else {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 
+#include "engine/tensor_elements.h"
 #include "engine/weights/load_model.h"
 #include "tests/engine/weights/test_checkpoint.h"
 #include "tests/support/status_matchers.h"
@@ -60,7 +61,7 @@ TEST(WeightValuesTest, NamesWhatIsOutOfRange) {
        [](WeightData& data) { std::ranges::fill(data.scales, std::byte{0xff}); },
        "not finite"},
       {{kMxfp4, 32}, [](WeightData& data) { data.scales.back() = std::byte{0xff}; }, "not finite"},
-      {{kInt4, 64, true}, [](WeightData& data) { data.zeros.back() = 17; }, "above 16"},
+      {{kInt4, 64, true}, [](WeightData& data) { data.zeros.back() = 16; }, "above 15"},
       {{kInt4, 64, false, true},
        [](WeightData& data) { data.input_order[0] = data.input_order[1]; },
        "each input once"},
@@ -74,6 +75,19 @@ TEST(WeightValuesTest, NamesWhatIsOutOfRange) {
   EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 0})), "does not divide"));
   EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 16})), "needs multiples of 32"));
   EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 32, false, true}, 2)), "cannot have"));
+}
+
+TEST(WeightValuesTest, FindsANumberThatIsNotFiniteAnywhere) {
+  for (const ElementType type : {ElementType::kBf16, ElementType::kF16, ElementType::kF32}) {
+    const float largest = type == ElementType::kF16 ? 65504 : 3.38e38F;
+    for (int index = 0; index < 11; ++index) {
+      for (const float value : {largest, -largest, 0.0F, INFINITY, -INFINITY, NAN}) {
+        std::vector<std::byte> numbers(11 * ElementBytes(type));
+        WriteFloat(type, numbers.data(), index, value);
+        EXPECT_EQ(AreFinite(type, numbers), std::isfinite(value)) << value << " at " << index;
+      }
+    }
+  }
 }
 
 }  // namespace
