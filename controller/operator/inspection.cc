@@ -21,6 +21,9 @@ constexpr std::array kInspectedFlags = {
     "--model=", "--revision=", "--device=", "--kv-type=", "--quantization=", "--max-model-len="};
 // How long an inspector may wait for room beside the pool's agents.
 constexpr absl::Duration kInspectorPatience = absl::Seconds(30);
+constexpr absl::Duration kLookupRetry = absl::Minutes(1);
+// This is the longest that Kubernetes waits before it restarts a container that keeps failing.
+constexpr absl::Duration kRefusedPathRetry = absl::Minutes(5);
 
 const Json& AgentIn(const Json& pod) {
   return kube::FindBy(At(pod, {"spec", "containers"}), "name", kAgentContainer);
@@ -54,6 +57,15 @@ bool RunsUninspected(const ModelPool& pool, const Json& agent) {
   return !kube::Has(deployment, {"metadata", "annotations", kSubjectAnnotation}) &&
          kube::IntegerAt(deployment, {"spec", "replicas"}) > 0 &&
          ImageAndFlags(AgentIn(At(deployment, {"spec", "template"}))) == ImageAndFlags(agent);
+}
+
+InspectedSizes SizesOfTheSameModel(const ModelPool& pool, const Json& agent) {
+  if (!pool.deployment) return {};
+  const Json& deployment = *pool.deployment;
+  if (InspectedFlags(AgentIn(At(deployment, {"spec", "template"}))) != InspectedFlags(agent))
+    return {};
+  const std::string text = TextAt(deployment, {"metadata", "annotations", kInspectionAnnotation});
+  return ParseInspection("", text).value_or(Inspection{}).sizes;
 }
 
 }  // namespace
@@ -93,6 +105,7 @@ void FindInspection(const Release& release, ModelPool& pool) {
   pool.inspection_subject =
       Sha256().AddField(ImageAndFlags(agent)).AddField(kube::Serialize(volume)).FinishHex();
 
+  pool.assumed_sizes = SizesOfTheSameModel(pool, agent);
   pool.inspection = RecordedInspection(pool);
   for (const AgentPod& inspector : pool.resolvers) {
     if (!pool.inspection && inspector.subject == pool.inspection_subject) {
@@ -109,6 +122,12 @@ std::optional<Inspection> RecordedInspection(const ModelPool& pool) {
   const Json& annotations = At(*pool.deployment, {"metadata", "annotations"});
   if (TextAt(annotations, {kSubjectAnnotation}) != pool.inspection_subject) return std::nullopt;
   return ParseInspection(pool.inspection_subject, TextAt(annotations, {kInspectionAnnotation}));
+}
+
+bool MustRepeatLookup(const ModelPool& pool, const AgentPod& pod, absl::Time now) {
+  if (!pod.ended) return false;
+  if (!pod.refuses_model()) return now - pod.created >= kLookupRetry;
+  return pool.hub_source.empty() && now - pod.created >= kRefusedPathRetry;
 }
 
 bool InspectorIsCrowdedOut(const ModelPool& pool, absl::Time now) {

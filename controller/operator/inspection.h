@@ -35,6 +35,11 @@ void FindInspection(const Release& release, ModelPool& pool);
 // Returns the inspection that the pool's Deployment records for its present spec.
 std::optional<Inspection> RecordedInspection(const ModelPool& pool);
 
+// Returns whether a resolver or an inspector that has ended should be replaced by now. One that was
+// evicted or found nothing is. So is one that refused a model.path, whose files may since have been
+// copied or mended. The refusal of a commit on the hub stands.
+bool MustRepeatLookup(const ModelPool& pool, const AgentPod& pod, absl::Time now);
+
 // Returns whether the pool's agents leave no room for its inspector, so that an update must go
 // ahead without one.
 bool InspectorIsCrowdedOut(const ModelPool& pool, absl::Time now);

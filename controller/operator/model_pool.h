@@ -216,6 +216,9 @@ struct ModelPool {
   // the commit is known, and for a pool that cannot be inspected.
   std::string inspection_subject;
   std::optional<Inspection> inspection;  // The inspection of that subject, once there is one.
+  // The sizes to go by if the inspector cannot run. They are the Deployment's if only the image has
+  // changed, and are otherwise unknown.
+  InspectedSizes assumed_sizes{};
   std::vector<std::string> model_names;
   int replicas = 1;
   std::optional<ReplicaBounds> autoscaling;

@@ -25,8 +25,6 @@ constexpr absl::Duration kWatchLag = absl::Seconds(2);
 constexpr absl::Duration kSchedulerLag = absl::Seconds(15);
 // A pool counts as serving until none of its agents has been connected for this long.
 constexpr absl::Duration kContactMemory = absl::Seconds(20);
-// A resolver that was evicted, or found nothing, is replaced at this age.
-constexpr absl::Duration kResolverRetry = absl::Minutes(1);
 
 // Returns whether a write failed because the object has changed or gone since we read it. The
 // informer will soon show that.
@@ -100,9 +98,8 @@ Status PoolReconciler::Act(ModelPool pool, const ReconcileContext& context) {
   done.Update(ApplyObjects(pool, plan, context.tokens));
   Status looked_up = KeepResolver(pool, now);
   if (MustSkipInspection(pool, looked_up, now)) {
-    LogWarning("pool {}: its inspector cannot run, so it goes on without the model's sizes",
-               pool.key);
-    pool.inspection = Inspection{pool.inspection_subject};
+    LogWarning("pool {}: its inspector cannot run, so it goes on without an inspection", pool.key);
+    pool.inspection = Inspection{pool.inspection_subject, pool.assumed_sizes};
     looked_up = ApplyObjects(pool, plan, context.tokens);
   }
   done.Update(looked_up);
@@ -166,8 +163,7 @@ Status PoolReconciler::KeepResolver(const ModelPool& pool, absl::Time now) {
   for (const AgentPod& pod : pool.resolvers) {
     const bool is_wanted = pod.name == kube::NameOf(wanted);
     missing &= !is_wanted;
-    const bool must_retry =
-        pod.ended && !pod.refuses_model() && now - pod.created >= kResolverRetry;
+    const bool must_retry = MustRepeatLookup(pool, pod, now);
     if (pod.stops_by || HoldsOnlyAnswer(pool, pod) || (is_wanted && !must_retry)) continue;
     const Status deleted = client_.Delete(kube::kPods.Path(pool.ns, pod.name));
     if (!IsStale(deleted)) RETURN_IF_ERROR(deleted);

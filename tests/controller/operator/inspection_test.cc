@@ -170,6 +170,29 @@ TEST_F(InspectionTest, AModelThatEachPodFetchesForItselfIsNotInspected) {
   EXPECT_FALSE(Pool().awaits_inspection());
 }
 
+TEST_F(InspectionTest, TheLastSizesAreAssumedOnlyForTheSameModel) {
+  EndInspector(0, "7 3");
+  Apply(Pool());
+  release_.image = "newer";
+  EXPECT_EQ(Pool().assumed_sizes, (InspectedSizes{7, 3}));
+  Change(R"({"engine": {"quantization": "int4"}})");
+  EXPECT_EQ(Pool().assumed_sizes, InspectedSizes{});
+}
+
+TEST_F(InspectionTest, ARefusedPathIsInspectedAgainButARefusedCommitIsNot) {
+  const auto repeats_after = [&](absl::Duration age) {
+    EndInspector(0, "refused: config.json: not valid JSON");
+    AgentPod pod = inspectors_[0];
+    pod.ended = true;
+    pod.created = absl::UnixEpoch();
+    return MustRepeatLookup(Pool(), pod, pod.created + age);
+  };
+  EXPECT_FALSE(repeats_after(absl::Minutes(4)));
+  EXPECT_TRUE(repeats_after(absl::Minutes(5)));
+  Change(R"({"model": {"id": "m", "path": null}})");
+  EXPECT_FALSE(repeats_after(absl::Hours(24)));
+}
+
 TEST_F(InspectionTest, OnlyAnAgentCanCrowdTheInspectorOut) {
   const absl::Time start = absl::UnixEpoch();
   inspectors_ = {ObservePod(Share(Inspector()), release_, {})};
