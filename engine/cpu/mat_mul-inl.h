@@ -46,20 +46,10 @@ inline void Finish(const MatMulTask& task, const Patch& patch, const float* sums
   const Vector scale = Splat(task.scale);
   for (int row = 0; row < patch.rows; ++row, first += row_stride, sums += kChunkColumns) {
     for (int i = 0; i < kChunkColumns; i += kLanes) {
-      Vector left = hn::Load(kFloats, sums + i);
-      Vector right = hn::Load(kFloats, sums + kChunkFloats + i);
-      if (gated) {
-        hn::Store(hn::Mul(Silu(left), right), kFloats, first + i);
-        continue;
-      }
-      left = hn::Mul(left, scale);
-      right = hn::Mul(right, scale);
-      if (bias != nullptr) {
-        left = hn::Add(left, hn::LoadU(kFloats, bias + column + i));
-        right = hn::Add(right, hn::LoadU(kFloats, bias + column + kChunkColumns + i));
-      }
-      hn::Store(left, kFloats, first + i);
-      hn::Store(right, kFloats, first + second + i);
+      const Vector left = hn::Load(kFloats, sums + i);
+      const Vector right = hn::Load(kFloats, sums + kChunkFloats + i);
+      StoreOutputs(left, right, gated, scale, bias == nullptr ? nullptr : bias + column + i,
+                   first + i, second);
     }
   }
 }

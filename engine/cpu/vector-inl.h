@@ -87,6 +87,22 @@ HWY_INLINE Vector Silu(Vector x) {
   return hn::Div(above, hn::Add(decay, Splat(1)));
 }
 
+// Turns two vectors of a product's sums, whose columns are kChunkColumns apart, into outputs. If
+// they are a gate and what it gates, they give one vector at `out`. Otherwise the second goes
+// `distance` floats further. `bias` is null, or points at the first vector's biases.
+HWY_INLINE void StoreOutputs(Vector left, Vector right, bool gated, Vector scale, const float* bias,
+                             float* out, size_t distance) {
+  if (gated) return hn::StoreU(hn::Mul(Silu(left), right), kFloats, out);
+  left = hn::Mul(left, scale);
+  right = hn::Mul(right, scale);
+  if (bias != nullptr) {
+    left = hn::Add(left, hn::LoadU(kFloats, bias));
+    right = hn::Add(right, hn::LoadU(kFloats, bias + kChunkColumns));
+  }
+  hn::StoreU(left, kFloats, out);
+  hn::StoreU(right, kFloats, out + distance);
+}
+
 }  // namespace rekindle::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

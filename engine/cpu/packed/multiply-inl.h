@@ -142,22 +142,12 @@ inline void FinishStrip(const QuantizedTask& task, int column, Band& band) {
     float* sums = band.sums[row];
     float* out = band.out[row] + first;
     for (int i = 0; i < kChunkColumns; i += kLanes) {
-      Vector left = hn::Load(kFloats, sums + i);
-      Vector right = hn::Load(kFloats, sums + kChunkColumns + i);
+      const Vector left = hn::Load(kFloats, sums + i);
+      const Vector right = hn::Load(kFloats, sums + kChunkColumns + i);
       hn::Store(hn::Zero(kFloats), kFloats, sums + i);
       hn::Store(hn::Zero(kFloats), kFloats, sums + kChunkColumns + i);
-      if (gated) {
-        hn::StoreU(hn::Mul(Silu(left), right), kFloats, out + i);
-        continue;
-      }
-      left = hn::Mul(left, scale);
-      right = hn::Mul(right, scale);
-      if (bias != nullptr) {
-        left = hn::Add(left, hn::LoadU(kFloats, bias + column + i));
-        right = hn::Add(right, hn::LoadU(kFloats, bias + column + kChunkColumns + i));
-      }
-      hn::StoreU(left, kFloats, out + i);
-      hn::StoreU(right, kFloats, out + second + i);
+      StoreOutputs(left, right, gated, scale, bias == nullptr ? nullptr : bias + column + i,
+                   out + i, second);
     }
   }
 }
