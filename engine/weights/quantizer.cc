@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <cstring>
 #include <span>
 #include <thread>
 #include <vector>
 
 #include "core/base/machine.h"
-#include "engine/bf16.h"
 #include "engine/tensor_elements.h"
 #include "engine/weights/packing/scale_search.h"
 #include "engine/weights/weight_values.h"
@@ -20,16 +18,6 @@ namespace {
 constexpr int kInt4GroupColumns = 32;
 constexpr int kByteGroupColumns = 128;
 constexpr int64_t kElementsWorthAThread = 1 << 17;
-
-// `type` must be kF32 or kBf16.
-void WriteFloat(ElementType type, std::span<std::byte> bytes, int64_t index, float value) {
-  if (type == ElementType::kF32) {
-    std::memcpy(&bytes[index * sizeof(value)], &value, sizeof(value));
-  } else {
-    const uint16_t bits = Bf16FromFloat(value);
-    std::memcpy(&bytes[index * sizeof(bits)], &bits, sizeof(bits));
-  }
-}
 
 // Packs kTileRows rows at a time, on one thread.
 class TilePacker {
@@ -62,7 +50,7 @@ class TilePacker {
                     std::span(codes_).first(size));
       for (int row = 0; row < rows; ++row) {
         if (!std::isfinite(scales[row])) return false;
-        WriteFloat(packed_.type, packed_.scales, (first + row) * weight_.groups() + group,
+        WriteFloat(packed_.type, packed_.scales.data(), (first + row) * weight_.groups() + group,
                    scales[row]);
         WriteCodes((first + row) * weight_.columns + begin, size, row);
       }
@@ -148,14 +136,14 @@ StatusOr<WeightData> PackMatrix(const Weight& weight, const WeightData& floats,
   return packed;
 }
 
-// Multiplies each column by its factor. F16 becomes F32, because the result might not fit it.
+// Multiplies each column by its factor. The result is F32, because nothing would make up for
+// rounding it to 16 bits.
 WeightData ScaleFloats(const Weight& weight, const WeightData& floats,
                        std::span<const float> factors) {
   WeightData scaled;
-  ResizeWeightData(weight, floats.type == ElementType::kF16 ? ElementType::kF32 : floats.type,
-                   scaled);
+  ResizeWeightData(weight, ElementType::kF32, scaled);
   for (int64_t i = 0; i < weight.elements(); ++i) {
-    WriteFloat(scaled.type, scaled.values, i,
+    WriteFloat(scaled.type, scaled.values.data(), i,
                ReadFloat(floats.type, floats.values.data(), i) * factors[i % weight.columns]);
   }
   return scaled;
