@@ -18,14 +18,14 @@ struct WeightData {
   // For kFloat, this is the type of the elements. Otherwise it is the type of the scales, which is
   // kF32 for kFp8, and kBf16 or kF16 for kInt8 and kInt4. For kMxfp4 it has no meaning.
   ElementType type = ElementType::kBf16;
-  // [rows][columns] elements or codes. Two 4-bit codes share a byte, with the first in its low half.
+  // [rows][columns] elements or codes. Two 4-bit codes share a byte, with the first in its low
+  // half.
   std::vector<std::byte> values{};
   // [rows][groups] finite numbers. For kMxfp4, each is a byte e below 255 that means 2^(e - 127).
   std::vector<std::byte> scales{};
-  // [rows][groups] zero points from 0 to 16, if the encoding has them. GPTQ stores a zero point
-  // minus one in four bits, which is how 16 can occur.
+  // [rows][groups] zero points from 0 to 15, if the encoding has them.
   std::vector<uint8_t> zeros{};
-  // [columns], if the encoding reorders inputs. Stored column i multiplies input input_order[i].
+  // [matrices][columns] if the encoding reorders inputs: the input that each column multiplies.
   std::vector<int32_t> input_order{};
 };
 

@@ -20,7 +20,7 @@ std::array<Encoding, 3> EncodingsToCheck(WeightFormat format) {
     case WeightFormat::kFp8:
       return {{{format, 128}, {format, 32}, {format, kWholeRow}}};
     case WeightFormat::kInt8:
-      return {{{format, kWholeRow}, {format, 32}, {format, 64}}};
+      return {{{format, kWholeRow}, {format, 32}, {format, 64, false, true}}};
   }
   return {};
 }
@@ -66,8 +66,7 @@ Status CheckPackedKernels(Device& device, KvBlockFormat kv_format, KvType kv_typ
 Status CheckExpertKernels(Device& device, KvBlockFormat kv_format, KvType kv_type,
                           WeightFormat format, CheckedKernels& checked) {
   using enum ProductKind;
-  auto [large, small, middling] = EncodingsToCheck(format);
-  middling.reorders_inputs = false;
+  const auto [large, small, middling] = EncodingsToCheck(format);
   const ProductCase products[] = {
       {{kExperts, LongRow(format), 32, large, false, 3, 2}, {1, 1, 12, 48, 110}, false, 0},
       {{kExperts, 96, 32, small, false, 35, 9, false}, {1, 1, 31}, true, 1},

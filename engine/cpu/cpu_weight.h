@@ -39,6 +39,7 @@ struct CpuWeight final : DeviceWeight {
 
   // These describe a matrix of either form.
   bool gated() const { return floats ? floats->gated : quantized->gated; }
+  bool reorders_inputs() const { return quantized && quantized->encoding.reorders_inputs; }
   int columns() const { return floats ? floats->columns : quantized->columns; }
   int depth() const { return floats ? floats->depth : quantized->depth; }
   void ReadColumn(int column, float* out) const {

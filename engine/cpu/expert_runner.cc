@@ -15,8 +15,10 @@ ExpertRunner::ExpertRunner(const SimdKernels& simd, WorkerPool& pool, ProductRun
 void ExpertRunner::Run(const ExpertLayer& layer) {
   REKINDLE_CHECK(layer.chosen <= kMaxChosenExperts && layer.down->columns() == layer.out.width);
   SortChoices(layer);
-  const RowGroup all_tokens = {.rows = layer.tokens};
-  products_.Prepare(*layer.gate_up, {&all_tokens, 1}, layer.in, space_.prepared);
+  if (!layer.gate_up->reorders_inputs()) {
+    const RowGroup all_tokens = {.rows = layer.tokens};
+    products_.Prepare(*layer.gate_up, {&all_tokens, 1}, layer.in, space_.prepared);
+  }
   for (int first = 0; first < std::ssize(sorted_);) {
     const int end = PlanWave(layer, first);
     AddWave(layer, MultiplyWave(layer), first == 0);
@@ -66,13 +68,19 @@ Rows ExpertRunner::MultiplyWave(const ExpertLayer& layer) {
   const Rows results = {space_.wave_results, layer.out.width, false};
   // A quantised product finds its rows by itself.
   if (layer.gate_up->floats) {
-    products_.ForEachRow(groups_, [&](int row) { CopyRow(layer.in, token_of_[row], inputs, row); });
+    products_.ForEachRow(
+        groups_, [&](int /*expert*/, int row) { CopyRow(layer.in, token_of_[row], inputs, row); });
+  }
+  // Experts that each have their own order of inputs cannot share a token's prepared row.
+  const bool reorders = layer.gate_up->reorders_inputs();
+  if (reorders) {
+    products_.Prepare(*layer.gate_up, groups_, layer.in, space_.wave_prepared, token_of_.data());
   }
   products_.Multiply({.matrix = layer.gate_up,
                       .groups = groups_,
                       .in = inputs,
-                      .prepared = space_.prepared,
-                      .in_rows = token_of_.data(),
+                      .prepared = reorders ? space_.wave_prepared : space_.prepared,
+                      .in_rows = reorders ? nullptr : token_of_.data(),
                       .out = gated});
   products_.Prepare(*layer.down, groups_, gated, space_.wave_prepared);
   products_.Multiply({.matrix = layer.down,

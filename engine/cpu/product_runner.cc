@@ -23,21 +23,27 @@ ProductRunner::ProductRunner(const SimdKernels& simd, WorkerPool& pool, const Ro
     : simd_(simd), quantized_(QuantizedKernelsFor(simd.name)), pool_(pool), scratch_(scratch) {}
 
 void ProductRunner::ForEachRow(std::span<const RowGroup> groups,
-                               absl::FunctionRef<void(int row)> body) {
-  rows_.clear();
+                               absl::FunctionRef<void(int expert, int row)> body) {
+  experts_and_rows_.clear();
   for (const RowGroup& group : groups) {
-    for (int row = 0; row < group.rows; ++row) rows_.push_back(group.first_row + row);
+    for (int row = 0; row < group.rows; ++row) {
+      experts_and_rows_.emplace_back(group.expert, group.first_row + row);
+    }
   }
-  pool_.ForEachRow(static_cast<int>(rows_.size()), [&](int index) { body(rows_[index]); });
+  pool_.ForEachRow(static_cast<int>(experts_and_rows_.size()), [&](int index) {
+    const auto [expert, row] = experts_and_rows_[index];
+    body(expert, row);
+  });
 }
 
 void ProductRunner::Prepare(const CpuWeight& matrix, std::span<const RowGroup> groups,
-                            const Rows& in, std::byte* prepared) {
+                            const Rows& in, std::byte* prepared, const int32_t* in_rows) {
   REKINDLE_CHECK(in.tiled && matrix.depth() <= in.width);
   if (!matrix.quantized) return;
   const size_t row_bytes = PreparedRowBytes(*matrix.quantized);
-  ForEachRow(groups, [&](int row) {
-    quantized_.prepare(*matrix.quantized, in, row, prepared + row * row_bytes);
+  ForEachRow(groups, [&](int expert, int row) {
+    quantized_.prepare(*matrix.quantized, expert, in, in_rows == nullptr ? row : in_rows[row],
+                       prepared + row * row_bytes);
   });
 }
 

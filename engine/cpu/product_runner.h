@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/cpu/cpu_weight.h"
@@ -40,13 +41,15 @@ class ProductRunner {
   // `scratch` has a row for each thread. It and `pool` must outlive this.
   ProductRunner(const SimdKernels& simd, WorkerPool& pool, const Rows& scratch);
 
-  // If the matrix is quantised, this rounds the groups' rows of `in` into `prepared`.
+  // If the matrix is quantised, this rounds the groups' rows of `in` into `prepared`. Row i
+  // comes from row in_rows[i], or i if that is null.
   void Prepare(const CpuWeight& matrix, std::span<const RowGroup> groups, const Rows& in,
-               std::byte* prepared);
+               std::byte* prepared, const int32_t* in_rows = nullptr);
   void Multiply(const GroupedProduct& product);
 
   // Calls `body` for each row of the groups, spread over the threads.
-  void ForEachRow(std::span<const RowGroup> groups, absl::FunctionRef<void(int row)> body);
+  void ForEachRow(std::span<const RowGroup> groups,
+                  absl::FunctionRef<void(int expert, int row)> body);
 
  private:
   // Fills `blocks_` with the groups, cut into equal parts of at most `most_rows` rows.
@@ -58,7 +61,7 @@ class ProductRunner {
   WorkerPool& pool_;
   const Rows scratch_;
   std::vector<RowGroup> blocks_;
-  std::vector<int> rows_;
+  std::vector<std::pair<int, int>> experts_and_rows_;
 };
 
 }  // namespace rekindle::cpu

@@ -25,7 +25,8 @@ constexpr int kWaveRowsPerThread = 4 * kTileRows;
 struct ExpertExtents {
   int outer_width = 0;  // Of an expert's input or its output.
   int inner_width = 0;
-  int sparsity = 1;  // The experts that there are for each one that a token chooses.
+  int reordered_width = 0;  // Of an input that must be prepared for each expert separately.
+  int sparsity = 1;         // The experts that there are for each one that a token chooses.
 };
 
 ExpertExtents ExpertExtentsOf(const Program& program) {
@@ -37,6 +38,10 @@ ExpertExtents ExpertExtentsOf(const Program& program) {
     const int chosen = program.values[experts->routing].width / 2;
     most.outer_width = std::max({most.outer_width, down.rows, program.values[experts->in].width});
     most.inner_width = std::max(most.inner_width, down.columns);
+    if (const Weight& gate_up = program.weights[experts->gate_up];
+        gate_up.encoding.reorders_inputs) {
+      most.reordered_width = std::max(most.reordered_width, gate_up.columns);
+    }
     most.sparsity = std::max(most.sparsity, down.experts / chosen);
   }
   return most;
@@ -103,7 +108,8 @@ Workspace LayOutWorkspace(const Program& program, const BackendLimits& limits, C
   space.wave_rows = std::max(kLeastWaveRows, kWaveRowsPerThread * limits.threads);
   space.wave_inputs = carver.TakeRows(space.wave_rows, experts.outer_width, true).data;
   space.wave_gated = carver.TakeRows(space.wave_rows, experts.inner_width, true).data;
-  space.wave_prepared = carver.TakePrepared(space.wave_rows, experts.inner_width);
+  space.wave_prepared =
+      carver.TakePrepared(space.wave_rows, std::max(experts.inner_width, experts.reordered_width));
   space.wave_results = carver.TakeRows(space.wave_rows, experts.outer_width, false).data;
   return space;
 }

@@ -15,7 +15,6 @@ Encoding ExampleEncoding(const ExampleShape& shape, const Weight& weight) {
   const bool is_table = weight.role == kEmbedding || weight.role == kLogits;
   Encoding encoding = is_table ? shape.tables : shape.matrices;
   encoding.group_columns = std::min(encoding.group_columns, weight.columns);
-  if (weight.experts > 0) encoding.reorders_inputs = false;
   return encoding;
 }
 

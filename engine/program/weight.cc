@@ -13,14 +13,15 @@ int64_t WeightBytes(const Weight& weight) {
   const Encoding& encoding = weight.encoding;
   if (encoding.format == WeightFormat::kFloat) return 2 * weight.elements();
   const int64_t groups = weight.total_rows() * weight.groups();
+  const int64_t order_bytes =
+      encoding.reorders_inputs ? int64_t{4} * weight.matrices() * weight.columns : 0;
   switch (encoding.format) {
     case WeightFormat::kFp8:
       return weight.elements() + 4 * groups;
     case WeightFormat::kInt8:
-      return weight.elements() + 2 * groups;
+      return weight.elements() + 2 * groups + order_bytes;
     case WeightFormat::kInt4:
-      return weight.elements() / 2 + (encoding.has_zeros ? 3 : 2) * groups +
-             (encoding.reorders_inputs ? int64_t{4} * weight.columns : 0);
+      return weight.elements() / 2 + (encoding.has_zeros ? 3 : 2) * groups + order_bytes;
     default:
       return weight.elements() / 2 + groups;
   }

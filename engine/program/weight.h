@@ -30,8 +30,8 @@ struct Encoding {
   // except that the last group of a kFp8 row may be shorter. It is 0 for kFloat.
   int group_columns = 0;
   bool has_zeros = false;  // Only for kInt4: each group stores its zero point.
-  // Only for kInt4 without experts: the columns are stored in another order than the inputs', as
-  // GPTQ leaves them when it quantises in order of activation.
+  // Only for kInt4 and kInt8: the columns are stored in another order than the inputs', as GPTQ
+  // leaves them when it quantises in order of activation. Each expert has its own order.
   bool reorders_inputs = false;
 
   bool operator==(const Encoding&) const = default;

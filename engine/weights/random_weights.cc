@@ -115,9 +115,12 @@ void FillPacked(const Weight& weight, uint64_t seed, WeightData& data) {
   FillInParallel<uint8_t>(std::as_writable_bytes(std::span(data.zeros)),
                           [&](size_t index) { return static_cast<uint8_t>(zeros.At(index) % 16); });
   const CounterRandom places(seeds.At(3));
-  std::iota(data.input_order.begin(), data.input_order.end(), 0);
-  for (size_t count = data.input_order.size(); count > 1; --count) {
-    std::swap(data.input_order[count - 1], data.input_order[places.At(count) % count]);
+  for (size_t start = 0; start < data.input_order.size(); start += weight.columns) {
+    const std::span order = std::span(data.input_order).subspan(start, weight.columns);
+    std::iota(order.begin(), order.end(), 0);
+    for (size_t count = order.size(); count > 1; --count) {
+      std::swap(order[count - 1], order[places.At(start + count) % count]);
+    }
   }
 }
 

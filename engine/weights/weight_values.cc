@@ -32,6 +32,10 @@ bool HasFiniteScales(WeightFormat format, const WeightData& data) {
   return AreFinite(data.type, data.scales);
 }
 
+int64_t InputOrderSize(const Weight& weight) {
+  return weight.encoding.reorders_inputs ? int64_t{weight.matrices()} * weight.columns : 0;
+}
+
 bool IsPermutation(std::span<const int32_t> order) {
   std::vector<bool> seen(order.size());
   for (const int32_t input : order) {
@@ -89,7 +93,7 @@ void ResizeWeightData(const Weight& weight, ElementType type, WeightData& data) 
   ResizeWithoutCopy(data.values, weight.total_rows() * row.values);
   ResizeWithoutCopy(data.scales, weight.total_rows() * row.scales);
   ResizeWithoutCopy(data.zeros, weight.total_rows() * row.zeros);
-  ResizeWithoutCopy(data.input_order, weight.encoding.reorders_inputs ? weight.columns : 0);
+  ResizeWithoutCopy(data.input_order, InputOrderSize(weight));
 }
 
 bool AreFinite(ElementType type, std::span<const std::byte> numbers) {
@@ -116,10 +120,10 @@ Status CheckEncoding(const Weight& weight) {
   const std::string_view format = FormatName(encoding.format);
   const int group = encoding.group_columns;
   if (encoding.format == WeightFormat::kFloat || weight.role == WeightRole::kVector ||
-      (encoding.format != WeightFormat::kInt4 &&
-       (encoding.has_zeros || encoding.reorders_inputs)) ||
-      (encoding.format == WeightFormat::kMxfp4 && group != 32) ||
-      (encoding.reorders_inputs && weight.experts > 0)) {
+      (encoding.has_zeros && encoding.format != WeightFormat::kInt4) ||
+      (encoding.reorders_inputs && encoding.format != WeightFormat::kInt4 &&
+       encoding.format != WeightFormat::kInt8) ||
+      (encoding.format == WeightFormat::kMxfp4 && group != 32)) {
     return InvalidArgument("{} cannot have this kind of {} encoding", weight.name(), format);
   }
   if (group <= 0 || group > weight.columns ||
@@ -147,7 +151,7 @@ Status CheckWeightData(const Weight& weight, const WeightData& data) {
   if (std::ssize(data.values) != weight.total_rows() * row.values ||
       std::ssize(data.scales) != weight.total_rows() * row.scales ||
       std::ssize(data.zeros) != weight.total_rows() * row.zeros ||
-      std::ssize(data.input_order) != (weight.encoding.reorders_inputs ? weight.columns : 0)) {
+      std::ssize(data.input_order) != InputOrderSize(weight)) {
     return InvalidArgument("{} has data of the wrong size for its shape", weight.name());
   }
   if (format == kFp8 && HasNanCode(data.values)) {
@@ -159,8 +163,10 @@ Status CheckWeightData(const Weight& weight, const WeightData& data) {
   if (std::ranges::any_of(data.zeros, [](uint8_t zero) { return zero > 15; })) {
     return DataLoss("{} has a zero point above 15", weight.name());
   }
-  if (!IsPermutation(data.input_order)) {
-    return DataLoss("{} has an input order that does not name each input once", weight.name());
+  for (std::span rest(data.input_order); !rest.empty(); rest = rest.subspan(weight.columns)) {
+    if (!IsPermutation(rest.first(weight.columns))) {
+      return DataLoss("{} has an input order that does not name each input once", weight.name());
+    }
   }
   return OkStatus();
 }
@@ -185,13 +191,14 @@ void DecodeRow(const Weight& weight, const WeightData& data, int64_t row, std::s
     return encoding.format == WeightFormat::kMxfp4 ? FloatFromE2m1(code)
                                                    : static_cast<float>(code - zero);
   };
+  const int64_t order_start = row / weight.rows * weight.columns;
   int64_t group = row * weight.groups();
   for (int first = 0; first < weight.columns; first += encoding.group_columns, ++group) {
     const float scale = ScaleAt(encoding.format, data, group);
     const int zero = encoding.has_zeros ? data.zeros[group] : kInt4Midpoint;
     const int end = std::min(first + encoding.group_columns, weight.columns);
     for (int column = first; column < end; ++column) {
-      const int input = encoding.reorders_inputs ? data.input_order[column] : column;
+      const int input = encoding.reorders_inputs ? data.input_order[order_start + column] : column;
       out[input] = code_value(column, zero) * scale;
     }
   }

@@ -210,6 +210,14 @@ TINY_MODELS = [
         partial(tools.gptqmodel, group_size=32, sym=False, desc_act=True, format="gptq_v2"),
     ),
     TinyModel(
+        "gptq-experts-act-order",
+        "mixtral",
+        "float16",
+        partial(
+            tools.gptqmodel, group_size=32, desc_act=True, dynamic={r"+:.*self_attn": {"bits": 8}}
+        ),
+    ),
+    TinyModel(
         "auto-round",
         "qwen3",
         "bfloat16",

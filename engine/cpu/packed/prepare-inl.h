@@ -86,11 +86,12 @@ HWY_INLINE void RoundBlock(const Vector* inputs, WeightCoding coding, WordInputs
 }
 
 template <typename Inputs>
-void RoundRow(const QuantizedMatrix& matrix, const Rows& in, int row, WeightCoding coding,
-              std::byte* prepared) {
+void RoundRow(const QuantizedMatrix& matrix, int expert, const Rows& in, int row,
+              WeightCoding coding, std::byte* prepared) {
   const float* from = in.Row(row);
   const size_t chunk_stride = in.Offset(kChunkColumns);
-  const int32_t* order = matrix.input_order.empty() ? nullptr : matrix.input_order.data();
+  const int32_t* order =
+      matrix.input_order.empty() ? nullptr : &matrix.input_order[int64_t{expert} * matrix.depth];
   auto* out = reinterpret_cast<Inputs*>(prepared);
   for (int first = 0, depth = matrix.depth; first < depth; first += kBlockDepth, ++out) {
     Vector inputs[kBlockVectors];
@@ -111,18 +112,18 @@ void RoundRow(const QuantizedMatrix& matrix, const Rows& in, int row, WeightCodi
   }
 }
 
-inline void PrepareRow(const QuantizedMatrix& matrix, const Rows& in, int row,
+inline void PrepareRow(const QuantizedMatrix& matrix, int expert, const Rows& in, int row,
                        std::byte* prepared) {
   const WeightFormat format = matrix.encoding.format;
   if (HasByteCodes(format)) {
     const float unit = format == WeightFormat::kFp8 ? 1.0F / kFp8Counts : 1;
-    return RoundRow<WordInputs>(matrix, in, row, {.unit = unit}, prepared);
+    return RoundRow<WordInputs>(matrix, expert, in, row, {.unit = unit}, prepared);
   }
   const WeightCoding coding =
       format == WeightFormat::kMxfp4
           ? WeightCoding{.unit = 0.5F, .offset = kMxfp4Offset}
           : WeightCoding{.offset = matrix.encoding.has_zeros ? 1 : kInt4Midpoint};
-  RoundRow<ByteInputs>(matrix, in, row, coding, prepared);
+  RoundRow<ByteInputs>(matrix, expert, in, row, coding, prepared);
 }
 
 }  // namespace rekindle::cpu::HWY_NAMESPACE

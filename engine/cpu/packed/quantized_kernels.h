@@ -42,9 +42,11 @@ struct QuantizedTask {
 struct QuantizedKernels {
   std::string_view target;  // The SimdKernels::name. Kernels of one target compute the same bits.
   std::string_view name;    // It also tells the optional instructions, as in "avx512-vnni".
-  // Prepares one row of `in`, which may be tiled or not, for all experts of `matrix`. `prepared` is
-  // that row's own place, and is aligned to a cache line.
-  void (*prepare)(const QuantizedMatrix& matrix, const Rows& in, int row, std::byte* prepared);
+  // Prepares one row of `in`, which may be tiled or not, for `expert`. The result serves all
+  // experts unless the matrix reorders its inputs. `prepared` is that row's own place, and is
+  // aligned to a cache line.
+  void (*prepare)(const QuantizedMatrix& matrix, int expert, const Rows& in, int row,
+                  std::byte* prepared);
   void (*multiply)(const QuantizedTask& task);
 };
 

@@ -7,16 +7,10 @@
 #include <cstring>
 
 #include "engine/cpu/packed/quantized_layout.h"
+#include "engine/tensor_elements.h"
 
 namespace rekindle::cpu {
 namespace {
-
-template <typename T>
-T ReadUnaligned(const std::byte* from) {
-  T value;
-  std::memcpy(&value, from, sizeof(T));
-  return value;
-}
 
 // Exchanges the bits that `mask` selects with those `distance` places above them.
 constexpr uint32_t SwapBits(uint32_t word, uint32_t mask, int distance) {
@@ -111,20 +105,13 @@ int RowOfColumn(const Weight& weight, int column) {
   return column % kStripColumns < kChunkColumns ? result : half + result;
 }
 
-float HalfScale(uint16_t bits) {
-  const int exponent = bits >> 10 & 0x1f;
-  const int mantissa = (bits & 0x3ff) | (exponent > 0 ? 0x400 : 0);
-  const float magnitude = std::ldexp(static_cast<float>(mantissa), std::max(exponent, 1) - 25);
-  return bits >> 15 ? -magnitude : magnitude;
-}
-
 float ScaleOfLane(const QuantizedMatrix& matrix, const std::byte* group, int lane) {
   const WeightFormat format = matrix.encoding.format;
   const std::byte* from = group + lane * ScaleBytes(format);
   if (format == WeightFormat::kFp8) return ReadUnaligned<float>(from);
   if (format == WeightFormat::kMxfp4) return std::ldexp(1.0F, static_cast<int>(*from) - 127);
   const auto bits = ReadUnaligned<uint16_t>(from);
-  if (matrix.scale_type == ElementType::kF16) return HalfScale(bits);
+  if (matrix.scale_type == ElementType::kF16) return WidenHalf(bits);
   return std::bit_cast<float>(uint32_t{bits} << 16);
 }
 

@@ -23,7 +23,7 @@ struct QuantizedMatrix final : DeviceWeight {
   bool gated = false;  // The matrix is gate and up, so a product has half as many results.
   int columns = 0;     // Of one expert, padded with zeros to kColumnMultiple.
   int depth = 0;
-  std::vector<int32_t> input_order;
+  std::vector<int32_t> input_order;  // As in WeightData.
   int64_t size_bytes = 0;
   std::shared_ptr<std::byte> data;
 

@@ -59,8 +59,10 @@ Status WeightUploader::UploadTiled(const Weight& weight, const WeightData& data,
   if (weight.encoding.reorders_inputs) {
     std::byte* order = to.buffer.get() + strips * matrix.strip_bytes;
     matrix.input_order = reinterpret_cast<const int*>(order);
-    std::memcpy(staging_.get(), data.input_order.data(), order_bytes);
-    RETURN_IF_ERROR(CopyNow(order, staging_.get(), order_bytes, stream_.get()));
+    RETURN_IF_ERROR(Send(
+        order, std::ssize(data.input_order), sizeof(int32_t), [&](int64_t first, int64_t count) {
+          std::memcpy(staging_.get(), &data.input_order[first], count * sizeof(int32_t));
+        }));
   }
   return Send(to.buffer.get(), strips, matrix.strip_bytes, [&](int64_t first, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {

@@ -32,9 +32,14 @@ Encoding JoinEncodings(const Weight& weight, std::span<const Encoding> parts) {
   // A router is small, and a rounding in its product could change the choice of experts.
   if (weight.role == WeightRole::kRouter) return {};
   Encoding joined = parts.front();
-  for (const Encoding& part : parts) {
-    if (part == joined) continue;
-    if (part.reorders_inputs || joined.reorders_inputs) return {};
+  const size_t parts_per_expert = parts.size() / weight.matrices();
+  for (size_t index = 0; index < parts.size(); ++index) {
+    const Encoding& part = parts[index];
+    const Encoding& first_of_expert = parts[index - index % parts_per_expert];
+    if (part != first_of_expert && (part.reorders_inputs || first_of_expert.reorders_inputs)) {
+      return {};
+    }
+    joined.reorders_inputs |= part.reorders_inputs;
     if (part.format != joined.format) {
       if (!IsInteger(part.format) || !IsInteger(joined.format)) return {};
       joined.format = WeightFormat::kInt8;
@@ -42,8 +47,7 @@ Encoding JoinEncodings(const Weight& weight, std::span<const Encoding> parts) {
     joined.group_columns = std::gcd(joined.group_columns, part.group_columns);
     joined.has_zeros = (joined.has_zeros || part.has_zeros) && joined.format == WeightFormat::kInt4;
   }
-  const bool can_reorder = joined.format == WeightFormat::kInt4 && weight.experts == 0 &&
-                           weight.role != WeightRole::kEmbedding;
+  const bool can_reorder = IsInteger(joined.format) && weight.role != WeightRole::kEmbedding;
   return joined.reorders_inputs && !can_reorder ? Encoding{} : joined;
 }
 

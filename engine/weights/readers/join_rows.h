@@ -12,7 +12,8 @@
 namespace rekindle {
 
 // Returns the smallest encoding for `weight` that holds the values of all `parts` exactly. It is
-// kFloat if there is none. Parts that reorder their inputs must all have the same order.
+// kFloat if there is none. The parts are listed expert by expert, and those of one expert that
+// reorder their inputs must all have the same order.
 Encoding JoinEncodings(const Weight& weight, std::span<const Encoding> parts);
 
 // Copies row `part_row` of a part to row `row` of the whole, which has the packed encoding that

@@ -1,6 +1,7 @@
 #include "engine/weights/readers/stored_weight.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "engine/tensor_elements.h"
 #include "engine/weights/formats/checkpoint_format.h"
@@ -42,7 +43,7 @@ class WeightFinder {
 
     StoredWeight found = {weight};
     std::vector<Encoding> encodings;
-    bool has_one_order = true;
+    bool parts_share_orders = true;
     for (int expert = 0; expert < weight.matrices(); ++expert) {
       for (size_t index = 0; index < parts.size(); ++index) {
         const std::string name = NameForExpert(parts[index].name, expert);
@@ -58,10 +59,11 @@ class WeightFinder {
         ASSIGN_OR_RETURN(StoredMatrix matrix, FindMatrix(std::move(part), scheme, slice, table_));
         encodings.push_back(matrix.weight.encoding);
         found.parts.push_back(std::move(matrix));
-        has_one_order &= found.parts.back().input_order == found.parts.front().input_order;
+        parts_share_orders &=
+            found.parts.back().input_order == found.parts[expert * parts.size()].input_order;
       }
     }
-    found.weight.encoding = has_one_order ? JoinEncodings(weight, encodings) : Encoding{};
+    found.weight.encoding = parts_share_orders ? JoinEncodings(weight, encodings) : Encoding{};
     found.type = JoinTypes(found.weight, found.parts);
     return found;
   }
@@ -95,6 +97,17 @@ class WeightFinder {
   MatchBudget budget_;
 };
 
+// An expert may be in the plain order although others are not, as when calibration never chose it.
+void JoinInputOrders(const StoredWeight& stored, std::span<int32_t> orders) {
+  const size_t parts_per_expert = stored.parts.size() / stored.weight.matrices();
+  for (size_t part = 0; !orders.empty(); part += parts_per_expert) {
+    const std::span order = orders.first(stored.weight.columns);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::copy(stored.parts[part].input_order, order.begin());
+    orders = orders.subspan(order.size());
+  }
+}
+
 Status JoinParts(const StoredWeight& stored, WeightData& data) {
   const Weight& whole = stored.weight;
   const StoredMatrix& first = stored.parts.front();
@@ -103,7 +116,7 @@ Status JoinParts(const StoredWeight& stored, WeightData& data) {
     return ReadMatrix(first, data);
   }
   ResizeWeightData(whole, stored.type, data);
-  if (whole.encoding.reorders_inputs) data.input_order = first.input_order;
+  JoinInputOrders(stored, data.input_order);
   WeightData part_data;
   std::vector<float> scratch(whole.columns);
   int64_t done = 0;  // In elements, because the parts of a vector share its one row.

@@ -122,6 +122,13 @@ TEST(Int4Fault, TwoInputsOutOfOrder) {
   EXPECT_TRUE(FailsWith(CheckWith({spoil}, CheckPackedKernels, kInt4), "\"INT4 SwiGLU\" differs"));
 }
 
+TEST(Int8Fault, TwoInputsOutOfOrder) {
+  const auto spoil = [](const Weight& /*weight*/, WeightData& data) {
+    if (!data.input_order.empty()) std::swap(data.input_order.front(), data.input_order.back());
+  };
+  EXPECT_TRUE(FailsWith(CheckWith({spoil}, CheckPackedKernels, kInt8), "\"INT8 SwiGLU\" differs"));
+}
+
 // The slack for rounding inputs to FP8 alone would hide this.
 TEST(Fp8Fault, EveryScaleTooLargeByASixteenth) {
   const auto spoil = [](const Weight& weight, WeightData& data) {
@@ -141,6 +148,19 @@ TEST(ExpertsFault, TheLastExpertHasTheWeightsOfTheFirst) {
       std::copy_n(data.values.begin(), size, data.values.end() - size);
     };
     EXPECT_TRUE(FailsWith(CheckWith({spoil}, CheckExpertKernels, format), "experts\" differs"));
+  }
+}
+
+TEST(ExpertsFault, TheLastExpertHasTheInputOrderOfTheFirst) {
+  for (const WeightFormat format : {kInt4, kInt8}) {
+    for (const WeightRole role : {WeightRole::kGateUp, WeightRole::kMatrix}) {
+      const auto spoil = [&](const Weight& weight, WeightData& data) {
+        if (weight.role != role || data.input_order.empty()) return;
+        std::copy_n(data.input_order.begin(), weight.columns,
+                    data.input_order.end() - weight.columns);
+      };
+      EXPECT_TRUE(FailsWith(CheckWith({spoil}, CheckExpertKernels, format), "experts\" differs"));
+    }
   }
 }
 

@@ -46,7 +46,8 @@ inline ExampleShape Compact(ExampleShape shape) {
 // Returns one encoding of each kind that the kernels tell apart.
 inline std::vector<Encoding> PackedEncodings() {
   using enum WeightFormat;
-  return {{kFp8, 64}, {kInt8, 32}, {kInt4, 32}, {kInt4, 32, true, true}, {kMxfp4, 32}};
+  return {{kFp8, 64},  {kInt8, 32}, {kInt8, 32, false, true}, {kInt4, 32}, {kInt4, 32, true, true},
+          {kMxfp4, 32}};
 }
 
 // Returns a model whose matrices and tables all have `encoding`. With experts, it has a shared one.

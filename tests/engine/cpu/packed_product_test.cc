@@ -34,6 +34,7 @@ constexpr PackedCase kPackedCases[] = {
     {"Int4ZerosReordered", {WeightFormat::kInt4, 96, true, true}, 5},
     {"Mxfp4", {WeightFormat::kMxfp4, 32}, 6},
     {"Int8", {WeightFormat::kInt8, 64}, 8},
+    {"Int8Reordered", {WeightFormat::kInt8, 64, false, true}, 7},
     {"Int8WholeRows", {WeightFormat::kInt8, kPackedDepth}, 9},
     {"Fp8ShortLastGroup", {WeightFormat::kFp8, 128}, 10},
     {"Fp8WholeRows", {WeightFormat::kFp8, kPackedDepth}, 11}};
@@ -65,7 +66,6 @@ class PackedProductTest : public testing::TestWithParam<PackedCase> {
 
   void Draw(int rows, WeightRole role = WeightRole::kMatrix, int experts = 0) {
     weight_ = {role, experts, rows, kPackedDepth, GetParam().encoding, {{"matrix", rows}}};
-    if (experts > 0) weight_.encoding.reorders_inputs = false;
     data_ = RandomWeightData(weight_, GetParam().seed);
     Pack();
   }
@@ -83,6 +83,10 @@ class PackedProductTest : public testing::TestWithParam<PackedCase> {
   WeightFormat format() const { return weight_.encoding.format; }
   bool has_byte_codes() const {
     return format() == WeightFormat::kFp8 || format() == WeightFormat::kInt8;
+  }
+
+  int InputOfColumn(int expert, int stored) const {
+    return data_.input_order.empty() ? stored : data_.input_order[expert * kPackedDepth + stored];
   }
 
   // Sets every scale to about 2^exponent, or as near to it as the scale's type allows.
@@ -146,7 +150,7 @@ class PackedProductTest : public testing::TestWithParam<PackedCase> {
       }
       double largest_input = 0, total_input = 0, total_weight = 0;
       for (int stored = first; stored < first + 32; ++stored) {
-        const int i = data_.input_order.empty() ? stored : data_.input_order[stored];
+        const int i = InputOfColumn(row / weight_.rows, stored);
         const double product = double{inputs[i]} * weights[i];
         sum.value += product;
         sum.error += std::abs(product) * 0x1p-20;
@@ -185,7 +189,7 @@ class PackedProductTest : public testing::TestWithParam<PackedCase> {
 
   // Returns inputs that rounding leaves as they are: integers, where each block has a largest
   // magnitude of 127, or a mean magnitude of 1,023.
-  Table ExactInputs(int rows) const {
+  Table ExactInputs(int rows, int expert = 0) const {
     std::mt19937 random(1);
     Table inputs(rows, std::vector<float>(kPackedDepth));
     for (std::vector<float>& row : inputs) {
@@ -194,7 +198,7 @@ class PackedProductTest : public testing::TestWithParam<PackedCase> {
         const int magnitudes[] = {has_byte_codes() ? 1023 + 8 * change : 127,
                                   has_byte_codes() ? 1023 - 8 * change : change};
         for (int i = 0; i < 2; ++i) {
-          row[data_.input_order.empty() ? stored + i : data_.input_order[stored + i]] =
+          row[InputOfColumn(expert, stored + i)] =
               static_cast<float>(random() % 2 == 0 ? magnitudes[i] : -magnitudes[i]);
         }
       }
@@ -305,7 +309,7 @@ TEST_P(PackedProductTest, AppliesTheScaleAndThenTheBias) {
 TEST_P(PackedProductTest, GatesOneExpertsRows) {
   constexpr int kHalf = 21;
   Draw(2 * kHalf, WeightRole::kGateUp, 3);
-  const Table inputs = ExactInputs(3);
+  const Table inputs = ExactInputs(3, 2);
   for (const QuantizedKernels& kernels : SupportedQuantizedKernels()) {
     const Table out = Multiply(kernels, inputs, {.expert = 2});
     for (size_t row = 0; row < inputs.size(); ++row) {

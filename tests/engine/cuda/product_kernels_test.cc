@@ -19,11 +19,17 @@ using enum WeightFormat;
 
 // Between them, these have every number of groups in a block, and groups that span blocks. A group
 // of 0 stands for a whole row.
-constexpr Encoding kProductEncodings[] = {
-    {kFp8, 128},      {kFp8, 0},         {kFp8, 32},
-    {kInt8, 32},      {kInt8, 0},        {kInt4, 32},
-    {kInt4, 0, true}, {kInt4, 96, true}, {kInt4, 64, true, true},
-    {kMxfp4, 32}};
+constexpr Encoding kProductEncodings[] = {{kFp8, 128},
+                                          {kFp8, 0},
+                                          {kFp8, 32},
+                                          {kInt8, 32},
+                                          {kInt8, 0},
+                                          {kInt4, 32},
+                                          {kInt4, 0, true},
+                                          {kInt4, 96, true},
+                                          {kInt4, 64, true, true},
+                                          {kMxfp4, 32},
+                                          {kInt8, 64, false, true}};
 
 struct TiledCase {
   Encoding encoding{};
@@ -280,8 +286,12 @@ TEST_P(CudaProducts, QuantiseInputsForFp8Products) {
 // Each routing has an expert without slots, and one whose slots take several tiles.
 TEST_P(CudaProducts, MultiplyEmptyAndOverfullExperts) {
   const std::vector<int> routings[] = {{0, 19, 1, 0}, {70, 0, 5, 1}, {0, 3, 197}};
-  for (const Encoding& encoding :
-       {Encoding{}, {kFp8, 128}, {kInt8, 64}, {kInt4, 64, true}, {kMxfp4, 32}}) {
+  for (const Encoding& encoding : {Encoding{},
+                                   {kFp8, 128},
+                                   {kInt8, 64},
+                                   {kInt4, 64, true},
+                                   {kInt4, 32, false, true},
+                                   {kMxfp4, 32}}) {
     for (const std::vector<int>& loads : routings) {
       for (const bool is_gated : {false, true}) {
         Run({.encoding = encoding,

@@ -128,11 +128,11 @@ TEST(QuantizationTest, EachFormatMatchesNamesInItsOwnWay) {
   }
 }
 
-TEST(QuantizationTest, ExpertsCannotReorderTheirInputsSoTheyAreSizedAsFloats) {
+TEST(QuantizationTest, ExpertsThatReorderTheirInputsAreSizedAsPacked) {
   EXPECT_EQ(Must(PredictedBits(R"({"quant_method": "gptq", "bits": 4, "group_size": 32,
                                    "desc_act": true})",
                                SmallProgram(1, 4))),
-            "-44----");
+            "-44-44-");
 }
 
 TEST(QuantizationTest, AConfigMayNameEveryModuleOfALargeModel) {

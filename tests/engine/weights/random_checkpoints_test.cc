@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -43,7 +44,7 @@ class RandomCheckpoint {
   // Returns the matrix's values. Matrices with equal `order_seed` have their inputs in one order,
   // which is the plain one for 0.
   std::vector<float> AddMatrix(const std::string& module, int rows, int columns, int order_seed) {
-    const bool may_vary = order_seed == 0 || Pick({0, 0, 0, 1}) == 1;
+    const bool may_vary = varies && (order_seed == 0 || Pick({0, 0, 0, 1}) == 1);
     bits_ = tool_ != Tool::kAwq && may_vary ? Pick({4, 4, 4, 8}) : 4;
     const int group = may_vary ? Pick({32, 64, columns}) : 32;
     has_zeros_ = bits_ == 4 && (!may_vary || Pick({0, 1}) == 1);
@@ -87,6 +88,7 @@ class RandomCheckpoint {
 
   bool may_reorder() const { return tool_ != Tool::kAwq; }
 
+  bool varies = true;  // Otherwise every matrix is INT4 in groups of 32, with zero points.
   TestTensors tensors;
 
  private:
@@ -204,8 +206,41 @@ TEST(RandomCheckpointTest, GivesTheValuesThatWereWritten) {
     const Encoding& encoding = device.uploads[0].weight.encoding;
     seen.emplace(encoding.format, encoding.has_zeros, encoding.reorders_inputs);
   }
-  // Floats, INT8, and INT4 with and without zero points and an order.
-  EXPECT_EQ(seen.size(), 6);
+  // Floats, INT8 with and without an order, and INT4 with and without that and zero points.
+  EXPECT_EQ(seen.size(), 7);
+}
+
+TEST(RandomCheckpointTest, ExpertsStayPackedIfTheirGateAndUpShareAnOrder) {
+  // The orders of two experts' gate and up, where 0 is the plain one.
+  const std::vector<std::pair<std::array<int, 4>, bool>> cases = {{{1, 1, 2, 2}, true},
+                                                                  {{0, 0, 1, 1}, true},
+                                                                  {{1, 1, 0, 0}, true},
+                                                                  {{1, 1, 1, 2}, false},
+                                                                  {{1, 1, 0, 1}, false}};
+  const TempFolder folder;
+  for (const auto& [orders, stays_packed] : cases) {
+    RandomCheckpoint checkpoint(static_cast<int>(Tool::kGptq));
+    checkpoint.varies = false;
+    std::vector<float> expected;
+    for (int part = 0; part < 4; ++part) {
+      const std::vector<float> values =
+          checkpoint.AddMatrix(fmt::format("e{}.p{}", part / 2, part % 2), 8, 64, orders[part]);
+      expected.insert(expected.end(), values.begin(), values.end());
+    }
+    WriteTensors(folder.path(), checkpoint.tensors);
+    Program program;
+    program.weights = {{.role = WeightRole::kGateUp,
+                        .experts = 2,
+                        .rows = 16,
+                        .columns = 64,
+                        .parts = {{"e{expert}.p0.weight", 8}, {"e{expert}.p1.weight", 8}}}};
+    RecordingDevice device;
+    SCOPED_TRACE(testing::PrintToString(orders));
+    ASSERT_TRUE(
+        IsOk(LoadModel(program, checkpoint.Config(), Must(OpenWeights(folder.path())), device)));
+    EXPECT_TRUE(device.uploads.at(0).Values() == expected);
+    EXPECT_EQ(device.uploads[0].weight.encoding.format == WeightFormat::kInt4, stays_packed);
+  }
 }
 
 TEST(WriteFloatTest, RoundsToTheNearestF16AndTiesToEven) {

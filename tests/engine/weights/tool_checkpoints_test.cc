@@ -45,6 +45,7 @@ constexpr auto kToolCheckpoints = std::to_array<ToolCheckpoint>({
     {"awq-experts", "- INT4/32z INT4/32z - INT4/32z INT4/32z -"},
     {"gptq", "- INT4/32z INT8/32 INT4/32z - -"},
     {"gptq-experts", "- INT4/64 INT4/64 - INT4/64 INT4/64 -"},
+    {"gptq-experts-act-order", "- INT8/32r INT8/32r - INT4/32r INT4/32r -"},
     {"gptq-v2-act-order", "- INT4/32zr INT4/32zr INT4/32zr INT4/32zr -"},
     {"auto-round", "- INT4/32z INT4/64z INT4/64z INT4/64z INT8/64"},
     {"auto-round-experts", "- INT4/32 INT4/32 - INT4/32 INT4/32"},

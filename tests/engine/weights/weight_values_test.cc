@@ -32,7 +32,7 @@ TEST(WeightValuesTest, RandomWeightsAreValidAndKeepTheScaleOfTheirInputs) {
   for (const Encoding& encoding : std::vector<Encoding>{
            {}, {kFp8, 128}, {kInt8, 64}, {kInt4, 32}, {kInt4, 96, true, true}, {kMxfp4, 32}}) {
     for (const uint64_t seed : {0, 1}) {
-      const Weight weight = MatrixIn(encoding, encoding.reorders_inputs ? 0 : 2);
+      const Weight weight = MatrixIn(encoding, 2);
       const Uploaded random = {weight, RandomWeightData(weight, seed)};
       ASSERT_TRUE(IsOk(CheckWeightData(weight, random.data)));
       const std::vector<float> values = random.Values();
@@ -44,6 +44,16 @@ TEST(WeightValuesTest, RandomWeightsAreValidAndKeepTheScaleOfTheirInputs) {
       EXPECT_EQ(std::ranges::is_sorted(random.data.input_order), !encoding.reorders_inputs);
     }
   }
+}
+
+TEST(WeightValuesTest, EachExpertHasItsOwnInputOrder) {
+  const Weight weight = MatrixIn({WeightFormat::kInt8, 64, false, true}, 2);
+  WeightData data = RandomWeightData(weight, 0);
+  const std::span order(data.input_order);
+  EXPECT_EQ(WeightBytes(weight), data.values.size() + data.scales.size() + order.size_bytes());
+  EXPECT_FALSE(std::ranges::equal(order.first(weight.columns), order.last(weight.columns)));
+  order.back() = order[weight.columns];
+  EXPECT_TRUE(FailsWith(CheckWeightData(weight, data), "each input once"));
 }
 
 TEST(WeightValuesTest, NamesWhatIsOutOfRange) {
@@ -74,7 +84,7 @@ TEST(WeightValuesTest, NamesWhatIsOutOfRange) {
   EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 128})), "does not divide"));
   EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 0})), "does not divide"));
   EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 16})), "needs multiples of 32"));
-  EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kInt4, 32, false, true}, 2)), "cannot have"));
+  EXPECT_TRUE(FailsWith(CheckEncoding(MatrixIn({kFp8, 32, false, true})), "cannot have"));
 }
 
 TEST(WeightValuesTest, FindsANumberThatIsNotFiniteAnywhere) {

@@ -67,13 +67,13 @@ inline constexpr int kHopperTileSlots = 128;
 cudaError_t PrepareHopperProduct();
 cudaError_t LaunchHopperProduct(const ProductArgs& args, int multiprocessors, cudaStream_t stream);
 
-// These two prepare a product's inputs. The first writes BF16 [slots][columns] in the matrix's
-// order of columns. The second quantises them to FP8, and needs sm_89 or later.
+// These two prepare a product's inputs. The first writes BF16 [slots][columns], each slot in its
+// expert's order of columns. The second quantises them to FP8, and needs sm_89 or later.
 struct StageInputsArgs {
   SlotTiles tiles;
   const Bf16* in;
   const int* slot_rows;    // It may be null.
-  const int* input_order;  // It may be null, and must be for FP8.
+  const int* input_order;  // [experts][columns]. It may be null, and must be for FP8.
   void* staged;
   int columns;
 };

@@ -25,12 +25,14 @@ struct OwnSlot {
     in_tile = index % args.tiles.tile_slots;
     const ExpertTile found = ReadTile(args.tiles, tile);
     if (in_tile >= found.slots) return;
+    expert = found.expert;
     slot = found.first_slot + in_tile;
     row = args.in + int64_t{args.slot_rows ? args.slot_rows[slot] : slot} * args.columns;
   }
 
   int tile;
   int in_tile;
+  int expert = 0;
   int slot = 0;
   const Bf16* row = nullptr;  // It is null if the tile lacks this slot.
 };
@@ -51,7 +53,8 @@ __global__ void __launch_bounds__(kThreads) GatherInputs(StageInputsArgs args) {
     const int column = ColumnOf(pass, 8);
     if (column >= args.columns) continue;
     const auto pair = [&](int i) {
-      const int2 order = *reinterpret_cast<const int2*>(args.input_order + column + i);
+      const int2 order =
+          *reinterpret_cast<const int2*>(args.input_order + own.expert * args.columns + column + i);
       return own.row[order.x] | uint32_t{own.row[order.y]} << 16;
     };
     octets[pass] = args.input_order == nullptr ? *reinterpret_cast<const uint4*>(own.row + column)
