@@ -31,9 +31,9 @@ constexpr int64_t KvVectorBytes(KvType type, int64_t head_size) {
 // The attention layers of a model, which all have one shape.
 struct KvLayout {
   int layers = 0;
-  int heads = 0;     // Query heads. They take no space in the cache.
-  int kv_heads = 0;  // Divides `heads`.
-  int head_size = 0;  // A multiple of 16.
+  int heads = 0;                 // Query heads. They take no space in the cache.
+  int kv_heads = 0;              // Divides `heads`.
+  int head_size = 0;             // A multiple of 16.
   KvType type = KvType::k16Bit;  // This comes from a flag, not from the checkpoint.
 
   int query_width() const { return heads * head_size; }

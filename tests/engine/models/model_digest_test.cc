@@ -63,6 +63,10 @@ TEST(ModelDigestTest, StaysWhatExistingCachesWereStoredUnder) {
   ASSERT_TRUE(IsOk(start.Load()));
   EXPECT_EQ(Must(start.Digest()),
             "0153189019905005299060b595f8783d7ba677b8b793d32fee11fdaa38d764e0");
+  EXPECT_EQ(Digest(TinyModel("granitemoehybrid")),
+            "7d8534c058d71a15db3c25e5c3eb20afb0c7cd74997d5b4d5658c4750ef07c36");
+  EXPECT_EQ(Digest("tests/engine/weights/data/gptq-experts"),
+            "55e6ead97b9bbfef34ef5fe0b981160f560b36686bced1e6810bc3ea1b3c78eb");
 }
 
 TEST(ModelDigestTest, CoversEverySettingThatChangesTheResult) {

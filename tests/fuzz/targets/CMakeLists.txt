@@ -1,6 +1,6 @@
-rekindle_library(fuzz_targets agent_cache agent_hub controller_placement core_base engine_scheduler
-  engine_weights frontend_chat_template frontend_conversation frontend_grammar frontend_json
-  frontend_tokenizer net_cluster test_support tools_workload)
+rekindle_library(fuzz_targets agent_cache agent_hub controller_placement core_base engine_models
+  engine_scheduler engine_weights frontend_chat_template frontend_conversation frontend_grammar
+  frontend_json frontend_tokenizer net_cluster test_support tools_workload)
 target_link_libraries(fuzz_targets PRIVATE nlohmann_json::nlohmann_json)
 if(NOT REKINDLE_SANITIZE)
   rekindle_compile_as_test(fuzz_targets)

@@ -20,6 +20,7 @@ struct Target {
 Target Answer();
 Target CacheFile();
 Target Cluster();
+Target ModelConfigFile();
 Target QuantizedWeights();
 Target RateLimit();
 Target Safetensors();
@@ -29,8 +30,9 @@ Target TokenizerFile();
 Target TraceFile();
 
 inline std::vector<Target> Targets() {
-  return {Answer(),      CacheFile(), Cluster(),  QuantizedWeights(), RateLimit(),
-          Safetensors(), Schema(),    Template(), TokenizerFile(),    TraceFile()};
+  return {Answer(),           CacheFile(),     Cluster(),     ModelConfigFile(),
+          QuantizedWeights(), RateLimit(),     Safetensors(), Schema(),
+          Template(),         TokenizerFile(), TraceFile()};
 }
 
 // Returns the parts of `input` before and after its first NUL.
