@@ -20,7 +20,7 @@ namespace rekindle {
 namespace {
 
 // This is far above any real model, and keeps every sum of sizes within 64 bits.
-constexpr double kMaxParameters = 1e14;
+constexpr double kMaxParameters = 1e16;
 
 StatusOr<Family> ReadFamily(const JsonFields& json) {
   json.Require("model_type");
