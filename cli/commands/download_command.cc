@@ -9,7 +9,6 @@
 #include "cli/flags/model_flags.h"
 #include "core/base/file.h"
 #include "core/base/stall_watchdog.h"
-#include "engine/models/model_config.h"
 
 namespace rekindle {
 namespace {
@@ -29,18 +28,11 @@ Status WriteRevision(const DownloadSettings& settings, const std::filesystem::pa
   return SaveFile(file, fmt::format("{} {}\n", found->commit, found->size_bytes));
 }
 
-// Refuses a family, a format or a setting that is not implemented. A config that is only malformed
-// is let through, because a user can mend the downloaded copy.
-Status RefuseUnsupportedModel(const std::filesystem::path& folder) {
-  const Status status = ReadModelConfig(folder).status();
-  return absl::IsUnimplemented(status) ? status : OkStatus();
-}
-
 Status Download(const DownloadSettings& settings) {
   const StallWatchdog watch;
   if (settings.resolve_to) return WriteRevision(settings, *settings.resolve_to);
   ASSIGN_OR_RETURN(const std::filesystem::path folder,
-                   ResolveModel(settings.model, settings.revision, RefuseUnsupportedModel));
+                   ResolveModel(settings.model, settings.revision));
   if (std::puts(folder.c_str()) < 0 || std::fflush(stdout) != 0) {
     return ErrnoError(errno, "standard output");
   }

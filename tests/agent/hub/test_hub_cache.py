@@ -152,11 +152,11 @@ def test_a_model_that_cannot_be_served_is_not_fetched(hub, name):
     assert len(hub.requests) == 1
 
 
-@pytest.mark.parametrize("command", [("download",), ("serve", "--port=0", "--device=cpu")])
-def test_an_unknown_family_is_refused_before_its_weights(hub, command):
+def test_a_server_refuses_an_unknown_family_before_its_weights_but_download_fetches_it(hub):
     hub.files["config.json"] = b'{"model_type": "bert"}'
-    assert 'model_type = "bert"' in hub.refusal(HUB_MODEL, *command[1:], verb=command[0])
+    assert 'model_type = "bert"' in hub.refusal(HUB_MODEL, "--port=0", "--device=cpu", verb="serve")
     assert not hub.transfers()
+    assert files_of(hub.download())[WEIGHTS] == NEEDED[WEIGHTS]
 
 
 def test_a_resolver_succeeds_in_saying_that_the_weights_cannot_be_read(hub):
