@@ -1,6 +1,7 @@
 #include "engine/check/blocking.h"
 
 #include <future>
+#include <numeric>
 #include <utility>
 
 namespace rekindle {
@@ -31,6 +32,19 @@ Status CopyToHostAndWait(Backend& backend, BlockId block, std::span<std::byte> h
 Status CopyToDeviceAndWait(Backend& backend, std::span<const std::byte> host, BlockId block) {
   return Await<Status>(
       [&](Backend::CopyDone done) { backend.CopyToDevice(host, block, std::move(done)); });
+}
+
+Step StepOfEachToken(std::span<const Token> tokens, int begin, int end) {
+  Step step;
+  for (int position = begin; position < end; ++position) {
+    Slice& slice = step.slices.emplace_back();
+    slice.position = position;
+    slice.tokens = {tokens[position]};
+    slice.blocks.resize(BlocksFor(position + 1));
+    std::iota(slice.blocks.begin(), slice.blocks.end(), 0);
+    slice.sample.emplace();
+  }
+  return step;
 }
 
 }  // namespace rekindle

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <variant>
 
+#include "engine/check/blocking.h"
 #include "engine/weights/weight_values.h"
 
 namespace rekindle {
@@ -99,15 +100,7 @@ std::vector<std::vector<float>> ReferenceLogits(const Model& model, const std::v
 std::vector<float> ReferenceLogitsOfSequence(const Model& model, std::span<const Token> tokens,
                                              KvRounding rounding) {
   // The slices may share their blocks, because Rope stores all rows before Attention reads any.
-  Step step;
-  for (int position = 0; position < std::ssize(tokens); ++position) {
-    Slice& slice = step.slices.emplace_back();
-    slice.position = position;
-    slice.tokens = {tokens[position]};
-    slice.blocks.resize(BlocksFor(position + 1));
-    std::iota(slice.blocks.begin(), slice.blocks.end(), 0);
-    slice.sample.emplace();
-  }
+  const Step step = StepOfEachToken(tokens, 0, static_cast<int>(tokens.size()));
   return ReferenceLogits(model, {step}, rounding).front();
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <vector>
 
 #include "engine/check/blocking.h"
@@ -29,16 +28,7 @@ ptrdiff_t Normalize(std::span<float> row) {
 // before it.
 StatusOr<std::vector<float>> LogitsOf(Backend& backend, std::span<const Token> tokens, int begin,
                                       int end) {
-  Step step;
-  for (int position = begin; position < end; ++position) {
-    Slice& slice = step.slices.emplace_back();
-    slice.position = position;
-    slice.tokens = {tokens[position]};
-    slice.blocks.resize(BlocksFor(position + 1));
-    std::iota(slice.blocks.begin(), slice.blocks.end(), 0);
-    slice.sample.emplace();
-  }
-  RETURN_IF_ERROR(RunAndWait(backend, std::move(step)).status());
+  RETURN_IF_ERROR(RunAndWait(backend, StepOfEachToken(tokens, begin, end)).status());
   return backend.ReadLogits();
 }
 
