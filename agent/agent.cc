@@ -13,7 +13,7 @@ namespace {
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(500);
 
 int64_t BlockBytes(const EngineResources& resources) {
-  return kBlockTokens * resources.model->program.kv.bytes_per_token();
+  return resources.model->program.kv.page_bytes();
 }
 
 std::vector<GpuSensor> SensorsOf(const std::vector<EngineResources>& engines) {
@@ -101,7 +101,7 @@ void Agent::Recall(const BlockKey& key, const std::shared_ptr<void>& until_offer
 
 Status Agent::StartCache(CacheOptions options, const EngineResources& resources, Metrics& metrics) {
   options.model_digest = model_digest_;
-  options.kv_format = resources.device->kv_format(resources.model->program.kv.type);
+  options.kv_format = resources.device->kv_format(resources.model->program.kv.type());
   options.block_bytes = BlockBytes(resources);
   const int64_t memory_bytes = TieredCache::MemoryBytes(options);
   if (memory_bytes == 0) return OkStatus();

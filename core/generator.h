@@ -47,7 +47,7 @@ struct SamplingParams {
 };
 
 // Names another agent from which a prompt's prefix can be fetched. When it last reported, its host
-// and NVMe tiers held the prompt's first `blocks` blocks.
+// and NVMe tiers held all that is needed to resume after the prompt's first `blocks` blocks.
 struct PeerPrefix {
   std::string url;  // The URL of its cluster port.
   int blocks = 0;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/cache_shape.h"
 #include "core/step_time.h"
 #include "core/tier.h"
 #include "core/token.h"
@@ -24,6 +25,8 @@ struct EngineLoad {
   int64_t preemptions = 0;  // The number of preemptions since the engine started.
   int64_t accepted = 0;     // The requests accepted since then, from all controllers.
 
+  // The size and the counts below are those of pages, which for most models are whole blocks.
+  CacheShape shape;
   int64_t block_bytes = 0;
   int block_tokens = kBlockTokens;  // Only simulated engines change this, so it is never sent.
   int blocks = 0;

@@ -37,7 +37,7 @@ class Backend {
   // Steps run and complete in order.
   virtual void Run(Step step, StepDone done) = 0;
 
-  // A block moves as one piece of kBlockTokens * bytes_per_token() bytes. A copy to the host
+  // A block moves as one piece of KvLayout::page_bytes() bytes. A copy to the host
   // starts after the queued steps that write the block, and a copy to the device after those that
   // read or write it; see BlockAccessTracker. A copy runs beside all other steps, so the caller
   // must not queue a step that conflicts with it until `done` is called. `host` must come from

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/cache_shape.h"
 #include "engine/step.h"
 
 namespace rekindle {
@@ -13,7 +14,7 @@ namespace rekindle {
 // would then load at a small part of the link's rate. Not thread-safe.
 class BlockAccessTracker {
  public:
-  explicit BlockAccessTracker(int blocks) : last_(blocks) {}
+  BlockAccessTracker(int blocks, const CacheShape& shape) : shape_(shape), last_(blocks) {}
 
   // Records a newly queued step and returns its number. A block outside the pool is ignored,
   // because the backend refuses to run such a step.
@@ -27,6 +28,12 @@ class BlockAccessTracker {
       int index = 0;
       for (const BlockId block : slice.blocks)
         Mark(block, index++ >= slice.position / kBlockTokens);
+      const int unwritten = shape_.window_pages * (slice.position / kBlockTokens -
+                                                   shape_.FirstWindowBlock(slice.position));
+      index = 0;
+      for (const BlockId page : slice.window_pages) Mark(page, index++ >= unwritten);
+      for (const BlockId page : slice.state_from) Mark(page, false);
+      for (const BlockId page : slice.state_to) Mark(page, true);
     }
     return steps_;
   }
@@ -46,6 +53,7 @@ class BlockAccessTracker {
     if (writes) last_[block].writer = steps_;
   }
 
+  CacheShape shape_;
   std::vector<Last> last_;
   int64_t steps_ = 0;
 };

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <limits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,6 +13,7 @@
 #include "absl/functional/any_invocable.h"
 #include "core/base/event_loop.h"
 #include "core/block_key.h"
+#include "core/cache_shape.h"
 #include "core/generator.h"
 #include "core/tier.h"
 #include "engine/prefetch_source.h"
@@ -37,11 +39,18 @@ class ReservedBlock {
   virtual void MarkFilled() = 0;
 };
 
-// The answer to a lookup: the leading blocks of a prompt that the store holds.
+// The answer to a lookup: what the store holds of a prompt.
 struct StoredPrefix {
-  std::vector<Tier> tiers;  // For each of those blocks, the quickest tier that holds it.
+  // For each of the leading blocks that it holds of the full group, the quickest tier that has it.
+  std::vector<Tier> tiers;
   // How many of the prompt's blocks, counted from its start, are worth writing to disk.
   int disk_blocks = std::numeric_limits<int>::max();
+  // The blocks of the window and the snapshots of which it holds every page, each with the slowest
+  // tier that one of the pages must come from. These include all that host memory and the local
+  // disks hold. Other tiers are searched only for the checkpoint of the latest resume point that
+  // the lookup's keys allow, and of the latest before their end, since a prompt that ends with its
+  // last block cannot resume there.
+  std::map<GroupBlock, Tier> checkpoints{};
 };
 
 // Where a block is thought to be. A load tries there first, unless this agent holds the block.
@@ -54,12 +63,16 @@ struct SourceHint {
 // completes exactly once, on `reply_on`, and within a bounded time whatever the storage does.
 // Nothing here can fail a request, because a block that cannot be loaded is computed instead. The
 // store must outlive the blocks that it hands out.
+//
+// The store knows the model's CacheShape. Lookup() and Touch() take the keys of blocks of tokens.
+// The other calls take the keys of pages, which PageKey() gives.
 class BlockStore {
  public:
   virtual ~BlockStore() = default;
 
-  // Finds the longest run of stored blocks at the start of `keys`, and marks them as recently used.
-  // It pins nothing, so a later load may still miss.
+  // Finds the longest run of stored blocks at the start of `keys`, and their checkpoints. It marks
+  // the run and its latest checkpoint as recently used. It pins nothing, so a later load may still
+  // miss.
   virtual void Lookup(std::vector<BlockKey> keys, std::string tenant,
                       std::optional<PeerPrefix> peer, Executor& reply_on,
                       absl::AnyInvocable<void(StoredPrefix)> done) = 0;

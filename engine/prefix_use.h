@@ -34,6 +34,9 @@ struct PrefixUse {
   absl::Duration took{};       // From the request's arrival to its end.
   double block_compute_s = 1;  // The mean time to compute one of its blocks again.
   std::optional<PromptEmbedding> embedding{};
+  // The resume points, ascending, whose checkpoints are worth keeping; see ChainPages(). It is
+  // empty for a model with only the full group.
+  std::vector<int> checkpoints{};
 };
 
 }  // namespace rekindle

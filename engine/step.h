@@ -11,7 +11,7 @@
 
 namespace rekindle {
 
-// An index into one engine's KV pool.
+// An index into one engine's pool of pages; see core/cache_shape.h.
 using BlockId = int32_t;
 
 // logit = (logit > 0 ? logit / repetition_penalty : logit * repetition_penalty) + add.
@@ -40,14 +40,24 @@ struct SampleSpec {
 };
 
 // The consecutive tokens of one request that a step computes: a chunk of a prompt, or one token of
-// an answer. They attend causally to each other and to all of the request's earlier tokens.
+// an answer. They attend causally to each other and to the request's earlier tokens.
 struct Slice {
-  int position = 0;  // The first token's position. The KV of all earlier tokens is in `blocks`.
+  int position = 0;  // The first token's position. The pages below hold what came before it.
   absl::InlinedVector<Token, 1> tokens;  // Most slices have one token.
   // If set, the slice has one token that was not yet known when the step was planned. It is the
   // token at this index of the previous step's results, and `tokens` holds a placeholder.
   std::optional<int> carried_from;
-  std::vector<BlockId> blocks;       // The block table for positions [0, position + tokens.size()).
+  // The full group's page for each block of positions [0, position + tokens.size()). This and the
+  // next three are empty if the model lacks their group.
+  std::vector<BlockId> blocks;
+  // The window group's pages as [block][CacheShape::window_pages], for the blocks from
+  // CacheShape::FirstWindowBlock(position) up to that of the last token.
+  std::vector<BlockId> window_pages{};
+  // The pages of the state before the first token, and those that receive the state after the last.
+  // The first list is empty at position 0. Otherwise the two are equal, or have no page in common
+  // and the first is only read. So neither taking a snapshot nor resuming from one needs a copy.
+  std::vector<BlockId> state_from{};
+  std::vector<BlockId> state_to{};
   std::optional<SampleSpec> sample;  // If set, a token is sampled from the last token's logits.
 };
 
@@ -58,7 +68,7 @@ struct BlockCopy {
 
 struct Step {
   std::vector<BlockCopy> copies;  // These are made within the device, before the forward pass.
-  std::vector<Slice> slices;      // There is at least one, and no two write the same block.
+  std::vector<Slice> slices;      // There is at least one, and no two write the same page.
 };
 
 }  // namespace rekindle

@@ -89,7 +89,8 @@ void LogSizes(const AgentSetup& setup, const ModelConfig& config) {
   const AgentOptions& options = setup.options;
   const int64_t pool_tokens = int64_t{options.engines[0].blocks} * kBlockTokens;
   LogInfo("engines: {} on {}, each with {} of KV ({} tokens)", options.engines.size(),
-          setup.devices.description, FormatSize(pool_tokens * kv.bytes_per_token()), pool_tokens);
+          setup.devices.description, FormatSize(pool_tokens * kv.full.bytes_per_token()),
+          pool_tokens);
   std::string folders;
   for (const fs::path& folder : options.cache.nvme_dirs) {
     folders += (folders.empty() ? " in " : ", ") + folder.string();

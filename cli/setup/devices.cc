@@ -33,7 +33,7 @@ StatusOr<Devices> OpenCpu(const ServeSettings& settings, const Hardware& hardwar
                           const ModelConfig& config, const SchedulerOptions& scheduling) {
   const int engines = hardware.engines;
   const int threads = hardware.threads;
-  const int64_t block_bytes = kBlockTokens * config.program.kv.bytes_per_token();
+  const int64_t block_bytes = config.program.kv.page_bytes();
   const int64_t weights_bytes = CostsOf(config.program).weight_bytes;
   const int64_t spare_bytes = UsableMemoryBytes() - weights_bytes;
   if (spare_bytes <= 0) {
@@ -72,7 +72,7 @@ BackendLimits LimitsOf(const SchedulerOptions& scheduling) {
 // Returns the number of blocks in a GPU's KV pool. `most_blocks` is the number that fit on the GPU.
 StatusOr<int> PoolBlocks(const ServeSettings& settings, const Gpu& gpu, const KvLayout& kv,
                          int64_t most_blocks) {
-  const int64_t block_bytes = kBlockTokens * kv.bytes_per_token();
+  const int64_t block_bytes = kv.page_bytes();
   const int64_t pool_bytes = settings.device_cache_bytes.value_or(most_blocks * block_bytes);
   ASSIGN_OR_RETURN(const int blocks, BlocksIn(pool_bytes, block_bytes));
   if (blocks <= most_blocks) return blocks;
@@ -90,8 +90,8 @@ StatusOr<std::unique_ptr<Gpu>> OpenGpuFor(int index, const ServeSettings& settin
   ASSIGN_OR_RETURN(const int64_t free_bytes, gpu->FreeBytes());
   const int64_t workspace_bytes = gpu->WorkspaceBytes(config.program, limits);
   const int64_t weights_bytes = CostsOf(config.program).weight_bytes;
-  const int64_t most_blocks = (free_bytes - weights_bytes - workspace_bytes) /
-                              (kBlockTokens * config.program.kv.bytes_per_token());
+  const int64_t most_blocks =
+      (free_bytes - weights_bytes - workspace_bytes) / (config.program.kv.page_bytes());
   if (most_blocks < 1) {
     return FailedPrecondition(
         "the model's weights take {} and a step needs {}, which leaves no room for KV: GPU {} has "
@@ -148,7 +148,7 @@ Status LoadGpus(const ServeSettings& settings, const ModelConfig& config,
     ASSIGN_OR_RETURN(const int most_blocks, BlocksThatFit(gpu, program, limits));
     ASSIGN_OR_RETURN(const int blocks, PoolBlocks(settings, gpu, program.kv, most_blocks));
     const int64_t held_bytes = CostsOf(program).weight_bytes + gpu.WorkspaceBytes(program, limits) +
-                               int64_t{blocks} * kBlockTokens * program.kv.bytes_per_token();
+                               int64_t{blocks} * program.kv.page_bytes();
     devices.engines.push_back(
         {&gpu, devices.models.back().get(), blocks, 1, SensorOf(gpu.info(), held_bytes)});
   }

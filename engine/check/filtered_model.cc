@@ -16,7 +16,7 @@ Model FilterModel(const Model& whole, absl::FunctionRef<bool(int index, const Op
   }
   const bool drops_rows = std::ranges::any_of(
       ops, [](const Op& op) { return std::holds_alternative<op::KeepRows>(op); });
-  model.program.kv.layers += 2 * spare_layers;
+  model.program.kv.full.layers += 2 * spare_layers;
   for (Op& op : ops) {
     if (auto* rope = std::get_if<op::Rope>(&op)) rope->kv_layer += spare_layers;
     if (auto* attention = std::get_if<op::Attention>(&op)) {

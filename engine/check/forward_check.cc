@@ -99,14 +99,14 @@ class ModelCheck {
     }
     if (!std::holds_alternative<op::Rope>(op)) return OkStatus();
     if (format_ == KvBlockFormat::kGpu) return CompareKv(*backend, Name(op, {}));
-    if (program_.kv.type == KvType::k8Bit) RoundReferenceKv();
+    if (program_.kv.type() == KvType::k8Bit) RoundReferenceKv();
     return OkStatus();
   }
 
   // Rounds the reference's KV to 8 bits when the device's own values cannot be read. Otherwise that
   // rounding alone would use up attention's tolerance.
   void RoundReferenceKv() {
-    const size_t size = program_.kv.head_size;
+    const size_t size = program_.kv.full.head_size;
     for (auto& [place, page] : kv_) {
       for (size_t first = 0; first < page.size(); first += size) {
         if (!std::isnan(page[first])) RoundToBytes(std::span(page).subspan(first, size));
@@ -127,7 +127,7 @@ class ModelCheck {
       return fmt::format("{} tokens and a matrix of {} x {}{}", rows, weight.rows, weight.columns,
                          group > 0 ? fmt::format(" in groups of {}", group) : "");
     }
-    return fmt::format("head size {}", program_.kv.head_size);
+    return fmt::format("head size {}", program_.kv.full.head_size);
   }
 
   Status Compare(Backend& backend, const Op& op, ValueId value, ReferenceStep& step) {
@@ -138,7 +138,7 @@ class ModelCheck {
     if (got.size() != rows.size() * width) return Internal("cannot read the device's activations");
     // Only the queries are rotated in place.
     const size_t compared =
-        std::holds_alternative<op::Rope>(op) ? program_.kv.query_width() : width;
+        std::holds_alternative<op::Rope>(op) ? program_.kv.full.query_width() : width;
     const auto* route = std::get_if<op::Route>(&op);
     const std::vector<float> slack = ProductSlack(reference_, step, op);
     const std::string sizes = Sizes(op, rows.size());
@@ -160,8 +160,7 @@ class ModelCheck {
 
   Status CompareKv(Backend& backend, std::string_view name) {
     const KvLayout& layout = program_.kv;
-    ASSIGN_OR_RETURN(const auto host,
-                     device_.AllocateHost(kBlockTokens * layout.bytes_per_token()));
+    ASSIGN_OR_RETURN(const auto host, device_.AllocateHost(layout.page_bytes()));
     std::vector<float> got(layout.head_size);
     std::vector<float> slack(layout.head_size);
     for (auto& [place, page] : kv_) {

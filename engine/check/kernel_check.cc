@@ -79,8 +79,7 @@ class SamplingCheck {
     shape.kv_type = kv_type;
     shape.tied_embeddings = true;
     ASSIGN_OR_RETURN(const Model model, RandomModel(ExampleProgram(shape), 1, device));
-    ASSIGN_OR_RETURN(const auto host,
-                     device.AllocateHost(2 * kBlockTokens * model.program.kv.bytes_per_token()));
+    ASSIGN_OR_RETURN(const auto host, device.AllocateHost(2 * model.program.kv.page_bytes()));
     BackendLimits limits = LimitsFor({step_});
     limits.context_tokens = 2;
     ASSIGN_OR_RETURN(const auto backend, device.NewBackend(model, limits));
@@ -169,7 +168,7 @@ Status CheckSample(std::span<const float> logits, const SampleSpec& sample,
 }
 
 KernelSet KernelsUsedBy(const Program& program) {
-  KernelSet kernels = {.kv_type = program.kv.type};
+  KernelSet kernels = {.kv_type = program.kv.type()};
   for (const Weight& weight : program.weights) {
     if (weight.experts > 0) {
       kernels.experts.insert(weight.encoding.format);

@@ -24,7 +24,7 @@ Program ProductProgram(const ProductShape& shape, int vocab) {
   Program program;
   program.vocab = shape.kind == ProductKind::kLogits ? shape.outputs : vocab;
   // Nothing is cached, but a backend needs blocks of some size.
-  program.kv = {.layers = 1, .heads = 1, .kv_heads = 1, .head_size = 64};
+  program.kv.full = {.layers = 1, .heads = 1, .kv_heads = 1, .head_size = 64};
   const Scope scope(program);
   Residual residual = scope.Embed("embed_tokens", shape.inputs, 1, 1);
   const ValueId in = scope.Norm("norm", residual, 1e-5F);

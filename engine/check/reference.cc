@@ -134,7 +134,8 @@ ReferenceStep::ReferenceStep(const Model& model, const Step& step, ReferenceKv& 
   }
   std::ranges::copy_if(rows_, std::back_inserter(sampled_rows_), IsSampled);
   for (const auto& [from, to] : step.copies) {
-    for (int layer = 0; layer < program_.kv.layers; ++layer) kv_[{to, layer}] = kv_[{from, layer}];
+    for (int layer = 0; layer < program_.kv.full.layers; ++layer)
+      kv_[{to, layer}] = kv_[{from, layer}];
   }
 }
 
@@ -163,14 +164,14 @@ std::span<float> ReferenceStep::RowOf(ValueId value, size_t row) {
 }
 
 std::span<float> ReferenceStep::Head(ValueId value, size_t row, int head) {
-  const size_t size = program_.kv.head_size;
+  const size_t size = program_.kv.full.head_size;
   return RowOf(value, row).subspan(head * size, size);
 }
 
 std::span<float> ReferenceStep::Stored(int layer, const Slice& slice, int position, int kv_head) {
-  const size_t size = program_.kv.head_size;
+  const size_t size = program_.kv.full.head_size;
   std::vector<float>& page = kv_[{slice.blocks[position / kBlockTokens], layer}];
-  page.resize(size * 2 * program_.kv.kv_heads * kBlockTokens, NAN);
+  page.resize(size * 2 * program_.kv.full.kv_heads * kBlockTokens, NAN);
   return std::span(page).subspan((kv_head * kBlockTokens + position % kBlockTokens) * size, size);
 }
 
@@ -327,7 +328,7 @@ void ReferenceStep::AttendOne(const op::Attention& op, size_t row, int head) {
 
 void ReferenceStep::Apply(const op::Attention& op) {
   for (size_t row = 0; row < rows_.size(); ++row) {
-    for (int head = 0; head < program_.kv.heads; ++head) AttendOne(op, row, head);
+    for (int head = 0; head < program_.kv.full.heads; ++head) AttendOne(op, row, head);
   }
 }
 

@@ -129,8 +129,7 @@ StatusOr<std::unique_ptr<Backend>> NewBackend(const SimdKernels& simd, const Mod
         limits.blocks, limits.step_tokens, limits.step_slices, limits.context_tokens,
         limits.threads);
   }
-  ASSIGN_OR_RETURN(auto kv_memory, MapBlockPages(model.program.kv.bytes_per_token() * kBlockTokens *
-                                                 limits.blocks));
+  ASSIGN_OR_RETURN(auto kv_memory, MapBlockPages(model.program.kv.page_bytes() * limits.blocks));
   ASSIGN_OR_RETURN(Workspace space, MapWorkspace(model.program, limits));
   try {
     return std::make_unique<CpuBackend>(simd, model, limits, std::move(kv_memory),

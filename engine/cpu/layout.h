@@ -79,7 +79,7 @@ class KvPool {
         matrix_bytes_((layout.type == KvType::k8Bit ? sizeof(int8_t) : sizeof(Half)) *
                       kBlockTokens * layout.head_size),
         page_bytes_(KvVectorBytes(layout.type, layout.head_size) * 2 * kBlockTokens),
-        block_bytes_(kBlockTokens * layout.bytes_per_token()) {}
+        block_bytes_(layout.page_bytes()) {}
 
   size_t block_bytes() const { return block_bytes_; }
   std::byte* Block(BlockId block) const { return data_ + block * block_bytes_; }

@@ -37,7 +37,7 @@ void ProgramRunner::RunPass(std::span<const SlicePart> parts, int first_logits_r
 }
 
 void ProgramRunner::ComputeRotations() {
-  const int half = program_.kv.head_size / 2;
+  const int half = program_.kv.full.head_size / 2;
   pool_.ForEachRow(static_cast<int>(tokens_.size()), [&](int row) {
     const auto position = static_cast<float>(tokens_[row].position);
     for (size_t table = 0; table < space_.rotations.size(); ++table) {
@@ -87,7 +87,7 @@ const float* ProgramRunner::VectorOf(std::optional<WeightId> id, int size) const
 }
 
 KvLayer ProgramRunner::LayerOf(int kv_layer) const {
-  REKINDLE_CHECK(kv_layer >= 0 && kv_layer < program_.kv.layers);
+  REKINDLE_CHECK(kv_layer >= 0 && kv_layer < program_.kv.full.layers);
   return {program_.kv, kv_, kv_layer};
 }
 
@@ -162,8 +162,8 @@ void ProgramRunner::Run(const op::Experts& op) {
 void ProgramRunner::Run(const op::Rope& op) {
   const KvLayer layer = LayerOf(op.kv_layer);
   const Rows qkv = ValueOf(op.qkv);
-  const float* query_scale = VectorOf(op.query_scale, program_.kv.head_size);
-  const float* key_scale = VectorOf(op.key_scale, program_.kv.head_size);
+  const float* query_scale = VectorOf(op.query_scale, program_.kv.full.head_size);
+  const float* key_scale = VectorOf(op.key_scale, program_.kv.full.head_size);
   // Neighbouring tokens' keys share cache lines, so a task takes as many tokens as it can while
   // leaving work for every thread.
   const int rows = RowsOf(op.qkv);

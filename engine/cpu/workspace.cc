@@ -80,7 +80,7 @@ Workspace LayOutWorkspace(const Program& program, const BackendLimits& limits, C
   const ExpertExtents experts = ExpertExtentsOf(program);
   space.pass_rows = std::min(kDensePassRows * experts.sparsity, kLongestPassRows);
   const int rows = std::min(space.pass_rows, limits.step_tokens);
-  const int head_size = program.kv.head_size;
+  const int head_size = program.kv.full.head_size;
   const size_t scratch_floats = std::max(kMatMulScratchFloats, AttentionScratchFloats(head_size));
   space.scratch = carver.TakeRows(limits.threads, static_cast<int>(scratch_floats), false);
   for (size_t table = 0; table < program.rope_frequencies.size(); ++table) {

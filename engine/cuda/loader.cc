@@ -78,8 +78,7 @@ StatusOr<std::unique_ptr<Gpu>> OpenGpu(int index, const KernelSet& kernels) {
 StatusOr<int> BlocksThatFit(const Gpu& gpu, const Program& program, const BackendLimits& limits) {
   ASSIGN_OR_RETURN(const int64_t free_bytes, gpu.FreeBytes());
   const int64_t workspace_bytes = gpu.WorkspaceBytes(program, limits);
-  const int64_t blocks =
-      (free_bytes - workspace_bytes) / (kBlockTokens * program.kv.bytes_per_token());
+  const int64_t blocks = (free_bytes - workspace_bytes) / (program.kv.page_bytes());
   if (blocks < 1) {
     return ResourceExhausted(
         "GPU {} has no room for KV: {} is free beside the weights, and a step needs {}",

@@ -47,7 +47,7 @@ class OpSupport {
 
  private:
   Status HeadSize() const {
-    const int size = program_.kv.head_size;
+    const int size = program_.kv.full.head_size;
     if (size == 64 || size == 128) return OkStatus();
     return Unimplemented("its kernels take head sizes 64 and 128, and this model's is {}", size);
   }

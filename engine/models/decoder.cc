@@ -23,7 +23,8 @@ ValueId GroupedQueryAttention(const Scope& attention, ValueId in, const DecoderC
 Architecture Decoder(const DecoderConfig& config, MlpBlock mlp) {
   Program program;
   program.vocab = config.vocab;
-  program.kv = {.heads = config.heads, .kv_heads = config.kv_heads, .head_size = config.head_size};
+  program.kv.full = {
+      .heads = config.heads, .kv_heads = config.kv_heads, .head_size = config.head_size};
   program.rope_frequencies = {config.rope.frequencies};
 
   const Scope root(program);

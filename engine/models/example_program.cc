@@ -50,7 +50,7 @@ Program ExampleProgram(const ExampleShape& shape) {
     return mlp.Experts(experts, in, shared);
   };
   Program program = Decoder(config, block).program;
-  program.kv.type = shape.kv_type;
+  program.kv.set_type(shape.kv_type);
   for (Weight& weight : program.weights) weight.encoding = ExampleEncoding(shape, weight);
   return program;
 }

@@ -67,7 +67,7 @@ StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& model,
   ModelConfig config;
   config.family = family.model_type;
   config.program = std::move(architecture.program);
-  config.program.kv.type = options.kv_type;
+  config.program.kv.set_type(options.kv_type);
   const int context = architecture.context_tokens;
   config.max_context_tokens = std::min(context, architecture.window_tokens.value_or(context));
   if (config.max_context_tokens < context) config.uncapped_context_tokens = context;

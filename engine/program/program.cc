@@ -13,15 +13,28 @@ namespace {
 std::string FieldText(float number) { return fmt::format("{:a}", number); }
 std::string FieldText(int number) { return fmt::format("{}", number); }
 std::string FieldText(const std::optional<int>& id) { return id ? FieldText(*id) : "-"; }
+std::string FieldText(CacheGroup group) { return FieldText(static_cast<int>(group)); }
+std::string FieldText(const Activation& activation) {
+  const auto& [kind, alpha, limit] = activation;
+  return fmt::format("{}/{:a}/{:a}", static_cast<int>(kind), alpha, limit);
+}
 
 }  // namespace
 
 std::string Describe(const Program& program) {
   std::string text;
   const auto out = std::back_inserter(text);
-  const KvLayout& kv = program.kv;
-  fmt::format_to(out, "program {} {} {} {} {}\n", program.vocab, kv.layers, kv.heads, kv.kv_heads,
-                 kv.head_size);
+  fmt::format_to(out, "program {}\n", program.vocab);
+  for (const KvGroup& kv : {program.kv.full, program.kv.window}) {
+    if (kv.layers == 0) continue;
+    fmt::format_to(out, "kv {} {} {} {} {}\n", kv.layers, kv.heads, kv.kv_heads, kv.head_size,
+                   kv.window_tokens);
+  }
+  if (const auto& [layers, heads, key_heads, key_size, value_size, taps] = program.kv.state;
+      layers > 0) {
+    fmt::format_to(out, "state {} {} {} {} {} {}\n", layers, heads, key_heads, key_size, value_size,
+                   taps);
+  }
   for (const Weight& weight : program.weights) {
     const Encoding& encoding = weight.encoding;
     fmt::format_to(out, "weight {} {} {} {} {} {} {}", weight.experts, weight.rows, weight.columns,

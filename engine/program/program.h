@@ -17,7 +17,7 @@ enum class ValueKind : uint8_t {
   kResidual,  // A sum over layers. It needs FP32, since each layer would add a rounding error.
   kOperand,   // The input of a product. 16 bits are enough.
   kResult,    // The output of a product. 16 bits are enough.
-  kScores,    // A router's score for each expert, in FP32.
+  kScores,    // A few numbers in FP32, such as a router's score for each expert.
   // The chosen experts' numbers in ascending order, and then their shares. So the width is twice
   // Route::top_k. Backend::ReadValue() gives the numbers as floats.
   kRouting,
@@ -46,9 +46,9 @@ struct Program {
   std::vector<Op> ops;
   std::vector<ValueInfo> values;
   std::vector<Weight> weights;
-  // Each table has head_size / 2 entries. RoPE rotates elements i and i + head_size / 2 of a head
-  // as a pair, by the angle position * table[i]. That product is taken in single precision, as the
-  // transformers library does.
+  // With a table of n entries, RoPE rotates elements i and i + n of a head as a pair, by the angle
+  // position * table[i], and leaves the elements from 2 * n on as they are. n is a multiple of 8,
+  // and may be 0. The product is taken in single precision, as the transformers library does.
   std::vector<std::vector<float>> rope_frequencies;
   KvLayout kv;
   int vocab = 0;

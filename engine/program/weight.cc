@@ -11,7 +11,7 @@ std::string_view FormatName(WeightFormat format) {
 
 int64_t WeightBytes(const Weight& weight) {
   const Encoding& encoding = weight.encoding;
-  if (encoding.format == WeightFormat::kFloat) return 2 * weight.elements();
+  if (encoding.format == WeightFormat::kFloat) return (weight.precise ? 4 : 2) * weight.elements();
   const int64_t groups = weight.total_rows() * weight.groups();
   const int64_t order_bytes =
       encoding.reorders_inputs ? int64_t{4} * weight.matrices() * weight.columns : 0;

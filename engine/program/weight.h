@@ -39,10 +39,10 @@ struct Encoding {
 
 // What a weight is used for, which decides how a device lays it out and how it may be quantised.
 enum class WeightRole : uint8_t {
-  kVector,     // A norm's scale or a bias. It has one row, and is always kFloat.
+  kVector,     // A norm's scale, a bias or the like. It has one row, and is always kFloat.
   kEmbedding,  // The table that Embed reads. A Linear may also read it, to make the logits.
   kLogits,     // The matrix of a Linear that makes the logits.
-  kRouter,     // The matrix of a Linear that scores the experts.
+  kRouter,     // The matrix of a Linear that makes kScores.
   kMatrix,     // Any other matrix of a Linear, and the `down` of Experts.
   kGateUp,     // The first half of the rows is a gate, and the second half is what it gates.
 };
@@ -56,6 +56,10 @@ inline constexpr std::string_view kExpertPlaceholder = "{expert}";
 struct WeightPart {
   std::string name;
   int size = 0;  // The rows that it adds to a matrix, or the elements that it adds to a vector.
+  // If this is not 0, the tensor has twice `size` rows or elements, in runs of this many, and the
+  // part is every other run. It begins with run `first_run`, which is 0 or 1.
+  int run_size = 0;
+  int first_run = 0;
 };
 
 // A vector, a matrix of [rows][columns], or one such matrix for each expert. A matrix has one row
@@ -70,6 +74,8 @@ struct Weight {
   // If this is not empty, a checkpoint may instead hold the whole weight as one tensor under this
   // name. Its shape is [experts][rows][columns], or [rows][columns] without experts.
   std::string fused_name{};
+  // Only for kVector: a device keeps it in FP32, where it might otherwise round it to 16 bits.
+  bool precise = false;
 
   int matrices() const { return experts == 0 ? 1 : experts; }
   int64_t total_rows() const { return int64_t{matrices()} * rows; }
@@ -83,7 +89,8 @@ struct Weight {
 // Returns a format's name for people, such as "INT4".
 std::string_view FormatName(WeightFormat format);
 
-// Returns the memory that a weight takes, counting 16 bits for an element of kFloat.
+// Returns the memory that a weight takes, counting 16 bits for an element of kFloat unless it is
+// precise.
 int64_t WeightBytes(const Weight& weight);
 
 }  // namespace rekindle

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "core/cache_shape.h"
 #include "core/token.h"
 #include "engine/kv/retention/token_sketch.h"
 #include "engine/prefix_use.h"
@@ -33,8 +34,9 @@ struct SchedulerOptions {
   std::string engine_name;
   int vocab = 0;
   int context_tokens = 0;
-  int blocks = 0;  // The size of the device's KV pool.
-  int64_t block_bytes = 0;
+  int blocks = 0;           // The pages of the device's pool.
+  int64_t block_bytes = 0;  // The size of a page.
+  CacheShape shape;
   // Every backend needs kBlockTokens. Only the simulator uses other sizes.
   int block_tokens = kBlockTokens;
   int max_running = 256;  // The number of slots. Each running request or prefetch takes one.

@@ -84,7 +84,7 @@ class AgentTest : public testing::Test {
     return options;
   }
 
-  double BlockBytes() const { return 1.0 * kB * model_.program.kv.bytes_per_token(); }
+  double BlockBytes() const { return 1.0 * model_.program.kv.page_bytes(); }
 
   void ExpectSameAsCold(const Reply& reply, const GenerateRequest& request) const {
     AgentOptions options = Options(32);

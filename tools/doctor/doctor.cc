@@ -171,7 +171,7 @@ class Doctor {
   }
 
   Status ReportTransfers(const StepTimer& timer, const Model& model) {
-    const int64_t block_bytes = kBlockTokens * model.program.kv.bytes_per_token();
+    const int64_t block_bytes = model.program.kv.page_bytes();
     const auto report = [&](std::string_view name, double rate) {
       report_.Line("  {:<44} {:>14}", name, FormatRate(rate, Bottleneck::kMemory));
     };
@@ -209,16 +209,16 @@ class Doctor {
                                   .step_slices = sizes_.timing.streams,
                                   .context_tokens = static_cast<int>(hardware_.context_tokens)};
     ASSIGN_OR_RETURN(const int64_t blocks, BlocksThatFit(*gpu_, program, limits));
-    hardware_.device_cache = blocks * kBlockTokens * program.kv.bytes_per_token();
+    hardware_.device_cache = blocks * program.kv.page_bytes();
     return OkStatus();
   }
 
   Status WriteProfile(const StepTimer& timer, const Model& model) {
     report_.Heading(fmt::format("Timing steps for {}", options_.profile->string()));
     ASSIGN_OR_RETURN(hardware_.step, MeasureStepTiming(timer, model, sizes_.timing));
-    hardware_.kv_bytes_per_token = model.program.kv.bytes_per_token();
+    hardware_.kv_bytes_per_token = model.program.kv.full.bytes_per_token();
     hardware_.kv_bits = options_.kv_type == KvType::k8Bit ? 8 : 16;
-    hardware_.head_size = model.program.kv.head_size;
+    hardware_.head_size = model.program.kv.full.head_size;
     hardware_.context_tokens = options_.model ? config_.max_context_tokens : kRandomModelContext;
     if (gpu_ != nullptr) {
       hardware_.gpus_per_node = std::ssize(options_.gpus);

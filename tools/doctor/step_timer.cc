@@ -73,7 +73,7 @@ StatusOr<std::unique_ptr<HostMemory>> RandomKv(Device& device, int64_t size_byte
   return memory;
 }
 
-int64_t BlockBytes(const Model& model) { return kBlockTokens * model.program.kv.bytes_per_token(); }
+int64_t BlockBytes(const Model& model) { return model.program.kv.page_bytes(); }
 
 }  // namespace
 

@@ -86,8 +86,8 @@ ModelFigures FiguresOf(const ModelConfig& config, int context_tokens) {
   figures.family = config.family;
   figures.quantization = QuantizationName(config.quantization);
   figures.costs = CostsOf(config.program);
-  figures.kv_type = config.program.kv.type;
-  figures.kv_bytes_per_token = config.program.kv.bytes_per_token();
+  figures.kv_type = config.program.kv.type();
+  figures.kv_bytes_per_token = config.program.kv.full.bytes_per_token();
   figures.context_tokens = context_tokens;
   figures.cuda_support = CheckCudaSupport(config.program);
   for (const GpuNeed& gpu : kKnownGpus) figures.gpus.push_back(NeedOf(gpu, figures));

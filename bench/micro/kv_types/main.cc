@@ -43,7 +43,7 @@ StatusOr<Sides> Load(bool on_gpu, const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(sides.compact,
                    LoadModel(config.program, config.quantization, stored, *sides.device));
   sides.wide = sides.compact;
-  sides.wide.program.kv.type = KvType::k16Bit;
+  sides.wide.program.kv.set_type(KvType::k16Bit);
   return sides;
 }
 
@@ -52,8 +52,8 @@ void PrintSizes(const Sides& sides) {
     fmt::print("{}: {} bytes with 16 bits, {} with 8: {:.3f} times as many fit\n", name, wide,
                compact, static_cast<double>(wide) / static_cast<double>(compact));
   };
-  const int64_t wide = kBlockTokens * sides.wide.program.kv.bytes_per_token();
-  const int64_t compact = kBlockTokens * sides.compact.program.kv.bytes_per_token();
+  const int64_t wide = sides.wide.program.kv.page_bytes();
+  const int64_t compact = sides.compact.program.kv.page_bytes();
   print("a block on the device", wide, compact);
   print("a block in host memory", PaddedBytes(wide), PaddedBytes(compact));
   print("a block's file", BlockFileBytes(wide), BlockFileBytes(compact));

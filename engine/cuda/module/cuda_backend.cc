@@ -36,7 +36,7 @@ class CudaBackend final : public Backend {
       RETURN_IF_ERROR(Check(PreparePrefillAttention(), "preparing prefill attention"));
     }
     RETURN_IF_ERROR(Check(PrepareDecodeAttention(), "preparing decode attention"));
-    if (model.program.kv.type == KvType::k8Bit) {
+    if (model.program.kv.type() == KvType::k8Bit) {
       RETURN_IF_ERROR(Check(PrepareCompactPrefillAttention(), "preparing prefill attention"));
       RETURN_IF_ERROR(Check(PrepareCompactDecodeAttention(), "preparing decode attention"));
     }

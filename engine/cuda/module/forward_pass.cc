@@ -189,7 +189,7 @@ class ForwardPass {
   }
 
   Status Queue(const op::Rope& op, int rows) const {
-    const int head_size = program_.kv.head_size;
+    const int head_size = program_.kv.full.head_size;
     const RopeArgs args = {
         .rows = TokenRows(),
         .qkv = At<Bf16>(op.qkv),
@@ -198,12 +198,13 @@ class ForwardPass {
         .key_scale = Vector(op.key_scale, head_size),
         .epsilon = op.epsilon,
         .kv = Layer(op.kv_layer)};
-    const auto launch = program_.kv.type == KvType::k8Bit ? LaunchCompactRope : LaunchRope;
+    const auto launch = program_.kv.type() == KvType::k8Bit ? LaunchCompactRope : LaunchRope;
     return Launched(launch(args, rows, stream_), "RoPE");
   }
 
   Status Queue(const op::Attention& op, int /*rows*/) const {
-    const double log2_scale = std::numbers::log2e * op.scale / std::sqrt(program_.kv.head_size);
+    const double log2_scale =
+        std::numbers::log2e * op.scale / std::sqrt(program_.kv.full.head_size);
     const AttentionArgs args = {.qkv = At<Bf16>(op.qkv),
                                 .attended = At<Bf16>(op.out),
                                 .tables = layout_.tables.In(space_.step),
@@ -215,7 +216,7 @@ class ForwardPass {
       if (work.count == 0) return OkStatus();
       return Launched(launcher(args, work.In(space_.step), work.count, stream_), kernel);
     };
-    const bool compact = program_.kv.type == KvType::k8Bit;
+    const bool compact = program_.kv.type() == KvType::k8Bit;
     const auto prefill =
         resources_.is_hopper ? LaunchHopperPrefillAttention : LaunchPrefillAttention;
     RETURN_IF_ERROR(launch(compact ? LaunchCompactPrefillAttention : prefill, layout_.prefill,
@@ -260,7 +261,7 @@ class ForwardPass {
   KvLayer Layer(int layer) const {
     const KvLayout& kv = program_.kv;
     REKINDLE_CHECK(layer >= 0 && layer < kv.layers);
-    const int64_t stride = kBlockTokens * kv.bytes_per_token() / kv.layers / int64_t{sizeof(Bf16)};
+    const int64_t stride = kv.page_bytes() / kv.layers / int64_t{sizeof(Bf16)};
     return {resources_.kv_pool + layer * stride, kv.layers * stride, kv.heads, kv.kv_heads,
             kv.head_size};
   }

@@ -51,7 +51,7 @@ StepRunner::StepRunner(const GpuInfo& gpu, const Model& model, const BackendLimi
                        cudaStream_t stream)
     : model_(model),
       stream_(stream),
-      block_bytes_(kBlockTokens * model.program.kv.bytes_per_token()),
+      block_bytes_(model.program.kv.page_bytes()),
       is_hopper_(IsHopper(gpu.compute_capability)),
       multiprocessors_(limits.spreads_work ? gpu.multiprocessors : 0),
       packer_(model.program, limits, gpu) {}
@@ -66,7 +66,7 @@ Status StepRunner::Allocate(const GpuInfo& gpu, const BackendLimits& limits) {
 
 Status StepRunner::SendRopeFrequencies() {
   const Program& program = model_.program;
-  const size_t table_size = program.kv.head_size / 2;
+  const size_t table_size = program.kv.full.head_size / 2;
   const size_t size_bytes = program.rope_frequencies.size() * table_size * sizeof(float);
   if (size_bytes == 0) return OkStatus();
   ASSIGN_OR_RETURN(const MappedBuffer staging, AllocateMapped(size_bytes));

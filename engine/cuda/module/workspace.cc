@@ -58,11 +58,11 @@ int64_t BufferBytes(const Workspace& space, const ValueInfo& value) {
 template <typename Visit>
 void ForEachOtherBuffer(Workspace& space, const Program& program, const StepPacker& packer,
                         Visit visit) {
-  const int64_t partial_heads = int64_t{packer.MaxPartialRows()} * program.kv.kv_heads;
+  const int64_t partial_heads = int64_t{packer.MaxPartialRows()} * program.kv.full.kv_heads;
   const ScratchSizes scratch = ScratchFor(program, space);
   visit(space.step, packer.MaxDeviceBytes());
   visit(space.gate_up, scratch.gate_up);
-  visit(space.partials, partial_heads * program.kv.head_size);
+  visit(space.partials, partial_heads * program.kv.full.head_size);
   visit(space.partial_log_sums, partial_heads);
   visit(space.slots, scratch.slots);
   visit(space.slot_rows, scratch.slots);
@@ -71,7 +71,8 @@ void ForEachOtherBuffer(Workspace& space, const Program& program, const StepPack
   visit(space.expert_results, scratch.expert_results);
   visit(space.edited_logits, int64_t{space.slices} * StrideOf(program.vocab));
   visit(space.sampled_tokens, space.slices);
-  visit(space.rope_frequencies, std::ssize(program.rope_frequencies) * program.kv.head_size / 2);
+  visit(space.rope_frequencies,
+        std::ssize(program.rope_frequencies) * program.kv.full.head_size / 2);
 }
 
 ValueId LogitsOf(const Program& program) {

@@ -131,8 +131,6 @@ inline Status WriteBlock(Backend& backend, std::span<const std::byte> host, Bloc
   return result.get();
 }
 
-inline int64_t BlockBytes(const Model& model) {
-  return kBlockTokens * model.program.kv.bytes_per_token();
-}
+inline int64_t BlockBytes(const Model& model) { return model.program.kv.page_bytes(); }
 
 }  // namespace rekindle

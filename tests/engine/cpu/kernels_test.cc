@@ -76,14 +76,14 @@ using Script = std::function<void(const Scope& scope, Residual& residual, ValueI
 // Returns a program that embeds, normalises, and then does what `script` adds.
 Program Scripted(const ExampleShape& shape, const Script& script) {
   Program program;
-  program.kv = {0, shape.heads, shape.kv_heads, shape.head_size, shape.kv_type};
+  program.kv.full = {0, shape.heads, shape.kv_heads, shape.head_size, shape.kv_type};
   program.vocab = shape.vocab;
   program.rope_frequencies = {RopeFrequencies(shape.head_size, shape.rope_theta)};
   const Scope scope(program);
   const float scale = shape.scaled ? 0.3F : 1;
   Residual residual = scope.Embed("table", shape.hidden, scale, scale);
   script(scope, residual, scope.Norm("norm", residual, kEpsilon));
-  program.kv.layers = 1;
+  program.kv.full.layers = 1;
   return program;
 }
 
@@ -142,7 +142,7 @@ class KernelsTest : public TargetTest {
     }
     // The reference would otherwise rotate and round its KV for 8 bits too.
     Model unrounded = reference;
-    unrounded.program.kv.type = KvType::k16Bit;
+    unrounded.program.kv.set_type(KvType::k16Bit);
     const std::vector expected = ReferenceLogits(unrounded, steps, RoundToHalf);
     const auto backend = Must(device_->NewBackend(ours, RoomyLimits(2)));
     for (int step = 0; step < slices; ++step) {
@@ -331,7 +331,7 @@ TEST_P(KernelsTest, AnOutlierChannelLeavesCompactKeysTheirPrecision) {
   shape.qkv_bias = true;
   Program program = AttentionProgram(shape);
   program.rope_frequencies[0].back() = 0;
-  std::vector<float> bias(program.kv.qkv_width());
+  std::vector<float> bias(program.kv.full.qkv_width());
   bias[2 * shape.head_size - 1] = 100;
   const std::vector<Filling> fillings = {{}, kNormFilling, {kBf16, -1}, {.values = bias}, {}};
   ExpectClose(FilledModel(program, fillings, *device_), FilledModel(program, fillings, *reference_),

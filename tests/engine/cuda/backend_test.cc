@@ -59,8 +59,7 @@ struct Rig {
 
   std::unique_ptr<Gpu> gpu;
   Model model = Must(RandomModel(TwoLayers(), 1, *gpu));
-  std::unique_ptr<HostMemory> host =
-      Must(gpu->AllocateHost(kBlockTokens * model.program.kv.bytes_per_token()));
+  std::unique_ptr<HostMemory> host = Must(gpu->AllocateHost(model.program.kv.page_bytes()));
   std::unique_ptr<Backend> backend = Must(gpu->NewBackend(model, kLimits));
 };
 

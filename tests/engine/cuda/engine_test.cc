@@ -35,7 +35,7 @@ class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Ti
  protected:
   Model Load(KvType kv_type, Device& device) const {
     Program program = config_.program;
-    program.kv.type = kv_type;
+    program.kv.set_type(kv_type);
     return Must(LoadModel(program, config_.quantization, Must(OpenWeights(folder_)), device));
   }
 

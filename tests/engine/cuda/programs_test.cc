@@ -86,7 +86,7 @@ TEST_P(CudaExpertPrograms, TheWorkspaceIsWhatTheGpuPredicts) {
   const BackendLimits limits = {1, 2048, 1, 2048};
   const int64_t free_bytes = Must(gpu->FreeBytes());
   const auto backend = Must(gpu->NewBackend(model, limits));
-  const int64_t pool_bytes = kBlockTokens * model.program.kv.bytes_per_token();
+  const int64_t pool_bytes = model.program.kv.page_bytes();
   EXPECT_EQ(free_bytes - Must(gpu->FreeBytes()) - pool_bytes,
             gpu->WorkspaceBytes(model.program, limits) - kMemoryBytes / 16);
 }

@@ -24,7 +24,7 @@ StatusOr<ModelConfig> ReadPatched(std::string_view name, std::string_view patch)
 
 TEST(ModelConfigTest, ReadsTheRealModel) {
   const ModelConfig config = Must(ReadModelConfig(RealModelFolder()));
-  EXPECT_EQ(config.program.kv.bytes_per_token(), 30 * 3 * 64 * 4);
+  EXPECT_EQ(config.program.kv.full.bytes_per_token(), 30 * 3 * 64 * 4);
   EXPECT_EQ(CostsOf(config.program).parameters, 134515008);
   EXPECT_EQ(config.max_context_tokens, 8192);
   EXPECT_EQ(config.uncapped_context_tokens, std::nullopt);
@@ -192,7 +192,7 @@ TEST(ModelConfigTest, ReadsAFileSavedOnWindows) {
   const ModelCopy model("qwen3");
   const std::string text = Must(ReadFile(model / "config.json"));
   WriteFile(model / "config.json", "\xEF\xBB\xBF" + absl::StrReplaceAll(text, {{"\n", "\r\n"}}));
-  EXPECT_EQ(Must(ReadModelConfig(model.path())).program.kv.head_size, 128);
+  EXPECT_EQ(Must(ReadModelConfig(model.path())).program.kv.full.head_size, 128);
 }
 
 TEST(ModelConfigTest, SaysWhatIsWrongWithTheFolder) {

@@ -20,9 +20,9 @@ bool RunModelConfig(std::string_view input) {
   const StatusOr<ModelConfig> config = ReadModelConfig(folder.path());
   if (!config.ok()) return false;
   const Program& program = config->program;
-  REKINDLE_CHECK(config->max_context_tokens > 0 && program.kv.bytes_per_token() > 0);
+  REKINDLE_CHECK(config->max_context_tokens > 0 && program.kv.full.bytes_per_token() > 0);
   for (const std::vector<float>& table : program.rope_frequencies) {
-    REKINDLE_CHECK(2 * std::ssize(table) == program.kv.head_size);
+    REKINDLE_CHECK(2 * std::ssize(table) == program.kv.full.head_size);
     REKINDLE_CHECK(std::ranges::all_of(table, [](float value) { return std::isfinite(value); }));
   }
   for (const Weight& weight : program.weights) {
