@@ -19,7 +19,7 @@ class CpuBackend final : public Backend {
   CpuBackend(const SimdKernels& simd, const Model& model, const BackendLimits& limits,
              std::unique_ptr<HostMemory> kv_memory, Workspace space)
       : blocks_(limits.blocks),
-        accesses_(limits.blocks),
+        accesses_(limits.blocks, model.program.kv.shape()),
         kv_memory_(std::move(kv_memory)),
         kv_(kv_memory_->bytes().data(), model.program.kv),
         runner_(simd, model, limits, kv_, std::move(space)) {}
@@ -90,7 +90,7 @@ class CpuBackend final : public Backend {
 
 Status CheckModel(const Model& model) {
   const Program& program = model.program;
-  const KvLayout& kv = program.kv;
+  const KvGroup& kv = program.kv.full;
   if (std::min({kv.layers, kv.heads, kv.kv_heads, kv.head_size, program.vocab}) < 1) {
     return InvalidArgument("every dimension of a model must be positive");
   }

@@ -73,13 +73,14 @@ using Half = uint16_t;
 // ends with BF16 scales, as [keys, values][token].
 class KvPool {
  public:
-  KvPool(std::byte* data, const KvLayout& layout)
+  KvPool(std::byte* data, const KvLayout& kv) : KvPool(data, kv.full, kv.page_bytes()) {}
+  KvPool(std::byte* data, const KvGroup& layout, size_t block_bytes)
       : data_(data),
         kv_heads_(layout.kv_heads),
         matrix_bytes_((layout.type == KvType::k8Bit ? sizeof(int8_t) : sizeof(Half)) *
                       kBlockTokens * layout.head_size),
         page_bytes_(KvVectorBytes(layout.type, layout.head_size) * 2 * kBlockTokens),
-        block_bytes_(layout.page_bytes()) {}
+        block_bytes_(block_bytes) {}
 
   size_t block_bytes() const { return block_bytes_; }
   std::byte* Block(BlockId block) const { return data_ + block * block_bytes_; }

@@ -88,7 +88,7 @@ const float* ProgramRunner::VectorOf(std::optional<WeightId> id, int size) const
 
 KvLayer ProgramRunner::LayerOf(int kv_layer) const {
   REKINDLE_CHECK(kv_layer >= 0 && kv_layer < program_.kv.full.layers);
-  return {program_.kv, kv_, kv_layer};
+  return {program_.kv.full, kv_, kv_layer};
 }
 
 void ProgramRunner::Run(const op::Embed& op) {
@@ -179,7 +179,7 @@ void ProgramRunner::Run(const op::Rope& op) {
 }
 
 void ProgramRunner::PlanAttention(bool sampled_rows_only) {
-  const KvLayout& layout = program_.kv;
+  const KvGroup& layout = program_.kv.full;
   const int group = layout.heads / layout.kv_heads;
   const int fair_share =
       DivideUp(static_cast<int>(tokens_.size()) * layout.heads, pool_.balanced_tasks());

@@ -55,6 +55,10 @@ class ProgramRunner {
   void Run(const op::Rope& op);
   void Run(const op::Attention& op);
   void Run(const op::KeepRows& op);
+  template <typename Other>
+  void Run(const Other& /*op*/) {
+    REKINDLE_CHECK(Other::kName.empty());
+  }
 
   Rows ValueOf(ValueId id) const;
   int WidthOf(ValueId id) const { return program_.values[id].width; }

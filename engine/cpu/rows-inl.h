@@ -72,7 +72,7 @@ HWY_INLINE void NormAndRotate(const RotateTask& task, const float* scale, int si
 }
 
 inline void RotateAndStore(const KvLayer& layer, const RotateTask& task) {
-  const KvLayout& layout = layer.layout;
+  const KvGroup& layout = layer.layout;
   const bool compact = layout.type == KvType::k8Bit;
   const ptrdiff_t size = layout.head_size;
   for (int head = 0; head < layout.heads + layout.kv_heads; ++head) {

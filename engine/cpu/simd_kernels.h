@@ -52,7 +52,7 @@ struct AttentionTask {
 
 // One layer's part of the KV pool.
 struct KvLayer {
-  const KvLayout& layout;
+  const KvGroup& layout;
   const KvPool& kv;
   int layer = 0;
 };
