@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/cuda/module/product_layout.h"
+#include "engine/tensor_elements.h"
 
 namespace rekindle::cuda {
 namespace {
@@ -26,14 +27,25 @@ StatusOr<std::unique_ptr<DeviceWeight>> WeightUploader::Upload(const Weight& wei
   weights->columns = weight.columns;
   weights->experts = weight.experts;
   weights->is_tiled = IsTiled(weight);
-  RETURN_IF_ERROR(weights->is_tiled ? UploadTiled(weight, data, *weights)
-                                    : UploadRows(weight, data, *weights));
+  weights->is_precise = weight.precise;
+  RETURN_IF_ERROR(weight.precise      ? UploadPrecise(weight, data, *weights)
+                  : weights->is_tiled ? UploadTiled(weight, data, *weights)
+                                      : UploadRows(weight, data, *weights));
   return weights;
+}
+
+Status WeightUploader::UploadPrecise(const Weight& weight, const WeightData& data, GpuWeights& to) {
+  ASSIGN_OR_RETURN(to.buffer, AllocateDevice(weight.elements() * sizeof(float), "weights"));
+  return Send(to.buffer.get(), weight.elements(), sizeof(float), [&](int64_t first, int64_t count) {
+    for (float& element : std::span(reinterpret_cast<float*>(staging_.get()), count)) {
+      element = ReadFloat(data.type, data.values.data(), first++);
+    }
+  });
 }
 
 Status WeightUploader::UploadRows(const Weight& weight, const WeightData& data, GpuWeights& to) {
   const int64_t rows =
-      weight.role == WeightRole::kVector ? 1 : RoundUp(weight.rows, kWidthMultiple);
+      weight.role == WeightRole::kVector ? weight.matrices() : RoundUp(weight.rows, kWidthMultiple);
   const int64_t padded = rows * weight.columns;
   ASSIGN_OR_RETURN(to.buffer, AllocateDevice(padded * sizeof(Bf16), "weights"));
   return Send(to.buffer.get(), padded, sizeof(Bf16), [&](int64_t first, int64_t count) {

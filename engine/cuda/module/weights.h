@@ -17,20 +17,30 @@ inline constexpr int kWidthMultiple = 8;
 inline constexpr int kMostTiledColumns = 1 << 16;
 
 // Returns whether a weight is kept in tiles, which only ProductRunner can read. Any other weight is
-// row-major BF16, and a matrix is padded with rows of zeros up to a multiple of kWidthMultiple.
+// row-major, in FP32 if it is precise and otherwise in BF16. A matrix is then padded with rows of
+// zeros up to a multiple of kWidthMultiple.
 inline bool IsTiled(const Weight& weight) {
+  if (weight.role == WeightRole::kVector) return false;
   return weight.experts > 0 || weight.encoding.format != WeightFormat::kFloat;
 }
 
 // A weight on a GPU.
 struct GpuWeights final : DeviceWeight {
-  // Only for a weight that is not tiled.
-  const Bf16* data() const { return reinterpret_cast<const Bf16*>(buffer.get()); }
+  // These are only for a weight that is not tiled. Experts' vectors follow one another.
+  const Bf16* data() const {
+    REKINDLE_CHECK(!is_precise);
+    return reinterpret_cast<const Bf16*>(buffer.get());
+  }
+  const float* floats() const {
+    REKINDLE_CHECK(is_precise);
+    return reinterpret_cast<const float*>(buffer.get());
+  }
 
   DeviceBuffer buffer;
   int rows = 0;  // The rows of one expert, without the padding.
   int columns = 0;
   int experts = 0;
+  bool is_precise = false;
   bool is_tiled = false;
   TiledMatrix tiled;  // Only for a tiled weight. It points into `buffer`.
 };
@@ -43,6 +53,7 @@ class WeightUploader {
   StatusOr<std::unique_ptr<DeviceWeight>> Upload(const Weight& weight, const WeightData& data);
 
  private:
+  Status UploadPrecise(const Weight& weight, const WeightData& data, GpuWeights& to);
   Status UploadRows(const Weight& weight, const WeightData& data, GpuWeights& to);
   Status UploadTiled(const Weight& weight, const WeightData& data, GpuWeights& to);
   // Sends an array in pieces. `stage(first, count)` must write those items to `staging_`.
