@@ -103,6 +103,7 @@ Status Agent::StartCache(CacheOptions options, const EngineResources& resources,
   options.model_digest = model_digest_;
   options.kv_format = resources.device->kv_format(resources.model->program.kv.type());
   options.block_bytes = BlockBytes(resources);
+  options.shape = resources.model->program.kv.shape();
   const int64_t memory_bytes = TieredCache::MemoryBytes(options);
   if (memory_bytes == 0) return OkStatus();
   auto memory = resources.device->AllocateHost(memory_bytes);
@@ -123,6 +124,7 @@ Status Agent::StartEngine(SchedulerOptions options, const EngineResources& resou
   options.vocab = resources.model->program.vocab;
   options.blocks = resources.blocks;
   options.block_bytes = BlockBytes(resources);
+  options.shape = resources.model->program.kv.shape();
   auto backend = resources.device->NewBackend(
       *resources.model, {.blocks = resources.blocks,
                          .step_tokens = options.max_step_tokens,

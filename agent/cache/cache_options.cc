@@ -37,6 +37,7 @@ CacheLimits LimitsOf(const CacheOptions& options) {
   CacheLimits limits;
   limits.block_bytes = options.block_bytes;
   limits.block_tokens = options.block_tokens;
+  limits.shape = options.shape;
   limits.file_bytes = BlockFileBytes(options.block_bytes);
   limits.deadline = options.deadline;
   limits.max_write_wait = options.deadline / 5;

@@ -22,6 +22,7 @@ struct CacheOptions {
   std::string kv_format;
   int64_t block_bytes = 0;
   int block_tokens = kBlockTokens;
+  CacheShape shape{};
 
   int engines = 1;         // The number of engines that share the cache.
   int64_t host_bytes = 0;  // Less than one block turns the host tier off.

@@ -16,6 +16,7 @@
 
 #include "absl/time/time.h"
 #include "core/block_key.h"
+#include "core/cache_shape.h"
 #include "core/tier.h"
 #include "engine/block_store.h"
 
@@ -46,6 +47,7 @@ struct CacheLimits {
   absl::Duration max_age = absl::InfiniteDuration();
   EvictionMode eviction = EvictionMode::kLru;
   int block_tokens = kBlockTokens;
+  CacheShape shape{};
 
   int64_t shared_quota_bytes = 0;  // Zero if there is no shared volume.
   bool peers = false;              // Whether blocks may be pulled from other agents.
