@@ -14,28 +14,22 @@ constexpr double kMaxUtilisation = 0.95;
 // queue behind each other on the engines with the fewest answers.
 constexpr double kAnswerWeight = 0.02;
 
-// Counts the cached blocks that are not on the device.
-int StoredBlocks(const RequestDemand& demand) {
-  int blocks = 0;
-  for (const Tier tier : kTiers) blocks += tier == Tier::kDevice ? 0 : demand.held_blocks[tier];
-  return blocks;
-}
-
-// Blocks stream through the links at once, so the slowest link decides.
+// Pages stream through the links at once, so the slowest link decides.
 double TransferSeconds(const RequestDemand& demand, const EngineLoad& engine,
                        const PerTier<Link>& links) {
-  double seconds = engine.host_link.SecondsToDeliver(StoredBlocks(demand) * engine.block_bytes);
+  int64_t stored_bytes = 0;
+  double seconds = 0;
   for (const Tier tier : kTiers) {
-    if (tier <= Tier::kHost) continue;
-    seconds = std::max(seconds,
-                       links[tier].SecondsToDeliver(demand.held_blocks[tier] * engine.block_bytes));
+    if (tier == Tier::kDevice) continue;
+    const int64_t bytes = demand.PagesIn(tier, engine.shape) * engine.block_bytes;
+    stored_bytes += bytes;
+    if (tier > Tier::kHost) seconds = std::max(seconds, links[tier].SecondsToDeliver(bytes));
   }
-  return seconds;
+  return std::max(seconds, engine.host_link.SecondsToDeliver(stored_bytes));
 }
 
 double PrefillSeconds(const RequestDemand& demand, const EngineLoad& engine) {
-  const int cached_blocks = demand.held_blocks[Tier::kDevice] + StoredBlocks(demand);
-  const int position = std::min(cached_blocks * engine.block_tokens, demand.tokens - 1);
+  const int position = std::min(demand.resume_point() * engine.block_tokens, demand.tokens - 1);
   return engine.step_time.SliceSeconds(position, demand.tokens - position);
 }
 
@@ -55,13 +49,39 @@ RequestDemand WithoutFront(RequestDemand demand, int blocks) {
   return demand;
 }
 
-// A plan for restoring a cached prefix: its first blocks below the host tier are recomputed while
-// the others load. See BlocksToRecompute().
+// Returns `demand` as it is if it resumes at its near point. That point's checkpoint is taken to be
+// on the device if all of the blocks before it are.
+RequestDemand AtNearPoint(const RequestDemand& demand) {
+  RequestDemand near{demand.tokens, demand.max_output_tokens, {}};
+  near.held_blocks[Tier::kDevice] = std::min(demand.near_point, demand.held_blocks[Tier::kDevice]);
+  near.held_blocks[Tier::kHost] = demand.near_point - near.held_blocks[Tier::kDevice];
+  if (near.held_blocks[Tier::kHost] > 0) {
+    for (const int pages : demand.checkpoint_pages.values) {
+      near.checkpoint_pages[Tier::kHost] += pages;
+    }
+  }
+  return near;
+}
+
+// A plan for restoring a cached prefix. See BlocksToRecompute().
 struct Restore {
-  int front = 0;  // The blocks that are computed while the others load.
+  int front = 0;  // The cached blocks that are computed instead of loaded.
   double front_s = 0;
-  double transfer_s = 0;
+  double transfer_s = 0;  // The time of the loads, of which a plain model spends front_s computing.
 };
+
+Restore PlanAllOrNothing(const RequestDemand& demand, const EngineLoad& engine,
+                         const PerTier<Link>& links, const Restore& whole) {
+  const int64_t blocks = demand.resume_point() - demand.near_point;
+  if (blocks <= 0) return whole;
+  const Restore nothing{
+      static_cast<int>(blocks),
+      engine.step_time.SliceSeconds(int64_t{demand.near_point} * engine.block_tokens,
+                                    blocks * engine.block_tokens),
+      TransferSeconds(AtNearPoint(demand), engine, links)};
+  const double computed_s = std::max(engine.backlog_s, nothing.transfer_s) + nothing.front_s;
+  return whole.transfer_s <= computed_s ? whole : nothing;
+}
 
 Restore PlanRestore(const RequestDemand& demand, const EngineLoad& engine,
                     const PerTier<Link>& links, double prefill_s) {
@@ -74,8 +94,11 @@ Restore PlanRestore(const RequestDemand& demand, const EngineLoad& engine,
                    TransferSeconds(WithoutFront(demand, blocks), engine, links)};
   };
   const Restore whole{.transfer_s = TransferSeconds(demand, engine, links)};
-  int high = StoredBlocks(demand) - demand.held_blocks[Tier::kHost];
-  if (high == 0 || will_do(whole)) return whole;
+  if (will_do(whole)) return whole;
+  if (!engine.shape.is_plain()) return PlanAllOrNothing(demand, engine, links, whole);
+  int high =
+      demand.resume_point() - demand.held_blocks[Tier::kDevice] - demand.held_blocks[Tier::kHost];
+  if (high == 0) return whole;
   for (int low = 1; low < high;) {
     const int middle = (low + high) / 2;
     if (will_do(with_front(middle))) {
@@ -128,11 +151,15 @@ RequestCost EstimateCost(const RequestDemand& demand, const EngineLoad& engine,
 
   const double prefill_s = PrefillSeconds(demand, engine);
   const Restore restore = PlanRestore(demand, engine, links, prefill_s);
-  cost.transfer_s = std::max(0.0, restore.transfer_s - restore.front_s);
+  const double overlap_s = engine.shape.is_plain() ? restore.front_s : 0;
+  cost.transfer_s = std::max(0.0, restore.transfer_s - overlap_s);
   cost.compute_s = restore.front_s + prefill_s;
 
   const int blocks = ExpectedBlocks(demand, engine);
-  const int evicted = std::max(0, blocks - demand.held_blocks[Tier::kDevice] - engine.free_blocks);
+  // A request shares the blocks that are on the device, but works on a copy of a snapshot.
+  const int shared = demand.held_blocks[Tier::kDevice] * engine.shape.full_pages +
+                     std::max(0, demand.checkpoint_pages[Tier::kDevice] - engine.shape.state_pages);
+  const int evicted = std::max(0, blocks - shared - engine.free_blocks);
   const double restore_s =
       static_cast<double>(evicted * engine.block_bytes) / engine.host_link.bytes_per_s;
   cost.memory_s = SecondsUntilItFits(blocks, engine) + HoldingSeconds(demand, engine) +

@@ -34,6 +34,21 @@ bool SolveFor(unsigned used, std::array<std::array<double, N + 1>, N> rows,
 
 }  // namespace
 
+AttentionWindow AttentionWindow::Of(const CacheShape& shape) {
+  if (shape.window_pages == 0) return {};
+  return {shape.window_tokens, static_cast<float>(shape.window_pages) /
+                                   static_cast<float>(shape.window_pages + shape.full_pages)};
+}
+
+// The token at position p has p - window.tokens keys behind its window, if that is positive.
+int64_t StepWork::PairsUnread(int64_t position, int64_t count, AttentionWindow window) {
+  const int64_t first = std::max<int64_t>(0, position - window.tokens);
+  const int64_t last = position + count - 1 - window.tokens;
+  if (last <= 0) return 0;
+  const int64_t pairs = (first + last) * (last - first + 1) / 2;
+  return static_cast<int64_t>(double{window.share} * static_cast<double>(pairs));
+}
+
 void StepTimeFit::Observe(const StepWork& work, double seconds) {
   if (seconds <= 0) return;
   const std::array<double, kTerms + 1> sample = {
@@ -65,7 +80,7 @@ void StepTimeFit::Refit() {
     // Among equally good fits the first wins, which leaves out the attention terms.
     if (explained <= most_explained * (1 + 1e-9)) continue;
     most_explained = explained;
-    model_ = {terms[0], terms[1], terms[2], terms[3]};
+    model_ = {terms[0], terms[1], terms[2], terms[3], model_.window};
   }
 }
 

@@ -5,7 +5,18 @@
 #include <array>
 #include <cstdint>
 
+#include "core/cache_shape.h"
+
 namespace rekindle {
+
+// The part of a model's attention that reads only the latest tokens. The default is none of it.
+struct AttentionWindow {
+  // Takes the window group's share of the work to be its share of a token's KV.
+  static AttentionWindow Of(const CacheShape& shape);
+
+  int tokens = 0;
+  float share = 0;  // Of the work of attention, while the context fits in the window.
+};
 
 // The quantities that a step's time depends on.
 struct StepWork {
@@ -15,16 +26,21 @@ struct StepWork {
   // The (query, key) pairs of the longer slices. Arithmetic limits this work.
   int64_t prefill_pairs = 0;
 
-  // Adds a slice of `count` tokens, of which the first is at `position`.
-  StepWork& Add(int64_t position, int64_t count) {
+  // Adds a slice of `count` tokens, of which the first is at `position`. A key that is behind
+  // `window` counts only for the share of attention that still reads it.
+  StepWork& Add(int64_t position, int64_t count, AttentionWindow window = {}) {
+    const int64_t unread = window.tokens > 0 ? PairsUnread(position, count, window) : 0;
     tokens += count;
     if (count == 1) {
-      decode_context += position;
+      decode_context += position - unread;
     } else {
-      prefill_pairs += count * position + count * count / 2;
+      prefill_pairs += count * position + count * count / 2 - unread;
     }
     return *this;
   }
+
+ private:
+  static int64_t PairsUnread(int64_t position, int64_t count, AttentionWindow window);
 };
 
 // A step's time as a fixed part, plus a time for each unit of the quantities in StepWork.
@@ -33,6 +49,7 @@ struct StepTimeModel {
   double token_s = 0;
   double decode_context_s = 0;
   double prefill_pair_s = 0;
+  AttentionWindow window{};  // Work that is timed by this model must be counted with this.
 
   // Returns the time that `work` adds to a step.
   double MarginalSeconds(const StepWork& work) const {
@@ -42,7 +59,7 @@ struct StepTimeModel {
   }
   double Seconds(const StepWork& work) const { return fixed_s + MarginalSeconds(work); }
   double SliceSeconds(int64_t position, int64_t count) const {
-    return MarginalSeconds(StepWork().Add(position, count));
+    return MarginalSeconds(StepWork().Add(position, count, window));
   }
 };
 
@@ -50,6 +67,8 @@ struct StepTimeModel {
 // every term from being negative. Not thread-safe.
 class StepTimeFit {
  public:
+  explicit StepTimeFit(AttentionWindow window = {}) : model_{.window = window} {}
+
   void Observe(const StepWork& work, double seconds);
   const StepTimeModel& model() const { return model_; }
 
