@@ -14,7 +14,16 @@ class OpSupport {
   Status operator()(const op::Embed& op) const { return Columns(op.table); }
   Status operator()(const op::Norm& op) const { return Columns(op.scale); }
   Status operator()(const op::KeepRows& /*op*/) const { return OkStatus(); }
-  Status operator()(const op::Rope& /*op*/) const { return HeadSize(); }
+  Status operator()(const op::Rope& op) const { return HeadSize(op.group); }
+  Status operator()(const op::Sum& op) const { return ValueWidth(op.out); }
+  Status operator()(const op::SigmoidGate& op) const { return ValueWidth(op.value); }
+
+  Status operator()(const op::Conv& /*op*/) const { return Unimplemented("it has no kernel"); }
+  Status operator()(const op::DeltaRule& /*op*/) const { return Unimplemented("it has no kernel"); }
+  Status operator()(const op::StateSpace& /*op*/) const {
+    return Unimplemented("it has no kernel");
+  }
+  Status operator()(const op::GatedNorm& /*op*/) const { return Unimplemented("it has no kernel"); }
 
   Status operator()(const op::Linear& op) const {
     RETURN_IF_ERROR(Columns(op.matrix));
@@ -41,13 +50,21 @@ class OpSupport {
 
   // The kernels find the highest score before they scale the scores.
   Status operator()(const op::Attention& op) const {
-    if (op.scale > 0) return HeadSize();
+    if (op.scale > 0) return HeadSize(op.group);
     return Unimplemented("its kernels take a positive scale, and this model's is {}", op.scale);
   }
 
  private:
-  Status HeadSize() const {
-    const int size = program_.kv.full.head_size;
+  Status ValueWidth(ValueId value) const {
+    const int width = program_.values[value].width;
+    if (width % kCudaWidthMultiple == 0) return OkStatus();
+    return Unimplemented("its kernels take widths that are multiples of {}, and this model's is {}",
+                         kCudaWidthMultiple, width);
+  }
+
+  Status HeadSize(CacheGroup group) const {
+    if (group == CacheGroup::kWindow) return Unimplemented("its kernels take no window");
+    const int size = program_.kv[group].head_size;
     if (size == 64 || size == 128) return OkStatus();
     return Unimplemented("its kernels take head sizes 64 and 128, and this model's is {}", size);
   }

@@ -69,11 +69,13 @@ __device__ __forceinline__ float SumOfSquares(const Octet& octet) {
   return sum;
 }
 
-// Multiplies each value by `factor` and by its own element of `scale`.
-__device__ __forceinline__ void Scale(Octet& octet, float factor, const Bf16* scale) {
+// Multiplies each value by `factor`, and by its own element of `scale` plus `offset`. Adding minus
+// zero changes nothing, so the default costs no instruction.
+__device__ __forceinline__ void Scale(Octet& octet, float factor, const Bf16* scale,
+                                      float offset = -0.0f) {
   const Octet scales = LoadOctet(scale);
 #pragma unroll
-  for (int i = 0; i < 8; ++i) octet.at[i] *= factor * scales.at[i];
+  for (int i = 0; i < 8; ++i) octet.at[i] *= factor * (scales.at[i] + offset);
 }
 
 __device__ __forceinline__ float Silu(float x) { return __fdividef(x, 1 + Exp2(-kLog2E * x)); }

@@ -19,7 +19,18 @@ constexpr int CeilDiv(int value, int divisor) { return (value + divisor - 1) / d
 struct TokenRow {
   Token token = 0;  // If it is negative, ~token indexes the tokens that the last step sampled.
   int position = 0;
-  int block = -1;
+  int block = -1;        // The full group's page, or 0 if the model lacks that group.
+  int window_entry = 0;  // Where its block's pages of the window group start in `tables`.
+};
+
+// One slice of a step, as the kernels of recurrent layers see it. A default value is padding.
+struct StateSlice {
+  int first_token = 0;  // The index of its first token among the step's tokens.
+  int tokens = 0;
+  // Where Slice::state_from and Slice::state_to start in `tables`. `from` is -1 at position 0, and
+  // equals `to` if the state is updated in place.
+  int from = -1;
+  int to = 0;
 };
 
 // One layer of the KV pool. The kernels named Compact read it as 8-bit pages; see compact_kv.cuh.
@@ -41,16 +52,38 @@ struct EmbedArgs {
 };
 cudaError_t LaunchEmbed(const EmbedArgs& args, int rows, cudaStream_t stream);
 
+// This and the next two follow op::Norm, op::Sum and op::SigmoidGate. What they lack is null.
 struct NormArgs {
   float* residual;
-  const Bf16* addend;  // If not null, it is scaled and added to `residual` first.
+  const Bf16* addend;
+  const Bf16* addend_norm;
+  const float* sum_scale;
   const Bf16* scale;
   Bf16* normed;
   int hidden;
   float epsilon;
   float addend_scale;
+  float scale_offset;
 };
 cudaError_t LaunchNorm(const NormArgs& args, int rows, cudaStream_t stream);
+
+struct SumTermsArgs {
+  const Bf16* first;
+  const Bf16* first_norm;
+  const Bf16* second;
+  const Bf16* second_norm;
+  Bf16* out;
+  int width;
+  float epsilon;
+};
+cudaError_t LaunchSumTerms(const SumTermsArgs& args, int rows, cudaStream_t stream);
+
+struct SigmoidGateArgs {
+  const Bf16* gate;
+  Bf16* value;
+  int width;
+};
+cudaError_t LaunchSigmoidGate(const SigmoidGateArgs& args, int rows, cudaStream_t stream);
 
 struct SwiGluArgs {
   const Bf16* gate_up;  // [rows][gate, up][width]

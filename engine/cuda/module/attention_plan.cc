@@ -12,7 +12,7 @@ constexpr int kLongRangeBlocks = 32;
 
 // Returns the size of a wave: the pieces of work that the GPU runs at once. Each piece takes one
 // thread block for each KV head.
-int Wave(int resident_blocks, int multiprocessors, const KvLayout& kv) {
+int Wave(int resident_blocks, int multiprocessors, const KvGroup& kv) {
   return std::max(1, resident_blocks * multiprocessors / kv.kv_heads);
 }
 
@@ -21,7 +21,7 @@ int Wave(int resident_blocks, int multiprocessors, const KvLayout& kv) {
 // Decoding is bound by memory, which even a partly filled wave saturates. It aims at two waves, so
 // that multiprocessors which finish early find more work. Prefill is bound by arithmetic, so a
 // little over one wave would take as long as two, unless the work is cut finer.
-AttentionPlanner::AttentionPlanner(const KvLayout& kv, int multiprocessors, int compute_capability)
+AttentionPlanner::AttentionPlanner(const KvGroup& kv, int multiprocessors, int compute_capability)
     : group_(kv.heads / kv.kv_heads) {
   const int decode = Wave(kDecodeResidentBlocks, multiprocessors, kv);
   const bool uses_hopper = IsHopper(compute_capability) && kv.type == KvType::k16Bit;

@@ -13,7 +13,8 @@ struct AttentionSlice {
   int first_token = 0;  // The index of its first token among the step's tokens.
   int position = 0;
   int tokens = 0;
-  // Where the sequence's block table starts in the step's `tables`.
+  // Where the pages of the sequence's block 0 would start in the step's `tables`. It is negative if
+  // enough blocks have left the window.
   int table = 0;
 };
 
@@ -32,7 +33,7 @@ struct AttentionPlan {
 // results are merged afterwards. It is immutable, and so thread-safe.
 class AttentionPlanner {
  public:
-  AttentionPlanner(const KvLayout& kv, int multiprocessors, int compute_capability);
+  AttentionPlanner(const KvGroup& kv, int multiprocessors, int compute_capability);
 
   AttentionPlan Plan(std::span<const AttentionSlice> slices) const;
 

@@ -24,7 +24,8 @@ static_assert(kCudaWidthMultiple == kWidthMultiple && kCudaMostTiledColumns == k
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int gpu, int blocks) : gpu_(gpu), blocks_(blocks), usage_(blocks) {}
+  CudaBackend(int gpu, int blocks, const CacheShape& shape)
+      : gpu_(gpu), blocks_(blocks), usage_(blocks, shape) {}
   ~CudaBackend() override { UseGpu(gpu_).IgnoreError(); }
 
   Status Start(const GpuInfo& gpu, const Model& model, const BackendLimits& limits) {
@@ -183,7 +184,7 @@ StatusOr<std::unique_ptr<Backend>> NewBackend(const GpuInfo& gpu, const Model& m
       1) {
     return InvalidArgument("a backend needs room for at least one block, token and slice");
   }
-  auto backend = std::make_unique<CudaBackend>(gpu.index, limits.blocks);
+  auto backend = std::make_unique<CudaBackend>(gpu.index, limits.blocks, model.program.kv.shape());
   RETURN_IF_ERROR(backend->Start(gpu, model, limits));
   return backend;
 }

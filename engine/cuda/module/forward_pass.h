@@ -14,7 +14,7 @@ namespace rekindle::cuda {
 struct ForwardPassResources {
   const Model& model;
   const Workspace& space;
-  Bf16* kv_pool;
+  std::byte* kv_pool;  // Page p starts at p * KvLayout::page_bytes().
   GemmRunner& gemm_runner;
   const ProductRunner& products;
   bool is_hopper;

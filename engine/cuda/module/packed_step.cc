@@ -1,6 +1,7 @@
 #include "engine/cuda/module/packed_step.h"
 
 #include <algorithm>
+#include <functional>
 #include <span>
 #include <utility>
 
@@ -28,18 +29,50 @@ PackedArray<T> Append(const std::vector<T>& items, std::vector<std::byte>& bytes
   return {offset, Count(items)};
 }
 
+// These return how many pages a slice must list for the full group and for the window group.
+int FullPagesOf(const Slice& slice, const CacheShape& shape) {
+  return shape.full_pages * BlocksFor(slice.position + Count(slice.tokens));
+}
+int WindowPagesOf(const Slice& slice, const CacheShape& shape) {
+  return shape.window_pages *
+         (BlocksFor(slice.position + Count(slice.tokens)) - shape.FirstWindowBlock(slice.position));
+}
+
 // A step's arrays, before they are packed.
 struct Arrays {
-  void AddSlice(const Slice& slice) {
+  void AddSlice(const Slice& slice, const CacheShape& shape) {
     const int tokens = Count(slice.tokens);
-    slices.push_back({Count(rows), slice.position, tokens, Count(tables)});
-    tables.insert(tables.end(), slice.blocks.begin(),
-                  slice.blocks.begin() + BlocksFor(slice.position + tokens));
+    const int full = AddTable(slice.blocks, FullPagesOf(slice, shape));
+    const int window = AddTable(slice.window_pages, WindowPagesOf(slice, shape)) -
+                       shape.FirstWindowBlock(slice.position) * shape.window_pages;
+    slices[0].push_back({Count(rows), slice.position, tokens, full});
+    slices[1].push_back({Count(rows), slice.position, tokens, window});
+    if (shape.state_pages > 0) AddState(slice);
     for (int i = 0; i < tokens; ++i) {
       const int position = slice.position + i;
+      const int block = position / kBlockTokens;
       rows.push_back({slice.carried_from ? ~*slice.carried_from : slice.tokens[i], position,
-                      slice.blocks[position / kBlockTokens]});
+                      shape.full_pages > 0 ? slice.blocks[block] : 0,
+                      window + block * shape.window_pages});
     }
+  }
+
+  void AddState(const Slice& slice) {
+    StateSlice state = {.first_token = Count(rows), .tokens = Count(slice.tokens)};
+    state.to = AddTable(slice.state_to, Count(slice.state_to));
+    if (slice.state_from == slice.state_to) {
+      state.from = state.to;
+    } else if (!slice.state_from.empty()) {
+      state.from = AddTable(slice.state_from, Count(slice.state_from));
+    }
+    (state.tokens == 1 ? state_decode : state_prefill).push_back(state);
+  }
+
+  // Appends the first `count` of `pages` to `tables`, and returns where they start.
+  int AddTable(const std::vector<BlockId>& pages, int count) {
+    const int start = Count(tables);
+    tables.insert(tables.end(), pages.begin(), pages.begin() + count);
+    return start;
   }
 
   // Makes the last row that was added sample a token.
@@ -60,7 +93,9 @@ struct Arrays {
     masks.insert(masks.end(), sample.mask.begin(), sample.mask.end());
   }
 
-  std::vector<AttentionSlice> slices;
+  std::array<std::vector<AttentionSlice>, kAttentionGroups.size()> slices;
+  std::vector<StateSlice> state_decode;
+  std::vector<StateSlice> state_prefill;
   std::vector<TokenRow> rows;
   std::vector<int> tables;
   std::vector<int> sampled_rows;
@@ -78,9 +113,13 @@ void Pad(std::vector<T>& items, int count) {
 }  // namespace
 
 StepPacker::StepPacker(const Program& program, const BackendLimits& limits, const GpuInfo& gpu)
-    : vocab_(program.vocab),
-      limits_(limits),
-      planner_(program.kv, limits.spreads_work ? gpu.multiprocessors : 0, gpu.compute_capability) {}
+    : vocab_(program.vocab), limits_(limits), shape_(program.kv.shape()) {
+  for (const CacheGroup group : kAttentionGroups) {
+    if (program.kv[group].layers == 0) continue;
+    planners_[static_cast<size_t>(group)].emplace(
+        program.kv[group], limits.spreads_work ? gpu.multiprocessors : 0, gpu.compute_capability);
+  }
+}
 
 Status StepPacker::CheckBlock(BlockId block) const {
   if (block >= 0 && block < limits_.blocks) return OkStatus();
@@ -104,14 +143,33 @@ Status StepPacker::CheckSample(const SampleSpec& sample) const {
   return OkStatus();
 }
 
+Status StepPacker::CheckPages(const Slice& slice) const {
+  if (const int needed = WindowPagesOf(slice, shape_); Count(slice.window_pages) < needed) {
+    return InvalidArgument("{} tokens at position {} need {} pages of the window, and have {}",
+                           slice.tokens.size(), slice.position, needed, slice.window_pages.size());
+  }
+  const int from_pages = slice.position == 0 ? 0 : shape_.state_pages;
+  if (Count(slice.state_from) != from_pages || Count(slice.state_to) != shape_.state_pages) {
+    return InvalidArgument(
+        "a slice at position {} must read {} pages of state and write {}, not {} and {}",
+        slice.position, from_pages, shape_.state_pages, slice.state_from.size(),
+        slice.state_to.size());
+  }
+  for (const auto* pages :
+       {&slice.blocks, &slice.window_pages, &slice.state_from, &slice.state_to}) {
+    for (const BlockId page : *pages) RETURN_IF_ERROR(CheckBlock(page));
+  }
+  return OkStatus();
+}
+
 Status StepPacker::CheckSlice(const Slice& slice, int previous_samples) const {
   const int tokens = Count(slice.tokens);
   if (tokens == 0 || slice.position < 0 || slice.position > limits_.context_tokens - tokens ||
-      Count(slice.blocks) < BlocksFor(slice.position + tokens)) {
+      Count(slice.blocks) < FullPagesOf(slice, shape_)) {
     return InvalidArgument("{} tokens at position {} do not fit {} blocks and a context of {}",
                            tokens, slice.position, slice.blocks.size(), limits_.context_tokens);
   }
-  for (const BlockId block : slice.blocks) RETURN_IF_ERROR(CheckBlock(block));
+  RETURN_IF_ERROR(CheckPages(slice));
   if (!slice.carried_from) {
     for (const Token token : slice.tokens) RETURN_IF_ERROR(CheckToken(token));
   } else if (tokens != 1 || *slice.carried_from < 0 || *slice.carried_from >= previous_samples) {
@@ -140,22 +198,32 @@ Status StepPacker::Check(const Step& step, int previous_samples) const {
 PackedStep StepPacker::Pack(const Step& step, int graph_rows) const {
   Arrays arrays;
   for (const Slice& slice : step.slices) {
-    arrays.AddSlice(slice);
+    arrays.AddSlice(slice, shape_);
     if (slice.sample) arrays.AddSample(*slice.sample, vocab_);
   }
-  AttentionPlan plan = planner_.Plan(arrays.slices);
+  std::ranges::stable_sort(arrays.state_prefill, std::greater(), &StateSlice::tokens);
   if (graph_rows > 0) {
     Pad(arrays.rows, graph_rows);
-    Pad(plan.decode, planner_.MaxDecodeWork(graph_rows));
-    Pad(plan.merges, planner_.MaxDecodeMerges(graph_rows));
+    if (shape_.state_pages > 0) Pad(arrays.state_decode, graph_rows);
   }
 
   PackedStep packed;
   auto& [layout, bytes] = packed;
   layout.rows = Append(arrays.rows, bytes);
-  layout.decode = Append(plan.decode, bytes);
-  layout.prefill = Append(plan.prefill, bytes);
-  layout.merges = Append(plan.merges, bytes);
+  for (size_t group = 0; group < planners_.size(); ++group) {
+    const std::optional<AttentionPlanner>& planner = planners_[group];
+    if (!planner) continue;
+    AttentionPlan plan = planner->Plan(arrays.slices[group]);
+    REKINDLE_CHECK(plan.partial_rows <= planner->MaxPartialRows());
+    if (graph_rows > 0) {
+      Pad(plan.decode, planner->MaxDecodeWork(graph_rows));
+      Pad(plan.merges, planner->MaxDecodeMerges(graph_rows));
+    }
+    layout.attention[group] = {Append(plan.decode, bytes), Append(plan.prefill, bytes),
+                               Append(plan.merges, bytes)};
+  }
+  layout.state_decode = Append(arrays.state_decode, bytes);
+  layout.state_prefill = Append(arrays.state_prefill, bytes);
   layout.tables = Append(arrays.tables, bytes);
   layout.sampled_rows = Append(arrays.sampled_rows, bytes);
   layout.samples = Append(arrays.samples, bytes);
@@ -164,21 +232,36 @@ PackedStep StepPacker::Pack(const Step& step, int graph_rows) const {
   layout.masks = Append(arrays.masks, bytes);
   layout.results = Append(std::vector<PackedSampleResult>(arrays.samples.size()), bytes);
   layout.all_rows_sample = AllRowsSample(step);
+  for (const Slice& slice : step.slices) {
+    layout.longest_slice = std::max(layout.longest_slice, Count(slice.tokens));
+  }
   REKINDLE_CHECK(std::cmp_less_equal(layout.device_bytes, MaxDeviceBytes()));
-  REKINDLE_CHECK(plan.partial_rows <= MaxPartialRows());
   return packed;
 }
 
 int64_t StepPacker::MaxDeviceBytes() const {
-  constexpr size_t kArrays = 7;
+  constexpr size_t kArrays = 12;
   const int slices = limits_.step_slices;
   const int tokens = limits_.step_tokens;
-  const int work = planner_.MaxDecodeWork(slices) + planner_.MaxPrefillWork(slices, tokens);
-  const size_t slice_bytes =
-      (BlocksFor(limits_.context_tokens) + 1) * sizeof(int) + sizeof(PackedSampleSpec);
-  return static_cast<int64_t>(tokens * sizeof(TokenRow) + work * sizeof(AttentionWork) +
-                              MaxPartialRows() * sizeof(MergeWork) + slices * slice_bytes +
-                              kArrays * kAlignment);
+  // A slice's window and its tokens may each reach into one more block than they would fill.
+  const int64_t window_blocks =
+      BlocksFor(std::min(shape_.window_tokens, limits_.context_tokens)) + 2;
+  const int64_t slice_pages = shape_.full_pages * BlocksFor(limits_.context_tokens) +
+                              shape_.window_pages * window_blocks + 2 * shape_.state_pages;
+  const int64_t pages = slices * slice_pages + int64_t{shape_.window_pages} * BlocksFor(tokens);
+  size_t size_bytes = tokens * sizeof(TokenRow) + pages * sizeof(int) + kArrays * kAlignment +
+                      slices * (sizeof(int) + sizeof(PackedSampleSpec) + sizeof(StateSlice));
+  for (const std::optional<AttentionPlanner>& planner : planners_) {
+    if (!planner) continue;
+    const int work = planner->MaxDecodeWork(slices) + planner->MaxPrefillWork(slices, tokens);
+    size_bytes += work * sizeof(AttentionWork) + planner->MaxPartialRows() * sizeof(MergeWork);
+  }
+  return static_cast<int64_t>(size_bytes);
+}
+
+int StepPacker::MaxPartialRows(CacheGroup group) const {
+  const std::optional<AttentionPlanner>& planner = planners_[static_cast<size_t>(group)];
+  return planner ? planner->MaxPartialRows() : 0;
 }
 
 bool AllRowsSample(const Step& step) {

@@ -2,8 +2,10 @@
 // piece.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/base/status.h"
@@ -23,12 +25,25 @@ struct PackedArray {
   int count = 0;
 };
 
-// Says where each array lies in a packed step. The members are in the order of their offsets.
-struct StepLayout {
-  PackedArray<TokenRow> rows;
+// The groups of attention. Arrays with an entry for each are in this order.
+inline constexpr std::array kAttentionGroups = {CacheGroup::kFull, CacheGroup::kWindow};
+
+// The AttentionPlan of one group.
+struct PackedAttention {
   PackedArray<AttentionWork> decode;
   PackedArray<AttentionWork> prefill;
   PackedArray<MergeWork> merges;
+};
+
+// Says where each array lies in a packed step. The members are in the order of their offsets.
+struct StepLayout {
+  PackedArray<TokenRow> rows;
+  std::array<PackedAttention, kAttentionGroups.size()> attention;
+  // The slices of one token, and the others with the longest first. Both are empty if the model has
+  // no state.
+  PackedArray<StateSlice> state_decode;
+  PackedArray<StateSlice> state_prefill;
+  // The pages of every slice and group. The sizes of the arrays from here on vary within a graph.
   PackedArray<int> tables;
   PackedArray<int> sampled_rows;
   PackedArray<PackedSampleSpec> samples;
@@ -41,6 +56,7 @@ struct StepLayout {
 
   // Whether every row but the padding samples a token, as in a decode step.
   bool all_rows_sample = false;
+  int longest_slice = 1;  // In tokens.
 };
 
 struct PackedStep {
@@ -64,17 +80,20 @@ class StepPacker {
   PackedStep Pack(const Step& step, int graph_rows) const;
 
   int64_t MaxDeviceBytes() const;
-  int MaxPartialRows() const { return planner_.MaxPartialRows(); }
+  // Returns the most partial rows of a group's plan, which is 0 if the model lacks the group.
+  int MaxPartialRows(CacheGroup group) const;
 
  private:
   Status CheckBlock(BlockId block) const;
   Status CheckToken(Token token) const;
   Status CheckSlice(const Slice& slice, int previous_samples) const;
+  Status CheckPages(const Slice& slice) const;
   Status CheckSample(const SampleSpec& sample) const;
 
   int vocab_;
   BackendLimits limits_;
-  AttentionPlanner planner_;
+  CacheShape shape_;
+  std::array<std::optional<AttentionPlanner>, kAttentionGroups.size()> planners_;
 };
 
 bool AllRowsSample(const Step& step);

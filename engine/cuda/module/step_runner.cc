@@ -66,13 +66,12 @@ Status StepRunner::Allocate(const GpuInfo& gpu, const BackendLimits& limits) {
 
 Status StepRunner::SendRopeFrequencies() {
   const Program& program = model_.program;
-  const size_t table_size = program.kv.full.head_size / 2;
-  const size_t size_bytes = program.rope_frequencies.size() * table_size * sizeof(float);
+  const size_t size_bytes =
+      RopeTableStart(program, program.rope_frequencies.size()) * sizeof(float);
   if (size_bytes == 0) return OkStatus();
   ASSIGN_OR_RETURN(const MappedBuffer staging, AllocateMapped(size_bytes));
   auto* to = reinterpret_cast<float*>(staging.get());
   for (const std::vector<float>& table : program.rope_frequencies) {
-    REKINDLE_CHECK(table.size() == table_size);
     to = std::ranges::copy(table, to).out;
   }
   return CopyNow(space_.rope_frequencies, staging.get(), size_bytes, stream_);
@@ -99,7 +98,11 @@ Status StepRunner::CaptureGraphs(int max_rows) {
 Status StepRunner::WarmUp(const BackendLimits& limits) {
   Slice slice;
   slice.tokens.resize(std::min({kAddingGemmRows, limits.step_tokens, limits.context_tokens}));
+  // The results are not used, so page 0 can stand for every page.
+  const CacheShape shape = model_.program.kv.shape();
   slice.blocks.resize(BlocksFor(kAddingGemmRows));
+  slice.window_pages.resize(slice.blocks.size() * shape.window_pages);
+  slice.state_to.resize(shape.state_pages);
   StepStaging staging;
   Status status = Queue({{}, {slice}}, staging);
   if (status.ok()) status = gemm_runner_->WarmUp(stream_);
@@ -157,9 +160,9 @@ Status StepRunner::Send(const PackedStep& packed, StepStaging& staging) {
 }
 
 Status StepRunner::Forward(const StepLayout& layout, cudaStream_t stream) {
-  return QueueForwardPass({model_, space_, reinterpret_cast<Bf16*>(kv_pool_.get()), *gemm_runner_,
-                           *products_, is_hopper_, multiprocessors_},
-                          layout, stream);
+  return QueueForwardPass(
+      {model_, space_, kv_pool_.get(), *gemm_runner_, *products_, is_hopper_, multiprocessors_},
+      layout, stream);
 }
 
 Status StepRunner::Sample(const StepStaging& staging) {

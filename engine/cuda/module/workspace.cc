@@ -58,11 +58,17 @@ int64_t BufferBytes(const Workspace& space, const ValueInfo& value) {
 template <typename Visit>
 void ForEachOtherBuffer(Workspace& space, const Program& program, const StepPacker& packer,
                         Visit visit) {
-  const int64_t partial_heads = int64_t{packer.MaxPartialRows()} * program.kv.full.kv_heads;
+  int64_t partial_heads = 0;
+  int64_t partial_elements = 0;
+  for (const CacheGroup group : kAttentionGroups) {
+    const int64_t heads = int64_t{packer.MaxPartialRows(group)} * program.kv[group].kv_heads;
+    partial_heads = std::max(partial_heads, heads);
+    partial_elements = std::max(partial_elements, heads * program.kv[group].head_size);
+  }
   const ScratchSizes scratch = ScratchFor(program, space);
   visit(space.step, packer.MaxDeviceBytes());
   visit(space.gate_up, scratch.gate_up);
-  visit(space.partials, partial_heads * program.kv.full.head_size);
+  visit(space.partials, partial_elements);
   visit(space.partial_log_sums, partial_heads);
   visit(space.slots, scratch.slots);
   visit(space.slot_rows, scratch.slots);
@@ -71,8 +77,7 @@ void ForEachOtherBuffer(Workspace& space, const Program& program, const StepPack
   visit(space.expert_results, scratch.expert_results);
   visit(space.edited_logits, int64_t{space.slices} * StrideOf(program.vocab));
   visit(space.sampled_tokens, space.slices);
-  visit(space.rope_frequencies,
-        std::ssize(program.rope_frequencies) * program.kv.full.head_size / 2);
+  visit(space.rope_frequencies, RopeTableStart(program, program.rope_frequencies.size()));
 }
 
 ValueId LogitsOf(const Program& program) {
@@ -148,6 +153,12 @@ Status Workspace::ZeroUnwrittenValues(const Program& program, cudaStream_t strea
         Check(cudaMemsetAsync(values[value], 0, size_bytes, stream), "zeroing a buffer"));
   }
   return OkStatus();
+}
+
+int64_t RopeTableStart(const Program& program, size_t table) {
+  int64_t start = 0;
+  for (size_t i = 0; i < table; ++i) start += std::ssize(program.rope_frequencies[i]);
+  return start;
 }
 
 bool IsFloat(ValueKind kind) {

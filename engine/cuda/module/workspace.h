@@ -57,6 +57,10 @@ struct Workspace {
   std::vector<DeviceBuffer> allocations;
 };
 
+// Returns where one of the program's tables starts in Workspace::rope_frequencies. The number of
+// tables gives the end of the last.
+int64_t RopeTableStart(const Program& program, size_t table);
+
 // A value is FP32 if IsFloat() says so. A kRouting value holds ExpertChoice, and any other is BF16.
 bool IsFloat(ValueKind kind);
 

@@ -8,7 +8,7 @@
 namespace rekindle::cuda {
 namespace {
 
-KvLayout Heads(int heads, int kv_heads) { return {.heads = heads, .kv_heads = kv_heads}; }
+KvGroup Heads(int heads, int kv_heads) { return {.heads = heads, .kv_heads = kv_heads}; }
 
 TEST(AttentionPlanner, FillsAnH100WithOneLongConversation) {
   const AttentionPlanner planner(Heads(32, 8), 132, 90);
