@@ -5,20 +5,21 @@
 #include <utility>
 
 namespace rekindle {
-namespace {
 
-ValueId GroupedQueryAttention(const Scope& attention, ValueId in, const DecoderConfig& config) {
-  const int queries = config.heads * config.head_size;
-  const int keys = config.kv_heads * config.head_size;
-  const ValueId qkv = attention.Linear({{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}},
-                                       in, config.qkv_bias);
-  AttentionOptions options = {.scale = config.attention_scale * config.rope.attention_scale};
-  if (config.head_norms) options.head_norm_epsilon = config.norm_epsilon;
-  return attention.Linear({{"o_proj", config.hidden}}, attention.Attention(qkv, options),
-                          config.output_bias);
+Architecture ArchitectureOf(Program program, int context_tokens) {
+  std::string identity = Describe(program);
+  return {std::move(program), context_tokens, std::nullopt, std::move(identity)};
 }
 
-}  // namespace
+ValueId GroupedQueryAttention(const Scope& attention, ValueId in, const AttentionOptions& options,
+                              bool qkv_bias, bool output_bias) {
+  const KvGroup& kv = attention.kv()[options.group];
+  const int keys = kv.kv_heads * kv.head_size;
+  std::vector<LinearModule> modules = {{"q_proj", kv.query_width()}, {"k_proj", keys}};
+  if (!options.values_from_keys) modules.push_back({"v_proj", keys});
+  const ValueId mixed = attention.Attention(attention.Linear(modules, in, qkv_bias), options);
+  return attention.Linear({{"o_proj", attention.Width(in)}}, mixed, output_bias);
+}
 
 Architecture Decoder(const DecoderConfig& config, MlpBlock mlp) {
   Program program;
@@ -32,10 +33,13 @@ Architecture Decoder(const DecoderConfig& config, MlpBlock mlp) {
   const float epsilon = config.norm_epsilon;
   Residual x =
       model.Embed("embed_tokens", config.hidden, config.embedding_scale, config.addend_scale);
+  AttentionOptions options = {.scale = config.attention_scale * config.rope.attention_scale};
+  if (config.head_norms) options.head_norm_epsilon = epsilon;
   for (int index = 0; index < config.layers; ++index) {
     const Scope layer = model / "layers" / index;
     const ValueId normed = layer.Norm("input_layernorm", x, epsilon);
-    x += GroupedQueryAttention(layer / "self_attn", normed, config);
+    x += GroupedQueryAttention(layer / "self_attn", normed, options, config.qkv_bias,
+                               config.output_bias);
     x += mlp(layer, index, layer.Norm("post_attention_layernorm", x, epsilon));
   }
   root.Logits("lm_head", model.Norm("norm", x, epsilon), config.tied_embeddings,
@@ -64,8 +68,8 @@ Architecture DenseDecoder(const DecoderConfig& config, int width) {
   return dense;
 }
 
-ValueId GatedMlp(const Scope& mlp, ValueId in, int width, int hidden) {
-  const ValueId gated = mlp.GatedLinear({{"gate_proj", width}, {"up_proj", width}}, in);
+ValueId GatedMlp(const Scope& mlp, ValueId in, int width, int hidden, Activation activation) {
+  const ValueId gated = mlp.GatedLinear({{"gate_proj", width}, {"up_proj", width}}, in, activation);
   return mlp.Linear({{"down_proj", hidden}}, gated);
 }
 

@@ -42,6 +42,13 @@ struct Architecture {
   std::string identity{};  // The text that stands for the program in the model's digest.
 };
 
+// Returns the architecture of a finished program, with the identity that Describe() gives it.
+Architecture ArchitectureOf(Program program, int context_tokens);
+
+// Appends Llama's attention, from q_proj to o_proj, with the shape of `options.group`.
+ValueId GroupedQueryAttention(const Scope& attention, ValueId in, const AttentionOptions& options,
+                              bool qkv_bias = false, bool output_bias = false);
+
 // Appends the MLP of the layer with this scope and index, and returns its output.
 using MlpBlock = absl::FunctionRef<ValueId(const Scope& layer, int index, ValueId in)>;
 
@@ -51,7 +58,7 @@ Architecture Decoder(const DecoderConfig& config, MlpBlock mlp);
 Architecture DenseDecoder(const DecoderConfig& config, int width);
 
 // Appends Llama's MLP, which has the modules gate_proj, up_proj and down_proj.
-ValueId GatedMlp(const Scope& mlp, ValueId in, int width, int hidden);
+ValueId GatedMlp(const Scope& mlp, ValueId in, int width, int hidden, Activation activation = {});
 
 // Returns the modules of experts that are each a GatedMlp(), as Qwen names them.
 ExpertModules GatedMlpExperts(const Scope& mlp, int count, int chosen, int width);

@@ -64,14 +64,60 @@ void ReadShape(const JsonFields& json, const DecoderDefaults& defaults, DecoderC
 
 }  // namespace
 
+TextPart FindTextPart(const JsonFields& json) {
+  if (json.Has("text_config")) return {json.Object("text_config"), "model.language_model"};
+  return {json, "model"};
+}
+
+DecoderConfig ReadDecoderShape(const JsonFields& json, const DecoderDefaults& defaults) {
+  DecoderConfig config;
+  ReadShape(json, defaults, config);
+  config.tied_embeddings = json.Bool("tie_word_embeddings").value_or(false);
+  return config;
+}
+
+std::vector<std::string> ReadLayerTypes(const JsonFields& json, const std::string& key,
+                                        const std::vector<std::string>& known, int layers,
+                                        int period) {
+  std::vector<std::string> usual(layers, known.front());
+  for (int index = period - 1; index < layers; index += period) usual[index] = "full_attention";
+  if (!json.Has(key)) return usual;
+  std::vector<std::string> types = json.Strings(key);
+  for (const std::string& type : types) {
+    if (std::ranges::count(known, type) > 0) continue;
+    json.RefuseUnsupported(key, fmt::format("{} is not one of {}", type, fmt::join(known, ", ")));
+    return usual;
+  }
+  if (std::ssize(types) == layers) return types;
+  json.Reject(key, fmt::format("must list {} layers", layers));
+  return usual;
+}
+
+void RequireChoice(const JsonFields& json, const std::string& key, const std::string& only) {
+  if (json.String(key).value_or(only) == only) return;
+  json.RefuseUnsupported(key, fmt::format("only {} is", only));
+}
+
+int ReadHeadSize(const JsonFields& json, const std::string& key, int usual) {
+  const int size = json.Int(key, 1, kMaxCount).value_or(usual);
+  if (size % 16 == 0) return size;
+  json.RefuseUnsupported(key, "only a multiple of 16 is");
+  return 16;
+}
+
+int ReadSharedHeads(const JsonFields& json, const std::string& key, int heads, int usual) {
+  const int shared = json.Int(key, 1, kMaxCount).value_or(usual);
+  if (heads % shared == 0) return shared;
+  json.Reject(key, fmt::format("must divide the {} heads that share them", heads));
+  return heads;
+}
+
 DecoderConfig ReadDecoderConfig(const JsonFields& json, const DecoderDefaults& defaults) {
   RefuseOtherArithmetic(json);
   RefuseOtherLayers(json);
-  DecoderConfig config;
-  ReadShape(json, defaults, config);
+  DecoderConfig config = ReadDecoderShape(json, defaults);
   config.output_bias = defaults.reads_attention_bias && json.Bool("attention_bias").value_or(false);
   config.qkv_bias = config.output_bias;
-  config.tied_embeddings = json.Bool("tie_word_embeddings").value_or(false);
 
   const int context =
       json.Int("max_position_embeddings", 1, kMaxContext).value_or(defaults.context_tokens);
@@ -83,9 +129,10 @@ int RequiredWidth(const JsonFields& json, const std::string& key) {
   return RequiredSize(json, key, kMaxWidth);
 }
 
-ExpertCounts ReadExpertCounts(const JsonFields& json, const std::string& key) {
+ExpertCounts ReadExpertCounts(const JsonFields& json, const std::string& key,
+                              const std::string& chosen_key) {
   const int count = RequiredSize(json, key, kMaxExperts);
-  return {count, RequiredSize(json, "num_experts_per_tok", std::min(count, kMaxChosenExperts))};
+  return {count, RequiredSize(json, chosen_key, std::min(count, kMaxChosenExperts))};
 }
 
 std::optional<int> ReadWindow(const JsonFields& json, std::optional<int> default_tokens) {

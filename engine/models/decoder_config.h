@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/models/decoder.h"
 #include "engine/weights/json_fields.h"
@@ -29,6 +30,30 @@ struct DecoderDefaults {
 // Reads the shape and RoPE, and refuses the settings that no family implements.
 DecoderConfig ReadDecoderConfig(const JsonFields& json, const DecoderDefaults& defaults);
 
+// The part of a checkpoint that models text. A multimodal checkpoint has other parts beside it.
+struct TextPart {
+  JsonFields json;
+  std::string module;  // The module that holds the embeddings, the layers and the last norm.
+};
+
+TextPart FindTextPart(const JsonFields& json);
+
+// Reads only the sizes and the norm's epsilon, for a family with other layers than Llama's.
+DecoderConfig ReadDecoderShape(const JsonFields& json, const DecoderDefaults& defaults);
+
+// Reads the list `key`, which must give one of the `known` types for each of `layers` layers. If it
+// is absent, every `period`th layer is full_attention and the others are of the first known type.
+std::vector<std::string> ReadLayerTypes(const JsonFields& json, const std::string& key,
+                                        const std::vector<std::string>& known, int layers,
+                                        int period);
+
+// Refuses any other value of `key` than this.
+void RequireChoice(const JsonFields& json, const std::string& key, const std::string& only);
+// Reads the size of a head, which must be a multiple of 16.
+int ReadHeadSize(const JsonFields& json, const std::string& key, int usual);
+// Reads a number of heads that must divide `heads`.
+int ReadSharedHeads(const JsonFields& json, const std::string& key, int heads, int usual);
+
 int RequiredWidth(const JsonFields& json, const std::string& key);
 
 struct ExpertCounts {
@@ -36,8 +61,9 @@ struct ExpertCounts {
   int chosen = 0;
 };
 
-// Reads the number of experts from `key`, and num_experts_per_tok.
-ExpertCounts ReadExpertCounts(const JsonFields& json, const std::string& key);
+// Reads the number of experts from `key`, and how many a token chooses from `chosen_key`.
+ExpertCounts ReadExpertCounts(const JsonFields& json, const std::string& key,
+                              const std::string& chosen_key = "num_experts_per_tok");
 
 // Reads sliding_window for a family that applies it to every layer. A null means no window.
 std::optional<int> ReadWindow(const JsonFields& json, std::optional<int> default_tokens);

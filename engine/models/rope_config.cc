@@ -69,6 +69,8 @@ double YarnMagnitude(const JsonFields& rope, double factor) {
 void RefuseOtherRopeKeys(const JsonFields& rope, const std::string& type, bool has_type) {
   std::set<std::string> known = {"rope_type", "type", "rope_theta", "partial_rotary_factor",
                                  "original_max_position_embeddings"};
+  // These say which rotations go by an image's rows and columns. Text has one position for all.
+  known.insert({"mrope_section", "mrope_interleaved"});
   if (has_type) known.insert({"factor", "low_freq_factor", "high_freq_factor"});
   if (type == "yarn") {
     // `finetuned` is left over from YaRN's own code, where it matters only to the dynamic form.
@@ -85,7 +87,7 @@ void RefuseOtherRopeKeys(const JsonFields& rope, const std::string& type, bool h
 }  // namespace
 
 RopeConfig ReadRopeConfig(const JsonFields& json, int head_size, int context_tokens,
-                          double default_theta) {
+                          double default_theta, std::optional<double> default_rotated_share) {
   // Transformers 4 writes rope_theta and rope_scaling; 5 writes both into rope_parameters.
   const JsonFields old_style = json.Object("rope_scaling");
   const JsonFields rope = old_style.Keys().empty() ? json.Object("rope_parameters") : old_style;
@@ -118,13 +120,24 @@ RopeConfig ReadRopeConfig(const JsonFields& json, int head_size, int context_tok
   } else if (type != "default") {
     rope.RefuseUnsupported(type_key, "only default, linear, dynamic, llama3 and yarn are");
   }
+  double share = default_rotated_share.value_or(1);
   for (const JsonFields& holder : {json, rope}) {
-    if (holder.Number("partial_rotary_factor", 0, 1).value_or(1) != 1) {
+    share = holder.Number("partial_rotary_factor", 0, 1).value_or(share);
+    if (share != 1 && !default_rotated_share) {
       holder.RefuseUnsupported("partial_rotary_factor", "only whole heads are rotated");
     }
   }
+  int rotated = static_cast<int>(head_size * share);
+  if (rotated % 16 != 0 || rotated == 0) {
+    rope.RefuseUnsupported("partial_rotary_factor", "it must leave a multiple of 16 elements");
+    rotated = head_size;
+  }
+  // The lengthening is folded into the scale of the scores, which is right only for a whole head.
+  if (rotated < head_size && config.attention_scale != 1) {
+    rope.RefuseUnsupported(type_key, "YaRN needs whole heads to be rotated");
+  }
   RefuseOtherRopeKeys(rope, type, rope.Has(type_key));
-  config.frequencies = RopeFrequencies(head_size, theta, scaling);
+  config.frequencies = RopeFrequencies(rotated, theta, scaling);
   config.context_tokens = static_cast<int>(std::min<double>(std::round(longest), kMaxContext));
   return config;
 }

@@ -40,7 +40,9 @@ std::string Describe(const Program& program) {
     fmt::format_to(out, "weight {} {} {} {} {} {} {}", weight.experts, weight.rows, weight.columns,
                    FormatName(encoding.format), encoding.group_columns, encoding.has_zeros,
                    encoding.reorders_inputs);
-    for (const WeightPart& part : weight.parts) fmt::format_to(out, " {} {}", part.name, part.size);
+    for (const WeightPart& part : weight.parts) {
+      fmt::format_to(out, " {} {} {} {}", part.name, part.size, part.run_size, part.first_run);
+    }
     text += '\n';
   }
   for (const std::vector<float>& table : program.rope_frequencies) {

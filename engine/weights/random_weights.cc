@@ -47,17 +47,36 @@ uint16_t TruncateToBf16(float value) {
   return static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16);
 }
 
+// A vector's random elements lie within `spread` of `middle`.
+struct VectorRange {
+  float middle = 0;
+  float spread = 0.25F;
+};
+
+// Gives each vector the range in which its operation matters. In particular, the heads of a state
+// forget at rates that range from a few tokens to thousands.
+VectorRange RangeOfVector(std::string_view name) {
+  if (name.ends_with(".A_log")) return {-4, 3};
+  if (name.ends_with(".sinks")) return {2, 2};
+  if (name.ends_with(".conv1d.weight")) return {0, 1};
+  const bool multiplies = name.ends_with("scale") || name.ends_with("scalar") ||
+                          name.ends_with(".D") ||
+                          (name.ends_with(".weight") && name.find("norm") != name.npos);
+  return {multiplies ? 1.0F : 0.0F};
+}
+
 // A matrix's elements have a variance of 1 / columns, which keeps its input's scale.
 void FillFloats(const Weight& weight, uint64_t seed, std::span<std::byte> bytes) {
   const bool is_matrix = weight.role != WeightRole::kVector;
-  const float spread = is_matrix ? std::sqrt(3 / static_cast<float>(weight.columns)) : 0.25F;
+  const VectorRange of_matrix = {0, std::sqrt(3 / static_cast<float>(weight.columns))};
   for (int expert = 0; expert < weight.matrices(); ++expert) {
     for (const WeightPart& part : weight.parts) {
-      const float middle = part.name.ends_with("norm.weight") ? 1 : 0;
-      const CounterRandom random = RandomFor(part.name, seed);
+      const VectorRange range = is_matrix ? of_matrix : RangeOfVector(part.name);
+      const CounterRandom random = RandomFor(part.name, seed + part.first_run);
       const size_t size = size_t{2} * part.size * (is_matrix ? weight.columns : 1);
       FillInParallel<uint16_t>(bytes.first(size), [&](size_t index) {
-        return TruncateToBf16(middle + spread * UnitFromBits(random.At(expert * size + 2 * index)));
+        return TruncateToBf16(range.middle +
+                              range.spread * UnitFromBits(random.At(expert * size + 2 * index)));
       });
       bytes = bytes.subspan(size);
     }
@@ -102,7 +121,7 @@ void FillScales(const Weight& weight, const CounterRandom& random, WeightData& d
 }
 
 void FillPacked(const Weight& weight, uint64_t seed, WeightData& data) {
-  const CounterRandom seeds = RandomFor(weight.name(), seed);
+  const CounterRandom seeds = RandomFor(weight.name(), seed + weight.parts.front().first_run);
   const CounterRandom codes(seeds.At(0));
   const uint64_t nan_flags = weight.encoding.format == WeightFormat::kFp8 ? 0x8080808080808080U : 0;
   FillInParallel<uint64_t>(data.values, [&](size_t index) {
