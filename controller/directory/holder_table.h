@@ -17,6 +17,9 @@ namespace rekindle {
 // a key, so among 100 million keys, one lookup in 10 million is wrong.
 class HolderTable {
  public:
+  // The table is far larger than the processor's caches, so callers prefetch this many keys ahead.
+  static constexpr int kPrefetchDistance = 16;
+
   int NewHolder();
   // Marks a holder as gone. Its pairs stay until Sweep() has passed over them, and only then is its
   // number given out again.

@@ -22,11 +22,14 @@ size_t LeastCostPolicy::Choose(std::span<const BlockKey> /*keys*/,
     if (i == 0 || order(i) < least) least = order(cheapest = i);
   }
 
-  const PerTier<int>& warmth = candidates[cheapest].demand.held_blocks;
+  const auto is_as_warm = [&warm = candidates[cheapest].demand](const RequestDemand& demand) {
+    return demand.held_blocks.values == warm.held_blocks.values &&
+           demand.checkpoint_pages.values == warm.checkpoint_pages.values;
+  };
   std::vector<size_t> equals = {cheapest};
   for (size_t i = 0; i < candidates.size(); ++i) {
     if (candidates[i].cost.total_s() <= kNearlyAsCheap * least.second && i != cheapest &&
-        order(i).first == least.first && candidates[i].demand.held_blocks.values == warmth.values) {
+        order(i).first == least.first && is_as_warm(candidates[i].demand)) {
       equals.push_back(i);
     }
   }

@@ -36,7 +36,7 @@ class PlacementPolicy {
 
 // Picks the cheapest engine, preferring those that have room in their queues. All controllers see
 // the same reports and would pick the same engine. So the policy draws at random among the engines
-// that cost nearly as little as the cheapest, and have as many cached blocks as it has in each
+// that cost nearly as little as the cheapest, and have as many cached pages as it has in each
 // tier.
 class LeastCostPolicy final : public PlacementPolicy {
  public:

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "controller/placement/remote_prefix.h"
 #include "controller/placement/ttft_prediction.h"
 #include "core/token.h"
 
@@ -38,6 +37,34 @@ bool StepTimesDiffer(const StepTimeModel& a, const StepTimeModel& b) {
 
 int BlocksOnTheNode(const PerTier<int>& held) {
   return held[Tier::kDevice] + held[Tier::kHost] + held[Tier::kNvme];
+}
+
+bool Fits(int tokens, const EngineLoad& engine) {
+  if (engine.shape.is_plain()) return tokens < int64_t{engine.blocks} * engine.block_tokens;
+  return PagesInUse(engine.shape, tokens + 1, engine.block_tokens) <= engine.blocks;
+}
+
+// Says where the engine would get what it needs to resume at the point to which `supply` takes it
+// from `own_point`. Its node may hold full blocks beyond its own point, and those are not fetched.
+void DescribeResume(const BlockDirectory::Match& match, int own_point,
+                    const RemotePrefix::Supply& supply, Candidate& candidate) {
+  RequestDemand& demand = candidate.demand;
+  const int point = own_point + supply.peer_blocks + supply.shared_blocks;
+  demand.near_point = own_point == 0 ? 0 : match.ResumePoint(candidate.address, Tier::kHost);
+  demand.checkpoint_pages = match.CheckpointPages(
+      candidate.address, point, supply.shared_blocks > 0 ? Tier::kShared : Tier::kPeer);
+  demand.held_blocks = match.HeldBlocks(candidate.address, point);
+  const int lacking = point - BlocksOnTheNode(demand.held_blocks);
+  if (candidate.load->shape.full_pages > 0) {
+    demand.held_blocks[Tier::kShared] = std::min(lacking, supply.shared_blocks);
+    demand.held_blocks[Tier::kPeer] = std::max(0, lacking - supply.shared_blocks);
+    return;
+  }
+  Tier farthest = Tier::kDevice;
+  for (const Tier tier : kTiers) {
+    if (demand.checkpoint_pages[tier] > 0) farthest = tier;
+  }
+  demand.held_blocks[farthest] += lacking;
 }
 
 std::vector<ScoredEngine> BestScoredEngines(std::span<const Candidate> candidates,
@@ -132,7 +159,7 @@ void Placer::CollectCandidates(const RequestDemand& demand, absl::Time now,
       if (!view.load.ready || std::ranges::count(avoid, address) > 0) continue;
       // If the request fits no engine, all remain candidates, and the chosen one refuses it with
       // the reason.
-      const bool fits = demand.tokens < int64_t{view.load.blocks} * view.load.block_tokens;
+      const bool fits = Fits(demand.tokens, view.load);
       if (any_fits && !fits) continue;
       if (fits && !std::exchange(any_fits, true)) candidates_.clear();
       // An idle engine sends no reports, so its utilisation is decayed here.
@@ -144,21 +171,24 @@ void Placer::CollectCandidates(const RequestDemand& demand, absl::Time now,
       candidate.address = address;
       candidate.load = &view.load;
       candidate.reported = &view.reported;
-      candidate.demand = demand;
+      candidate.demand.tokens = demand.tokens;
+      candidate.demand.max_output_tokens = demand.max_output_tokens;
     }
   }
 }
 
-std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDemand demand,
-                                       absl::Time now, std::span<const EngineAddress> avoid) {
-  CollectCandidates(demand, now, avoid);
-  if (candidates_.empty()) return std::nullopt;
+// While a pool changes its KV type, its engines cut a snapshot into different numbers of pages.
+// Going by the fewest finds the snapshots of them all.
+const EngineLoad& Placer::TypicalLoad() const {
+  const EngineLoad& first = *candidates_.front().load;
+  if (first.shape.is_plain()) return first;
+  const auto pages = [](const Candidate& candidate) {
+    return candidate.load->shape.window_pages + candidate.load->shape.state_pages;
+  };
+  return *std::ranges::min_element(candidates_, {}, pages)->load;
+}
 
-  const uint64_t chance = Chance(keys, now, ++last_id_);
-  const BlockDirectory::Match match = directory_.Find(keys);
-  const RemotePrefix remote(
-      match, std::span(links_).first(policy_.CountsRemoteTiers() ? links_.size() : 0),
-      candidates_.front().load->block_bytes, chance);
+void Placer::EstimateByRuns(const BlockDirectory::Match& match, const RemotePrefix& remote) {
   // The held blocks are set in a loop of their own, because the processor is slow to read a struct
   // just after its fields were written one by one.
   for (Candidate& candidate : candidates_) {
@@ -178,12 +208,45 @@ std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDe
     held[Tier::kPeer] = supply.peer_blocks;
     candidate.cost = EstimateCost(candidate.demand, *candidate.load, supply.links);
   }
+}
+
+void Placer::EstimateByCheckpoints(const BlockDirectory::Match& match, const RemotePrefix& remote) {
+  for (Candidate& candidate : candidates_) {
+    const int agent = candidate.address.agent;
+    const int own_point = match.ResumePoint(candidate.address, Tier::kNvme);
+    const RemotePrefix::Supply supply = remote.SupplyAfter(own_point, agent, links_[agent]);
+    DescribeResume(match, own_point, supply, candidate);
+    candidate.cost = EstimateCost(candidate.demand, *candidate.load, supply.links);
+  }
+}
+
+std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDemand demand,
+                                       absl::Time now, std::span<const EngineAddress> avoid) {
+  CollectCandidates(demand, now, avoid);
+  if (candidates_.empty()) return std::nullopt;
+
+  const uint64_t chance = Chance(keys, now, ++last_id_);
+  const EngineLoad& typical = TypicalLoad();
+  const bool is_plain = typical.shape.is_plain();
+  // The last token must be computed, and only a plain model can go back from the prompt's end.
+  const size_t usable_blocks =
+      is_plain ? keys.size() : std::max(0, demand.tokens - 1) / typical.block_tokens;
+  const BlockDirectory::Match match = directory_.Find(
+      keys.first(std::min(keys.size(), usable_blocks)), typical.shape, typical.block_tokens);
+  const RemotePrefix remote(
+      match, std::span(links_).first(policy_.CountsRemoteTiers() ? links_.size() : 0), typical,
+      chance);
+  if (is_plain) {
+    EstimateByRuns(match, remote);
+  } else {
+    EstimateByCheckpoints(match, remote);
+  }
   // Only one engine is considered for a trial, which keeps this quick. It is drawn by the high bits
   // of `chance`, since the policy uses the low ones.
   if (Candidate& drawn = candidates_[(chance >> 32) % candidates_.size()]; IsDueATrial(drawn)) {
     const int agent = drawn.address.agent;
-    const int blocks = BlocksOnTheNode(drawn.demand.held_blocks);
-    PutOnTrial(drawn, remote.SupplyAfter(blocks, agent, links_[agent]).links);
+    const int own_point = match.ResumePoint(drawn.address, Tier::kNvme);
+    PutOnTrial(drawn, remote.SupplyAfter(own_point, agent, links_[agent]).links);
   }
 
   const Candidate& chosen = candidates_[policy_.Choose(keys, candidates_, chance)];
@@ -194,8 +257,8 @@ std::optional<Placement> Placer::Place(std::span<const BlockKey> keys, RequestDe
                                                              BacklogAge(chosen.address, now)),
                       .peer = std::nullopt,
                       .scored_engines = BestScoredEngines(candidates_, chosen)};
-  if (chosen.demand.held_blocks[Tier::kPeer] > 0) {
-    placement.peer = {remote.peer(), remote.peer_blocks()};
+  if (chosen.demand.PagesIn(Tier::kPeer, typical.shape) > 0) {
+    placement.peer = {remote.peer(), remote.peer_point()};
   }
   Reserve(chosen, now);
   return placement;
@@ -239,7 +302,8 @@ void Placer::Reserve(const Candidate& chosen, absl::Time now) {
   placed.blocks = ExpectedBlocks(chosen.demand, *chosen.load);
   for (const Tier tier : kTiers) {
     if (tier == Tier::kDevice) continue;
-    placed.load_bytes[tier] = chosen.demand.held_blocks[tier] * chosen.load->block_bytes;
+    placed.load_bytes[tier] =
+        chosen.demand.PagesIn(tier, chosen.load->shape) * chosen.load->block_bytes;
   }
   Refresh(chosen.address);
 

@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "controller/directory/block_directory.h"
 #include "controller/placement/placement_policy.h"
+#include "controller/placement/remote_prefix.h"
 #include "core/report.h"
 
 namespace rekindle {
@@ -21,8 +22,8 @@ struct ScoredEngine {
 };
 
 struct Placement {
-  // An agent from which the chosen one should fetch the prefix, and how many blocks of it that
-  // agent has.
+  // An agent from which the chosen one should fetch the prefix, and the latest resume point that
+  // this agent has stored.
   struct Peer {
     int agent = 0;
     int blocks = 0;
@@ -59,7 +60,7 @@ class Placer {
   void Forget(int agent);
 
   // Chooses an engine and makes a reservation on it. Returns nothing if no engine outside `avoid`
-  // is ready. `demand.held_blocks` is ignored.
+  // is ready. What `demand` says of the cache is ignored.
   std::optional<Placement> Place(std::span<const BlockKey> keys, RequestDemand demand,
                                  absl::Time now, std::span<const EngineAddress> avoid = {});
   // Ends the reservation. Call it once the engine's reports include the request, or the engine has
@@ -95,6 +96,11 @@ class Placer {
   // Fills `candidates_` with the ready engines outside `avoid`. Their costs are not set yet.
   void CollectCandidates(const RequestDemand& demand, absl::Time now,
                          std::span<const EngineAddress> avoid);
+  // Each of these sets what every candidate has cached, and its cost.
+  void EstimateByRuns(const BlockDirectory::Match& match, const RemotePrefix& remote);
+  void EstimateByCheckpoints(const BlockDirectory::Match& match, const RemotePrefix& remote);
+  // Returns the load of the candidate whose sizes are taken for the model's.
+  const EngineLoad& TypicalLoad() const;
   // An engine's measured rates are updated only when it does work, and an engine that looks slow
   // gets no work. So an engine that has long been idle is now and then given a trial: its cost is
   // estimated with the cheapest candidate's rates, if that lowers the cost.

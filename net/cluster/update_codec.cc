@@ -11,6 +11,8 @@ namespace {
 
 constexpr int kMaxEngines = 4096;
 constexpr int64_t kMaxBlockBytes = int64_t{1} << 32;
+// A checkpoint's pages number at most this many, so that its bytes cannot overflow.
+constexpr int64_t kMaxCheckpointPages = kMaxCount;
 
 void Write(const Link& link, wire::Link& out) {
   out.set_bytes_per_s(link.bytes_per_s);
@@ -54,10 +56,35 @@ void Write(const EngineLoad& load, wire::Load& out) {
   out.set_longest_prefill_s(load.longest_prefill_s);
   out.set_prefill_budget_s(load.prefill_budget_s);
   out.set_queued_steps(load.queued_steps);
+  out.set_lacks_full_group(load.shape.full_pages == 0);
+  out.set_window_pages(load.shape.window_pages);
+  out.set_window_tokens(load.shape.window_tokens);
+  out.set_state_pages(load.shape.state_pages);
 }
 
-EngineLoad Read(const wire::Load& in) {
+// A shape is not clamped as other numbers are, because pages' keys depend on it.
+StatusOr<CacheShape> ReadShape(const wire::Load& in) {
+  const CacheShape shape = {.full_pages = in.lacks_full_group() ? 0 : 1,
+                            .window_pages = in.window_pages(),
+                            .window_tokens = in.window_tokens(),
+                            .state_pages = in.state_pages()};
+  const bool has_window = shape.window_pages > 0;
+  const int64_t window_blocks = shape.window_tokens / kBlockTokens + 2;
+  if (std::min({shape.window_pages, shape.window_tokens, shape.state_pages}) < 0 ||
+      has_window != (shape.window_tokens > 0) || (shape.full_pages == 0 && !has_window) ||
+      window_blocks * shape.window_pages + shape.state_pages > kMaxCheckpointPages) {
+    return InvalidArgument(
+        "a report has an impossible cache shape: {} full pages, {} window pages for {} tokens, and "
+        "{} state pages",
+        shape.full_pages, shape.window_pages, shape.window_tokens, shape.state_pages);
+  }
+  return shape;
+}
+
+StatusOr<EngineLoad> Read(const wire::Load& in) {
   EngineLoad load;
+  ASSIGN_OR_RETURN(load.shape, ReadShape(in));
+  load.step_time.window = AttentionWindow::Of(load.shape);
   load.ready = in.ready();
   load.queue_full = in.queue_full();
   load.evacuate = in.evacuate();
@@ -112,7 +139,10 @@ StatusOr<AgentReport> Read(const wire::Report& in) {
     return InvalidArgument("a report is of engine {}", in.engine());
   }
   AgentReport report;
-  if (in.has_load()) report.engine = {in.engine(), Read(in.load())};
+  if (in.has_load()) {
+    ASSIGN_OR_RETURN(const EngineLoad load, Read(in.load()));
+    report.engine = {in.engine(), load};
+  }
   for (const wire::Report::Blocks& run : in.changes()) {
     if (run.tier() >= kTiers.size()) continue;
     for (const uint64_t key : run.keys()) {

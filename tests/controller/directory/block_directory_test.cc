@@ -111,10 +111,12 @@ TEST(BlockDirectory, AgreesWithATrivialOneUnderRandomReports) {
     const EngineAddress address{below(kAgents), below(kEngines)};
     const BlockDirectory::Match match = directory.Find(keys);
     ASSERT_EQ(match.HeldBlocks(address).values, trivial.Run(address, keys, Tier::kDevice).values);
-    ASSERT_EQ(match.StoredBlocks(agent).values, trivial.Run({agent, 0}, keys, Tier::kHost).values);
+    const PerTier<int> stored = trivial.Run({agent, 0}, keys, Tier::kHost);
+    ASSERT_EQ(match.StoredBy(agent).point, stored[Tier::kHost] + stored[Tier::kNvme]);
+    ASSERT_EQ(match.StoredBy(agent).nvme_blocks, stored[Tier::kNvme]);
     const std::array agents = {agent, address.agent};
-    ASSERT_EQ(match.HeldByAny(agents), trivial.HeldByAny(agents, keys));
-    whole_runs += match.HeldByAny(agents) == std::ssize(keys) ? 1 : 0;
+    ASSERT_EQ(match.StoredByAny(agents), trivial.HeldByAny(agents, keys));
+    whole_runs += match.StoredByAny(agents) == std::ssize(keys) ? 1 : 0;
   }
   EXPECT_GT(whole_runs, 1000);
   for (int i = 0; i < 1024; ++i) directory.Apply(0, {});
@@ -139,8 +141,8 @@ TEST(BlockDirectory, StaysUnder32BytesAnEntryAsItGrowsShrinksAndForgets) {
   expect_entries(230'000);
   directory.Apply(1, Changing(std::span(keys).subspan(20'000), Tier::kNvme, false));
   expect_entries(50'000);
-  EXPECT_EQ(directory.Find(keys).StoredBlocks(0)[Tier::kNvme], 30'000);
-  EXPECT_EQ(directory.Find(keys).StoredBlocks(1)[Tier::kNvme], 20'000);
+  EXPECT_EQ(directory.Find(keys).StoredBy(0).nvme_blocks, 30'000);
+  EXPECT_EQ(directory.Find(keys).StoredBy(1).nvme_blocks, 20'000);
 }
 
 TEST(BlockDirectory, MatchesReportsThatCarryHalfOfEachKey) {
