@@ -1,5 +1,5 @@
 rekindle_library(tools_simulate agent_cache controller_placement controller_routing core engine_kv
-  engine_scheduler tools_report tools_workload)
+  engine_program engine_scheduler tools_report tools_workload)
 target_link_libraries(tools_simulate PRIVATE yaml-cpp)
 
 # The shipped profiles are compiled in, so that the program needs no files beside it.

@@ -35,6 +35,9 @@ constexpr const char* kShippedNames = "mi100, mi100-pim, h100-host, h100, samsun
 KeyList MainKeys(HardwareProfile& to) {
   return {{"gpus-per-node", &to.gpus_per_node},
           {"kv-bytes-per-token", &to.kv_bytes_per_token},
+          {"window-bytes-per-token", &to.window_bytes_per_token},
+          {"window-tokens", &to.window_tokens},
+          {"state-bytes", &to.state_bytes},
           {"kv-bits", &to.kv_bits},
           {"head-size", &to.head_size},
           {"context-tokens", &to.context_tokens},
@@ -150,6 +153,7 @@ Status CheckNearMemory(const HardwareProfile& hardware) {
   const bool is_host = unit.kind == NearMemory::Kind::kHost;
   const auto sane = [](int64_t count) { return count >= 1 && count <= 4096; };
   const std::pair<bool, const char*> rules[] = {
+      {hardware.shape().is_plain(), "near-memory cannot be simulated with a window or a state"},
       {unit.rate > 0 && unit.flops > 0, "near-memory needs near-memory-rate and near-memory-flops"},
       {sane(model.layers) && sane(model.query_heads),
        "near-memory needs layers and query-heads, each from 1 to 4096"},
@@ -207,18 +211,49 @@ double StepTiming::Seconds(const StepWork& work, int draws) const {
          prefill_pair_s * static_cast<double>(work.prefill_pairs);
 }
 
+int64_t HardwareProfile::page_bytes() const {
+  return block_tokens * (kv_bytes_per_token > 0 ? kv_bytes_per_token : window_bytes_per_token);
+}
+
+CacheShape HardwareProfile::shape() const {
+  const auto pages = [page = page_bytes()](int64_t size_bytes) {
+    return static_cast<int>((size_bytes + page - 1) / page);
+  };
+  return {.full_pages = pages(block_tokens * kv_bytes_per_token),
+          .window_pages = pages(block_tokens * window_bytes_per_token),
+          .window_tokens = static_cast<int>(window_tokens),
+          .state_pages = pages(state_bytes)};
+}
+
+void SetCacheSizes(const KvLayout& kv, HardwareProfile& hardware) {
+  const CacheShape shape = kv.shape();
+  const int64_t token_bytes = kv.page_bytes() / kBlockTokens;
+  hardware.kv_bytes_per_token = shape.full_pages * token_bytes;
+  hardware.window_bytes_per_token = shape.window_pages * token_bytes;
+  hardware.window_tokens = shape.window_tokens;
+  hardware.state_bytes = shape.state_pages * kv.page_bytes();
+  hardware.kv_bits = kv.type() == KvType::k8Bit ? 8 : 16;
+  hardware.head_size = (shape.full_pages > 0 ? kv.full : kv.window).head_size;
+}
+
 Status CheckHardware(const HardwareProfile& hardware) {
   const std::map<int, double>& points = hardware.step.by_tokens;
   const bool rises =
       points.size() >= 2 && points.begin()->second > 0 &&
       std::ranges::is_sorted(points, {}, [](const auto& point) { return point.second; });
   const auto within = [](int64_t value, int64_t most) { return value >= 1 && value <= most; };
+  const bool has_window = hardware.window_bytes_per_token != 0 || hardware.window_tokens != 0;
   const bool has_store = hardware.host_cache + hardware.nvme_cache + hardware.shared_cache > 0;
   const std::pair<bool, const char*> rules[] = {
       {rises,
        "step-by-tokens needs two points or more, with times that are positive and do not fall"},
       {within(hardware.gpus_per_node, 1024), "gpus-per-node must be from 1 to 1024"},
-      {within(hardware.kv_bytes_per_token, kGiB), "kv-bytes-per-token must be from 1 to 1Gi"},
+      {within(hardware.kv_bytes_per_token, kGiB) ||
+           (has_window && hardware.kv_bytes_per_token == 0),
+       "kv-bytes-per-token must be from 1 to 1Gi, or 0 beside a window"},
+      {!has_window ||
+           (within(hardware.window_bytes_per_token, kGiB) && within(hardware.window_tokens, kGiB)),
+       "a window needs window-bytes-per-token and window-tokens, each from 1 to 1Gi"},
       {hardware.kv_bits == 8 || hardware.kv_bits == 16, "kv-bits must be 8 or 16"},
       {hardware.block_tokens >= 16 && hardware.block_tokens <= 4096 &&
            std::has_single_bit(static_cast<unsigned>(hardware.block_tokens)),
@@ -235,10 +270,17 @@ Status CheckHardware(const HardwareProfile& hardware) {
   for (const auto& [holds, message] : rules) {
     if (!holds) return InvalidArgument("{}", message);
   }
-  const int64_t block_bytes = hardware.block_tokens * hardware.kv_bytes_per_token;
+  const int64_t block_bytes = hardware.page_bytes();
   if (!within(hardware.device_cache / block_bytes, 1 << 24)) {
     return InvalidArgument("device-cache must hold from 1 to 16 million blocks of {}",
                            FormatSize(block_bytes));
+  }
+  // The sizes are compared first, because they bound the numbers in the shape.
+  if (hardware.state_bytes > hardware.device_cache ||
+      hardware.block_tokens * hardware.window_bytes_per_token > hardware.device_cache ||
+      PagesInUse(hardware.shape(), 1, hardware.block_tokens) * block_bytes >
+          hardware.device_cache) {
+    return InvalidArgument("device-cache must hold a block of each kind of KV, and a state");
   }
   if (hardware.host_cache / block_bytes > 1 << 28) {
     return InvalidArgument("host-cache holds more than 268 million blocks");
@@ -270,6 +312,10 @@ std::string FormatHardware(const HardwareProfile& hardware) {
   if (hardware.near_memory.kind != NearMemory::Kind::kNone) {
     std::ranges::copy(NearMemoryKeys(copy), std::back_inserter(keys));
   }
+  std::erase_if(keys, [&](const auto& key) {
+    return (key.first.starts_with("window-") && hardware.window_tokens == 0) ||
+           (key.first == "state-bytes" && hardware.state_bytes == 0);
+  });
   std::string yaml;
   for (const auto& [name, target] : keys) {
     yaml += name + ": " + std::visit([](auto* value) { return Format(*value); }, target) + "\n";

@@ -8,8 +8,10 @@
 
 #include "absl/time/time.h"
 #include "core/base/status.h"
+#include "core/cache_shape.h"
 #include "core/step_time.h"
 #include "core/token.h"
+#include "engine/program/kv_layout.h"
 
 namespace rekindle {
 
@@ -21,7 +23,8 @@ struct StepTiming {
   // The seconds that a step takes, without attention, by its number of tokens. Straight lines join
   // the points, and the last line goes on beyond them.
   std::map<int, double> by_tokens;
-  double draw_s = 0;            // Added for each token that is sampled.
+  double draw_s = 0;  // Added for each token that is sampled.
+  // These two are for keys that every layer reads. See StepWork::Add() for those behind a window.
   double decode_context_s = 0;  // Added for each token of context that a decode reads.
   double prefill_pair_s = 0;    // Added for each pair of a query and a key in a prefill.
 };
@@ -58,9 +61,17 @@ struct NearMemory {
 
 // Describes one model on one kind of node. Sizes are in bytes, and rates in bytes a second.
 struct HardwareProfile {
+  // A page holds a block of the full group, or of the window group if that is the only one. The
+  // other groups take whole pages. Both need figures that CheckHardware() accepts.
+  int64_t page_bytes() const;
+  CacheShape shape() const;
+
   int64_t gpus_per_node = 1;
-  int64_t kv_bytes_per_token = 0;
-  int64_t kv_bits = 16;  // The other figures are for KV of this width.
+  int64_t kv_bytes_per_token = 0;      // In the layers that attend to every earlier token.
+  int64_t window_bytes_per_token = 0;  // In the layers that attend to the latest `window_tokens`.
+  int64_t window_tokens = 0;
+  int64_t state_bytes = 0;  // The recurrent state of one sequence.
+  int64_t kv_bits = 16;     // The other figures are for KV of this width.
   // The tokens in a block of KV. Only `--block-tokens` sets it, so it is not in the file.
   int block_tokens = kBlockTokens;
   int64_t head_size = 128;
@@ -96,6 +107,10 @@ struct HardwareProfile {
 StatusOr<HardwareProfile> LoadHardware(const std::string& name_or_path);
 StatusOr<HardwareProfile> ParseHardware(const std::string& yaml);
 std::string FormatHardware(const HardwareProfile& hardware);
+
+// Gives the profile the sizes of this layout, with the padding of its pages. At a server's block
+// size, the profile's page_bytes() and shape() are then the layout's.
+void SetCacheSizes(const KvLayout& kv, HardwareProfile& hardware);
 
 // Checks that the figures fit together. Loading does so too, so call it after changing a profile.
 Status CheckHardware(const HardwareProfile& hardware);

@@ -19,8 +19,12 @@ Status UseKvType(KvType type, HardwareProfile& hardware) {
   const double share = static_cast<double>(KvVectorBytes(type, hardware.head_size)) /
                        static_cast<double>(KvVectorBytes(KvType::k16Bit, hardware.head_size));
   hardware.kv_bits = 8;
-  hardware.kv_bytes_per_token =
-      std::llround(share * static_cast<double>(hardware.kv_bytes_per_token));
+  // A window's block keeps its number of pages, and a state keeps its size.
+  const CacheShape shape = hardware.shape();
+  const int64_t token_bytes =
+      std::llround(share * static_cast<double>(hardware.page_bytes()) / hardware.block_tokens);
+  hardware.kv_bytes_per_token = shape.full_pages * token_bytes;
+  hardware.window_bytes_per_token = shape.window_pages * token_bytes;
   hardware.step.decode_context_s *= share;  // A decode is bound by the bytes that it reads.
   hardware.step.prefill_pair_s *= kPrefillAttentionSlowdown;
   return OkStatus();

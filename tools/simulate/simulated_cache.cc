@@ -12,6 +12,7 @@ CacheLimits SimulatedLimits(const SimulationContext& context) {
   const HardwareProfile& hardware = context.hardware;
   CacheOptions options;
   options.block_bytes = context.block_bytes;
+  options.shape = context.shape;
   options.block_tokens = hardware.block_tokens;
   options.engines = static_cast<int>(hardware.gpus_per_node);
   options.host_bytes = hardware.host_cache;

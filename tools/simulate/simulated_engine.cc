@@ -16,6 +16,7 @@ SchedulerOptions OptionsFor(const SimulationContext& context, const SimulatedCac
   options.context_tokens = static_cast<int>(hardware.context_tokens);
   options.blocks = static_cast<int>(hardware.device_cache / context.block_bytes);
   options.block_bytes = context.block_bytes;
+  options.shape = context.shape;
   options.block_tokens = hardware.block_tokens;
   options.max_running = context.deployment.max_num_seqs;
   options.max_waiting = context.deployment.max_queue;
@@ -39,7 +40,7 @@ SimulatedEngine::SimulatedEngine(SimulationContext& context, SimulatedCache& cac
       listener_(listener),
       scheduler_(OptionsFor(context, cache)) {
   for (const int tokens : kCalibrationTokens) {
-    const StepWork work = StepWork().Add(0, tokens);
+    const StepWork work = StepWork().Add(0, tokens, context.window);
     scheduler_.Calibrate(work, absl::Seconds(context.hardware.step.Seconds(work, 1)));
   }
 }
@@ -98,7 +99,7 @@ void SimulatedEngine::RunStep(const Step& step) {
   StepWork work;
   std::vector<SampledToken> drawn;
   for (const Slice& slice : step.slices) {
-    work.Add(slice.position, std::ssize(slice.tokens));
+    work.Add(slice.position, std::ssize(slice.tokens), context_.window);
     if (!slice.sample) continue;
     drawn.push_back({slice.sample->edits.empty() ? kSimulatedToken : kSimulatedToolCall, 0, {}});
   }

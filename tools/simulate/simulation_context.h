@@ -74,7 +74,9 @@ class SimulationContext {
   SimulationContext(const SimulatedDeployment& to_run, uint64_t seed)
       : deployment(to_run),
         hardware(to_run.hardware),
-        block_bytes(hardware.block_tokens * hardware.kv_bytes_per_token),
+        block_bytes(hardware.page_bytes()),
+        shape(hardware.shape()),
+        window(AttentionWindow::Of(shape)),
         faults(to_run.faults.value_or(FaultRates())),
         seed_(seed) {}
 
@@ -103,7 +105,9 @@ class SimulationContext {
 
   const SimulatedDeployment& deployment;
   const HardwareProfile& hardware;
-  const int64_t block_bytes;
+  const int64_t block_bytes;  // The size of a page.
+  const CacheShape shape;
+  const AttentionWindow window;
   const FaultRates faults;
   VirtualClock clock;
   Status broken_invariant;                    // An error here ends the run.
