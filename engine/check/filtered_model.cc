@@ -16,6 +16,7 @@ Model FilterModel(const Model& whole, absl::FunctionRef<bool(int index, const Op
   }
   const bool drops_rows = std::ranges::any_of(
       ops, [](const Op& op) { return std::holds_alternative<op::KeepRows>(op); });
+  REKINDLE_CHECK(spare_layers == 0 || model.program.kv.shape().is_plain());
   model.program.kv.full.layers += 2 * spare_layers;
   for (Op& op : ops) {
     if (auto* rope = std::get_if<op::Rope>(&op)) rope->kv_layer += spare_layers;

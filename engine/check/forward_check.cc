@@ -9,6 +9,7 @@
 
 #include "engine/check/blocking.h"
 #include "engine/check/filtered_model.h"
+#include "engine/check/kernel_name.h"
 #include "engine/check/reference.h"
 #include "engine/check/stored_kv.h"
 #include "engine/check/tolerances.h"
@@ -18,40 +19,9 @@ namespace rekindle {
 namespace {
 
 // The checked layers are put between unused ones, because a wrong layer offset would not show in
-// the first.
-constexpr int kSpareLayers = 1;
-
-// Gives the name under which an operation is reported for one row.
-struct KernelName {
-  std::string WithFormat(WeightId weight, std::string_view name) const {
-    const WeightFormat format = program.weights[weight].encoding.format;
-    if (format == WeightFormat::kFloat) return std::string(name);
-    return fmt::format("{} {}", FormatName(format), name);
-  }
-
-  std::string operator()(const op::Embed& op) const { return WithFormat(op.table, "embedding"); }
-  std::string operator()(const op::Norm& op) const {
-    return op.addend ? "residual + RMSNorm" : "RMSNorm";
-  }
-  std::string operator()(const op::Linear& op) const {
-    const ValueKind kind = program.values[op.out].kind;
-    if (kind == ValueKind::kScores) return WithFormat(op.matrix, "router product");
-    return WithFormat(op.matrix, kind == ValueKind::kLogits ? "logits product" : "matrix product");
-  }
-  std::string operator()(const op::GatedLinear& op) const {
-    return WithFormat(op.gate_up, "SwiGLU");
-  }
-  std::string operator()(const op::Route& /*op*/) const { return "routing"; }
-  std::string operator()(const op::Experts& op) const { return WithFormat(op.gate_up, "experts"); }
-  std::string operator()(const op::Rope& /*op*/) const { return "RoPE + KV write"; }
-  std::string operator()(const op::Attention& /*op*/) const {
-    return decodes ? "decode attention" : "prefill attention";
-  }
-  std::string operator()(const op::KeepRows& /*op*/) const { return "row gathering"; }
-
-  const Program& program;
-  bool decodes = false;
-};
+// the first. That would change the pages of a model with several groups, which has to have several
+// layers of its own instead.
+int SpareLayers(const Program& program) { return program.kv.shape().is_plain() ? 1 : 0; }
 
 std::span<const float> NthRow(std::span<const float> matrix, size_t row, size_t width) {
   return matrix.empty() ? matrix : matrix.subspan(row * width, width);
@@ -64,7 +34,8 @@ class ModelCheck {
         format_(format),
         test_(test),
         reference_(FilterModel(
-            test.reference, [](int /*index*/, const Op& /*op*/) { return true; }, kSpareLayers)),
+            test.reference, [](int /*index*/, const Op& /*op*/) { return true; },
+            SpareLayers(test.model.program))),
         program_(reference_.program),
         checked_(checked) {
     steps_.reserve(test.steps.size());
@@ -85,7 +56,8 @@ class ModelCheck {
   Status RunUpTo(int last) {
     const Op& op = program_.ops[last];
     const Model model = FilterModel(
-        test_.model, [&](int index, const Op& /*op*/) { return index <= last; }, kSpareLayers);
+        test_.model, [&](int index, const Op& /*op*/) { return index <= last; },
+        SpareLayers(test_.model.program));
     BackendLimits limits = LimitsFor(test_.steps);
     limits.spreads_work = test_.spreads_work;
     ASSIGN_OR_RETURN(const auto backend, device_.NewBackend(model, limits));
@@ -106,8 +78,9 @@ class ModelCheck {
   // Rounds the reference's KV to 8 bits when the device's own values cannot be read. Otherwise that
   // rounding alone would use up attention's tolerance.
   void RoundReferenceKv() {
-    const size_t size = program_.kv.full.head_size;
     for (auto& [place, page] : kv_) {
+      if (place.group == CacheGroup::kState) continue;
+      const size_t size = program_.kv[place.group].head_size;
       for (size_t first = 0; first < page.size(); first += size) {
         if (!std::isnan(page[first])) RoundToBytes(std::span(page).subspan(first, size));
       }
@@ -115,7 +88,7 @@ class ModelCheck {
   }
 
   std::string Name(const Op& op, const Slice& slice) const {
-    return std::visit(KernelName{program_, slice.tokens.size() == 1}, op);
+    return KernelName(program_, op, slice.tokens.size() == 1);
   }
 
   // Describes what chooses the kernel for `op` in a step of `rows` rows.
@@ -127,7 +100,15 @@ class ModelCheck {
       return fmt::format("{} tokens and a matrix of {} x {}{}", rows, weight.rows, weight.columns,
                          group > 0 ? fmt::format(" in groups of {}", group) : "");
     }
-    return fmt::format("head size {}", program_.kv.full.head_size);
+    if (std::holds_alternative<op::DeltaRule>(op) || std::holds_alternative<op::StateSpace>(op)) {
+      return fmt::format("heads of {} x {}", program_.kv.state.key_size,
+                         program_.kv.state.value_size);
+    }
+    const auto* attention = std::get_if<op::Attention>(&op);
+    const auto* rope = std::get_if<op::Rope>(&op);
+    if (attention == nullptr && rope == nullptr) return fmt::format("{} tokens", rows);
+    return fmt::format("head size {}",
+                       program_.kv[rope != nullptr ? rope->group : attention->group].head_size);
   }
 
   Status Compare(Backend& backend, const Op& op, ValueId value, ReferenceStep& step) {
@@ -137,8 +118,8 @@ class ModelCheck {
     std::vector<float> got = backend.ReadValue(value, static_cast<int>(rows.size()));
     if (got.size() != rows.size() * width) return Internal("cannot read the device's activations");
     // Only the queries are rotated in place.
-    const size_t compared =
-        std::holds_alternative<op::Rope>(op) ? program_.kv.full.query_width() : width;
+    const auto* rope = std::get_if<op::Rope>(&op);
+    const size_t compared = rope != nullptr ? program_.kv[rope->group].query_width() : width;
     const auto* route = std::get_if<op::Route>(&op);
     const std::vector<float> slack = ProductSlack(reference_, step, op);
     const std::string sizes = Sizes(op, rows.size());
@@ -147,9 +128,12 @@ class ModelCheck {
         return NthRow(step.values(id), row, program_.values[id].width);
       };
       const std::span<const float> got_row = NthRow(got, row, width);
+      const auto shares_of = [&](std::span<const float> chosen) {
+        return step.ExpertShares(*route, row_of(route->scores), chosen);
+      };
       const StatusOr<double> error =
           route != nullptr
-              ? CompareRouting(got_row, row_of(route->scores), route->renormalizes)
+              ? CompareRouting(got_row, step.ExpertRanks(*route, row_of(route->scores)), shares_of)
               : CompareRow(got_row, row_of(value).first(compared), NthRow(slack, row, width));
       RETURN_IF_ERROR(Note(Name(op, *rows[row].slice), error,
                            fmt::format("position {} with {}", rows[row].position(), sizes)));
@@ -159,21 +143,23 @@ class ModelCheck {
   }
 
   Status CompareKv(Backend& backend, std::string_view name) {
-    const KvLayout& layout = program_.kv;
-    ASSIGN_OR_RETURN(const auto host, device_.AllocateHost(layout.page_bytes()));
-    std::vector<float> got(layout.head_size);
-    std::vector<float> slack(layout.head_size);
+    ASSIGN_OR_RETURN(const auto host, device_.AllocateHost(program_.kv.page_bytes()));
     for (auto& [place, page] : kv_) {
-      const auto [block, layer] = place;
-      RETURN_IF_ERROR(CopyToHostAndWait(backend, block, host->bytes()));
+      if (place.group == CacheGroup::kState) continue;
+      const KvGroup& layout = program_.kv[place.group];
+      std::vector<float> got(layout.head_size);
+      std::vector<float> slack(layout.head_size);
+      RETURN_IF_ERROR(CopyToHostAndWait(backend, place.page, host->bytes()));
+      const std::span<const std::byte> layer =
+          host->bytes().subspan(program_.kv.LayerPlace(place.group, place.layer).offset_bytes);
       for (size_t first = 0; first < page.size(); first += got.size()) {
         if (std::isnan(page[first])) continue;
-        ReadGpuVector(host->bytes(), layout.type, (layer * page.size() + first) / got.size(), got);
+        ReadGpuVector(layer, layout.type, first / got.size(), got);
         const std::span<const float> wanted = {&page[first], got.size()};
         if (layout.type == KvType::k8Bit) std::ranges::fill(slack, ByteRoundingError(wanted));
         RETURN_IF_ERROR(Note(name, CompareRow(got, wanted, slack),
                              fmt::format("row {} of block {} with head size {}", first / got.size(),
-                                         block, layout.head_size)));
+                                         place.page, layout.head_size)));
         std::ranges::copy(got, &page[first]);
       }
     }
@@ -218,16 +204,18 @@ ExampleShape OneLayerShape(int hidden, int intermediate, int heads, int kv_heads
   return {1, hidden, intermediate, heads, kv_heads, head_size, vocab};
 }
 
-Slice SliceOf(int sequence, int position, int tokens, int vocab, bool samples) {
+Slice SliceOf(int sequence, int position, int tokens, int vocab, bool samples,
+              const CacheShape& shape) {
   constexpr int kBlocksEach = kCheckBlocks / kCheckSequences;
   REKINDLE_CHECK(sequence < kCheckSequences && BlocksFor(position + tokens) <= kBlocksEach);
   Slice slice;
   slice.position = position;
   std::mt19937 random(position * kCheckSequences + sequence);
   for (int i = 0; i < tokens; ++i) slice.tokens.push_back(static_cast<Token>(random() % vocab));
-  for (int i = 0; i < BlocksFor(position + tokens); ++i) {
-    slice.blocks.push_back((5 * i + 3) % kBlocksEach * kCheckSequences + sequence);
-  }
+  AssignPages(shape, slice, [&](int n) {
+    const int shuffled = n / kBlocksEach * kBlocksEach + (5 * n + 3) % kBlocksEach;
+    return shuffled * kCheckSequences + sequence;
+  });
   if (samples) slice.sample.emplace();
   return slice;
 }
@@ -240,7 +228,10 @@ BackendLimits LimitsFor(const std::vector<Step>& steps) {
       const auto count = static_cast<int>(slice.tokens.size());
       tokens += count;
       limits.context_tokens = std::max(limits.context_tokens, slice.position + count);
-      limits.blocks = std::max(limits.blocks, std::ranges::max(slice.blocks) + 1);
+      for (const auto* pages :
+           {&slice.blocks, &slice.window_pages, &slice.state_from, &slice.state_to}) {
+        for (const BlockId page : *pages) limits.blocks = std::max(limits.blocks, page + 1);
+      }
     }
     limits.step_tokens = std::max(limits.step_tokens, tokens);
     limits.step_slices = std::max(limits.step_slices, static_cast<int>(step.slices.size()));

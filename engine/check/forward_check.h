@@ -47,10 +47,12 @@ ExampleShape OneLayerShape(int hidden, int intermediate, int heads, int kv_heads
                            int vocab);
 
 // SliceOf() returns a slice of arbitrary tokens below `vocab` for one of kCheckSequences sequences,
-// which share no block. A sequence's block ids are out of order, and below kCheckBlocks.
+// which share no block. A sequence's page ids are out of order. For a model with only the full
+// group, they are below kCheckBlocks.
 inline constexpr int kCheckSequences = 8;
 inline constexpr int kCheckBlocks = 16 * kCheckSequences;
-Slice SliceOf(int sequence, int position, int tokens, int vocab, bool samples);
+Slice SliceOf(int sequence, int position, int tokens, int vocab, bool samples,
+              const CacheShape& shape = {});
 
 // Returns the smallest limits that allow `steps`.
 BackendLimits LimitsFor(const std::vector<Step>& steps);

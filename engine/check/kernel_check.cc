@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/check/blocking.h"
+#include "engine/check/hybrid_check.h"
 #include "engine/check/packed_check.h"
 #include "engine/sampling/sample_token.h"
 #include "engine/weights/load_model.h"
@@ -168,8 +169,9 @@ Status CheckSample(std::span<const float> logits, const SampleSpec& sample,
 }
 
 KernelSet KernelsUsedBy(const Program& program) {
-  KernelSet kernels = {.kv_type = program.kv.type()};
+  KernelSet kernels = {.kv_type = program.kv.type(), .hybrids = HybridShapesLike(program)};
   for (const Weight& weight : program.weights) {
+    if (weight.role == WeightRole::kVector) continue;
     if (weight.experts > 0) {
       kernels.experts.insert(weight.encoding.format);
     } else if (weight.encoding.format != WeightFormat::kFloat) {
@@ -181,7 +183,10 @@ KernelSet KernelsUsedBy(const Program& program) {
 
 KernelSet AllKernels(KvType kv_type) {
   using enum WeightFormat;
-  return {kv_type, {kFp8, kInt8, kInt4, kMxfp4}, {kFloat, kFp8, kInt8, kInt4, kMxfp4}};
+  return {kv_type,
+          {kFp8, kInt8, kInt4, kMxfp4},
+          {kFloat, kFp8, kInt8, kInt4, kMxfp4},
+          AllHybridShapes(kv_type)};
 }
 
 StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat format,
@@ -225,6 +230,9 @@ StatusOr<CheckedKernels> CheckKernels(Device& device, KvBlockFormat format,
   }
   for (const WeightFormat experts : kernels.experts) {
     RETURN_IF_ERROR(CheckExpertKernels(device, format, kv_type, experts, checked));
+  }
+  for (const HybridShape& hybrid : kernels.hybrids) {
+    RETURN_IF_ERROR(CheckHybridKernels(device, format, hybrid, checked));
   }
   return checked;
 }

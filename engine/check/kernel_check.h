@@ -2,18 +2,21 @@
 
 #include <set>
 #include <span>
+#include <vector>
 
 #include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/check/forward_check.h"
+#include "engine/models/example_hybrid.h"
 
 namespace rekindle {
 
 // Names the kernels to check. Those of a dense model with 16-bit weights are always included.
 struct KernelSet {
   KvType kv_type = KvType::k16Bit;
-  std::set<WeightFormat> packed{};   // The formats of the packed matrices outside the experts.
-  std::set<WeightFormat> experts{};  // The formats of the experts' matrices.
+  std::set<WeightFormat> packed{};     // The formats of the packed matrices outside the experts.
+  std::set<WeightFormat> experts{};    // The formats of the experts' matrices.
+  std::vector<HybridShape> hybrids{};  // These stand for the kernels of windows and states.
 };
 
 // Returns every kernel that `program` can reach, whatever its steps are.

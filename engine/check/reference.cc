@@ -1,17 +1,22 @@
 #include "engine/check/reference.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <variant>
 
 #include "engine/check/blocking.h"
+#include "engine/check/reference_math.h"
 #include "engine/weights/weight_values.h"
 
 namespace rekindle {
 namespace {
+
+using reference::Dot;
+using reference::Normalize;
+using reference::Sigmoid;
+using reference::Silu;
 
 struct PlainWeight final : DeviceWeight {
   explicit PlainWeight(WeightData content) : data(std::move(content)) {}
@@ -36,42 +41,17 @@ class ReferenceDevice final : public Device {
   }
 };
 
-// Several sums run side by side, because this loop takes most of a self-check's time.
-double Dot(std::span<const float> a, const float* b) {
-  std::array<double, 8> sums = {};
-  size_t i = 0;
-  for (; i + sums.size() <= a.size(); i += sums.size()) {
-    for (size_t j = 0; j < sums.size(); ++j) sums[j] += double{a[i + j]} * b[i + j];
-  }
-  for (; i < a.size(); ++i) sums[0] += double{a[i]} * b[i];
-  return std::reduce(sums.begin(), sums.end());
-}
-
-void Normalize(std::span<float> x, std::span<const float> scales, float epsilon) {
-  const double rms = std::sqrt(Dot(x, x.data()) / static_cast<double>(x.size()) + epsilon);
-  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(x[i] / rms * scales[i]);
-}
-
-void Rotate(std::span<float> head, int position, std::span<const float> frequencies) {
-  for (size_t i = 0; i < frequencies.size(); ++i) {
-    const float angle = static_cast<float>(position) * frequencies[i];
-    const float low = head[i];
-    const float high = head[i + frequencies.size()];
-    head[i] = low * std::cos(angle) - high * std::sin(angle);
-    head[i + frequencies.size()] = high * std::cos(angle) + low * std::sin(angle);
-  }
-}
-
-void Mix(std::span<float> head) {
-  const size_t run = HadamardSize(static_cast<int>(head.size()));
-  const float entry = 1 / std::sqrt(static_cast<float>(run));
-  const std::vector<float> plain(head.begin(), head.end());
-  for (size_t i = 0; i < head.size(); ++i) {
-    head[i] = 0;
-    for (size_t j = 0; j < run; ++j) {
-      head[i] += (std::popcount(i & j) % 2 == 0 ? entry : -entry) * plain[i / run * run + j];
+// `projected` is [rows][gate, up][width], or [rows][width] for an activation without a gate.
+std::vector<float> ActivateRows(const Activation& activation, std::span<const float> projected,
+                                size_t columns) {
+  const size_t width = activation.has_gate() ? columns / 2 : columns;
+  std::vector<float> out;
+  for (size_t first = 0; first < projected.size(); first += columns) {
+    for (size_t i = first; i < first + width; ++i) {
+      out.push_back(Activate(activation, projected[i], projected[i + columns - width]));
     }
   }
+  return out;
 }
 
 bool IsSampled(const ReferenceStep::Row& row) {
@@ -99,8 +79,10 @@ std::vector<std::vector<float>> ReferenceLogits(const Model& model, const std::v
 
 std::vector<float> ReferenceLogitsOfSequence(const Model& model, std::span<const Token> tokens,
                                              KvRounding rounding) {
-  // The slices may share their blocks, because Rope stores all rows before Attention reads any.
-  const Step step = StepOfEachToken(tokens, 0, static_cast<int>(tokens.size()));
+  // The slices may share their pages, because Rope stores all rows before Attention reads any, and
+  // the rows update a state in their order.
+  const Step step =
+      StepOfEachToken(tokens, 0, static_cast<int>(tokens.size()), model.program.kv.shape());
   return ReferenceLogits(model, {step}, rounding).front();
 }
 
@@ -109,8 +91,8 @@ void ReadReferenceRow(const Model& model, WeightId weight, int64_t row, std::spa
   DecodeRow(model.program.weights[weight], plain.data, row, out);
 }
 
-std::vector<float> ExpertShares(std::span<const float> scores, std::span<const float> chosen,
-                                bool renormalizes) {
+std::vector<float> SoftmaxShares(std::span<const float> scores, std::span<const float> chosen,
+                                 bool renormalizes) {
   std::vector<float> shares;
   for (const float expert : chosen) shares.push_back(scores[static_cast<size_t>(expert)]);
   const std::span<const float> summed = renormalizes ? shares : scores;
@@ -119,6 +101,23 @@ std::vector<float> ExpertShares(std::span<const float> scores, std::span<const f
   for (const float score : summed) total += std::exp(score - top);
   for (float& share : shares) share = static_cast<float>(std::exp(share - top) / total);
   return shares;
+}
+
+float Activate(const Activation& activation, float gate, float up) {
+  switch (activation.kind) {
+    case Activation::Kind::kGelu: {
+      const double inner = std::sqrt(2 / std::numbers::pi) * (gate + 0.044715 * std::pow(gate, 3));
+      return static_cast<float>(0.5 * gate * (1 + std::tanh(inner)) * up);
+    }
+    case Activation::Kind::kClampedSilu:
+      gate = std::min(gate, activation.limit);
+      return gate * Sigmoid(activation.alpha * gate) *
+             (std::clamp(up, -activation.limit, activation.limit) + 1);
+    case Activation::Kind::kSquaredRelu:
+      return std::max(up, 0.0F) * up;
+    default:
+      return Silu(gate) * up;
+  }
 }
 
 ReferenceStep::ReferenceStep(const Model& model, const Step& step, ReferenceKv& kv,
@@ -134,8 +133,13 @@ ReferenceStep::ReferenceStep(const Model& model, const Step& step, ReferenceKv& 
   }
   std::ranges::copy_if(rows_, std::back_inserter(sampled_rows_), IsSampled);
   for (const auto& [from, to] : step.copies) {
-    for (int layer = 0; layer < program_.kv.full.layers; ++layer)
-      kv_[{to, layer}] = kv_[{from, layer}];
+    kv_.erase(kv_.lower_bound({.page = to}), kv_.lower_bound({.page = to + 1}));
+    for (auto at = kv_.lower_bound({.page = from}); at != kv_.end() && at->first.page == from;
+         ++at) {
+      CachePlace place = at->first;
+      place.page = to;
+      kv_[place] = at->second;
+    }
   }
 }
 
@@ -163,16 +167,15 @@ std::span<float> ReferenceStep::RowOf(ValueId value, size_t row) {
   return std::span(values(value)).subspan(row * width, width);
 }
 
-std::span<float> ReferenceStep::Head(ValueId value, size_t row, int head) {
-  const size_t size = program_.kv.full.head_size;
-  return RowOf(value, row).subspan(head * size, size);
-}
-
-std::span<float> ReferenceStep::Stored(int layer, const Slice& slice, int position, int kv_head) {
-  const size_t size = program_.kv.full.head_size;
-  std::vector<float>& page = kv_[{slice.blocks[position / kBlockTokens], layer}];
-  page.resize(size * 2 * program_.kv.full.kv_heads * kBlockTokens, NAN);
-  return std::span(page).subspan((kv_head * kBlockTokens + position % kBlockTokens) * size, size);
+std::vector<float> ReferenceStep::Normed(ValueId value, std::optional<WeightId> norm, float epsilon,
+                                         float scale_offset) {
+  std::vector<float> normed = values(value);
+  if (!norm) return normed;
+  const std::vector<float> scales = WeightRow(*norm);
+  for (size_t first = 0; first < normed.size(); first += scales.size()) {
+    Normalize({&normed[first], scales.size()}, scales, epsilon, scale_offset);
+  }
+  return normed;
 }
 
 std::vector<float> ReferenceStep::Multiply(std::span<const float> in, WeightId weight,
@@ -189,17 +192,13 @@ std::vector<float> ReferenceStep::Multiply(std::span<const float> in, WeightId w
   return out;
 }
 
-std::vector<float> ReferenceStep::Gate(std::span<const float> in, WeightId gate_up,
-                                       int expert) const {
-  const std::vector<float> both = Multiply(in, gate_up, expert);
-  const size_t width = program_.weights[gate_up].rows / 2;
-  std::vector<float> gated;
-  for (size_t first = 0; first < both.size(); first += 2 * width) {
-    for (size_t i = first; i < first + width; ++i) {
-      gated.push_back(both[i] / (1 + std::exp(-both[i])) * both[i + width]);
-    }
-  }
-  return gated;
+std::vector<float> ReferenceStep::Project(std::span<const float> in, WeightId weight,
+                                          std::optional<WeightId> bias, int expert) const {
+  std::vector<float> out = Multiply(in, weight, expert);
+  if (!bias) return out;
+  const std::vector<float> added = WeightRow(*bias, expert);
+  for (size_t i = 0; i < out.size(); ++i) out[i] += added[i % added.size()];
+  return out;
 }
 
 void ReferenceStep::Apply(const op::Embed& op) {
@@ -213,42 +212,78 @@ void ReferenceStep::Apply(const op::Embed& op) {
 void ReferenceStep::Apply(const op::Norm& op) {
   std::vector<float>& residual = values(op.residual);
   if (op.addend) {
-    const std::vector<float>& addend = values(*op.addend);
-    for (size_t i = 0; i < residual.size(); ++i) residual[i] += addend[i] * op.addend_scale;
+    const std::vector<float> addend = Normed(*op.addend, op.addend_norm, op.epsilon);
+    const float sum_scale = op.sum_scale ? WeightRow(*op.sum_scale).front() : 1;
+    for (size_t i = 0; i < residual.size(); ++i) {
+      residual[i] = (residual[i] + addend[i] * op.addend_scale) * sum_scale;
+    }
   }
-  values(op.out) = residual;
-  const std::vector<float> scales = WeightRow(op.scale);
-  for (size_t row = 0; row < rows(op.out).size(); ++row) {
-    Normalize(RowOf(op.out, row), scales, op.epsilon);
-  }
+  values(op.out) = Normed(op.residual, op.scale, op.epsilon, op.scale_offset);
+}
+
+void ReferenceStep::Apply(const op::Sum& op) {
+  std::vector<float>& out = values(op.out) = Normed(op.first, op.first_norm, op.epsilon);
+  if (!op.second) return;
+  std::ranges::transform(out, Normed(*op.second, op.second_norm, op.epsilon), out.begin(),
+                         std::plus());
 }
 
 void ReferenceStep::Apply(const op::Linear& op) {
   std::vector<float>& out = values(op.out) = Multiply(values(op.in), op.matrix);
-  for (float& element : out) element *= op.scale;
-  if (!op.bias) return;
-  const std::vector<float> bias = WeightRow(*op.bias);
-  for (size_t i = 0; i < out.size(); ++i) out[i] += bias[i % bias.size()];
+  const std::vector<float> bias = op.bias ? WeightRow(*op.bias) : std::vector<float>(1);
+  for (size_t i = 0; i < out.size(); ++i) {
+    out[i] = out[i] * op.scale + bias[i % bias.size()];
+    if (op.soft_cap > 0) out[i] = op.soft_cap * std::tanh(out[i] / op.soft_cap);
+  }
 }
 
 void ReferenceStep::Apply(const op::GatedLinear& op) {
-  values(op.out) = Gate(values(op.in), op.gate_up, 0);
+  values(op.out) = ActivateRows(op.activation, Multiply(values(op.in), op.gate_up),
+                                program_.weights[op.gate_up].rows);
+}
+
+std::vector<float> ReferenceStep::ExpertRanks(const op::Route& op,
+                                              std::span<const float> scores) const {
+  if (!op.sigmoid_bias) return {scores.begin(), scores.end()};
+  std::vector<float> ranks = WeightRow(*op.sigmoid_bias);
+  for (size_t expert = 0; expert < ranks.size(); ++expert) ranks[expert] += Sigmoid(scores[expert]);
+  return ranks;
+}
+
+std::vector<float> ReferenceStep::ExpertShares(const op::Route& op, std::span<const float> scores,
+                                               std::span<const float> chosen) const {
+  std::vector<float> shares;
+  if (op.sigmoid_bias) {
+    for (const float expert : chosen)
+      shares.push_back(Sigmoid(scores[static_cast<size_t>(expert)]));
+    const double total = op.renormalizes ? std::reduce(shares.begin(), shares.end(), 1e-20) : 1;
+    for (float& share : shares) share = static_cast<float>(share / total);
+  } else {
+    shares = SoftmaxShares(scores, chosen, op.renormalizes);
+  }
+  const std::vector<float> scales =
+      op.expert_scales ? WeightRow(*op.expert_scales) : std::vector<float>(scores.size(), 1);
+  for (size_t i = 0; i < shares.size(); ++i) {
+    shares[i] *= op.share_scale * scales[static_cast<size_t>(chosen[i])];
+  }
+  return shares;
 }
 
 void ReferenceStep::Apply(const op::Route& op) {
   for (size_t row = 0; row < rows(op.out).size(); ++row) {
     const std::span<const float> scores = RowOf(op.scores, row);
-    const auto score_of = [&](float expert) {
-      const float score = scores[static_cast<size_t>(expert)];
-      return std::isnan(score) ? -INFINITY : score;
+    const std::vector<float> ranks = ExpertRanks(op, scores);
+    const auto rank_of = [&](float expert) {
+      const float rank = ranks[static_cast<size_t>(expert)];
+      return std::isnan(rank) ? -INFINITY : rank;
     };
     std::vector<float> chosen(scores.size());
     std::iota(chosen.begin(), chosen.end(), 0.0F);
-    std::ranges::stable_sort(chosen, std::greater(), score_of);
+    std::ranges::stable_sort(chosen, std::greater(), rank_of);
     chosen.resize(op.top_k);
     std::ranges::sort(chosen);
     const auto shares = std::ranges::copy(chosen, RowOf(op.out, row).begin()).out;
-    std::ranges::copy(ExpertShares(scores, chosen, op.renormalizes), shares);
+    std::ranges::copy(ExpertShares(op, scores, chosen), shares);
   }
 }
 
@@ -272,63 +307,43 @@ void ReferenceStep::Apply(const op::Experts& op) {
   std::ranges::fill(out, 0);
   if (op.shared) out = values(*op.shared);
   const size_t width = program_.values[op.out].width;
+  if (op.shared_gate) {
+    const std::vector<float> gates = Multiply(values(op.in), *op.shared_gate);
+    for (size_t i = 0; i < out.size(); ++i) out[i] *= Sigmoid(gates[i / width]);
+  }
   for (int expert = 0; expert < program_.weights[op.down].experts; ++expert) {
     const ExpertRows taken = RowsOfExpert(op, expert);
-    const std::vector<float> results =
-        Multiply(Gate(taken.inputs, op.gate_up, expert), op.down, expert);
+    const std::vector<float> gated =
+        ActivateRows(op.activation, Project(taken.inputs, op.gate_up, op.gate_up_bias, expert),
+                     program_.weights[op.gate_up].rows);
+    const std::vector<float> results = Project(gated, op.down, op.down_bias, expert);
     for (size_t i = 0; i < results.size(); ++i) {
       out[taken.rows[i / width] * width + i % width] += taken.shares[i / width] * results[i];
     }
   }
 }
 
-void ReferenceStep::Apply(const op::Rope& op) {
-  const KvLayout& kv = program_.kv;
-  for (size_t row = 0; row < rows_.size(); ++row) {
-    const int position = rows_[row].position();
-    for (int head = 0; head < kv.heads + 2 * kv.kv_heads; ++head) {
-      const std::span<float> x = Head(op.qkv, row, head);
-      const int kv_head = head - kv.heads;
-      if (kv_head < kv.kv_heads) {
-        if (const auto scale = kv_head < 0 ? op.query_scale : op.key_scale) {
-          Normalize(x, WeightRow(*scale), op.epsilon);
-        }
-        Rotate(x, position, program_.rope_frequencies[op.frequencies]);
-        if (kv.type == KvType::k8Bit) Mix(x);
-      }
-      if (kv_head < 0) continue;
-      const std::span<float> stored = Stored(op.kv_layer, *rows_[row].slice, position, kv_head);
-      std::ranges::copy(x, stored.begin());
-      if (rounding_ != nullptr) rounding_(stored);
+void ReferenceStep::Apply(const op::SigmoidGate& op) {
+  std::vector<float>& out = values(op.value);
+  std::ranges::transform(out, values(op.gate), out.begin(),
+                         [](float value, float gate) { return value * Sigmoid(gate); });
+}
+
+void ReferenceStep::Apply(const op::GatedNorm& op) {
+  values(op.out) = values(op.in);
+  const std::vector<float> scales = WeightRow(op.scale);
+  const size_t run = op.run_columns;
+  for (size_t row = 0; row < rows(op.out).size(); ++row) {
+    const std::span<float> out = RowOf(op.out, row);
+    const std::span<const float> gates = RowOf(op.gate, row).subspan(op.first_gate_column);
+    const auto gate = [&] {
+      for (size_t i = 0; i < out.size(); ++i) out[i] *= Silu(gates[i]);
+    };
+    if (op.gates_first) gate();
+    for (size_t first = 0; first < out.size(); first += run) {
+      Normalize(out.subspan(first, run), {&scales[first % scales.size()], run}, op.epsilon);
     }
-  }
-}
-
-void ReferenceStep::AttendOne(const op::Attention& op, size_t row, int head) {
-  const KvLayout& kv = program_.kv;
-  const Slice& slice = *rows_[row].slice;
-  const int kv_head = head / (kv.heads / kv.kv_heads);
-  const std::span<const float> query = Head(op.qkv, row, head);
-  std::vector<double> weights(rows_[row].position() + 1);
-  for (int key = 0; key < std::ssize(weights); ++key) {
-    weights[key] = Dot(query, Stored(op.kv_layer, slice, key, kv_head).data()) * op.scale /
-                   std::sqrt(kv.head_size);
-  }
-  const double top = std::ranges::max(weights);
-  for (double& weight : weights) weight = std::exp(weight - top);
-  const double total = std::reduce(weights.begin(), weights.end());
-  std::vector<double> sums(kv.head_size);
-  for (int key = 0; key < std::ssize(weights); ++key) {
-    const std::span<const float> value = Stored(op.kv_layer, slice, key, kv.kv_heads + kv_head);
-    for (size_t i = 0; i < sums.size(); ++i) sums[i] += weights[key] * value[i];
-  }
-  std::ranges::transform(sums, Head(op.out, row, head).begin(),
-                         [&](double sum) { return static_cast<float>(sum / total); });
-}
-
-void ReferenceStep::Apply(const op::Attention& op) {
-  for (size_t row = 0; row < rows_.size(); ++row) {
-    for (int head = 0; head < program_.kv.full.heads; ++head) AttendOne(op, row, head);
+    if (!op.gates_first) gate();
   }
 }
 

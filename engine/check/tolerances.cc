@@ -54,6 +54,13 @@ void AddInputRounding(std::span<const float> row, WeightFormat format, std::span
   }
 }
 
+// Bounds how fast an activation's output grows with its gate, as a multiple of the up. The gate of
+// a squared ReLU is the up itself.
+float SteepestSlope(const Activation& activation) {
+  if (activation.kind == Activation::Kind::kGelu) return 1.13F;
+  return activation.has_gate() ? 1.1F : 2;
+}
+
 // Follows the variances of rounding errors through an operation's products.
 class Noise {
  public:
@@ -68,7 +75,7 @@ class Noise {
 
   std::vector<float> Of(const op::GatedLinear& op) {
     if (!IsPacked(op.gate_up)) return {};
-    return Gate(step_.values(op.in), op.gate_up, 0).variances;
+    return Gate(op.activation, step_.values(op.in), op.gate_up, std::nullopt, 0).variances;
   }
 
   std::vector<float> Of(const op::Experts& op) {
@@ -76,7 +83,7 @@ class Noise {
     std::vector<float> variances(step_.values(op.out).size());
     for (int expert = 0; expert < down.experts; ++expert) {
       const ReferenceStep::ExpertRows taken = step_.RowsOfExpert(op, expert);
-      Noisy gated = Gate(taken.inputs, op.gate_up, expert);
+      Noisy gated = Gate(op.activation, taken.inputs, op.gate_up, op.gate_up_bias, expert);
       // The gate, what it gates and their product may each be stored in BF16.
       for (size_t i = 0; i < gated.values.size(); ++i) {
         gated.variances[i] += 3 * RoundingVariance(kBf16Step * gated.values[i]);
@@ -123,18 +130,22 @@ class Noise {
     return variances;
   }
 
-  Noisy Gate(const std::vector<float>& in, WeightId gate_up, int expert) const {
-    const std::vector<float> both = step_.Multiply(in, gate_up, expert);
+  Noisy Gate(const Activation& activation, const std::vector<float>& in, WeightId gate_up,
+             std::optional<WeightId> bias, int expert) const {
+    const std::vector<float> both = step_.Project(in, gate_up, bias, expert);
     const std::vector<float> noise = Product(Exact(in), gate_up, expert);
-    const size_t width = model_.program.weights[gate_up].rows / 2;
+    const size_t columns = model_.program.weights[gate_up].rows;
+    const size_t width = activation.has_gate() ? columns / 2 : columns;
+    // The clamped activation multiplies its gate by one more than the up.
+    const float offset = activation.kind == Activation::Kind::kClampedSilu ? 1 : 0;
     Noisy gated;
-    for (size_t first = 0; first < both.size(); first += 2 * width) {
-      for (size_t gate = first, up = first + width; gate < first + width; ++gate, ++up) {
-        const float silu = both[gate] / (1 + std::exp(-both[gate]));
-        // SiLU's slope is nowhere above 1.1.
-        const float slope = 1.1F * both[up];
-        gated.values.push_back(silu * both[up]);
-        gated.variances.push_back(slope * slope * noise[gate] + silu * silu * noise[up] +
+    for (size_t first = 0; first < both.size(); first += columns) {
+      for (size_t gate = first, up = first + columns - width; gate < first + width; ++gate, ++up) {
+        const float factor =
+            activation.has_gate() ? Activate(activation, both[gate], 1 - offset) : 0;
+        const float slope = SteepestSlope(activation) * (both[up] + offset);
+        gated.values.push_back(Activate(activation, both[gate], both[up]));
+        gated.variances.push_back(slope * slope * noise[gate] + factor * factor * noise[up] +
                                   noise[gate] * noise[up]);
       }
     }
@@ -188,10 +199,10 @@ StatusOr<double> CompareRow(std::span<const float> got, std::span<const float> w
 }
 
 StatusOr<double> CompareRouting(std::span<const float> got, std::span<const float> scores,
-                                bool renormalizes) {
+                                SharesOfChosen shares_of) {
   const std::span<const float> chosen = got.first(got.size() / 2);
   RETURN_IF_ERROR(CheckChoice(chosen, scores));
-  const std::vector<float> wanted = ExpertShares(scores, chosen, renormalizes);
+  const std::vector<float> wanted = shares_of(chosen);
   double worst = 0;
   for (size_t i = 0; i < wanted.size(); ++i) {
     const float share = got[chosen.size() + i];

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/base/status.h"
 #include "engine/backend.h"
 #include "engine/check/reference.h"
@@ -17,8 +18,9 @@ StatusOr<double> CompareRow(std::span<const float> got, std::span<const float> w
 
 // Does the same for one row of a kRouting value. Of two experts whose scores differ by no more than
 // a rounding error, either may be chosen.
+using SharesOfChosen = absl::FunctionRef<std::vector<float>(std::span<const float> chosen)>;
 StatusOr<double> CompareRouting(std::span<const float> got, std::span<const float> scores,
-                                bool renormalizes);
+                                SharesOfChosen shares_of);
 
 // Returns the slack for each element of the output of `op`, which `step` has just run. It covers
 // what is rounded on the way into a product: a packed matrix's inputs, to 8 bits, and what passes

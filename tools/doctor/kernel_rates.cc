@@ -28,8 +28,12 @@ void Feed(Op& op, const Program& program, const std::vector<ValueId>& inputs,
 // Those few are timed too, so a rate is understated by a few percent. Every layer works on all
 // rows.
 Model BenchmarkModel(const Model& whole, const KernelBenchmark& benchmark) {
-  // A program starts with the embedding, a norm and the QKV product, which only attention needs.
-  const int first_ops = benchmark.work(op::Attention{}) > 0 ? 3 : 2;
+  // A program starts with the embedding and a norm. Most then have the QKV product, which only
+  // attention needs.
+  const bool attends = std::ranges::any_of(whole.program.ops, [&](const Op& op) {
+    return std::holds_alternative<op::Attention>(op) && benchmark.work(op) > 0;
+  });
+  const int first_ops = attends ? 3 : 2;
   std::vector<Op> ops(whole.program.ops.begin(), whole.program.ops.begin() + first_ops);
   std::vector<ValueId> inputs;
   for (const Op& op : ops) inputs.push_back(ValuesWritten(op).back());
@@ -118,6 +122,56 @@ Work MatrixBytes(const Program& program, bool of_logits) {
   };
 }
 
+// Returns how many tokens the tokens at positions [begin, end) attend to, all together.
+double Attended(const KvGroup& kv, int begin, int end) {
+  double tokens = 0;
+  for (int seen = begin + 1; seen <= end; ++seen) {
+    tokens += kv.window_tokens > 0 ? std::min(seen, kv.window_tokens) : seen;
+  }
+  return tokens;
+}
+
+double TokenBytes(const KvGroup& kv) {
+  return static_cast<double>(kv.layer_bytes()) / kBlockTokens;
+}
+
+void AddAttentionBenchmarks(const KvLayout& layout, CacheGroup group,
+                            const KernelBenchmarkSizes& sizes, std::vector<KernelBenchmark>& to) {
+  const KvGroup& kv = layout[group];
+  const std::string name = group == CacheGroup::kWindow ? "window attention" : "attention";
+  const auto each = [=](double work) {
+    return [=](const Op& op) {
+      return Is<op::Attention>(op) && std::get<op::Attention>(op).group == group ? work : 0;
+    };
+  };
+  const StepShape& decode = sizes.decode;
+  to.push_back(
+      {"prefill " + name, sizes.prefill_attention, Bottleneck::kArithmetic,
+       each(4 * Attended(kv, 0, sizes.prefill_attention.prompt_tokens) * kv.query_width())});
+  to.push_back(
+      {"decode " + name, decode, Bottleneck::kMemory,
+       each(TokenBytes(kv) * decode.streams * Attended(kv, decode.context - 1, decode.context))});
+}
+
+// A prefill's arithmetic is that of the plain recurrence, which a chunked form may exceed: a head's
+// state is multiplied by a vector once or twice, and updated once.
+void AddStateBenchmarks(const StateGroup& state, const KernelBenchmarkSizes& sizes,
+                        std::vector<KernelBenchmark>& to) {
+  using enum Bottleneck;
+  const double tokens = sizes.products.prompt_tokens;
+  const double numbers = 1.0 * state.value_width() * state.key_size;
+  const double moved = 2.0 * sizeof(float) * numbers * sizes.decode.streams;
+  const double convolved = 2 * tokens * state.conv_channels() * sizes.activation_bytes;
+  const StepShape decode = StepShape::Decode(sizes.decode.streams, 2);
+  to.insert(to.end(), {{"convolution", sizes.products, kMemory, Each<op::Conv>(convolved)},
+                       {"prefill delta rule", sizes.products, kArithmetic,
+                        Each<op::DeltaRule>(6 * numbers * tokens)},
+                       {"decode delta rule", decode, kMemory, Each<op::DeltaRule>(moved)},
+                       {"prefill state space", sizes.products, kArithmetic,
+                        Each<op::StateSpace>(4 * numbers * tokens)},
+                       {"decode state space", decode, kMemory, Each<op::StateSpace>(moved)}});
+}
+
 double WorkOf(const Program& program, const KernelBenchmark& benchmark) {
   double work = 0;
   for (const Op& op : program.ops) work += benchmark.repeats * benchmark.work(op);
@@ -134,8 +188,13 @@ std::vector<KernelBenchmark> KernelBenchmarks(const Program& program,
   const double hidden = table.columns;
   const double tokens = sizes.products.prompt_tokens;
   const double element = sizes.activation_bytes;
-  const double attending = sizes.prefill_attention.prompt_tokens;
-  const double kv_bytes = static_cast<double>(kv.bytes_per_token()) / kv.layers;
+  const auto rope_bytes = [=, &program](const Op& op) {
+    if (!Is<op::Rope>(op)) return 0.0;
+    const auto& rope = std::get<op::Rope>(op);
+    const KvGroup& group = program.kv[rope.group];
+    const double read_and_written = program.values[rope.qkv].width + group.query_width();
+    return tokens * (read_and_written * element + TokenBytes(group));
+  };
   const auto is_of_experts = [&program](const Op& op) {
     return Is<op::Experts>(op) || Is<op::Route>(op) || Writes(op, program, ValueKind::kScores);
   };
@@ -152,19 +211,20 @@ std::vector<KernelBenchmark> KernelBenchmarks(const Program& program,
       {"SwiGLU with its product", sizes.products, kArithmetic,
        Flops(program, tokens, Is<op::GatedLinear>)},
       {"experts with their router", sizes.products, kArithmetic,
-       Flops(program, tokens, is_of_experts)},
-      {"prefill attention", sizes.prefill_attention, kArithmetic,
-       Each<op::Attention>(4.0 * kv.query_width() * attending * (attending + 1) / 2)},
-      {"decode attention", sizes.decode, kMemory,
-       Each<op::Attention>(kv_bytes * sizes.decode.streams * sizes.decode.context)},
-      {"all layers' products", StepShape::Decode(1, 1), kMemory, MatrixBytes(program, false)},
-      {"logits + greedy draw", sampling, kMemory, MatrixBytes(program, true)},
-      {"logits + top-p draw", top_p, kMemory, MatrixBytes(program, true)},
-      {"embedding", sizes.products, kMemory,
-       Each<op::Embed>(tokens * (BytesOf(table) / table.rows + 4 * hidden)), 2 * kv.layers},
-      {"residual + RMSNorm", sizes.products, kMemory, adding_norms},
-      {"RoPE + KV write", sizes.products, kMemory,
-       Each<op::Rope>(tokens * ((kv.qkv_width() + kv.query_width()) * element + kv_bytes))}};
+       Flops(program, tokens, is_of_experts)}};
+  AddAttentionBenchmarks(kv, CacheGroup::kFull, sizes, benchmarks);
+  AddAttentionBenchmarks(kv, CacheGroup::kWindow, sizes, benchmarks);
+  AddStateBenchmarks(kv.state, sizes, benchmarks);
+  benchmarks.insert(
+      benchmarks.end(),
+      {{"all layers' products", StepShape::Decode(1, 1), kMemory, MatrixBytes(program, false)},
+       {"logits + greedy draw", sampling, kMemory, MatrixBytes(program, true)},
+       {"logits + top-p draw", top_p, kMemory, MatrixBytes(program, true)},
+       {"embedding", sizes.products, kMemory,
+        Each<op::Embed>(tokens * (BytesOf(table) / table.rows + 4 * hidden)),
+        2 * (kv.full.layers + kv.window.layers + kv.state.layers)},
+       {"residual + RMSNorm", sizes.products, kMemory, adding_norms},
+       {"RoPE + KV write", sizes.products, kMemory, rope_bytes}});
   std::erase_if(benchmarks, [&](const KernelBenchmark& one) { return WorkOf(program, one) == 0; });
   return benchmarks;
 }

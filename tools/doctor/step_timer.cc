@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/base/clock.h"
+#include "engine/check/blocking.h"
 #include "engine/check/forward_check.h"
 
 namespace rekindle::doctor {
@@ -39,7 +40,8 @@ class InFlight {
   Status status_;
 };
 
-Step StepOf(const StepShape& step_shape, int vocab) {
+Step StepOf(const StepShape& step_shape, const Program& program) {
+  const CacheShape shape = program.kv.shape();
   Step step;
   BlockId next_block = 0;
   std::mt19937 random;
@@ -49,9 +51,9 @@ Step StepOf(const StepShape& step_shape, int vocab) {
     slice.position = position;
     for (int i = 0; i < tokens; ++i) {
       const size_t number = step_shape.counts_tokens ? counted++ : random();
-      slice.tokens.push_back(static_cast<Token>(number % vocab));
+      slice.tokens.push_back(static_cast<Token>(number % program.vocab));
     }
-    for (int i = 0; i < BlocksFor(position + tokens); ++i) slice.blocks.push_back(next_block++);
+    AssignPages(shape, slice, [&](int /*n*/) { return next_block++; });
     SampleSpec& sample = slice.sample.emplace();
     sample.temperature = step_shape.top_p > 0 ? 1 : 0;
     sample.top_p = step_shape.top_p > 0 ? step_shape.top_p : 1;
@@ -63,8 +65,8 @@ Step StepOf(const StepShape& step_shape, int vocab) {
 }
 
 // Returns random bits that read as modest numbers in BF16 and FP16, and so also as the scales of
-// 8-bit KV. Zeros would make the device seem faster than it is, because its clock depends on the
-// power that it draws, and because untouched host pages all map to one page.
+// 8-bit KV and as an FP32 state. Zeros would make the device seem faster than it is, because its
+// clock depends on the power that it draws, and because untouched host pages all map to one page.
 StatusOr<std::unique_ptr<HostMemory>> RandomKv(Device& device, int64_t size_bytes) {
   ASSIGN_OR_RETURN(std::unique_ptr<HostMemory> memory, device.AllocateHost(size_bytes));
   std::mt19937_64 random;
@@ -96,7 +98,7 @@ std::string StepShape::Name() const {
 }
 
 StatusOr<absl::Duration> StepTimer::Time(const Model& model, const StepShape& step_shape) const {
-  const Step step = StepOf(step_shape, model.program.vocab);
+  const Step step = StepOf(step_shape, model.program);
   BackendLimits limits = LimitsFor({step});
   limits.threads = threads;
   ASSIGN_OR_RETURN(const auto kv, RandomKv(device, BlockBytes(model)));

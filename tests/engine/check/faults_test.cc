@@ -192,7 +192,8 @@ TEST(OpFault, TheWrongKindOfSoftmaxOrAForgottenSharedExpert) {
 
 TEST(CompareRouting, TakesEitherOfANearTieAndNothingElse) {
   const auto compare = [](std::vector<float> got, std::vector<float> scores) {
-    return CompareRouting(got, scores, true).status();
+    const auto shares_of = [&](auto chosen) { return SoftmaxShares(scores, chosen, true); };
+    return CompareRouting(got, scores, shares_of).status();
   };
   EXPECT_TRUE(IsOk(compare({0, 1, 0.5, 0.5}, {1, 1.000002F, 1.000001F, 0})));
   EXPECT_TRUE(IsOk(compare({1, 2, 0.5, 0.5}, {1, 1.000002F, 1.000001F, 0})));

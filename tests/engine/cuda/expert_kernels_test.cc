@@ -115,7 +115,7 @@ TEST_F(CudaExpertKernels, RouteChoosesTheBestAndTheLowerAmongEquals) {
       std::ranges::sort(best);
 
       const bool renormalizes = trial % 2 == 0;
-      const std::vector<float> shares = ExpertShares(scores, best, renormalizes);
+      const std::vector<float> shares = SoftmaxShares(scores, best, renormalizes);
       const std::vector<ExpertChoice> got = Route(scores, top_k, renormalizes);
       for (int i = 0; i < top_k; ++i) {
         ASSERT_EQ(got[i].expert, best[i]) << experts << " experts, trial " << trial;
