@@ -41,7 +41,9 @@ int BlocksOnTheNode(const PerTier<int>& held) {
 
 bool Fits(int tokens, const EngineLoad& engine) {
   if (engine.shape.is_plain()) return tokens < int64_t{engine.blocks} * engine.block_tokens;
-  return PagesInUse(engine.shape, tokens + 1, engine.block_tokens) <= engine.blocks;
+  // A step may read a snapshot and write another state.
+  return PagesInUse(engine.shape, tokens + 1, engine.block_tokens) + engine.shape.state_pages <=
+         engine.blocks;
 }
 
 // Says where the engine would get what it needs to resume at the point to which `supply` takes it

@@ -127,5 +127,81 @@ TEST(CostModel, MemoryCostsTheWaitForRoomAndWhatIsEvicted) {
   EXPECT_DOUBLE_EQ(EstimateCost(TenBlocksIn(Tier::kHost), engine, {}).memory_s, 1.0006 + 0.108);
 }
 
+TEST(StepWork, CountsAKeyBehindTheWindowOnlyForTheLayersThatReadIt) {
+  const AttentionWindow window = AttentionWindow::Of({1, 3, 100, 0});
+  EXPECT_EQ(StepWork().Add(100, 1, window).decode_context, 100);
+  EXPECT_EQ(StepWork().Add(1100, 1, window).decode_context, 100 + 1000 / 4);
+  for (const int position : {0, 60, 5000}) {
+    double pairs = 0;
+    for (int token = position; token < position + 200; ++token) {
+      pairs += 0.5 + std::min(token, 100) + std::max(0, token - 100) / 4.0;
+    }
+    EXPECT_NEAR(StepWork().Add(position, 200, window).prefill_pairs, pairs, 1);
+  }
+}
+
+TEST(StepTimeFit, PredictsLongContextsOfAWindowFromShortOnes) {
+  StepTimeModel truth = kH100;
+  truth.window = AttentionWindow::Of({0, 1, 4096, 0});
+  StepTimeFit fit(truth.window);
+  for (const int position : {0, 500, 3000}) {
+    for (const int count : {1, 16, 512}) {
+      const StepWork work = StepWork().Add(position, count, truth.window);
+      fit.Observe(work, truth.Seconds(work));
+    }
+  }
+  EXPECT_NEAR(fit.model().SliceSeconds(100'000, 512) / kH100.SliceSeconds(4096 - 256, 512), 1,
+              0.01);
+}
+
+// A snapshot takes 20 pages, which is twice the KV of the ten blocks before it.
+EngineLoad RecurrentEngine() {
+  EngineLoad engine = IdleEngine();
+  engine.shape.state_pages = 20;
+  return engine;
+}
+
+TEST(CostModel, ACheckpointIsTransferredFromItsOwnTier) {
+  RequestDemand demand = TenBlocksIn(Tier::kDevice);
+  const auto transfer_s = [&](Tier tier) {
+    demand.checkpoint_pages = {};
+    demand.checkpoint_pages[tier] = 20;
+    return EstimateCost(demand, RecurrentEngine(), {}).transfer_s;
+  };
+  EXPECT_EQ(transfer_s(Tier::kDevice), 0);
+  EXPECT_DOUBLE_EQ(transfer_s(Tier::kHost), 0.002);
+  EXPECT_DOUBLE_EQ(transfer_s(Tier::kNvme), 0.020);
+  EXPECT_EQ(ExpectedBlocks(demand, RecurrentEngine()), 12 + 20);
+}
+
+TEST(CostModel, AModelWithOnlyAWindowLoadsAndHoldsOnlyThat) {
+  EngineLoad engine = IdleEngine();
+  engine.shape = {0, 1, 128, 0};
+  RequestDemand demand = TenBlocksIn(Tier::kNvme);
+  demand.checkpoint_pages[Tier::kNvme] = 2;
+  const RequestCost cost = EstimateCost(demand, engine, {});
+  EXPECT_DOUBLE_EQ(cost.transfer_s, 0.002);
+  EXPECT_DOUBLE_EQ(cost.compute_s, 0.06);
+  EXPECT_EQ(ExpectedBlocks(demand, engine), 3);
+}
+
+TEST(CostModel, ARecurrentModelLoadsAllOrNothingFromASlowDisk) {
+  RequestDemand demand{.tokens = 2600, .max_output_tokens = 50, .held_blocks = {}};
+  demand.held_blocks[Tier::kDevice] = 10;
+  demand.held_blocks[Tier::kNvme] = 30;
+  demand.checkpoint_pages[Tier::kNvme] = 20;
+  demand.near_point = 8;
+  PerTier<Link> links;
+  // Computing the 32 blocks after the near point takes 2.048 s, and there are 50 MB to load.
+  links[Tier::kNvme].bytes_per_s = 25e6;
+  EXPECT_EQ(BlocksToRecompute(demand, RecurrentEngine(), links), 0);
+  EXPECT_DOUBLE_EQ(EstimateCost(demand, RecurrentEngine(), links).transfer_s, 2);
+  links[Tier::kNvme].bytes_per_s = 24e6;
+  EXPECT_EQ(BlocksToRecompute(demand, RecurrentEngine(), links), 32);
+  const RequestCost cost = EstimateCost(demand, RecurrentEngine(), links);
+  EXPECT_EQ(cost.transfer_s, 0);
+  EXPECT_DOUBLE_EQ(cost.compute_s, 2.088);
+}
+
 }  // namespace
 }  // namespace rekindle

@@ -3,7 +3,8 @@
 //
 // The nodes are those of the `h100` profile. Every prompt is one of a few system prompts, which
 // every tier of every node holds, followed by a session's own text. Reports arrive between
-// placements.
+// placements. With the argument `state` or `window`, the model has Qwen3.5-27B's or Gemma-4-31B's
+// number of pages in a checkpoint, and each system prompt and session ends with one.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <ctime>
 #include <deque>
 #include <fstream>
+#include <string_view>
 #include <vector>
 
 #include "controller/placement/placer.h"
@@ -32,7 +34,8 @@ constexpr int kPromptBlocks = kPromptTokens / kBlockTokens;
 constexpr int kSystemPrompts = 4;
 constexpr int kSystemBlocks = 32;
 constexpr int kSessionBlocks = 85;  // The rest of a prompt is new.
-// The sessions of each agent. They are numbered from the most recent, which nearer tiers hold too.
+// The most sessions of an agent. They are numbered from the most recent, which nearer tiers hold
+// too.
 constexpr int kSessions = kNvmeBlocks / kSessionBlocks;
 
 constexpr int kPlacements = 20'000;
@@ -66,7 +69,7 @@ double Microseconds(clockid_t clock) {
 
 class Cluster {
  public:
-  Cluster() {
+  explicit Cluster(const CacheShape& shape) : shape_(shape) {
     for (int agent = 0; agent < kAgents; ++agent) {
       Fill(agent, Tier::kNvme, 0, 0, 1, kNvmeBlocks);
       Fill(agent, Tier::kHost, 0, 0, 1, kHostBlocks);
@@ -84,7 +87,9 @@ class Cluster {
       const int agent = Below(kAgents);
       AgentReport report = ReportOf(Below(kEngines));
       for (int change = 0; change < 16; ++change) {
-        const BlockKey key = KeyOf(SessionText(agent, Below(kSessions - 2)), Below(kSessionBlocks));
+        const BlockKey key =
+            KeyOf(SessionText(agent, Below(kNvmeBlocks / PagesOf(kSessionBlocks) - 2)),
+                  Below(kSessionBlocks));
         report.changes.push_back({key, Tier::kNvme, false});
         report.changes.push_back({key, Tier::kNvme, true});
       }
@@ -97,11 +102,11 @@ class Cluster {
   // chance.
   std::vector<BlockKey> NextPrompt() {
     const int kind = Below(4);
-    const std::array blocks = {kEngines * (kDeviceBlocks - kSystemPrompts * kSystemBlocks),
+    const std::array blocks = {kEngines * (kDeviceBlocks - kSystemPrompts * PagesOf(kSystemBlocks)),
                                kHostBlocks, kNvmeBlocks};
-    const uint64_t text = kind == 3
-                              ? MixBits(2, ++draws_)
-                              : SessionText(Below(kAgents), Below(blocks[kind] / kSessionBlocks));
+    const uint64_t text =
+        kind == 3 ? MixBits(2, ++draws_)
+                  : SessionText(Below(kAgents), Below(blocks[kind] / PagesOf(kSessionBlocks)));
     const uint64_t question = MixBits(2, ++draws_);
     std::vector<BlockKey> keys(kPromptBlocks);
     for (int i = 0; i < kPromptBlocks; ++i) {
@@ -113,6 +118,9 @@ class Cluster {
   }
 
  private:
+  int PagesOf(int blocks) const {
+    return blocks + shape_.window_tokens / kBlockTokens * shape_.window_pages + shape_.state_pages;
+  }
   double Random() { return UnitInterval(MixBits(1, ++draws_)); }
   int Below(int limit) { return static_cast<int>(Random() * limit); }
 
@@ -122,6 +130,7 @@ class Cluster {
     load.running = 10 + Below(20);
     load.waiting = Below(2);
     load.max_running = 256;
+    load.shape = shape_;
     load.block_bytes = kBlockBytes;
     load.blocks = kDeviceBlocks;
     load.pinned_blocks = load.running * kPromptBlocks;
@@ -145,8 +154,10 @@ class Cluster {
   void Fill(int agent, Tier tier, int engine, int first, int stride, size_t blocks) {
     AgentReport report = ReportOf(engine);
     const auto add = [&](uint64_t text, int count) {
-      for (int i = 0; i < count && report.changes.size() < blocks; ++i) {
-        report.changes.push_back({KeyOf(text, i), tier, true});
+      std::vector<BlockKey> keys(count);
+      for (int i = 0; i < count; ++i) keys[i] = KeyOf(text, i);
+      for (const ChainPage& page : ChainPages(shape_, keys, std::array{count})) {
+        if (report.changes.size() < blocks) report.changes.push_back({page.key, tier, true});
       }
     };
     for (int text = 0; text < kSystemPrompts; ++text) add(text, kSystemBlocks);
@@ -156,6 +167,7 @@ class Cluster {
     placer_.Apply(agent, report, now_);
   }
 
+  const CacheShape shape_;
   uint64_t draws_ = 0;
   absl::Time now_ = absl::UnixEpoch();
   LeastCostPolicy policy_;
@@ -168,9 +180,9 @@ void PrintTimes(const char* clock, std::vector<double>& times) {
              times[times.size() / 2], times[times.size() * 99 / 100]);
 }
 
-void Run() {
+void Run(const CacheShape& shape) {
   const int64_t resident_before = ResidentBytes();
-  Cluster cluster;
+  Cluster cluster(shape);
   Placer& placer = cluster.placer();
   const auto entries = static_cast<double>(placer.directory().entries());
   fmt::print("{} engines, {:.0f} entries: {:.1f} bytes each, {:.1f} by resident memory\n",
@@ -200,4 +212,14 @@ void Run() {
 }  // namespace
 }  // namespace rekindle
 
-int main() { rekindle::Run(); }
+int main(int argc, char** argv) {
+  const std::string_view model = argc > 1 ? argv[1] : "";
+  if (argc > 2 || (argc == 2 && model != "state" && model != "window")) {
+    fmt::print(stderr, "usage: bench_placement [state|window]\n");
+    return 2;
+  }
+  rekindle::CacheShape shape;
+  if (model == "state") shape = {.state_pages = 38};
+  if (model == "window") shape = {.window_pages = 10, .window_tokens = 1024};
+  rekindle::Run(shape);
+}

@@ -68,6 +68,10 @@ class TrivialDirectory {
     return static_cast<int>(std::ranges::find_if_not(keys, held) - keys.begin());
   }
 
+  bool Holds(EngineAddress address, Tier tier, const BlockKey& key) {
+    return KeysOf(address, tier).contains(key.Short());
+  }
+
   int64_t entries() const {
     int64_t total = 0;
     for (const auto& sets : agents_) {
@@ -152,6 +156,74 @@ TEST(BlockDirectory, MatchesReportsThatCarryHalfOfEachKey) {
   for (BlockKey& key : keys) key.bytes.back() = 1;
   EXPECT_EQ(directory.Find(keys).HeldBlocks({3, 0})[Tier::kHost], 10);
 }
+
+class BlockDirectoryOfShape : public testing::TestWithParam<CacheShape> {};
+
+TEST_P(BlockDirectoryOfShape, FindsTheResumePointThatItsDefinitionGives) {
+  const CacheShape shape = GetParam();
+  const std::vector<BlockKey> keys = Chain(0, 140);
+  std::mt19937 random(1);
+  const auto below = [&](size_t limit) { return static_cast<int>(random() % limit); };
+  BlockDirectory directory;
+  TrivialDirectory trivial;
+  std::set<int> points;
+  for (int step = 0; step < 1500; ++step) {
+    // An engine gains a chain with one checkpoint, or loses a few pages of one.
+    const EngineAddress address{below(3), below(kEngines)};
+    const int end = 1 + below(keys.size());
+    std::vector<BlockKey> pages;
+    for (const ChainPage& page : ChainPages(shape, std::span(keys).first(end), std::array{end})) {
+      pages.push_back(page.key);
+    }
+    const bool gains = below(3) == 0;
+    if (!gains) pages.erase(pages.begin(), pages.end() - 1 - below(std::min(4UL, pages.size())));
+    const AgentReport report = Changing(pages, kTiers[below(3)], gains, address.engine);
+    directory.Apply(address.agent, report);
+    trivial.Apply(address.agent, report);
+    if (below(30) == 0) {
+      directory.Forget(address.agent);
+      trivial.Forget(address.agent);
+    }
+
+    const auto tier_of = [&](GroupBlock part, Tier nearest) {
+      for (const Tier tier : {Tier::kDevice, Tier::kHost, Tier::kNvme}) {
+        bool whole = tier >= nearest;
+        for (int page = 0; page < shape.pages(part.group); ++page) {
+          whole &= trivial.Holds(address, tier, PageKey(shape, part, keys[part.block], page));
+        }
+        if (whole) return tier;
+      }
+      return Tier::kPeer;
+    };
+    const int blocks = below(2) == 0 ? 140 : below(140);
+    const auto point_in = [&](Tier nearest, Tier farthest) {
+      const auto holds = [&](GroupBlock part) { return tier_of(part, nearest) <= farthest; };
+      int run = 0;
+      while (run < blocks && holds({CacheGroup::kFull, run})) ++run;
+      return ResumePoint(shape, run, holds);
+    };
+    const BlockDirectory::Match match = directory.Find(std::span(keys).first(blocks), shape);
+    const int point = point_in(Tier::kDevice, Tier::kNvme);
+    points.insert(point);
+    ASSERT_EQ(match.ResumePoint(address, Tier::kNvme), point);
+    ASSERT_EQ(match.ResumePoint(address, Tier::kHost), point_in(Tier::kDevice, Tier::kHost));
+    ASSERT_EQ(match.StoredBy(address.agent).point, point_in(Tier::kHost, Tier::kNvme));
+    PerTier<int> checkpoint;
+    for (const GroupBlock part : CheckpointAt(shape, point)) {
+      checkpoint[tier_of(part, Tier::kDevice)] += shape.pages(part.group);
+    }
+    ASSERT_EQ(match.CheckpointPages(address, point, Tier::kPeer).values, checkpoint.values);
+    ASSERT_EQ(match.HeldBlocks(address, point).values,
+              trivial.Run(address, std::span(keys).first(point * shape.full_pages), Tier::kDevice)
+                  .values);
+  }
+  EXPECT_GT(points.size(), 100);
+}
+
+INSTANTIATE_TEST_SUITE_P(, BlockDirectoryOfShape,
+                         testing::Values(CacheShape{1, 0, 0, 3}, CacheShape{1, 2, 200, 0},
+                                         CacheShape{0, 1, 4500, 0}, CacheShape{1, 1, 128, 2},
+                                         CacheShape{1, 1, 1, 0}));
 
 }  // namespace
 }  // namespace rekindle

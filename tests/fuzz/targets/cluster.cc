@@ -85,7 +85,7 @@ bool RunCluster(std::string_view input) {
   }
 }
 
-cluster::Update SomeUpdate() {
+cluster::Update SomeUpdate(const CacheShape& shape = {}) {
   AgentReport report;
   EngineLoad& load = report.engine.emplace().load;
   load.ready = true;
@@ -96,6 +96,11 @@ cluster::Update SomeUpdate() {
   load.host_link.queued_bytes = 100;
   report.changes = {{cluster::KeyFromHalf(1), Tier::kDevice, true},
                     {cluster::KeyFromHalf(2), Tier::kNvme, true}};
+  load.shape = shape;
+  const std::array keys = {cluster::KeyFromHalf(1), cluster::KeyFromHalf(2)};
+  for (const ChainPage& page : ChainPages(shape, keys, std::array{2})) {
+    if (page.of.group != CacheGroup::kFull) report.changes.push_back({page.key, Tier::kHost, true});
+  }
   report.links.emplace().values.fill(load.host_link);
   cluster::Update update;
   update.reports = {report};
@@ -138,7 +143,9 @@ std::vector<std::string> ClusterSeeds() {
           'f' + cluster::Frame(update) + cluster::Frame(""),
           'm' + cluster::Encode(card),
           'p' + cluster::Encode(placements),
-          'u' + update};
+          'u' + update,
+          'u' + cluster::Encode(SomeUpdate({1, 2, 100, 3})),
+          'u' + cluster::Encode(SomeUpdate({0, 1, 100, 0}))};
 }
 
 }  // namespace

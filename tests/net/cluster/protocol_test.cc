@@ -44,6 +44,7 @@ TEST(Protocol, ReadsVersionOneAndSkipsWhatALaterReleaseAdds) {
   const AgentReport& report = update.reports.at(0);
   EXPECT_EQ(std::tuple(report.engine->index, report.engine->load.ready, report.engine->load.blocks),
             std::tuple(2, true, 10));
+  EXPECT_EQ(report.engine->load.shape, CacheShape());
   ASSERT_EQ(std::pair(report.changes.size(), update.events.size()), std::pair(1UL, 1UL));
   EXPECT_TRUE(report.changes[0].key.Short() == 9 && report.changes[0].tier == Tier::kNvme);
   EXPECT_EQ(std::get<SampledToken>(update.events[0].second).token, 41);
@@ -67,6 +68,31 @@ TEST(Protocol, BoundsWhatWouldOverflowTheCostModel) {
   cluster::Commands commands;
   commands.generate.emplace_back().second.sampling.min_p = 2;
   EXPECT_TRUE(FailsWith(cluster::Decode(cluster::Encode(commands), commands), "out of range"));
+}
+
+TEST(Protocol, CarriesACacheShapeAndRefusesAnImpossibleOne) {
+  const auto send = [](const CacheShape& shape) -> StatusOr<EngineLoad> {
+    cluster::Update sent;
+    sent.reports.emplace_back().engine.emplace().load.shape = shape;
+    cluster::Update update;
+    RETURN_IF_ERROR(cluster::Decode(cluster::Encode(sent), update));
+    return update.reports.at(0).engine->load;
+  };
+  for (const CacheShape& shape : {CacheShape{}, {1, 0, 0, 38}, {1, 10, 1024, 0}, {0, 1, 4096, 0}}) {
+    const EngineLoad load = Must(send(shape));
+    EXPECT_EQ(load.shape, shape);
+    EXPECT_EQ(load.step_time.window.tokens, shape.window_tokens);
+  }
+  constexpr int kHuge = std::numeric_limits<int>::max();
+  for (const CacheShape& shape : {CacheShape{0, 0, 0, 5},
+                                  {1, 1, 0, 0},
+                                  {1, 0, 128, 0},
+                                  {1, 0, 0, -1},
+                                  {1, 0, 0, kHuge},
+                                  {1, 1, kHuge, 0},
+                                  {1, kHuge, 128, 0}}) {
+    EXPECT_TRUE(FailsWith(send(shape).status(), "impossible cache shape"));
+  }
 }
 
 }  // namespace
