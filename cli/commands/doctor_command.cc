@@ -23,10 +23,11 @@ struct DoctorSettings {
 
 Status Doctor(const DoctorSettings& settings) {
   doctor::Options options = settings.options;
-  if (options.only_products &&
+  if (options.measures != doctor::Measures::kAll &&
       (options.profile || !options.references.empty() || !settings.model.empty())) {
     return InvalidArgument(
-        "--measure products times no model, so it takes no MODEL, --compare or --profile");
+        "--measure {} times no model, so it takes no MODEL, --compare or --profile",
+        options.measures == doctor::Measures::kProducts ? "products" : "attention");
   }
   options.threads = settings.threads.value_or(UsableCores());
   ASSIGN_OR_RETURN(options.gpus, ChooseGpus(settings.device));
@@ -72,8 +73,12 @@ Command DoctorCommand() {
                  "Step times to compare with: a CSV file or a folder of them; repeatable"},
                 {"compare-products", options.product_references, PathValue("PATH"),
                  "Products and experts to time and compare: a CSV file or a folder; repeatable"},
-                {"measure", options.only_products,
-                 ChoiceValue<bool>({{"all", false}, {"products", true}}),
+                {"compare-attention", options.attention_references, PathValue("PATH"),
+                 "The same for attention and the gated delta rule; repeatable"},
+                {"measure", options.measures,
+                 ChoiceValue<doctor::Measures>({{"all", doctor::Measures::kAll},
+                                                {"products", doctor::Measures::kProducts},
+                                                {"attention", doctor::Measures::kAttention}}),
                  "What to measure after the kernels have been checked"},
                 {"profile", options.profile, PathValue("FILE"),
                  "Write a hardware profile for rekindle simulate"},

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "engine/check/hybrid_check.h"
 #include "engine/check/kernel_check.h"
 #include "engine/check/packed_check.h"
 
@@ -10,9 +11,9 @@ namespace rekindle::doctor {
 Status ReportCheck(Device& device, KvBlockFormat layout, KvType kv_type, Report& report) {
   std::vector<Status> failures;
   CheckedKernels passed;
-  const auto check_format = [&](auto check, WeightFormat format) {
+  const auto check_part = [&](auto check, const auto&... arguments) {
     CheckedKernels checked = passed;
-    if (const Status status = check(device, layout, kv_type, format, checked); status.ok()) {
+    if (const Status status = check(device, layout, arguments..., checked); status.ok()) {
       passed = checked;
     } else {
       failures.push_back(status);
@@ -20,9 +21,10 @@ Status ReportCheck(Device& device, KvBlockFormat layout, KvType kv_type, Report&
   };
   if (const StatusOr<CheckedKernels> dense = CheckKernels(device, layout, {kv_type}); dense.ok()) {
     passed = *dense;
-    const KernelSet all = AllKernels();
-    for (const WeightFormat format : all.packed) check_format(CheckPackedKernels, format);
-    for (const WeightFormat format : all.experts) check_format(CheckExpertKernels, format);
+    const KernelSet all = AllKernels(kv_type);
+    for (const WeightFormat format : all.packed) check_part(CheckPackedKernels, kv_type, format);
+    for (const WeightFormat format : all.experts) check_part(CheckExpertKernels, kv_type, format);
+    for (const HybridShape& shape : all.hybrids) check_part(CheckHybridKernels, shape);
   } else {
     failures.push_back(dense.status());  // The other checks need these kernels too.
   }

@@ -13,6 +13,7 @@
 #include "engine/models/model_config.h"
 #include "engine/scheduler/scheduler.h"
 #include "engine/weights/load_model.h"
+#include "tools/doctor/attention_report.h"
 #include "tools/doctor/check_report.h"
 #include "tools/doctor/cpu_ceilings.h"
 #include "tools/doctor/disk_rates.h"
@@ -43,6 +44,8 @@ class Doctor {
     for (const auto& file : options_.references) RETURN_IF_ERROR(references_.Add(file));
     ASSIGN_OR_RETURN(std::vector<TimedProduct> products,
                      ReadTimedProducts(options_.product_references));
+    ASSIGN_OR_RETURN(std::vector<TimedAttention> attention,
+                     ReadTimedAttention(options_.attention_references, options_.kv_type));
     if (options_.model) {
       ASSIGN_OR_RETURN(config_,
                        ReadModelConfig(*options_.model, {options_.kv_type, options_.quantization}));
@@ -52,10 +55,19 @@ class Doctor {
     sizes_.kernels.activation_bytes = gpu_ != nullptr ? 2 : 4;
     const StepTimer timer = {*device_, options_.threads, sizes_.min_time};
     RETURN_IF_ERROR(ReportCeilings(timer));
-    if (products.empty()) products = InEachFormat(sizes_.product_shapes);
-    RETURN_IF_ERROR(ReportProducts({*device_, options_.threads, sizes_.min_time / 16}, products,
-                                   sizes_.products, report_));
-    if (options_.only_products) return OkStatus();
+    const StepTimer brief = {*device_, options_.threads, sizes_.min_time / 16};
+    if (options_.measures != Measures::kAttention) {
+      if (products.empty()) products = InEachFormat(sizes_.product_shapes);
+      RETURN_IF_ERROR(ReportProducts(brief, products, sizes_.products, report_));
+    }
+    if (options_.measures != Measures::kProducts) {
+      if (attention.empty()) {
+        attention =
+            UsualAttention({sizes_.kernels.products, sizes_.kernels.decode}, options_.kv_type);
+      }
+      RETURN_IF_ERROR(ReportAttention(brief, attention, options_.small, report_));
+    }
+    if (options_.measures != Measures::kAll) return OkStatus();
     ASSIGN_OR_RETURN(const Model model, ModelToMeasure());
     RETURN_IF_ERROR(ReportKernels(timer, model));
     RETURN_IF_ERROR(ReportSteps(timer, model));
@@ -216,9 +228,7 @@ class Doctor {
   Status WriteProfile(const StepTimer& timer, const Model& model) {
     report_.Heading(fmt::format("Timing steps for {}", options_.profile->string()));
     ASSIGN_OR_RETURN(hardware_.step, MeasureStepTiming(timer, model, sizes_.timing));
-    hardware_.kv_bytes_per_token = model.program.kv.full.bytes_per_token();
-    hardware_.kv_bits = options_.kv_type == KvType::k8Bit ? 8 : 16;
-    hardware_.head_size = model.program.kv.full.head_size;
+    SetCacheSizes(model.program.kv, hardware_);
     hardware_.context_tokens = options_.model ? config_.max_context_tokens : kRandomModelContext;
     if (gpu_ != nullptr) {
       hardware_.gpus_per_node = std::ssize(options_.gpus);

@@ -12,6 +12,9 @@
 
 namespace rekindle::doctor {
 
+// What the report measures after the ceilings.
+enum class Measures { kAll, kProducts, kAttention };
+
 struct Options {
   std::vector<GpuInfo> gpus;  // Every GPU is checked, and the first is measured.
   int threads = 1;            // The threads of the CPU backend, which is used if `gpus` is empty.
@@ -24,7 +27,9 @@ struct Options {
   std::vector<std::filesystem::path> references;
   // The same for the times of single products and experts.
   std::vector<std::filesystem::path> product_references;
-  bool only_products = false;  // If set, the report ends after the products and experts.
+  // The same for attention and recurrent layers.
+  std::vector<std::filesystem::path> attention_references;
+  Measures measures = Measures::kAll;
   // Where to write a hardware profile for the simulator.
   std::optional<std::filesystem::path> profile;
   // Uses tiny shapes, which show that everything runs but give meaningless figures.

@@ -97,11 +97,8 @@ Status ReportProducts(const StepTimer& timer, const std::vector<TimedProduct>& p
   if (!ratios.empty()) {
     report.Heading(fmt::format("Least, median and most times the references{}", caveat));
   }
-  for (auto& [key, all] : ratios) {
-    std::ranges::sort(all);
-    report.Line("  {:<20} {:>5} tokens {:>7.2f} {:>7.2f} {:>7.2f}  over {} shapes", key.first,
-                key.second, all.front(), (all[all.size() / 2] + all[(all.size() - 1) / 2]) / 2,
-                all.back(), all.size());
+  for (const auto& [key, all] : ratios) {
+    report.Line("  {:<20} {:>5} tokens {} shapes", key.first, key.second, Spread(all));
   }
   return OkStatus();
 }

@@ -1,13 +1,24 @@
 #pragma once
 
+#include <algorithm>
 #include <ostream>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "core/base/log.h"
 #include "core/base/status.h"
 
 namespace rekindle::doctor {
+
+// Returns the least, the median and the greatest of `ratios`, and how many there are.
+inline std::string Spread(std::vector<double> ratios) {
+  std::ranges::sort(ratios);
+  const size_t count = ratios.size();
+  return fmt::format("{:>7.2f} {:>7.2f} {:>7.2f}  over {}", ratios.front(),
+                     (ratios[count / 2] + ratios[(count - 1) / 2]) / 2, ratios.back(), count);
+}
 
 // Writes a report, and flushes each line so that an interrupted run keeps its results.
 class Report {

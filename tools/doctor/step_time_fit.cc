@@ -34,9 +34,10 @@ StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Model& mode
                                        const TimingSizes& sizes) {
   const int slice = sizes.tokens / 16;
   enum Role { kOneDraw, kDecodes, kLateDecodes, kSlice, kLateSlice, kFirstPoint };
+  // A decode is not its sequence's first token, so that it reads a state if the model has one.
   std::vector<StepShape> step_shapes = {StepShape::Prefill(sizes.streams),
-                                        StepShape::Decode(sizes.streams, 1),
-                                        StepShape::Decode(sizes.streams, sizes.context + 1),
+                                        StepShape::Decode(sizes.streams, 2),
+                                        StepShape::Decode(sizes.streams, sizes.context + 2),
                                         StepShape::Prefill(slice),
                                         {.prompt_tokens = slice, .prompt_position = sizes.context}};
   for (int tokens = 1; tokens <= sizes.tokens; tokens *= 2) {
@@ -44,18 +45,25 @@ StatusOr<StepTiming> MeasureStepTiming(const StepTimer& timer, const Model& mode
   }
   const StepTimer in_turns = {timer.device, timer.threads, sizes.turn};
   ASSIGN_OR_RETURN(const std::vector<double> seconds, MedianSeconds(in_turns, model, step_shapes));
-  const auto slope = [&](Role less, Role more, int units) {
-    return std::max(0.0, seconds[more] - seconds[less]) / units;
+  const auto slope = [&](Role less, Role more, int64_t units) {
+    return std::max(0.0, seconds[more] - seconds[less]) /
+           static_cast<double>(std::max<int64_t>(units, 1));
+  };
+  const auto work = [&](int position, int tokens) {
+    return StepWork().Add(position, tokens, AttentionWindow::Of(model.program.kv.shape()));
   };
 
   StepTiming timing;
   timing.draw_s = slope(kOneDraw, kDecodes, sizes.streams - 1);
-  timing.decode_context_s = slope(kDecodes, kLateDecodes, sizes.streams * sizes.context);
-  timing.prefill_pair_s = slope(kSlice, kLateSlice, slice * sizes.context);
+  timing.decode_context_s = slope(
+      kDecodes, kLateDecodes,
+      sizes.streams * (work(sizes.context + 1, 1).decode_context - work(1, 1).decode_context));
+  timing.prefill_pair_s = slope(
+      kSlice, kLateSlice, work(sizes.context, slice).prefill_pairs - work(0, slice).prefill_pairs);
   double rest_s = 1e-6;  // A profile cannot express a shorter time.
   for (size_t i = kFirstPoint; i < step_shapes.size(); ++i) {
     const int tokens = step_shapes[i].prompt_tokens;
-    const auto pairs = static_cast<double>(StepWork().Add(0, tokens).prefill_pairs);
+    const auto pairs = static_cast<double>(work(0, tokens).prefill_pairs);
     rest_s = std::max(rest_s, seconds[i] - timing.draw_s - timing.prefill_pair_s * pairs);
     timing.by_tokens[tokens] = rest_s;
   }

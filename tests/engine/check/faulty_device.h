@@ -14,6 +14,7 @@ namespace rekindle {
 struct Faults {
   std::function<void(const Weight&, WeightData&)> in_weights = [](const Weight&, WeightData&) {};
   std::function<void(Op&)> in_ops = [](Op&) {};
+  std::function<void(KvLayout&)> in_layout = [](KvLayout&) {};
 };
 
 // A CPU that changes the weights and the operations that it is given.
@@ -35,6 +36,7 @@ class FaultyDevice final : public Device {
                                                 const BackendLimits& limits) override {
     Model& changed = *models_.emplace_back(std::make_unique<Model>(model));
     std::ranges::for_each(changed.program.ops, faults_.in_ops);
+    faults_.in_layout(changed.program.kv);
     return cpu_->NewBackend(changed, limits);
   }
 

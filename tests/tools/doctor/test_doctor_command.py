@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.family_checkpoints import write_family_checkpoint
 from tests.harness.models import FAMILY_CHECKPOINTS
 from tests.harness.program import ROOT, run_rekindle
 from tests.harness.waiting import PATIENCE_S
@@ -24,6 +25,11 @@ def assert_whole_report(result):
         r"routing +ok",
         r"INT4 matrix product +ok",
         r"MXFP4 experts +ok",
+        r"decode window attention +ok",
+        r"prefill delta rule +ok",
+        r"decode state space +ok",
+        r"16 heads of 512 over 2 KV heads\n +prefill 32 +[\d.]+ ms\n +decode 4 x 256 +[\d.]+ ms",
+        r"delta rule, 32 heads of 128 x 128\n +prefill 32 +[\d.]+ ms",
         r"block FP8, product of 32 x 128\n +1 tokens +[\d.]+ ms\n +64 tokens .*\n +2048 tokens ",
         r"INT4, 2 of 4 experts of 32 x 128\n +1 tokens +[\d.]+ ms\n",
         r"memory read +[\d.]+ GB/s",
@@ -104,6 +110,51 @@ def test_doctor_sets_products_beside_the_fastest_backend(tmp_path):
 
     result = doctor(tmp_path, *flags, "--profile", tmp_path / "here.yaml")
     assert (result.returncode, "times no model" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("family", "kernel", "in_profile"),
+    [
+        ("qwen3_5", "decode delta rule", "state-bytes"),
+        ("nemotron_h", "prefill state space", "state-bytes"),
+        ("gemma4_moe", "decode window attention", "window-tokens: 100"),
+    ],
+)
+def test_doctor_measures_windows_and_states(tmp_path, family, kernel, in_profile):
+    write_family_checkpoint(tmp_path / "model", family)
+    profile = tmp_path / "here.yaml"
+    result = doctor(tmp_path, tmp_path / "model", "--device=cpu", "--profile", profile)
+    assert_whole_report(result)
+    assert re.search(rf"{kernel}, .* \d+% of the ceiling", result.stdout)
+    assert in_profile in profile.read_text()
+
+
+def test_doctor_sets_attention_beside_the_fastest_backend(tmp_path):
+    sizes = "num_heads,num_key_value_heads,head_dim,window_size"
+    files = {
+        "attention_a.csv": f"{sizes},tokens,bf16_kv_ms,fp8_kv_ms\n8,2,256,100,512,0.5,0.25\n",
+        "attention_b.csv": f"{sizes},batch_size,context,bf16_kv_ms\n8,2,64,0,4,99,2\n8,2,64,0,4,7,\n",
+        "gdn_a.csv": "model,phase,kernel,batch_size,seq_len,one_ms,two_ms\n"
+        "qwen3.5-27b,context,delta_rule,1,64,4,3\nqwen3.5-27b,context,delta_rule,8,64,9,9\n",
+        "gemm_a.csv": "This file is not about attention.",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    flags = ["--device=cpu", "--measure=attention", "--compare-attention", tmp_path]
+    result = doctor(tmp_path, *flags)
+    assert result.returncode == 0, result.stderr
+    assert "Products and experts" not in result.stdout
+    pattern = r"  (.*)\n +(\w+ [\d x]*\d) +[\d.]+ ms .* reference's ([\d.]+) ms"
+    assert re.findall(pattern, result.stdout) == [
+        ("attention, 8 heads of 256 over 2 KV heads, window 100", "prefill 512", "0.5000"),
+        ("attention, 8 heads of 64 over 2 KV heads", "decode 4 x 99", "2.0000"),
+        ("delta rule, 48 heads of 128 x 128", "prefill 64", "3.0000"),
+    ]
+
+    (tmp_path / "attention_a.csv").write_text(f"{sizes},tokens,bf16_kv_ms\n8,3,256,0,512,1\n")
+    result = doctor(tmp_path, *flags)
+    assert result.returncode == 1
+    assert "attention_a.csv:2: num_key_value_heads must divide" in result.stderr
 
 
 @pytest.mark.parametrize(
