@@ -14,7 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.studies.serve.gpu_tenants import check_tenants, require, tenant_flags
+from bench.studies.serve.gpu_families import check_families
+from bench.studies.serve.gpu_tenants import check_tenants, tenant_flags
+from bench.studies.serve.require import require
 from tests.harness.completions import open_completion, random_prompt, time_completion
 from tests.harness.processes import NO_REQUEST_LOG, Process, Server
 from tests.harness.program import BINARY, reported_runs
@@ -30,7 +32,8 @@ BLOCK = 64
 QUESTION = 17  # A long prompt has this many tokens after its last whole block.
 SOURCES = ("computed", "device", "host", "nvme")
 LARGE = "llama-8b"
-PARTS = ("doctor", "answers", "tenants", "products")
+PARTS = ("doctor", "answers", "tenants", "families")
+TIMED_PARTS = ("attention", "products")  # Each has a flag that names its reference times.
 # The server's worst error may be this many times that of transformers in BF16. Rounding KV to 8
 # bits adds about as much error as BF16 does.
 ALLOWED_ERROR = {"16bit": 2, "8bit": 3}
@@ -216,10 +219,10 @@ def run_doctor(kv_type: str, args: argparse.Namespace) -> None:
     require(subprocess.call([BINARY, "doctor", *flags]) == 0, "rekindle doctor")
 
 
-def time_products(references: list[Path]) -> None:
-    print("rekindle doctor, for products and experts")
-    flags = ["--device=cuda", "--measure=products"]
-    flags += [f"--compare-products={path}" for path in references]
+def time_kernels(part: str, references: list[Path]) -> None:
+    print(f"rekindle doctor, for {part}")
+    flags = ["--device=cuda", f"--measure={part}"]
+    flags += [f"--compare-{part}={path}" for path in references]
     require(subprocess.call([BINARY, "doctor", *flags]) == 0, "rekindle doctor")
 
 
@@ -236,20 +239,16 @@ def main() -> None:
     add(
         "--part",
         action="append",
-        choices=PARTS,
-        help="repeatable; by default all, but products only with --compare-products. The tenants "
-        "share the last model, with the first KV type",
+        choices=PARTS + TIMED_PARTS,
+        help="repeatable; by default all, but attention and products only with their reference "
+        "times. The tenants share the last model, with the first KV type",
     )
     add("--blocks", type=int, default=40, help="length of a long prompt, in blocks of 64 tokens")
     add("--disk", type=Path, default="/var/tmp", help="a folder for checkpoints and the NVMe tier")
     add("--compare", type=Path, help="reference step times, as for rekindle doctor")
-    add(
-        "--compare-products",
-        type=Path,
-        action="append",
-        default=[],
-        help="repeatable; reference times of products and experts, as for rekindle doctor",
-    )
+    for part in TIMED_PARTS:
+        about = f"repeatable; reference times of {part}, as for rekindle doctor"
+        add(f"--compare-{part}", type=Path, action="append", default=[], help=about)
     args = parser.parse_args()
     # A run that is cut short then keeps its results, in order with those of rekindle doctor.
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -257,7 +256,8 @@ def main() -> None:
     if args.blocks < 6:
         parser.error("--blocks must be at least 6")
     args.kv_type = args.kv_type or list(ALLOWED_ERROR)
-    parts = set(args.part or (PARTS if args.compare_products else PARTS[:-1]))
+    references = {part: getattr(args, f"compare_{part}") for part in TIMED_PARTS}
+    parts = set(args.part or [*PARTS, *(part for part in TIMED_PARTS if references[part])])
     for kv_type in args.kv_type if "doctor" in parts else []:
         run_doctor(kv_type, args)
     models = args.model or list(SMALL_MODELS)
@@ -266,8 +266,12 @@ def main() -> None:
         if wanted:
             with tempfile.TemporaryDirectory(dir=args.disk) as folder:
                 check_model(name, Path(folder), args, wanted)
-    if "products" in parts:
-        time_products(args.compare_products)
+    if "families" in parts:
+        with tempfile.TemporaryDirectory(dir=args.disk) as folder:
+            check_families(Path(folder), args.kv_type, args.blocks)
+    for part in TIMED_PARTS:
+        if part in parts:
+            time_kernels(part, references[part])
     print("All checks passed.")
 
 

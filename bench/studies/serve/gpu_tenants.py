@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from bench.studies.serve.isolation import FLOODS, SMALL_OBJECT, constrained, flooding, probe
+from bench.studies.serve.require import require
 from tests.harness.completions import random_prompt
 from tests.harness.metrics import series_values
 from tests.harness.processes import Process
@@ -21,11 +22,6 @@ PROPERTIES = {
     "size": {"enum": ["small", "large"]},
     "sold": {"type": "boolean"},
 }
-
-
-def require(holds: bool, fault: str) -> None:
-    if not holds:
-        raise SystemExit(f"FAILED: {fault}")
 
 
 def tenant_flags(folder: Path) -> list[str]:
