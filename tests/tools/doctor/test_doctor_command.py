@@ -133,7 +133,8 @@ def test_doctor_sets_attention_beside_the_fastest_backend(tmp_path):
     sizes = "num_heads,num_key_value_heads,head_dim,window_size"
     files = {
         "attention_a.csv": f"{sizes},tokens,bf16_kv_ms,fp8_kv_ms\n8,2,256,100,512,0.5,0.25\n",
-        "attention_b.csv": f"{sizes},batch_size,context,bf16_kv_ms\n8,2,64,0,4,99,2\n8,2,64,0,4,7,\n",
+        "attention_b.csv": f"{sizes},batch_size,context,bf16_kv_ms\n"
+        "8,2,64,0,4,99,2\n8,2,64,0,4,7,\n",
         "gdn_a.csv": "model,phase,kernel,batch_size,seq_len,one_ms,two_ms\n"
         "qwen3.5-27b,context,delta_rule,1,64,4,3\nqwen3.5-27b,context,delta_rule,8,64,9,9\n",
         "gemm_a.csv": "This file is not about attention.",
