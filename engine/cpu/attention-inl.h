@@ -1,10 +1,10 @@
-// Causal attention over the pages of a KvPool (see layout.h), with an online softmax.
+// Causal attention over one layer's pages (see page_pool.h), with an online softmax.
 //
 // A query processes its keys in spans that start at fixed positions, so its result does not depend
-// on its batch. A tile of queries is scored against the same keys. A key that only the tile's later
-// queries may see gets a weight of exactly zero for the others, and stored values are finite, so
-// their sums stay as they were. Scores past the last stored key are masked, and values there are
-// never read.
+// on its batch. A tile of queries is scored against the keys that any of them may see. A key that
+// only the tile's other queries may see gets a weight of exactly zero, and stored values are
+// finite, so a query's sums stay as they were. The rest of a page may hold any bits: scores there
+// are replaced by the mask, and values there are never read.
 //
 // 8-bit KV is multiplied without being scaled first. A key's scale is applied to its scores, and a
 // value's scale to its weights.
@@ -35,8 +35,9 @@ class Attention {
   Attention(const AttentionLayer& layer, const AttentionTask& task, float* scratch)
       : layer_(layer),
         task_(task),
-        head_size_(layer.layout.head_size),
-        group_(layer.layout.heads / layer.layout.kv_heads),
+        head_size_(layer.kv.group().head_size),
+        group_(layer.kv.group().heads / layer.kv.group().kv_heads),
+        window_(layer.kv.group().window_tokens),
         queries_{scratch, RoundUp(head_size_, kColumnMultiple), true},
         sums_{queries_.Row(kMaxTaskRows), queries_.width, true},
         scores_{sums_.Row(kMaxTaskRows), kSpanTokens, true},
@@ -47,7 +48,8 @@ class Attention {
     for (int query = 0; query < task_.queries; ++query) Begin(query);
     // The loop over spans is outermost, so that each span is read from memory once for all the
     // task's tiles.
-    for (int start = 0; start < KeysOf(task_.queries - 1); start += kSpanTokens) {
+    for (int start = RoundDown(FirstKeyOf(0), kSpanTokens); start < KeysOf(task_.queries - 1);
+         start += kSpanTokens) {
       for (int query = 0; query < task_.queries; query += kProductRows) {
         TakeInSpan(start, query, std::min(kProductRows, task_.queries - query));
       }
@@ -60,19 +62,33 @@ class Attention {
   static constexpr bool kScaled = std::is_same_v<Format, Int8Format>;
   static constexpr ptrdiff_t kPanelBytes = kPanelColumns * Format::kBytes;
 
+  // The keys [begin, end) of the span whose first key is at position `start`.
+  struct Keys {
+    int start;
+    int begin;
+    int end;
+
+    int first_vector() const { return RoundDown(begin, kLanes); }
+  };
+
   int TokenOf(int query) const { return (task_.first_query + query) / group_; }
-  int KeysOf(int query) const { return task_.position + TokenOf(query) + 1; }
-  int ColumnOf(int query) const {
-    return (task_.kv_head * group_ + (task_.first_query + query) % group_) * head_size_;
+  int HeadOf(int query) const {
+    return task_.kv_head * group_ + (task_.first_query + query) % group_;
   }
+  // A query sees the positions [FirstKeyOf(query), KeysOf(query)).
+  int KeysOf(int query) const { return task_.position + TokenOf(query) + 1; }
+  int FirstKeyOf(int query) const {
+    return window_ == 0 ? 0 : std::max(0, KeysOf(query) - window_);
+  }
+  int ColumnOf(int query) const { return HeadOf(query) * head_size_; }
   const std::byte* KeysAt(int position) const {
-    return layer_.kv.Keys(task_.blocks[position / kBlockTokens], layer_.layer, task_.kv_head);
+    return layer_.kv.Keys(task_.blocks, position, task_.kv_head);
   }
   const std::byte* ValuesAt(int position) const {
-    return layer_.kv.Values(task_.blocks[position / kBlockTokens], layer_.layer, task_.kv_head);
+    return layer_.kv.Values(task_.blocks, position, task_.kv_head);
   }
   const uint16_t* ScalesAt(int position) const {
-    return layer_.kv.Scales(task_.blocks[position / kBlockTokens], layer_.layer, task_.kv_head);
+    return layer_.kv.Scales(task_.blocks, position, task_.kv_head);
   }
 
   void Begin(int query) {
@@ -87,42 +103,49 @@ class Attention {
       hn::Store(hn::Zero(kFloats), kFloats, sums + TiledOffset(i));
     }
     hn::Store(hn::Zero(kFloats), kFloats, totals_.Row(query));
-    peaks_[query] = kMasked;
+    // The peak starts finite, because a query's first spans may be wholly masked.
+    peaks_[query] = std::numeric_limits<float>::lowest();
+    if (layer_.sinks == nullptr) return;
+    peaks_[query] =
+        std::max(peaks_[query], layer_.sinks[HeadOf(query)] * std::numbers::log2e_v<float>);
+    totals_.Row(query)[0] = 1;
   }
 
   void TakeInSpan(int start, int first_query, int rows) {
-    const int keys = std::min(kSpanTokens, KeysOf(first_query + rows - 1) - start);
-    if (keys <= 0) return;
-    if constexpr (kScaled) PrefetchScales(start, keys);
-    Score(start, keys, first_query, rows);
-    if constexpr (kScaled) ApplyScales(start, keys, rows, 0);
+    const Keys keys = {start, std::max(0, FirstKeyOf(first_query) - start),
+                       std::min(kSpanTokens, KeysOf(first_query + rows - 1) - start)};
+    if (keys.end <= keys.begin) return;
+    if constexpr (kScaled) PrefetchScales(keys);
+    Score(keys, first_query, rows);
+    if constexpr (kScaled) ApplyScales(keys, rows, 0);
     for (int row = 0; row < rows; ++row) {
-      Mask(scores_.Row(row), std::max(0, KeysOf(first_query + row) - start), keys);
+      Mask(first_query + row, scores_.Row(row), keys);
       RaisePeak(first_query + row, scores_.Row(row), keys);
     }
     for (int row = 0; row < rows; ++row) UpdateShares(first_query + row, scores_.Row(row), keys);
-    if constexpr (kScaled) ApplyScales(start, keys, rows, kBlockTokens);
-    AddValues(start, keys, first_query, rows);
+    if constexpr (kScaled) ApplyScales(keys, rows, kBlockTokens);
+    AddValues(keys, first_query, rows);
   }
 
-  HWY_INLINE void PrefetchScales(int start, int keys) const {
+  HWY_INLINE void PrefetchScales(Keys keys) const {
     constexpr int kPerLine = kCacheLineBytes / sizeof(uint16_t);
-    for (int key = 0; key < keys; key += kBlockTokens) {
-      const uint16_t* scales = ScalesAt(start + key);
+    for (int key = RoundDown(keys.begin, kBlockTokens); key < keys.end; key += kBlockTokens) {
+      const uint16_t* scales = ScalesAt(keys.start + key);
       for (int i = 0; i < 2 * kBlockTokens; i += kPerLine) __builtin_prefetch(scales + i);
     }
   }
 
   // Multiplies each key's column of `scores_` by a scale. `offset` is 0 for the keys' scales, and
   // kBlockTokens for the values'.
-  void ApplyScales(int start, int keys, int rows, int offset) {
+  void ApplyScales(Keys keys, int rows, int offset) {
     const hn::Rebind<uint16_t, Floats> halves;
     float* const scores = scores_.data;
-    for (int first = 0; first < keys; first += kBlockTokens) {
-      const uint16_t* scales = ScalesAt(start + first) + offset;
-      for (int i = 0; i < std::min(kBlockTokens, keys - first); i += kLanes) {
-        const auto bits = hn::ShiftLeft<16>(hn::PromoteTo(kWords, hn::LoadU(halves, scales + i)));
-        float* column = scores + TiledOffset(first + i);
+    for (int key = keys.first_vector(); key < keys.end;) {
+      const uint16_t* scales = ScalesAt(keys.start + key) + offset;
+      for (const int end = BlockEnd(key, keys); key < end; key += kLanes) {
+        const auto bits = hn::ShiftLeft<16>(
+            hn::PromoteTo(kWords, hn::LoadU(halves, scales + key % kBlockTokens)));
+        float* column = scores + TiledOffset(key);
         for (ptrdiff_t row = 0; row < rows; ++row) {
           Scale(column + row * kChunkColumns, hn::BitCast(kFloats, bits));
         }
@@ -130,7 +153,12 @@ class Attention {
     }
   }
 
-  void Score(int start, int keys, int first_query, int rows) {
+  // Returns where those of `keys` end that share a block with `key`.
+  static int BlockEnd(int key, Keys keys) {
+    return std::min(keys.end, RoundUp(key + 1, kBlockTokens));
+  }
+
+  void Score(Keys keys, int first_query, int rows) {
     Product product = {.left = queries_.Row(first_query),
                        .depth_stride = kBlockTokens * Format::kBytes,
                        .panel_stride = kPanelBytes,
@@ -138,17 +166,26 @@ class Attention {
                        .sums = scores_.data,
                        .ahead_stride = kPanelBytes,
                        .ahead_panel_stride = head_size_ * kPanelBytes};
-    for (int key = 0; key < keys; key += kBlockTokens) {
-      const int next = key + kBlockTokens;
-      product.right = KeysAt(start + key);
-      product.ahead = next < keys ? KeysAt(start + next) : ValuesAt(start);
+    for (int key = RoundDown(keys.begin, kPanelColumns); key < keys.end;) {
+      const int end = BlockEnd(key, keys);
+      product.right = KeysAt(keys.start + key) + key % kBlockTokens * Format::kBytes;
+      product.ahead = end < keys.end ? KeysAt(keys.start + end) : ValuesAt(keys.start + keys.begin);
       product.first_column = key;
-      Multiply<Format>(product, rows, DivideUp(std::min(next, keys) - key, kPanelColumns));
+      Multiply<Format>(product, rows, DivideUp(end - key, kPanelColumns));
+      key = end;
     }
   }
 
-  static void Mask(float* scores, int visible, int keys) {
-    for (int key = visible / kLanes * kLanes; key < keys; key += kLanes) {
+  // Masks the scores of the keys that the query does not see, in every vector that `keys` touches.
+  void Mask(int query, float* scores, Keys keys) const {
+    const int first = FirstKeyOf(query) - keys.start;
+    for (int key = keys.first_vector(); key < std::min(first, keys.end); key += kLanes) {
+      float* at = scores + TiledOffset(key);
+      const auto hidden = hn::FirstN(kFloats, std::min(kLanes, first - key));
+      hn::Store(hn::IfThenElse(hidden, Splat(kMasked), hn::Load(kFloats, at)), kFloats, at);
+    }
+    const int visible = std::max(0, KeysOf(query) - keys.start);
+    for (int key = RoundDown(visible, kLanes); key < keys.end; key += kLanes) {
       float* at = scores + TiledOffset(key);
       const auto kept = hn::FirstN(kFloats, std::max(0, visible - key));
       hn::Store(hn::IfThenElse(kept, hn::Load(kFloats, at), Splat(kMasked)), kFloats, at);
@@ -157,10 +194,10 @@ class Attention {
 
   // Updates the query's peak, which is its highest score so far, and rescales what was summed under
   // the old peak.
-  void RaisePeak(int query, const float* scores, int keys) {
+  void RaisePeak(int query, const float* scores, Keys keys) {
     const Vector old_peak = Splat(peaks_[query]);
     Vector peak = old_peak;
-    for (int key = 0; key < keys; key += kLanes) {
+    for (int key = keys.first_vector(); key < keys.end; key += kLanes) {
       peak = hn::Max(peak, hn::Load(kFloats, scores + TiledOffset(key)));
     }
     peak = hn::MaxOfLanes(kFloats, peak);
@@ -171,15 +208,11 @@ class Attention {
     for (int i = 0; i < head_size_; i += kLanes) Scale(sums + TiledOffset(i), fade);
   }
 
-  static HWY_INLINE void Scale(float* at, Vector factor) {
-    hn::Store(hn::Mul(hn::Load(kFloats, at), factor), kFloats, at);
-  }
-
   // Turns scores into weights.
-  void UpdateShares(int query, float* scores, int keys) {
+  void UpdateShares(int query, float* scores, Keys keys) {
     const Vector peak = Splat(peaks_[query]);
     Vector total = hn::Load(kFloats, totals_.Row(query));
-    for (int key = 0; key < keys; key += kLanes) {
+    for (int key = keys.first_vector(); key < keys.end; key += kLanes) {
       float* at = scores + TiledOffset(key);
       const Vector weight = Exp2(hn::Sub(hn::Load(kFloats, at), peak));
       hn::Store(weight, kFloats, at);
@@ -188,7 +221,7 @@ class Attention {
     hn::Store(total, kFloats, totals_.Row(query));
   }
 
-  void AddValues(int start, int keys, int first_query, int rows) {
+  void AddValues(Keys keys, int first_query, int rows) {
     const int last_key = KeysOf(task_.queries - 1) - 1;
     Product product = {.depth_stride = head_size_ * Format::kBytes,
                        .panel_stride = kPanelBytes,
@@ -196,13 +229,15 @@ class Attention {
                        .accumulate = true,
                        .ahead_stride = kPanelBytes,
                        .ahead_panel_stride = kBlockTokens * kPanelBytes};
-    for (int key = 0; key < keys; key += kBlockTokens) {
-      const int next = key + kBlockTokens;
+    for (int key = keys.begin; key < keys.end; key += product.depth) {
+      // A product that starts within a chunk of its left operand must end with that chunk.
+      const int end = key % kChunkColumns == 0 ? BlockEnd(key, keys)
+                                               : std::min(keys.end, RoundUp(key, kChunkColumns));
       product.left = scores_.data + TiledOffset(key);
-      product.right = ValuesAt(start + key);
-      product.ahead =
-          next < keys ? ValuesAt(start + next) : KeysAt(std::min(start + next, last_key));
-      product.depth = std::min(next, keys) - key;
+      product.right = ValuesAt(keys.start + key) + key % kBlockTokens * product.depth_stride;
+      product.ahead = end < keys.end ? ValuesAt(keys.start + end)
+                                     : KeysAt(std::min(keys.start + end, last_key));
+      product.depth = end - key;
       Multiply<Format>(product, rows, DivideUp(head_size_, kPanelColumns));
     }
   }
@@ -221,6 +256,7 @@ class Attention {
   const AttentionTask& task_;
   const int head_size_;
   const int group_;
+  const int window_;
   const Rows queries_;  // [query][head_size]
   const Rows sums_;     // [query][head_size]: sums of values times weights
   const Rows scores_;   // [query of one tile][key of one span]
@@ -229,7 +265,8 @@ class Attention {
 };
 
 inline void Attend(const AttentionLayer& layer, const AttentionTask& task, float* scratch) {
-  if (layer.layout.type == KvType::k8Bit) return Attention<Int8Format>(layer, task, scratch).Run();
+  if (layer.kv.group().type == KvType::k8Bit)
+    return Attention<Int8Format>(layer, task, scratch).Run();
   Attention<F16Format>(layer, task, scratch).Run();
 }
 

@@ -7,7 +7,7 @@
 
 #include "core/base/event_loop.h"
 #include "engine/block_access_tracker.h"
-#include "engine/cpu/layout.h"
+#include "engine/cpu/page_pool.h"
 #include "engine/cpu/pages.h"
 #include "engine/cpu/step_runner.h"
 
@@ -21,8 +21,8 @@ class CpuBackend final : public Backend {
       : blocks_(limits.blocks),
         accesses_(limits.blocks, model.program.kv.shape()),
         kv_memory_(std::move(kv_memory)),
-        kv_(kv_memory_->bytes().data(), model.program.kv),
-        runner_(simd, model, limits, kv_, std::move(space)) {}
+        pages_{kv_memory_->bytes().data(), static_cast<size_t>(model.program.kv.page_bytes())},
+        runner_(simd, model, limits, pages_, std::move(space)) {}
 
   // One step is enough, because planning takes only microseconds, and a step that was planned early
   // could not include new arrivals.
@@ -41,14 +41,14 @@ class CpuBackend final : public Backend {
     if (Status status = CheckCopy(block, host.size()); !status.ok()) {
       return Refuse(std::move(status), std::move(done));
     }
-    Copy(accesses_.LastWriter(block), kv_.Block(block), host.data(), std::move(done));
+    Copy(accesses_.LastWriter(block), pages_.Page(block), host.data(), std::move(done));
   }
 
   void CopyToDevice(std::span<const std::byte> host, BlockId block, CopyDone done) override {
     if (Status status = CheckCopy(block, host.size()); !status.ok()) {
       return Refuse(std::move(status), std::move(done));
     }
-    Copy(accesses_.LastUser(block), host.data(), kv_.Block(block), std::move(done));
+    Copy(accesses_.LastUser(block), host.data(), pages_.Page(block), std::move(done));
   }
 
   std::vector<float> ReadLogits() override { return runner_.ReadLogits(); }
@@ -58,10 +58,10 @@ class CpuBackend final : public Backend {
 
  private:
   Status CheckCopy(BlockId block, size_t host_bytes) const {
-    if (block >= 0 && block < blocks_ && host_bytes >= kv_.block_bytes()) return OkStatus();
+    if (block >= 0 && block < blocks_ && host_bytes >= pages_.page_bytes) return OkStatus();
     return InvalidArgument(
         "cannot copy block {} with {} bytes of host memory: the pool has {} of {}", block,
-        host_bytes, blocks_, kv_.block_bytes());
+        host_bytes, blocks_, pages_.page_bytes);
   }
 
   void Refuse(Status status, CopyDone done) {
@@ -70,7 +70,7 @@ class CpuBackend final : public Backend {
 
   void Copy(int64_t after_step, const std::byte* from, std::byte* to, CopyDone done) {
     Task copy = [this, from, to, done = std::move(done)]() mutable {
-      std::copy_n(from, kv_.block_bytes(), to);
+      std::copy_n(from, pages_.page_bytes, to);
       done(OkStatus());
     };
     if (after_step <= steps_ended_) return copies_.Post(std::move(copy));
@@ -82,28 +82,65 @@ class CpuBackend final : public Backend {
   BlockAccessTracker accesses_;
   std::atomic<int64_t> steps_ended_ = 0;
   const std::unique_ptr<HostMemory> kv_memory_;
-  const KvPool kv_;
+  const PagePool pages_;
   StepRunner runner_;
   EventLoop copies_{"cpu-copy"};
   EventLoop steps_{"cpu-step"};  // It posts to `copies_`, so it is destroyed first.
 };
 
+Status CheckKvGroup(const KvGroup& group) {
+  if (group.layers == 0) return OkStatus();
+  if (std::min({group.layers, group.heads, group.kv_heads, group.head_size}) < 1) {
+    return InvalidArgument("every dimension of attention must be positive");
+  }
+  if (group.head_size % kChunkColumns != 0) {
+    return Unimplemented("head size {} is not a multiple of {}", group.head_size, kChunkColumns);
+  }
+  if (group.heads % group.kv_heads != 0) {
+    return InvalidArgument("{} KV heads do not divide {} heads", group.kv_heads, group.heads);
+  }
+  return OkStatus();
+}
+
+Status CheckStateGroup(const StateGroup& state) {
+  if (state.layers == 0) return OkStatus();
+  if (std::min({state.layers, state.heads, state.key_heads, state.key_size, state.value_size}) <
+      1) {
+    return InvalidArgument("every dimension of a recurrent state must be positive");
+  }
+  if (state.key_size % kChunkColumns != 0 || state.value_size % kChunkColumns != 0) {
+    return Unimplemented("a recurrent state's sizes, {} and {}, are not both multiples of {}",
+                         state.key_size, state.value_size, kChunkColumns);
+  }
+  if (state.heads % state.key_heads != 0) {
+    return InvalidArgument("{} key heads do not divide {} heads", state.key_heads, state.heads);
+  }
+  if (state.conv_taps < 2 || state.conv_taps > kMaxConvTaps) {
+    return Unimplemented("a convolution has {} taps, but may have 2 to {}", state.conv_taps,
+                         kMaxConvTaps);
+  }
+  return OkStatus();
+}
+
 Status CheckModel(const Model& model) {
   const Program& program = model.program;
-  const KvGroup& kv = program.kv.full;
-  if (std::min({kv.layers, kv.heads, kv.kv_heads, kv.head_size, program.vocab}) < 1) {
-    return InvalidArgument("every dimension of a model must be positive");
+  const KvLayout& kv = program.kv;
+  if (program.vocab < 1 || std::max(kv.full.layers, kv.window.layers) < 1) {
+    return InvalidArgument("a model must have a vocabulary and a layer of attention");
   }
-  if (kv.head_size % kChunkColumns != 0) {
-    return Unimplemented("head size {} is not a multiple of {}", kv.head_size, kChunkColumns);
+  if (kv.full.window_tokens != 0 || (kv.window.layers > 0 && kv.window.window_tokens < 1)) {
+    return InvalidArgument("the window group must have a window, and the full group none");
   }
-  if (kv.heads % kv.kv_heads != 0) {
-    return InvalidArgument("{} KV heads do not divide {} heads", kv.kv_heads, kv.heads);
-  }
-  for (const std::vector<float>& frequencies : program.rope_frequencies) {
-    if (std::ssize(frequencies) != kv.head_size / 2) {
-      return InvalidArgument("head size {} does not go with {} RoPE frequencies", kv.head_size,
-                             frequencies.size());
+  RETURN_IF_ERROR(CheckKvGroup(kv.full));
+  RETURN_IF_ERROR(CheckKvGroup(kv.window));
+  RETURN_IF_ERROR(CheckStateGroup(kv.state));
+  for (const Op& op : program.ops) {
+    const auto* rope = std::get_if<op::Rope>(&op);
+    if (rope == nullptr) continue;
+    const int64_t rotated = 2 * std::ssize(program.rope_frequencies[rope->frequencies]);
+    if (rotated > kv[rope->group].head_size || rotated % kChunkColumns != 0) {
+      return InvalidArgument("head size {} does not go with {} RoPE frequencies",
+                             kv[rope->group].head_size, rotated / 2);
     }
   }
   const auto is_ours = [](const auto& weight) {

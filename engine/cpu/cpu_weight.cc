@@ -82,9 +82,13 @@ StatusOr<std::unique_ptr<CpuWeight>> PackWeight(const Weight& weight, const Weig
   }
   auto packed = std::make_unique<CpuWeight>();
   if (weight.role == WeightRole::kVector) {
-    packed->vector.resize(RoundUp(weight.columns, kColumnMultiple));
-    for (int i = 0; i < weight.columns; ++i) {
-      packed->vector[i] = ReadFloat(data.type, data.values.data(), i);
+    const int64_t stride = RoundUp(weight.columns, kColumnMultiple);
+    packed->vector.resize(stride * weight.matrices());
+    for (int64_t expert = 0; expert < weight.matrices(); ++expert) {
+      for (int i = 0; i < weight.columns; ++i) {
+        packed->vector[expert * stride + i] =
+            ReadFloat(data.type, data.values.data(), expert * weight.columns + i);
+      }
     }
   } else if (weight.encoding.format == WeightFormat::kFloat) {
     ASSIGN_OR_RETURN(packed->floats, PackFloats(weight, data, panel_columns, arena));

@@ -33,7 +33,7 @@ struct FloatMatrix {
 
 // Exactly one of the three forms is present.
 struct CpuWeight final : DeviceWeight {
-  std::vector<float> vector;  // Padded with zeros to kColumnMultiple.
+  std::vector<float> vector;  // Each expert's part is padded with zeros to kColumnMultiple.
   std::unique_ptr<FloatMatrix> floats;
   std::unique_ptr<QuantizedMatrix> quantized;
 

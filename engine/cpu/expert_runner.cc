@@ -81,29 +81,42 @@ Rows ExpertRunner::MultiplyWave(const ExpertLayer& layer) {
                       .in = inputs,
                       .prepared = reorders ? space_.wave_prepared : space_.prepared,
                       .in_rows = reorders ? nullptr : token_of_.data(),
+                      .epilogue = {.bias = layer.gate_up_bias,
+                                   .gates = layer.down->depth(),
+                                   .activation = layer.activation},
                       .out = gated});
   products_.Prepare(*layer.down, groups_, gated, space_.wave_prepared);
   products_.Multiply({.matrix = layer.down,
                       .groups = groups_,
                       .in = gated,
                       .prepared = space_.wave_prepared,
+                      .epilogue = {.bias = layer.down_bias},
                       .out = results});
   return results;
 }
 
 void ExpertRunner::AddWave(const ExpertLayer& layer, const Rows& results, bool is_first) {
   pool_.ForEachRow(layer.tokens, [&](int token) {
-    std::array<ScaledRow, kMaxChosenExperts> terms;
+    std::array<ScaledRow, kMaxChosenExperts + 1> terms;
     size_t count = 0;
+    float* out = layer.out.Row(token);
+    const float* start = is_first ? nullptr : out;
+    if (is_first && layer.shared.data != nullptr) {
+      const float* shared = layer.shared.Row(token);
+      if (layer.shared_gate == nullptr) {
+        start = shared;
+      } else {
+        terms[count++] = {shared, simd_.sigmoid_of_dot(layer.shared_gate, layer.in.Row(token),
+                                                       layer.gate_up->depth())};
+      }
+    }
     const float* shares = layer.routing.Row(token) + layer.chosen;
     for (int place = 0; place < layer.chosen; ++place) {
       const int row = row_of_[token * layer.chosen + place];
       if (row >= 0) terms[count++] = {results.Row(row), shares[place]};
     }
     if (count == 0 && !is_first) return;
-    float* out = layer.out.Row(token);
-    const float* shared = layer.shared.data == nullptr ? nullptr : layer.shared.Row(token);
-    simd_.add_rows(is_first ? shared : out, {terms.data(), count}, layer.out.width, out);
+    simd_.add_rows(start, {terms.data(), count}, layer.out.width, out);
   });
 }
 

@@ -18,10 +18,14 @@ struct ExpertLayer {
   int experts = 0;
   int chosen = 0;  // The experts that each token has chosen.
   const CpuWeight* gate_up = nullptr;
+  const float* gate_up_bias = nullptr;  // This and the other vectors may be null.
+  Activation activation;
   const CpuWeight* down = nullptr;
+  const float* down_bias = nullptr;
   Rows in;
   Rows routing;
   Rows shared;  // Its data is null if there is no shared expert.
+  const float* shared_gate = nullptr;
   Rows out;
 };
 

@@ -48,18 +48,38 @@ HWY_INLINE int FirstWithScore(const float* scores, Vector score) {
   }
 }
 
-inline void Route(const op::Route& op, const float* scores, int experts, float* routing) {
-  alignas(kCacheLineBytes) float open[kMaxExperts];
-  alignas(kCacheLineBytes) float weights[kMaxExperts];
-  CopyFiniteScores(scores, experts, open);
-  const Vector peak = HighestScore(open, experts);
+// Sets each expert's weight to the numerator of its softmax, and returns their sum.
+HWY_INLINE float WeighBySoftmax(const float* scores, int experts, float* weights) {
+  const Vector peak = HighestScore(scores, experts);
   Vector sums = hn::Zero(kFloats);
   for (int i = 0; i < experts; i += kLanes) {
-    const Vector below_peak = hn::Sub(hn::Load(kFloats, open + i), peak);
+    const Vector below_peak = hn::Sub(hn::Load(kFloats, scores + i), peak);
     const Vector weight = Exp2(hn::Mul(below_peak, Splat(std::numbers::log2e_v<float>)));
     hn::Store(weight, kFloats, weights + i);
     sums = hn::Add(sums, weight);
   }
+  return SumOf(sums);
+}
+
+// Sets each expert's weight to the sigmoid of its score, and its score to that plus its bias.
+HWY_INLINE void WeighBySigmoid(float* scores, const float* bias, int experts, float* weights) {
+  for (int i = 0; i < experts; i += kLanes) {
+    const Vector weight = Sigmoid(hn::Load(kFloats, scores + i));
+    hn::Store(weight, kFloats, weights + i);
+    hn::Store(hn::Add(weight, hn::LoadU(kFloats, bias + i)), kFloats, scores + i);
+  }
+  CopyFiniteScores(scores, experts, scores);
+}
+
+inline void Route(const RouteTask& task, int row) {
+  const op::Route& op = task.op;
+  const int experts = task.experts;
+  const bool by_sigmoid = task.sigmoid_bias != nullptr;
+  alignas(kCacheLineBytes) float open[kMaxExperts];
+  alignas(kCacheLineBytes) float weights[kMaxExperts];
+  CopyFiniteScores(task.scores.Row(row), experts, open);
+  if (by_sigmoid) WeighBySigmoid(open, task.sigmoid_bias, experts, weights);
+  float total = by_sigmoid ? 1 : WeighBySoftmax(open, experts, weights);
 
   int chosen[kMaxChosenExperts];
   float chosen_sum = 0;
@@ -68,13 +88,24 @@ inline void Route(const op::Route& op, const float* scores, int experts, float* 
     open[expert] = kUnavailable;
     chosen_sum += weights[expert];
   }
-  const float total = op.renormalizes ? chosen_sum : SumOf(sums);
+  if (op.renormalizes) total = by_sigmoid ? chosen_sum + 1e-20F : chosen_sum;
+  float* routing = task.out.Row(row);
   for (const int expert : std::span(chosen, op.top_k)) {
     int place = 0;
     for (const int other : std::span(chosen, op.top_k)) place += other < expert ? 1 : 0;
     routing[place] = static_cast<float>(expert);
-    routing[op.top_k + place] = weights[expert] / total;
+    const float scale = task.expert_scales == nullptr ? 1 : task.expert_scales[expert];
+    routing[op.top_k + place] = weights[expert] / total * op.share_scale * scale;
   }
+}
+
+inline float SigmoidOfDot(const float* weights, const float* row, int width) {
+  Vector sums = hn::Zero(kFloats);
+  for (int i = 0; i < width; i += kLanes) {
+    sums =
+        hn::MulAdd(hn::LoadU(kFloats, weights + i), hn::Load(kFloats, row + TiledOffset(i)), sums);
+  }
+  return hn::GetLane(Sigmoid(hn::SumOfLanes(kFloats, sums)));
 }
 
 inline void AddRows(const float* start, std::span<const ScaledRow> terms, int width, float* out) {

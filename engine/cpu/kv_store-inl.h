@@ -13,43 +13,12 @@
 #include <cmath>
 
 #include "engine/bf16.h"
-#include "engine/cpu/simd_kernels.h"
+#include "engine/cpu/page_pool.h"
 #include "engine/cpu/vector-inl.h"
 #include "engine/program/kv_layout.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {
-
-// Keys are stored transposed, so a key's elements lie kBlockTokens apart.
-template <typename Element>
-HWY_INLINE void StoreColumn(const Element (&elements)[kLanes], Element* to) {
-  for (ptrdiff_t lane = 0; lane < kLanes; ++lane) to[lane * kBlockTokens] = elements[lane];
-}
-
-HWY_INLINE Vector LoadFinite(const float* from) {
-  constexpr float kLargestHalf = 65504;
-  const Vector value = hn::Load(kFloats, from);
-  const Vector number = hn::IfThenZeroElse(hn::IsNaN(value), value);
-  return hn::Min(hn::Max(number, Splat(-kLargestHalf)), Splat(kLargestHalf));
-}
-
-HWY_INLINE void Narrow(const float* from, Half* to) {
-  const hn::Rebind<hwy::float16_t, Floats> halves;
-  hn::StoreU(hn::DemoteTo(halves, LoadFinite(from)), halves, reinterpret_cast<hwy::float16_t*>(to));
-}
-
-inline void StoreHalves(const KvLayer& layer, const RotateTask& task, int head, const float* key,
-                        const float* value) {
-  const ptrdiff_t size = layer.layout.head_size;
-  auto* keys = reinterpret_cast<Half*>(layer.kv.Keys(task.block, layer.layer, head));
-  auto* values = reinterpret_cast<Half*>(layer.kv.Values(task.block, layer.layer, head));
-  for (ptrdiff_t i = 0; i < size; i += kLanes) {
-    Narrow(value + i, values + task.slot * size + i);
-    Half narrowed[kLanes];
-    Narrow(key + i, narrowed);
-    StoreColumn(narrowed, keys + i * kBlockTokens + task.slot);
-  }
-}
 
 // Applies the rotation of KvType::k8Bit, as a fast Walsh-Hadamard transform.
 inline void ApplyHadamard(float* head, int size) {
@@ -75,39 +44,85 @@ inline void ApplyHadamard(float* head, int size) {
   }
 }
 
-// Writes the vector's scale, and returns the inverse of what it wrote. Rounding takes less than
-// 2^-8 off a scale, so no code exceeds kLargestCode.
-HWY_INLINE Vector StoreScale(const float* vector, ptrdiff_t size, uint16_t& scale) {
-  Vector largest = hn::Zero(kFloats);
-  for (ptrdiff_t i = 0; i < size; i += kLanes) {
-    largest = hn::Max(largest, hn::Abs(LoadFinite(vector + i)));
-  }
-  const float exact = hn::GetLane(hn::MaxOfLanes(kFloats, largest)) / kLargestCode;
-  scale = Bf16FromFloat(std::max(exact, kLeastScale));
-  return Splat(1 / FloatFromBf16(scale));
-}
+// Writes one token's key and value in one head.
+class KvWriter {
+ public:
+  KvWriter(const KvLayer& layer, const BlockPages& blocks, int position, int head)
+      : compact_(layer.group().type == KvType::k8Bit),
+        size_(layer.group().head_size),
+        slot_(position % kBlockTokens),
+        values_(layer.Values(blocks, position, head)),
+        keys_(layer.Keys(blocks, position, head)),
+        scales_(layer.Scales(blocks, position, head)) {}
 
-HWY_INLINE void Narrow(const float* from, Vector inverse_scale, int8_t* to) {
-  const hn::Rebind<int8_t, Floats> bytes;
-  const auto codes = hn::NearestInt(hn::Mul(LoadFinite(from), inverse_scale));
-  hn::StoreU(hn::DemoteTo(bytes, codes), bytes, to);
-}
-
-inline void StoreBytes(const KvLayer& layer, const RotateTask& task, int head, const float* key,
-                       const float* value) {
-  const ptrdiff_t size = layer.layout.head_size;
-  auto* keys = reinterpret_cast<int8_t*>(layer.kv.Keys(task.block, layer.layer, head));
-  auto* values = reinterpret_cast<int8_t*>(layer.kv.Values(task.block, layer.layer, head));
-  uint16_t* scales = layer.kv.Scales(task.block, layer.layer, head) + task.slot;
-  const Vector key_factor = StoreScale(key, size, scales[0]);
-  const Vector value_factor = StoreScale(value, size, scales[kBlockTokens]);
-  for (ptrdiff_t i = 0; i < size; i += kLanes) {
-    Narrow(value + i, value_factor, values + task.slot * size + i);
-    int8_t narrowed[kLanes];
-    Narrow(key + i, key_factor, narrowed);
-    StoreColumn(narrowed, keys + i * kBlockTokens + task.slot);
+  // Stores value * factor.
+  HWY_INLINE void StoreValue(const float* value, Vector factor) const {
+    const Vector inverse_scale = StoreScale(value, factor, kBlockTokens + slot_);
+    for (ptrdiff_t i = 0; i < size_; i += kLanes) {
+      const Vector elements = LoadFinite(value + i, factor);
+      if (compact_) {
+        Narrow(elements, inverse_scale, reinterpret_cast<int8_t*>(values_) + slot_ * size_ + i);
+      } else {
+        Narrow(elements, inverse_scale, reinterpret_cast<Half*>(values_) + slot_ * size_ + i);
+      }
+    }
   }
-}
+
+  HWY_INLINE void StoreKey(const float* key) const {
+    compact_ ? StoreColumn<int8_t>(key) : StoreColumn<Half>(key);
+  }
+
+ private:
+  static HWY_INLINE Vector LoadFinite(const float* from, Vector factor) {
+    constexpr float kLargestHalf = 65504;
+    const Vector value = hn::Mul(hn::Load(kFloats, from), factor);
+    const Vector number = hn::IfThenZeroElse(hn::IsNaN(value), value);
+    return hn::Min(hn::Max(number, Splat(-kLargestHalf)), Splat(kLargestHalf));
+  }
+
+  static HWY_INLINE void Narrow(Vector elements, Vector /*inverse_scale*/, Half* to) {
+    const hn::Rebind<hwy::float16_t, Floats> halves;
+    hn::StoreU(hn::DemoteTo(halves, elements), halves, reinterpret_cast<hwy::float16_t*>(to));
+  }
+
+  static HWY_INLINE void Narrow(Vector elements, Vector inverse_scale, int8_t* to) {
+    const hn::Rebind<int8_t, Floats> bytes;
+    hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(hn::Mul(elements, inverse_scale))), bytes, to);
+  }
+
+  // With 8 bits, this writes the scale of vector * factor, and returns the inverse of what it
+  // wrote. Rounding takes less than 2^-8 off a scale, so no code exceeds kLargestCode.
+  HWY_INLINE Vector StoreScale(const float* vector, Vector factor, ptrdiff_t index) const {
+    if (!compact_) return Splat(1);
+    Vector largest = hn::Zero(kFloats);
+    for (ptrdiff_t i = 0; i < size_; i += kLanes) {
+      largest = hn::Max(largest, hn::Abs(LoadFinite(vector + i, factor)));
+    }
+    const float exact = hn::GetLane(hn::MaxOfLanes(kFloats, largest)) / kLargestCode;
+    scales_[index] = Bf16FromFloat(std::max(exact, kLeastScale));
+    return Splat(1 / FloatFromBf16(scales_[index]));
+  }
+
+  // Keys are stored transposed, so a key's elements lie kBlockTokens apart.
+  template <typename Element>
+  HWY_INLINE void StoreColumn(const float* key) const {
+    const Vector inverse_scale = StoreScale(key, Splat(1), slot_);
+    Element* to = reinterpret_cast<Element*>(keys_) + slot_;
+    for (ptrdiff_t i = 0; i < size_; i += kLanes) {
+      Element narrowed[kLanes];
+      Narrow(LoadFinite(key + i, Splat(1)), inverse_scale, narrowed);
+      for (ptrdiff_t lane = 0; lane < kLanes; ++lane)
+        to[(i + lane) * kBlockTokens] = narrowed[lane];
+    }
+  }
+
+  const bool compact_;
+  const ptrdiff_t size_;
+  const ptrdiff_t slot_;
+  std::byte* const values_;
+  std::byte* const keys_;
+  uint16_t* const scales_;
+};
 
 }  // namespace rekindle::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

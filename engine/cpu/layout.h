@@ -1,13 +1,8 @@
-// Where activations and KV lie in memory. These layouts are the same for every SIMD target.
+// Where activations lie in memory. These layouts are the same for every SIMD target.
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <cstring>
-
-#include "core/token.h"
-#include "engine/program/kv_layout.h"
-#include "engine/step.h"
 
 namespace rekindle::cpu {
 
@@ -34,6 +29,11 @@ constexpr T RoundUp(T value, T multiple) {
   return DivideUp(value, multiple) * multiple;
 }
 
+template <typename T>
+constexpr T RoundDown(T value, T multiple) {
+  return value / multiple * multiple;
+}
+
 // Returns a column's distance from the start of its row in a tiled matrix, in floats.
 constexpr size_t TiledOffset(size_t column) {
   return column / kChunkColumns * kChunkFloats + column % kChunkColumns;
@@ -50,6 +50,8 @@ struct Rows {
     return data + row / kTileRows * kTileRows * width + row % kTileRows * kChunkColumns;
   }
   size_t Offset(size_t column) const { return tiled ? TiledOffset(column) : column; }
+  // Returns the columns from `column` on, of a matrix that is not tiled.
+  Rows From(int column) const { return {data + column, width, false}; }
 };
 
 // Copies one row between matrices of equal width.
@@ -61,46 +63,5 @@ inline void CopyRow(const Rows& from, int from_row, const Rows& to, int to_row) 
                 kChunkColumns * sizeof(float));
   }
 }
-
-// IEEE half precision, as bits.
-using Half = uint16_t;
-
-// A view of the KV pool, which is an array of pages: [block][layer][KV head]. Unlike the
-// scheduler's page, a page here is thus only one head of one layer of a block. It holds the values
-// as [token][head_size], then the keys as [head_size][token], so each is already the right-hand
-// operand of a product. Values come first so that reading their last row, padded to
-// kColumnMultiple, stays within the page. The elements are Half or int8_t. With int8_t, the page
-// ends with BF16 scales, as [keys, values][token].
-class KvPool {
- public:
-  KvPool(std::byte* data, const KvLayout& kv) : KvPool(data, kv.full, kv.page_bytes()) {}
-  KvPool(std::byte* data, const KvGroup& layout, size_t block_bytes)
-      : data_(data),
-        kv_heads_(layout.kv_heads),
-        matrix_bytes_((layout.type == KvType::k8Bit ? sizeof(int8_t) : sizeof(Half)) *
-                      kBlockTokens * layout.head_size),
-        page_bytes_(KvVectorBytes(layout.type, layout.head_size) * 2 * kBlockTokens),
-        block_bytes_(block_bytes) {}
-
-  size_t block_bytes() const { return block_bytes_; }
-  std::byte* Block(BlockId block) const { return data_ + block * block_bytes_; }
-
-  std::byte* Values(BlockId block, int layer, int head) const {
-    return Block(block) + (layer * kv_heads_ + head) * page_bytes_;
-  }
-  std::byte* Keys(BlockId block, int layer, int head) const {
-    return Values(block, layer, head) + matrix_bytes_;
-  }
-  uint16_t* Scales(BlockId block, int layer, int head) const {
-    return reinterpret_cast<uint16_t*>(Keys(block, layer, head) + matrix_bytes_);
-  }
-
- private:
-  std::byte* data_;
-  size_t kv_heads_;
-  size_t matrix_bytes_;
-  size_t page_bytes_;
-  size_t block_bytes_;
-};
 
 }  // namespace rekindle::cpu

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 
+#include "engine/cpu/epilogue-inl.h"
 #include "engine/cpu/product-inl.h"
 #include "engine/cpu/simd_kernels.h"
 
@@ -34,23 +35,14 @@ struct Patch {
   int column;
 };
 
-// Applies the scale and the bias, or the gate, and writes the patch to its destination.
+// Applies the epilogue, and writes the patch to its destination.
 inline void Finish(const MatMulTask& task, const Patch& patch, const float* sums) {
-  const int column = task.first_column + patch.column;
+  const StripWriter writer(task.epilogue, *task.matrix, task.expert,
+                           task.first_column + patch.column, task.out);
   float* out = task.out.Row(task.first_row + patch.row);
-  float* first = out + task.out.Offset(task.matrix->gated ? column / 2 : column);
-  const size_t second = task.out.Offset(kChunkColumns);
   const size_t row_stride = task.out.Row(1) - task.out.Row(0);
-  const bool gated = task.matrix->gated;
-  const float* bias = task.bias;
-  const Vector scale = Splat(task.scale);
-  for (int row = 0; row < patch.rows; ++row, first += row_stride, sums += kChunkColumns) {
-    for (int i = 0; i < kChunkColumns; i += kLanes) {
-      const Vector left = hn::Load(kFloats, sums + i);
-      const Vector right = hn::Load(kFloats, sums + kChunkFloats + i);
-      StoreOutputs(left, right, gated, scale, bias == nullptr ? nullptr : bias + column + i,
-                   first + i, second);
-    }
+  for (int row = 0; row < patch.rows; ++row, out += row_stride, sums += kChunkColumns) {
+    writer.Write(sums, sums + kChunkFloats, out);
   }
 }
 

@@ -21,7 +21,7 @@ struct RowGroup {
   int rows = 0;
 };
 
-// out = (in * matrix) * scale + bias, or the gated product if the matrix is gate and up.
+// out = in * matrix, after the epilogue.
 struct GroupedProduct {
   const CpuWeight* matrix = nullptr;
   std::span<const RowGroup> groups{};
@@ -29,8 +29,7 @@ struct GroupedProduct {
   // A QuantizedMatrix reads these instead: row i is prepared row in_rows[i], or i if that is null.
   const std::byte* prepared = nullptr;
   const int32_t* in_rows = nullptr;
-  const float* bias = nullptr;
-  float scale = 1;
+  Epilogue epilogue{};
   Rows out;
 };
 

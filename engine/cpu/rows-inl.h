@@ -1,4 +1,4 @@
-// Kernels that work on one token at a time: norms, RoPE, and storing KV.
+// The norms, sums and gates, which work on one token at a time.
 #if defined(REKINDLE_CPU_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef REKINDLE_CPU_ROWS_INL_H
 #undef REKINDLE_CPU_ROWS_INL_H
@@ -10,12 +10,15 @@
 
 #include <cmath>
 
-#include "engine/cpu/kv_store-inl.h"
 #include "engine/cpu/simd_kernels.h"
 #include "engine/cpu/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {
+
+HWY_INLINE Vector InverseRms(Vector squares, int count, float epsilon) {
+  return Splat(1 / std::sqrt(SumOf(squares) / static_cast<float>(count) + epsilon));
+}
 
 // `values` is padded with zeros to whole vectors.
 HWY_INLINE Vector InverseRms(const float* values, int count, float epsilon) {
@@ -24,66 +27,90 @@ HWY_INLINE Vector InverseRms(const float* values, int count, float epsilon) {
     const Vector value = hn::Load(kFloats, values + i);
     squares = hn::MulAdd(value, value, squares);
   }
-  return Splat(1 / std::sqrt(SumOf(squares) / static_cast<float>(count) + epsilon));
+  return InverseRms(squares, count, epsilon);
 }
 
-HWY_INLINE Vector Normed(const float* values, Vector inverse_rms, const float* scale) {
-  return hn::Mul(hn::Mul(hn::Load(kFloats, values), inverse_rms), hn::LoadU(kFloats, scale));
-}
+// Reads RMSNorm(values) * (scale + scale_offset), or the values themselves if `scale` is null.
+class NormedRow {
+ public:
+  HWY_INLINE NormedRow(const float* values, int width, float epsilon, const float* scale,
+                       float scale_offset = 0)
+      : values_(values),
+        scale_(scale),
+        inverse_rms_(scale == nullptr ? Splat(1) : InverseRms(values, width, epsilon)),
+        // Adding minus zero changes no number, whereas adding zero would change minus zero.
+        offset_(Splat(scale_offset == 0 ? -0.0F : scale_offset)) {}
+
+  HWY_INLINE Vector At(int column) const {
+    const Vector value = hn::Load(kFloats, values_ + column);
+    if (scale_ == nullptr) return value;
+    return hn::Mul(hn::Mul(value, inverse_rms_),
+                   hn::Add(hn::LoadU(kFloats, scale_ + column), offset_));
+  }
+
+ private:
+  const float* const values_;
+  const float* const scale_;
+  const Vector inverse_rms_;
+  const Vector offset_;
+};
 
 inline void AddAndNorm(const NormTask& task, int row) {
   const int width = task.width;
   float* residual = task.residual.Row(row);
-  if (task.addend.data != nullptr) {
-    const float* addend = task.addend.Row(row);
-    const Vector factor = Splat(task.addend_scale);
+  if (task.addend.rows.data != nullptr) {
+    const NormedRow addend(task.addend.rows.Row(row), width, task.op.epsilon, task.addend.norm);
+    const Vector addend_scale = Splat(task.op.addend_scale);
+    const Vector sum_scale = Splat(task.sum_scale);
     for (int i = 0; i < width; i += kLanes) {
-      const Vector sum =
-          hn::MulAdd(hn::Load(kFloats, addend + i), factor, hn::Load(kFloats, residual + i));
-      hn::Store(sum, kFloats, residual + i);
+      const Vector sum = hn::MulAdd(addend.At(i), addend_scale, hn::Load(kFloats, residual + i));
+      hn::Store(hn::Mul(sum, sum_scale), kFloats, residual + i);
     }
   }
-  const Vector inverse_rms = InverseRms(residual, width, task.epsilon);
-  const float* scale = task.scale;
+  const NormedRow normed(residual, width, task.op.epsilon, task.scale, task.op.scale_offset);
   float* out = task.out.Row(row);
+  for (int i = 0; i < width; i += kLanes) hn::Store(normed.At(i), kFloats, out + TiledOffset(i));
+}
+
+inline void AddTerms(const SumTask& task, int row) {
+  const int width = task.width;
+  const Rows layout = task.out;
+  float* out = layout.Row(row);
+  const NormedRow first(task.first.rows.Row(row), width, task.epsilon, task.first.norm);
+  for (int i = 0; i < width; i += kLanes) hn::Store(first.At(i), kFloats, out + layout.Offset(i));
+  if (task.second.rows.data == nullptr) return;
+  const NormedRow second(task.second.rows.Row(row), width, task.epsilon, task.second.norm);
   for (int i = 0; i < width; i += kLanes) {
-    hn::Store(Normed(residual + i, inverse_rms, scale + i), kFloats, out + TiledOffset(i));
+    float* sum = out + layout.Offset(i);
+    hn::Store(hn::Add(hn::Load(kFloats, sum), second.At(i)), kFloats, sum);
   }
 }
 
-HWY_INLINE void NormAndRotate(const RotateTask& task, const float* scale, int size, float* head) {
-  const float* rotations = task.rotations;
-  if (scale != nullptr) {
-    const Vector inverse_rms = InverseRms(head, size, task.epsilon);
-    for (int i = 0; i < size; i += kLanes) {
-      hn::Store(Normed(head + i, inverse_rms, scale + i), kFloats, head + i);
+inline void GateAndNorm(const GatedNormTask& task, int row) {
+  const int run = task.op.run_columns;
+  const bool gates_first = task.op.gates_first;
+  for (int first = 0; first < task.width; first += run) {
+    const float* in = task.in.Row(row) + first;
+    const float* gate = task.gate.Row(row) + first;
+    const float* scale = task.scale.data() + first % task.scale.size();
+    float* out = task.out.Row(row) + TiledOffset(first);
+    // The two orders differ only in whether the gate counts toward the RMS.
+    Vector squares = hn::Zero(kFloats);
+    for (int i = 0; i < run; i += kLanes) {
+      const Vector value = hn::Load(kFloats, in + i);
+      const Vector gated = hn::Mul(value, Silu(hn::Load(kFloats, gate + i)));
+      const Vector measured = gates_first ? gated : value;
+      squares = hn::MulAdd(measured, measured, squares);
+      hn::Store(hn::Mul(gated, hn::LoadU(kFloats, scale + i)), kFloats, out + TiledOffset(i));
     }
-  }
-  const hn::CappedTag<float, kChunkColumns / 2> tag;
-  const size_t half = size / 2;
-  for (size_t i = 0; i < half; i += hn::Lanes(tag)) {
-    const auto cosine = hn::LoadU(tag, rotations + i);
-    const auto sine = hn::LoadU(tag, rotations + half + i);
-    const auto x = hn::Load(tag, head + i);
-    const auto y = hn::Load(tag, head + half + i);
-    hn::Store(hn::NegMulAdd(y, sine, hn::Mul(x, cosine)), tag, head + i);
-    hn::Store(hn::MulAdd(x, sine, hn::Mul(y, cosine)), tag, head + half + i);
+    const Vector inverse_rms = InverseRms(squares, run, task.op.epsilon);
+    for (int i = 0; i < run; i += kLanes) Scale(out + TiledOffset(i), inverse_rms);
   }
 }
 
-inline void RotateAndStore(const KvLayer& layer, const RotateTask& task) {
-  const KvGroup& layout = layer.layout;
-  const bool compact = layout.type == KvType::k8Bit;
-  const ptrdiff_t size = layout.head_size;
-  for (int head = 0; head < layout.heads + layout.kv_heads; ++head) {
-    const float* scale = head < layout.heads ? task.query_scale : task.key_scale;
-    NormAndRotate(task, scale, layout.head_size, task.qkv + head * size);
-    if (compact) ApplyHadamard(task.qkv + head * size, layout.head_size);
-  }
-  for (int head = 0; head < layout.kv_heads; ++head) {
-    const float* key = task.qkv + (layout.heads + head) * size;
-    const float* value = key + layout.kv_heads * size;
-    (compact ? StoreBytes : StoreHalves)(layer, task, head, key, value);
+inline void ApplyGate(const float* gate, int width, float* row) {
+  for (int i = 0; i < width; i += kLanes) {
+    Scale(row + TiledOffset(i), Sigmoid(hn::Load(kFloats, gate + i)));
   }
 }
 

@@ -14,6 +14,8 @@
 #include "engine/cpu/attention-inl.h"
 #include "engine/cpu/experts-inl.h"
 #include "engine/cpu/mat_mul-inl.h"
+#include "engine/cpu/recurrent-inl.h"
+#include "engine/cpu/rope-inl.h"
 #include "engine/cpu/rows-inl.h"
 
 namespace rekindle::cpu::HWY_NAMESPACE {
@@ -23,8 +25,14 @@ constexpr SimdKernels kSimd = {.name = kTargetName,
                                .mat_mul = MatMul,
                                .attend = Attend,
                                .rotate_and_store = RotateAndStore,
+                               .convolve = Convolve,
+                               .recur = Recur,
                                .add_and_norm = AddAndNorm,
+                               .add_terms = AddTerms,
+                               .gate_and_norm = GateAndNorm,
+                               .apply_gate = ApplyGate,
                                .route = Route,
+                               .sigmoid_of_dot = SigmoidOfDot,
                                .add_rows = AddRows};
 
 }  // namespace rekindle::cpu::HWY_NAMESPACE

@@ -1,6 +1,7 @@
 #include "engine/cpu/step_runner.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "engine/sampling/sample_token.h"
@@ -15,7 +16,8 @@ int TokensIn(const Step& step) {
 }
 
 // Cuts the step into the fewest passes, of about equal size.
-std::vector<std::vector<SlicePart>> PlanPasses(const Step& step, int most_rows) {
+std::vector<std::vector<SlicePart>> PlanPasses(const Step& step, const CacheShape& shape,
+                                               int most_rows) {
   const int tokens = TokensIn(step);
   const size_t pass_rows = RoundUp(DivideUp(tokens, DivideUp(tokens, most_rows)), kTileRows);
   std::vector<std::vector<SlicePart>> passes;
@@ -28,8 +30,14 @@ std::vector<std::vector<SlicePart>> PlanPasses(const Step& step, int most_rows) 
         room = pass_rows;
       }
       const size_t count = std::min(room, rest.size());
-      passes.back().push_back({position, rest.first(count), slice.blocks.data(),
-                               slice.sample.has_value() && count == rest.size()});
+      passes.back().push_back(
+          {.position = position,
+           .row = static_cast<int>(pass_rows - room),
+           .tokens = rest.first(count),
+           .full = {slice.blocks.data(), 0},
+           .window = {slice.window_pages.data(), shape.FirstWindowBlock(slice.position)},
+           .state = slice.state_to.data(),
+           .samples = slice.sample.has_value() && count == rest.size()});
       rest = rest.subspan(count);
       position += static_cast<int>(count);
       room -= count;
@@ -41,20 +49,23 @@ std::vector<std::vector<SlicePart>> PlanPasses(const Step& step, int most_rows) 
 }  // namespace
 
 StepRunner::StepRunner(const SimdKernels& simd, const Model& model, const BackendLimits& limits,
-                       const KvPool& kv, Workspace space)
+                       const PagePool& pages, Workspace space)
     : vocab_(model.program.vocab),
       limits_(limits),
-      kv_(kv),
+      layout_(model.program.kv),
+      shape_(layout_.shape()),
+      pages_(pages),
       space_(std::move(space)),
       pool_(limits.threads),
-      program_(simd, model, kv, pool_, space_) {}
+      program_(simd, model, pages, pool_, space_) {}
 
 StatusOr<std::vector<SampledToken>> StepRunner::Run(Step step) {
   RETURN_IF_ERROR(Prepare(step));
   for (const BlockCopy& copy : step.copies) {
     if (copy.from == copy.to) continue;
-    std::copy_n(kv_.Block(copy.from), kv_.block_bytes(), kv_.Block(copy.to));
+    std::copy_n(pages_.Page(copy.from), pages_.page_bytes, pages_.Page(copy.to));
   }
+  for (const Slice& slice : step.slices) BeginState(slice);
   Forward(step);
   return SampleTokens(step);
 }
@@ -72,16 +83,44 @@ Status StepRunner::CheckBlock(BlockId block) const {
   return InvalidArgument("block {} is not in a pool of {}", block, limits_.blocks);
 }
 
+Status StepRunner::CheckPages(const Slice& slice) const {
+  const int end = slice.position + static_cast<int>(slice.tokens.size());
+  if (std::ssize(slice.blocks) < shape_.full_pages * BlocksFor(end)) {
+    return InvalidArgument("{} blocks cannot hold {} tokens", slice.blocks.size(), end);
+  }
+  const int window_pages =
+      shape_.window_pages * (BlocksFor(end) - shape_.FirstWindowBlock(slice.position));
+  if (std::ssize(slice.window_pages) < window_pages) {
+    return InvalidArgument("the window of positions [{}, {}) needs {} pages, but has {}",
+                           slice.position, end, window_pages, slice.window_pages.size());
+  }
+  const int pages_before = slice.position == 0 ? 0 : shape_.state_pages;
+  if (std::ssize(slice.state_from) != pages_before ||
+      std::ssize(slice.state_to) != shape_.state_pages) {
+    return InvalidArgument(
+        "a slice at position {} needs a state of {} pages before it and {} after it, but has {} "
+        "and {}",
+        slice.position, pages_before, shape_.state_pages, slice.state_from.size(),
+        slice.state_to.size());
+  }
+  for (const auto* pages :
+       {&slice.blocks, &slice.window_pages, &slice.state_from, &slice.state_to}) {
+    for (const BlockId page : *pages) RETURN_IF_ERROR(CheckBlock(page));
+  }
+  if (slice.state_from == slice.state_to) return OkStatus();
+  const auto shared = std::ranges::find_first_of(slice.state_from, slice.state_to);
+  if (shared == slice.state_from.end()) return OkStatus();
+  return InvalidArgument("the states before and after a slice differ, but both have page {}",
+                         *shared);
+}
+
 Status StepRunner::CheckSlice(const Slice& slice) const {
   const int64_t end = slice.position + std::ssize(slice.tokens);
   if (slice.tokens.empty() || slice.position < 0 || end > limits_.context_tokens) {
     return InvalidArgument("a slice of {} tokens at position {} does not fit a context of {}",
                            slice.tokens.size(), slice.position, limits_.context_tokens);
   }
-  if (std::ssize(slice.blocks) < BlocksFor(static_cast<int>(end))) {
-    return InvalidArgument("{} blocks cannot hold {} tokens", slice.blocks.size(), end);
-  }
-  for (const BlockId block : slice.blocks) RETURN_IF_ERROR(CheckBlock(block));
+  RETURN_IF_ERROR(CheckPages(slice));
   for (const Token token : slice.tokens) {
     if (token < 0 || token >= vocab_) {
       return InvalidArgument("token {} is not in a vocabulary of {}", token, vocab_);
@@ -115,9 +154,22 @@ Status StepRunner::Prepare(Step& step) const {
   return OkStatus();
 }
 
+void StepRunner::BeginState(const Slice& slice) {
+  if (slice.state_from == slice.state_to) return;
+  pool_.Run(shape_.state_pages, [&](int page, int /*thread*/) {
+    const std::span to(pages_.Page(slice.state_to[page]),
+                       layout_.UsedBytes(CacheGroup::kState, page));
+    if (slice.state_from.empty()) {
+      std::memset(to.data(), 0, to.size());
+    } else {
+      std::copy_n(pages_.Page(slice.state_from[page]), to.size(), to.data());
+    }
+  });
+}
+
 void StepRunner::Forward(const Step& step) {
   int sampled_rows = 0;
-  for (const std::vector<SlicePart>& pass : PlanPasses(step, space_.pass_rows)) {
+  for (const std::vector<SlicePart>& pass : PlanPasses(step, shape_, space_.pass_rows)) {
     program_.RunPass(pass, sampled_rows);
     sampled_rows += static_cast<int>(std::ranges::count_if(pass, &SlicePart::samples));
   }

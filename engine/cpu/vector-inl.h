@@ -62,6 +62,10 @@ HWY_INLINE Vector Splat(float value) { return hn::Set(kFloats, value); }
 
 HWY_INLINE float SumOf(Vector lanes) { return hn::GetLane(hn::SumOfLanes(kFloats, lanes)); }
 
+HWY_INLINE void Scale(float* at, Vector factor) {
+  hn::Store(hn::Mul(hn::Load(kFloats, at), factor), kFloats, at);
+}
+
 // Returns 2^x for x <= 0, within 3 units in the last place. It is exactly 1 at 0. It is exactly 0
 // below -64, which is what masks keys, and keeps slow subnormal numbers out of later arithmetic.
 HWY_INLINE Vector Exp2(Vector x) {
@@ -81,27 +85,15 @@ HWY_INLINE Vector Exp2(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, Splat(-64)), result);
 }
 
-HWY_INLINE Vector Silu(Vector x) {
-  const Vector decay = Exp2(hn::Mul(hn::Abs(x), Splat(-std::numbers::log2e_v<float>)));
-  const Vector above = hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), hn::Mul(x, decay), x);
+// Returns x * sigmoid(z).
+HWY_INLINE Vector TimesSigmoid(Vector x, Vector z) {
+  const Vector decay = Exp2(hn::Mul(hn::Abs(z), Splat(-std::numbers::log2e_v<float>)));
+  const Vector above = hn::IfThenElse(hn::Lt(z, hn::Zero(kFloats)), hn::Mul(x, decay), x);
   return hn::Div(above, hn::Add(decay, Splat(1)));
 }
 
-// Turns two vectors of a product's sums, whose columns are kChunkColumns apart, into outputs. If
-// they are a gate and what it gates, they give one vector at `out`. Otherwise the second goes
-// `distance` floats further. `bias` is null, or points at the first vector's biases.
-HWY_INLINE void StoreOutputs(Vector left, Vector right, bool gated, Vector scale, const float* bias,
-                             float* out, size_t distance) {
-  if (gated) return hn::StoreU(hn::Mul(Silu(left), right), kFloats, out);
-  left = hn::Mul(left, scale);
-  right = hn::Mul(right, scale);
-  if (bias != nullptr) {
-    left = hn::Add(left, hn::LoadU(kFloats, bias));
-    right = hn::Add(right, hn::LoadU(kFloats, bias + kChunkColumns));
-  }
-  hn::StoreU(left, kFloats, out);
-  hn::StoreU(right, kFloats, out + distance);
-}
+HWY_INLINE Vector Sigmoid(Vector x) { return TimesSigmoid(Splat(1), x); }
+HWY_INLINE Vector Silu(Vector x) { return TimesSigmoid(x, x); }
 
 }  // namespace rekindle::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

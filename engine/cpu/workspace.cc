@@ -80,11 +80,14 @@ Workspace LayOutWorkspace(const Program& program, const BackendLimits& limits, C
   const ExpertExtents experts = ExpertExtentsOf(program);
   space.pass_rows = std::min(kDensePassRows * experts.sparsity, kLongestPassRows);
   const int rows = std::min(space.pass_rows, limits.step_tokens);
-  const int head_size = program.kv.full.head_size;
-  const size_t scratch_floats = std::max(kMatMulScratchFloats, AttentionScratchFloats(head_size));
+  const KvLayout& kv = program.kv;
+  const size_t scratch_floats =
+      std::max({kMatMulScratchFloats, AttentionScratchFloats(kv.full.head_size),
+                AttentionScratchFloats(kv.window.head_size), RecurrenceScratchFloats(kv.state)});
   space.scratch = carver.TakeRows(limits.threads, static_cast<int>(scratch_floats), false);
-  for (size_t table = 0; table < program.rope_frequencies.size(); ++table) {
-    space.rotations.push_back(carver.TakeRows(rows, head_size, false));
+  for (const std::vector<float>& frequencies : program.rope_frequencies) {
+    space.rotations.push_back(
+        carver.TakeRows(rows, 2 * static_cast<int>(frequencies.size()), false));
   }
   space.logits = carver.TakeRows(limits.step_slices, program.vocab, false);
 

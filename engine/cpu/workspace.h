@@ -17,7 +17,7 @@ struct Workspace {
   // One for each of Program::values, from the start of its buffer. The logits have a row for every
   // slice of a step, and other values have the rows of one pass.
   std::vector<Rows> values;
-  std::vector<Rows> rotations;  // For each table of frequencies, RotateTask::rotations by token.
+  std::vector<Rows> rotations;  // For each table of frequencies, RopeLayer::rotations.
   Rows logits;
   Rows scratch;                   // One row for each thread.
   std::byte* prepared = nullptr;  // The input of a product with a quantised matrix.

@@ -14,6 +14,7 @@
 
 #include <algorithm>
 
+#include "engine/cpu/epilogue-inl.h"
 #include "engine/cpu/packed/block_portable-inl.h"
 #include "engine/cpu/packed/block_x86-inl.h"
 #include "engine/cpu/packed/quantized_kernels.h"
@@ -130,25 +131,14 @@ void SumStrip(const StripLayout& layout, ElementType scale_type, const std::byte
   }
 }
 
-// Applies the gate, or the scale and the bias, to the strip from `column` on, and writes it to its
-// destination. It leaves the sums at zero for the next strip.
+// Applies the epilogue to the strip from `column` on, and writes it to its destination. It leaves
+// the sums at zero for the next strip.
 inline void FinishStrip(const QuantizedTask& task, int column, Band& band) {
-  const bool gated = task.matrix->gated;
-  const size_t first = task.out.Offset(gated ? column / 2 : column);
-  const size_t second = task.out.Offset(kChunkColumns);
-  const float* bias = task.bias;
-  const Vector scale = Splat(task.scale);
+  const StripWriter writer(task.epilogue, *task.matrix, task.expert, column, task.out);
   for (int row = 0, rows = band.rows; row < rows; ++row) {
     float* sums = band.sums[row];
-    float* out = band.out[row] + first;
-    for (int i = 0; i < kChunkColumns; i += kLanes) {
-      const Vector left = hn::Load(kFloats, sums + i);
-      const Vector right = hn::Load(kFloats, sums + kChunkColumns + i);
-      hn::Store(hn::Zero(kFloats), kFloats, sums + i);
-      hn::Store(hn::Zero(kFloats), kFloats, sums + kChunkColumns + i);
-      StoreOutputs(left, right, gated, scale, bias == nullptr ? nullptr : bias + column + i,
-                   out + i, second);
-    }
+    writer.Write(sums, sums + kChunkColumns, band.out[row]);
+    for (int i = 0; i < kStripColumns; i += kLanes) hn::Store(hn::Zero(kFloats), kFloats, sums + i);
   }
 }
 

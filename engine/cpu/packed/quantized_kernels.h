@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/cpu/epilogue.h"
 #include "engine/cpu/layout.h"
 #include "engine/cpu/packed/quantized_matrix.h"
 
@@ -20,14 +21,13 @@ size_t MaxPreparedRowBytes(int depth);
 // Returns the distance between prepared rows for this matrix. It is a multiple of a cache line.
 size_t PreparedRowBytes(const QuantizedMatrix& matrix);
 
-// Computes a range of rows and columns of (in * matrix) * scale + bias, or of the gated product.
+// Computes a range of rows and columns of in * matrix, and applies the epilogue.
 struct QuantizedTask {
   const QuantizedMatrix* matrix = nullptr;
   int expert = 0;
   const std::byte* in = nullptr;  // The prepared rows, from row 0.
-  const float* bias = nullptr;    // It is padded to the matrix's columns. A gated matrix has none.
-  float scale = 1;                // It is ignored for a gated matrix.
-  Rows out{};                     // It may be tiled or not.
+  Epilogue epilogue{};
+  Rows out{};  // It may be tiled or not.
   // For each i from `first_row` on, the task reads row in_rows[i], or row i if the list is null,
   // and writes row i. There may be any number of rows, and they may start anywhere.
   const int32_t* in_rows = nullptr;

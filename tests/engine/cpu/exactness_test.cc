@@ -18,12 +18,13 @@ std::string BitsOf(std::span<T> values) {
 
 struct Sequence {
   std::vector<Token> tokens;
-  std::vector<BlockId> blocks;
+  std::vector<BlockId> pages;        // As AssignPages() numbers them, so the state comes first.
+  std::vector<BlockId> spare_state;  // Where the state goes when it next moves.
   int computed = 0;
 };
 
-// The exact bits of the logits after some tokens, and of the full KV blocks, by sequence and
-// position.
+// The exact bits of the logits after some tokens, by sequence and position. Then those of the last
+// state and of the whole blocks, by sequence and page.
 struct Outcome {
   std::map<std::pair<int, int>, std::string> logits;
   std::map<std::pair<int, int>, std::string> kv;
@@ -32,9 +33,14 @@ struct Outcome {
 struct Schedule {
   int threads = 1;
   std::vector<int> slice_tokens;  // Each slice's length is drawn from these.
-  bool batched = false;
-  uint16_t stale = 0;  // What every block holds at first.
+  bool batched = false;  // If set, half of the slices also move their state to other pages.
+  uint16_t stale = 0;    // What every page holds at first.
 };
+
+constexpr uint16_t kNan = 0xffff;
+constexpr uint16_t kInfinity = 0x7c00;
+constexpr uint16_t kLargest = 0x7bff;
+constexpr uint16_t kInfiniteScale = 0x7f80;
 
 class ExactnessTest : public TargetTest {
  protected:
@@ -57,49 +63,99 @@ class ExactnessTest : public TargetTest {
     return Must(RandomModel(ExampleProgram(shape), 1, *device_));
   }
 
- private:
-  Outcome Compute(const Model& model, const std::vector<int>& lengths, const Schedule& schedule) {
-    const BackendLimits limits = RoomyLimits(schedule.threads);
-    const auto backend = Must(device_->NewBackend(model, limits));
+  Model ModelOf(const HybridShape& shape) {
+    return Must(RandomModel(HybridProgram(shape), 1, *device_));
+  }
+
+  // Returns a model whose one layer has a window, and which has no full group.
+  Model WindowModel(const ExampleShape& shape, int window_tokens) {
+    ExampleShape one_layer = shape;
+    one_layer.layers = 1;
+    Model model = ModelOf(one_layer);
+    KvLayout& kv = model.program.kv;
+    kv.window = kv.full;
+    kv.window.window_tokens = window_tokens;
+    kv.full.layers = 0;
+    for (Op& op : model.program.ops) {
+      if (auto* rope = std::get_if<op::Rope>(&op)) rope->group = CacheGroup::kWindow;
+      if (auto* attention = std::get_if<op::Attention>(&op)) attention->group = CacheGroup::kWindow;
+    }
+    return model;
+  }
+
+  std::unique_ptr<Backend> StaleBackend(const Model& model, int pages, int threads,
+                                        uint16_t stale) {
+    BackendLimits limits = RoomyLimits(threads);
+    limits.blocks = pages;
+    auto backend = Must(device_->NewBackend(model, limits));
     const auto host = Must(device_->AllocateHost(BlockBytes(model)));
     for (size_t at = 0; at < host->bytes().size(); at += 2) {
-      std::memcpy(&host->bytes()[at], &schedule.stale, 2);
+      std::memcpy(&host->bytes()[at], &stale, 2);
     }
-    std::vector<BlockId> free = BlockRange(0, limits.blocks);
+    for (BlockId page = 0; page < pages; ++page) {
+      EXPECT_TRUE(IsOk(WriteBlock(*backend, host->bytes(), page)));
+    }
+    return backend;
+  }
+
+ private:
+  Outcome Compute(const Model& model, const std::vector<int>& lengths, const Schedule& schedule) {
+    const CacheShape shape = model.program.kv.shape();
+    int pages = 0;
+    for (const int length : lengths) pages += PagesOfSequence(shape, length) + shape.state_pages;
+    const auto backend = StaleBackend(model, pages, schedule.threads, schedule.stale);
+    std::vector<BlockId> free = BlockRange(0, pages);
     std::ranges::shuffle(free, random_);
-    for (const BlockId block : free) EXPECT_TRUE(IsOk(WriteBlock(*backend, host->bytes(), block)));
+    const auto take = [&](int count) {
+      std::vector<BlockId> taken(free.end() - count, free.end());
+      free.resize(free.size() - count);
+      return taken;
+    };
 
     std::vector<Sequence> sequences;
     for (const int length : lengths) {
       sequences.push_back({RandomTokens(length, model.program.vocab, length),
-                           {free.end() - BlocksFor(length), free.end()}});
-      free.resize(free.size() - BlocksFor(length));
+                           take(PagesOfSequence(shape, length)), take(shape.state_pages)});
     }
     Outcome outcome;
-    while (Advance(*backend, schedule, sequences, outcome)) continue;
+    while (Advance(*backend, shape, schedule, sequences, outcome)) continue;
+    const auto host = Must(device_->AllocateHost(BlockBytes(model)));
     for (int i = 0; i < std::ssize(sequences); ++i) {
+      int n = 0;
+      const auto read = [&](CacheGroup group) {
+        for (int page = 0; page < shape.pages(group); ++page, ++n) {
+          EXPECT_TRUE(IsOk(ReadBlock(*backend, sequences[i].pages[n], host->bytes())));
+          outcome.kv[{i, n}] = BitsOf(host->bytes().first(model.program.kv.UsedBytes(group, page)));
+        }
+      };
+      read(CacheGroup::kState);
       for (int block = 0; block < sequences[i].computed / kBlockTokens; ++block) {
-        EXPECT_TRUE(IsOk(ReadBlock(*backend, sequences[i].blocks[block], host->bytes())));
-        outcome.kv[{i, block}] = BitsOf(host->bytes());
+        read(CacheGroup::kFull);
+        read(CacheGroup::kWindow);
       }
     }
     return outcome;
   }
 
   // Runs one step, unless everything has been computed.
-  bool Advance(Backend& backend, const Schedule& schedule, std::vector<Sequence>& sequences,
-               Outcome& outcome) {
+  bool Advance(Backend& backend, const CacheShape& shape, const Schedule& schedule,
+               std::vector<Sequence>& sequences, Outcome& outcome) {
     std::vector<Slice> slices;
     std::vector<std::pair<int, int>> drawing;
     for (int i = 0; i < std::ssize(sequences) && (schedule.batched || slices.empty()); ++i) {
-      auto& [tokens, blocks, computed] = sequences[i];
+      auto& [tokens, pages, spare_state, computed] = sequences[i];
       const int size = static_cast<int>(tokens.size());
       if (computed == size) continue;
       const int length = schedule.slice_tokens[random_() % schedule.slice_tokens.size()];
       const int end = std::min(size, computed + length);
-      slices.push_back(SliceOf(tokens, computed, end, blocks));
-      if (schedule.batched && end < size && random_() % 3 == 0) slices.back().sample.reset();
-      if (slices.back().sample) drawing.emplace_back(i, end);
+      Slice& slice = slices.emplace_back(SliceOf(tokens, computed, end, {}));
+      AssignPages(shape, slice, [&](int n) { return sequences[i].pages[n]; });
+      if (schedule.batched && random_() % 2 == 0) {
+        slice.state_to = spare_state;
+        std::ranges::swap_ranges(spare_state, pages);
+      }
+      if (schedule.batched && end < size && random_() % 3 == 0) slice.sample.reset();
+      if (slice.sample) drawing.emplace_back(i, end);
       computed = end;
     }
     if (slices.empty()) return false;
@@ -117,10 +173,6 @@ class ExactnessTest : public TargetTest {
 };
 
 TEST_P(ExactnessTest, BatchesSlicesThreadsAndStaleBytesChangeNoBit) {
-  constexpr uint16_t kNan = 0xffff;
-  constexpr uint16_t kInfinity = 0x7c00;
-  constexpr uint16_t kLargest = 0x7bff;
-  constexpr uint16_t kInfiniteScale = 0x7f80;
   const std::vector<Schedule> schedules = {{2, {2048}, true, kNan},
                                            {3, {63, 64, 65}, true, kInfinity},
                                            {2, {1, 2, 3, 5, 11, 12, 13}, true, kNan},
@@ -156,6 +208,46 @@ TEST_P(ExactnessTest, ExpertsAreExactWhenEveryTokenChoosesTheSameOnes) {
     });
     // With two threads, an expert then has more tokens than a wave has rows. With nine it has not.
     ExpectSameBits(model, {130, 140, 131}, {{2, {2048}, true}, {9, {2048}, true}});
+  }
+}
+
+TEST_P(ExactnessTest, WindowsAndStatesAreExactInEveryFamily) {
+  for (const HybridFamily family : kHybridFamilies) {
+    SCOPED_TRACE(HybridFamilyName(family));
+    // The first schedule takes several passes, and the last divides the heads of a state.
+    ExpectSameBits(ModelOf(RaggedHybrid(family)), {2, 300, 64, 129},
+                   {{2, {2048}, true, kNan},
+                    {3, {1, 2, 3, 5, 31, 32, 33}, true, kInfinity},
+                    {7, {1, 63, 100}, true, kNan}});
+  }
+}
+
+TEST_P(ExactnessTest, WindowsOfAnySizeAreExactInBothTypesOfKv) {
+  for (const int window : {1, 5, 64, 65, 257}) {
+    SCOPED_TRACE(window);
+    for (const ExampleShape& shape : {RaggedShape(2, 2, 16), Compact(RaggedShape(5, 1, 48))}) {
+      ExpectSameBits(WindowModel(shape, window), {540},
+                     {{2, {2048}, true, kNan}, {3, {1, 2, 7, 13, 70}, true, kInfiniteScale}});
+    }
+  }
+}
+
+TEST_P(ExactnessTest, WhatLiesBeforeTheWindowInItsFirstBlockIsNeverRead) {
+  for (const ExampleShape& shape : {RaggedShape(), Compact(RaggedShape())}) {
+    constexpr int kWindow = 30;
+    const Model model = WindowModel(shape, kWindow);
+    const std::vector<Token> tokens = RandomTokens(400, shape.vocab, 1);
+    for (const int first : {1, 15, 16, 33, 63, 250}) {
+      // With one layer, a token's KV does not depend on earlier tokens, so those may be left out.
+      const auto logits_from = [&](int begin) {
+        const auto backend = StaleBackend(model, BlocksFor(400), 2, kNan);
+        Must(RunStep(*backend, {PagedSliceOf(model, tokens, begin, first + kWindow - 1)}));
+        Must(
+            RunStep(*backend, {PagedSliceOf(model, tokens, first + kWindow - 1, first + kWindow)}));
+        return backend->ReadLogits();
+      };
+      EXPECT_EQ(logits_from(first), logits_from(0)) << first;
+    }
   }
 }
 

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cmath>
 #include <future>
 #include <memory>
 #include <numeric>
@@ -11,11 +13,20 @@
 #include <string>
 #include <vector>
 
+#include "engine/check/blocking.h"
 #include "engine/cpu/cpu_device.h"
+#include "engine/models/example_hybrid.h"
 #include "engine/models/example_program.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
+
+// Errors are relative to the largest result. A sum of n terms in single precision is off by about
+// 2^-24 * sqrt(n) of that; no sum here has 2,500 terms, and a program has a few in a row.
+inline constexpr double kSingleTolerance = 1e-5;
+// A key or value may be rounded to the F16 number next to the reference's, 2^-10 of it away, and
+// the fallback target truncates all of them. The factor allows for what later layers make of that.
+inline constexpr double kHalfTolerance = 8 * 0x1p-10;
 
 // A test of this fixture runs once for each SIMD target.
 class TargetTest : public testing::TestWithParam<std::string> {
@@ -68,6 +79,23 @@ inline ExampleShape EncodedShape(const Encoding& encoding, bool has_experts) {
           .tables = encoding};
 }
 
+// Returns a shape whose sizes are as uneven as its family allows. Its state takes several pages,
+// and its convolution several pieces, of which the last is partly filled.
+inline HybridShape RaggedHybrid(HybridFamily family) {
+  return {.family = family,
+          .hidden = 37,
+          .intermediate = 21,
+          .vocab = 71,
+          .heads = 6,
+          .kv_heads = 1,
+          .head_size = 64,
+          .window_tokens = 70,
+          .window_kv_heads = 2,
+          .window_head_size = 48,
+          .state = {.heads = 6, .key_heads = 2, .key_size = 16, .value_size = 48, .conv_taps = 4},
+          .experts = 5};
+}
+
 inline BackendLimits RoomyLimits(int threads) {
   return {.blocks = 64,
           .step_tokens = 2048,
@@ -98,6 +126,26 @@ inline Slice SliceOf(const std::vector<Token>& tokens, int begin, int end,
   slice.blocks = blocks;
   slice.sample.emplace();
   return slice;
+}
+
+// Is like SliceOf() for any model. The sequence has the pages from 0 on.
+inline Slice PagedSliceOf(const Model& model, const std::vector<Token>& tokens, int begin,
+                          int end) {
+  Slice slice = SliceOf(tokens, begin, end, {});
+  AssignPages(model.program.kv.shape(), slice);
+  return slice;
+}
+
+// The tolerance is relative to the largest expected value.
+inline void ExpectRowsClose(const std::vector<float>& actual, std::span<const float> expected,
+                            double tolerance) {
+  ASSERT_EQ(actual.size(), expected.size());
+  float largest = 0;
+  for (const float value : expected) largest = std::max(largest, std::abs(value));
+  ASSERT_GT(largest, 0);
+  for (size_t i = 0; i < actual.size(); ++i) {
+    ASSERT_NEAR(actual[i], expected[i], tolerance * largest) << "element " << i;
+  }
 }
 
 // Returns a completion callback, and sets `future` to the future that it fulfils.

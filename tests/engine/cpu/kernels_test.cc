@@ -17,13 +17,6 @@ namespace {
 
 using enum ElementType;
 
-// Errors are relative to the largest result. A sum of n terms in single precision is off by about
-// 2^-24 * sqrt(n) of that; no sum here has 2,500 terms, and a program has a few in a row.
-constexpr double kSingleTolerance = 1e-5;
-// A key or value may be rounded to the F16 number next to the reference's, 2^-10 of it away, and
-// the fallback target truncates all of them. The factor allows for what later layers make of that.
-constexpr double kHalfTolerance = 8 * 0x1p-10;
-
 // The reference does not round KV to 8 bits, which errs by up to 2^-8 of a vector's largest
 // element.
 constexpr double kByteTolerance = 4 * 0x1p-8;
@@ -210,17 +203,6 @@ class KernelsTest : public TargetTest {
     BackendLimits limits = RoomyLimits(2);
     limits.blocks = kMostRows;
     return Must(device_->NewBackend(model, limits));
-  }
-
-  static void ExpectRowsClose(const std::vector<float>& actual, std::span<const float> expected,
-                              double tolerance) {
-    ASSERT_EQ(actual.size(), expected.size());
-    float largest = 0;
-    for (const float value : expected) largest = std::max(largest, std::abs(value));
-    ASSERT_GT(largest, 0);
-    for (size_t i = 0; i < actual.size(); ++i) {
-      ASSERT_NEAR(actual[i], expected[i], tolerance * largest) << "element " << i;
-    }
   }
 };
 

@@ -301,7 +301,7 @@ TEST_P(PackedProductTest, AppliesTheScaleAndThenTheBias) {
       for (int i = 0; i < 64; ++i) row[i] = i < 32 ? kUnwritten : row[i] * 0.3F + bias[i];
     }
     const QuantizedTask task = {
-        .bias = bias.data(), .scale = 0.3F, .first_column = 32, .columns = 32};
+        .epilogue = {.bias = bias.data(), .scale = 0.3F}, .first_column = 32, .columns = 32};
     EXPECT_EQ(Multiply(kernels, inputs, task, false), expected) << kernels.name;
   }
 }
