@@ -47,9 +47,9 @@ struct StoredPrefix {
   int disk_blocks = std::numeric_limits<int>::max();
   // The blocks of the window and the snapshots of which it holds every page, each with the slowest
   // tier that one of the pages must come from. These include all that host memory and the local
-  // disks hold. Other tiers are searched only for the checkpoint of the latest resume point that
-  // the lookup's keys allow, and of the latest before their end, since a prompt that ends with its
-  // last block cannot resume there.
+  // disks hold. Other tiers, and disks that are still being listed, are searched only for the
+  // checkpoint of the latest resume point that the lookup's keys allow. So the keys should end
+  // before the prompt's last token.
   std::map<GroupBlock, Tier> checkpoints{};
 };
 

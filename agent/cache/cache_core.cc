@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "agent/cache/chain_pages.h"
+
 namespace rekindle {
 
 CacheCore::CacheCore(const CacheLimits& limits, const PredictionSources& predictions,
@@ -10,6 +12,8 @@ CacheCore::CacheCore(const CacheLimits& limits, const PredictionSources& predict
     : limits_(limits),
       tiers_(limits),
       prefetcher_(limits, predictions, tiers_),
+      history_(limits),
+      devices_(limits.shape),
       saver_(limits, tiers_) {
   if (limits.shared_quota_bytes > 0) writer_.emplace(limits, lease_time, tiers_);
 }
@@ -26,14 +30,33 @@ CallId CacheCore::Load(const BlockKey& key, SourceHint where, absl::Time now) {
 }
 
 CallId CacheCore::Store(const BlockKey& key, bool to_disk, absl::Time now) {
+  if (can_save() && devices_.Offer(key) && saving_) SaveNew(key, now);
   return tiers_.Store(key, now, to_disk);
 }
 
 void CacheCore::Touch(const PrefixUse& use, absl::Time now) {
   const ReuseUpdate update = tiers_.Touch(use, now);
   prefetcher_.OnPrefixUse(use, update, now);
-  if (can_save()) devices_.Touch(use.keys, now);
-  if (writer_) writer_->Add(use.keys, update.forecast, now);
+  const int previous_point = limits_.shape.is_plain() ? 0 : DemoteSuperseded(use, update.forecast);
+  if (can_save()) {
+    ForEachStoredPage(limits_, use.keys, use.checkpoints, previous_point,
+                      [&](const PlacedPage& page) {
+                        // The tiers give the page the same time.
+                        devices_.Touch(page.key, now - absl::Nanoseconds(page.place));
+                      });
+  }
+  if (writer_) writer_->Add(use.keys, update.forecast, now, use.checkpoints, previous_point);
+}
+
+int CacheCore::DemoteSuperseded(const PrefixUse& use, const ReuseForecast& forecast) {
+  const CheckpointHistory::Update update = history_.Observe(use);
+  for (const GroupBlock of : update.superseded) {
+    if (of.block < forecast.shared_blocks) continue;
+    for (int page = 0; page < limits_.shape.pages(of.group); ++page) {
+      tiers_.Demote(PageKey(limits_.shape, of, use.keys[of.block], page, limits_.block_tokens));
+    }
+  }
+  return update.previous_point;
 }
 
 void CacheCore::Prefetch(PrefetchSource source, std::vector<BlockKey> keys, absl::Time now) {
@@ -45,10 +68,13 @@ void CacheCore::OnDevice(std::span<const BlockChange> changes, absl::Time now) {
   if (can_save()) devices_.Apply(changes, now);
   if (!saving_) return;
   for (const BlockChange& change : changes) {
-    if (!change.held) continue;
-    saver_.SaveNew({.key = change.key, .used = now});
-    if (writer_) writer_->SaveNew({.key = change.key, .used = now});
+    if (change.held && devices_.IsWorthSaving(change.key)) SaveNew(change.key, now);
   }
+}
+
+void CacheCore::SaveNew(const BlockKey& key, absl::Time now) {
+  saver_.SaveNew({.key = key, .used = now});
+  if (writer_) writer_->SaveNew({.key = key, .used = now});
 }
 
 void CacheCore::DiskFound(JobId job, std::span<const StoredFile> files, absl::Time now) {

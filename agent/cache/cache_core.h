@@ -13,6 +13,7 @@
 #include "agent/cache/prefetch/prefetcher.h"
 #include "agent/cache/shared/shared_plan.h"
 #include "agent/cache/shared/shared_writer.h"
+#include "agent/cache/tiers/checkpoint_history.h"
 #include "agent/cache/tiers/device_index.h"
 #include "agent/cache/tiers/nvme_saver.h"
 #include "agent/cache/tiers/tier_planner.h"
@@ -97,6 +98,11 @@ class CacheCore {
   bool can_save() const {
     return limits_.saves_at_stop && (limits_.disks > 0 || limits_.shared_quota_bytes > 0);
   }
+  // Makes the checkpoints that `use` supersedes the first to be evicted. Returns the latest
+  // checkpoint that earlier requests left on its chain.
+  int DemoteSuperseded(const PrefixUse& use, const ReuseForecast& forecast);
+  // Puts a page that a device has just gained ahead of the saving's backlog.
+  void SaveNew(const BlockKey& key, absl::Time now);
   // Passes the prefetcher's plan on to the tiers. Returns the time at which to call this again.
   absl::Time PlanPrefetches(absl::Time now, const ExpectedLoads& expected);
   // Hands the answer to the part of the core that asked for the load. Returns false if it was the
@@ -108,6 +114,7 @@ class CacheCore {
   Prefetcher prefetcher_;
   absl::flat_hash_map<CallId, BlockKey> prefetch_loads_;
   std::optional<SharedWriter> writer_;
+  CheckpointHistory history_;
   DeviceIndex devices_;
   NvmeSaver saver_;
   bool saving_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <string_view>
 
 #include "core/base/log.h"
 #include "core/base/status.h"
@@ -81,6 +82,16 @@ void WarnOfTiersTooSmall(const CacheOptions& options, const CacheLimits& limits)
     LogWarning("the shared cache is off: {} is less than one block, {}",
                FormatSize(options.shared_bytes), FormatSize(limits.file_bytes));
   }
+  const auto check_checkpoint = [&](std::string_view tier, int64_t bytes, int64_t page_bytes) {
+    const int64_t checkpoint_bytes = limits.checkpoint_pages() * page_bytes;
+    if (bytes == 0 || bytes >= checkpoint_bytes) return;
+    LogWarning("the {} cache cannot hold a long prompt: {} is less than one checkpoint, {}", tier,
+               FormatSize(bytes), FormatSize(checkpoint_bytes));
+  };
+  check_checkpoint("host", limits.host_tier ? options.host_bytes : 0,
+                   PaddedBytes(limits.block_bytes));
+  check_checkpoint("NVMe", limits.disks * limits.disk_quota_bytes, limits.file_bytes);
+  check_checkpoint("shared", limits.shared_quota_bytes, limits.file_bytes);
 }
 
 }  // namespace rekindle

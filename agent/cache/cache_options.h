@@ -62,7 +62,8 @@ std::vector<std::filesystem::path> DistinctFolders(const CacheOptions& options);
 // Works out the limits without touching any file.
 CacheLimits LimitsOf(const CacheOptions& options);
 
-// Logs a warning for each tier that `options` asks for but that is too small to hold a block.
+// Logs a warning for each tier that `options` asks for but that is too small to hold a block, or
+// a checkpoint.
 void WarnOfTiersTooSmall(const CacheOptions& options, const CacheLimits& limits);
 
 }  // namespace rekindle

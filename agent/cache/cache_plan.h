@@ -4,12 +4,16 @@
 // A slot is the place of one block in host memory. A disk is one NVMe folder. A chain is a prompt's
 // blocks in order; a block is useless without those before it. A call is a lookup, load or store
 // that awaits its answer. A job is one piece of I/O that the driver runs.
+//
+// What the tiers hold are pages, which core/cache_shape.h defines along with checkpoints. A block
+// of most models is one page, so pages are called blocks wherever the difference does not matter.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -64,6 +68,11 @@ struct CacheLimits {
   // the shared volume, and the blocks being sent to peers. If one of them hangs, most slots stay
   // free for the others.
   int remote_slots() const { return std::clamp(slots / 8, 1, 8); }
+  // The size of a checkpoint whose window is full. It is zero for a plain model.
+  int64_t checkpoint_pages() const {
+    const int64_t window_blocks = BlocksFor(std::max(0, shape.window_tokens - 1), block_tokens);
+    return window_blocks * shape.window_pages + shape.state_pages;
+  }
 };
 
 // Why a tier could not deliver or keep a block.
@@ -94,6 +103,7 @@ struct StoredFile {
   int space = 0;
   int64_t size_bytes = 0;
   absl::Time used = absl::UnixEpoch();  // When the block was last used.
+  GroupBlock of{};                      // Only the SharedWriter sets this, for a chain's pages.
 };
 
 using CallId = int64_t;
@@ -121,22 +131,25 @@ struct DiskJob {
 // A read from outside the node.
 struct RemoteJob {
   enum class Kind : uint8_t {
-    kProbe,  // Say how many of `keys`, from their start, the shared volume holds.
-    kRead,   // Read the one block in `keys` from the shared volume into `slot`.
-    kPull,   // Pull the one block in `keys` from `peer` into `slot`.
+    kProbe,   // Say how many of `keys`, from their start, the shared volume holds.
+    kSearch,  // Find the latest checkpoint on the shared volume of the chain with these `keys`.
+    kRead,    // Read the one block in `keys` from the shared volume into `slot`.
+    kPull,    // Pull the one block in `keys` from `peer` into `slot`.
   };
 
   JobId id = 0;
   Kind kind = Kind::kProbe;
   int slot = -1;
   std::vector<BlockKey> keys;
-  std::string peer;  // The peer's URL.
+  std::string peer;             // The peer's URL.
+  std::set<GroupBlock> held{};  // For a search, the checkpoints' blocks that other tiers have.
 };
 
 struct RemoteResult {
   std::optional<CacheFault> fault{};
-  std::string cause{};  // Describes the fault, for the log.
-  int held = 0;         // A probe's answer, in blocks.
+  std::string cause{};              // Describes the fault, for the log.
+  int held = 0;                     // A probe's answer, in blocks.
+  std::vector<GroupBlock> found{};  // A search's answer.
 };
 
 struct LookupAnswer {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <span>
 #include <utility>
 
 namespace rekindle {
@@ -41,7 +42,7 @@ void PrefetchPredictor::OnPrefixUse(const PrefixUse& use, const ReuseUpdate& upd
   const absl::Time arrival = now - use.took;
   const bool returns = chains_.contains(update.previous);
   Chain chain = returns ? Take(update.previous) : Chain();
-  chain.keys = std::make_shared<const std::vector<BlockKey>>(use.keys);
+  ChoosePages(chain, use);
   if (!returns) {
     chain.id = update.use;
     chain.owner = std::to_string(use.tenant.size()) + ":" + use.tenant + use.salt;
@@ -52,8 +53,8 @@ void PrefetchPredictor::OnPrefixUse(const PrefixUse& use, const ReuseUpdate& upd
   chain.ended = now;
   chain.embedding = use.embedding;
   if (enabled_.contains(PrefetchSource::kToolCall) && use.ending == RequestEnding::kToolCall &&
-      use.prompt_blocks > 0) {
-    chain.tool_key = use.keys[use.prompt_blocks - 1];
+      use.prompt_blocks > 0 && !chain.keys->empty()) {
+    chain.tool_key = shape_.is_plain() ? use.keys[use.prompt_blocks - 1] : chain.keys->back();
     awaiting_tools_[*chain.tool_key] = update.use;
   }
   if (enabled_.contains(PrefetchSource::kFollows)) PredictFollower(chain, use.session, now);
@@ -65,6 +66,34 @@ void PrefetchPredictor::OnPrefixUse(const PrefixUse& use, const ReuseUpdate& upd
   last_uses_[chain.id] = update.use;
   chains_.emplace(update.use, std::move(chain));
   while (chains_.size() > kMaxChains || keys_ > kMaxKeys) Take(chains_.begin()->first);
+}
+
+// A conversation that repeats its answers resumes from its latest checkpoint. One whose template
+// rewrites them resumes from the prompt's, and a document with a new question from a fork. So the
+// next request is expected to pass over as many of the last checkpoints as this one did.
+void PrefetchPredictor::ChoosePages(Chain& chain, const PrefixUse& use) const {
+  if (shape_.is_plain()) {
+    chain.keys = std::make_shared<const std::vector<BlockKey>>(use.keys);
+    return;
+  }
+  const int64_t passed_over = std::ranges::count_if(chain.checkpoints, [&](const auto& checkpoint) {
+    const auto& [point, key] = checkpoint;
+    return point > std::ssize(use.keys) || use.keys[point - 1] != key;
+  });
+  chain.checkpoints.clear();
+  for (const int point : use.checkpoints) {
+    if (point > 0) chain.checkpoints.emplace_back(point, use.keys[point - 1]);
+  }
+  std::vector<BlockKey> pages;
+  if (!chain.checkpoints.empty()) {
+    const int64_t index = std::max<int64_t>(0, std::ssize(chain.checkpoints) - 1 - passed_over);
+    const int point = chain.checkpoints[index].first;
+    const auto run = std::span(use.keys).first(point);
+    for (const ChainPage& page : ChainPages(shape_, run, {&point, 1}, block_tokens_)) {
+      pages.push_back(page.key);
+    }
+  }
+  chain.keys = std::make_shared<const std::vector<BlockKey>>(std::move(pages));
 }
 
 PrefetchPredictor::Chain PrefetchPredictor::Take(int64_t use_id) {

@@ -11,12 +11,13 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
+#include "core/cache_shape.h"
 #include "engine/kv/retention/reuse_model.h"
 #include "engine/prefetch_source.h"
 
 namespace rekindle {
 
-// A chain of blocks that a request may soon need.
+// The pages that a request may soon need: a chain's full blocks, and then one checkpoint.
 struct PrefetchCandidate {
   PrefetchSource source = PrefetchSource::kQueue;
   std::shared_ptr<const std::vector<BlockKey>> keys;
@@ -36,7 +37,9 @@ class PrefetchPredictor {
   static constexpr size_t kMaxChains = 8192;
   static constexpr size_t kMaxKeys = size_t{1} << 21;
 
-  explicit PrefetchPredictor(PredictionSources enabled) : enabled_(std::move(enabled)) {}
+  explicit PrefetchPredictor(PredictionSources enabled, const CacheShape& shape = {},
+                             int block_tokens = kBlockTokens)
+      : enabled_(std::move(enabled)), shape_(shape), block_tokens_(block_tokens) {}
 
   // Learns from a request that has ended. `block_time` is how long fetching one block takes.
   void OnPrefixUse(const PrefixUse& use, const ReuseUpdate& update, absl::Duration block_time,
@@ -52,8 +55,10 @@ class PrefetchPredictor {
  private:
   // A conversation or a document, as of its last use. Uses are numbered by ReuseUpdate.
   struct Chain {
-    int64_t id = 0;  // The number of its first use.
-    std::shared_ptr<const std::vector<BlockKey>> keys;
+    int64_t id = 0;                                     // The number of its first use.
+    std::shared_ptr<const std::vector<BlockKey>> keys;  // The pages to fetch for it.
+    // The resume points of its checkpoints, each with the key of the block before it.
+    std::vector<std::pair<int, BlockKey>> checkpoints;
     std::string owner;  // Its tenant and salt.
     absl::Time arrival;
     absl::Time ended;
@@ -63,7 +68,7 @@ class PrefetchPredictor {
     double gap_s = 0;
     double spread_s = 0;
     std::optional<absl::Time> due;     // When to prefetch it, if its rhythm is steady.
-    std::optional<BlockKey> tool_key;  // Its prompt's last block, if it awaits a tool's result.
+    std::optional<BlockKey> tool_key;  // One of its last pages, if it awaits a tool's result.
     int64_t follower = 0;              // The id of the chain that usually came next.
     int follower_lead = 0;             // The number of votes by which that chain leads.
     std::optional<PromptEmbedding> embedding;
@@ -72,11 +77,15 @@ class PrefetchPredictor {
   // Removes the chain whose last use was `use_id` from every index, and returns it.
   Chain Take(int64_t use_id);
   Chain* Find(int64_t id);
+  // Sets the chain's `keys` and `checkpoints` for its new use.
+  void ChoosePages(Chain& chain, const PrefixUse& use) const;
   void PredictByRhythm(Chain& chain, int64_t use_id, absl::Time arrival, absl::Duration block_time);
   void PredictFollower(const Chain& chain, const std::string& session, absl::Time now);
   void PredictSimilar(const Chain& chain, const PromptEmbedding& embedding, absl::Time now);
 
   const PredictionSources enabled_;
+  const CacheShape shape_;
+  const int block_tokens_;
   std::map<int64_t, Chain> chains_;  // Keyed by the number of each chain's last use.
   size_t keys_ = 0;                  // The number of keys in all of `chains_`.
   // Maps a chain's id to the number of its last use.

@@ -29,7 +29,7 @@ Prefetcher::Prefetcher(const CacheLimits& limits, const PredictionSources& predi
     : limits_(limits),
       planner_(planner),
       predicts_(limits.host_tier && !predictions.empty()),
-      predictor_(predictions) {}
+      predictor_(predictions, limits.shape, limits.block_tokens) {}
 
 void Prefetcher::Request(PrefetchSource source, std::vector<BlockKey> keys, absl::Time now) {
   if (!limits_.host_tier) return;

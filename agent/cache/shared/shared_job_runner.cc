@@ -1,6 +1,7 @@
 #include "agent/cache/shared/shared_job_runner.h"
 
 #include "agent/cache/files/file_store.h"
+#include "agent/cache/shared/checkpoint_search.h"
 
 namespace rekindle {
 namespace {
@@ -20,13 +21,23 @@ RemoteResult RemoteResultOf(const Status& status) { return WithStatus<RemoteResu
 SharedJobRunner::SharedJobRunner(VolumeFiles& files, const CacheLimits& limits,
                                  absl::Duration lease_time)
     : files_(files),
-      max_age_(limits.max_age),
+      limits_(limits),
       store_(files, limits.max_age),
       gc_(files, {limits.shared_quota_bytes, limits.file_bytes, lease_time}) {}
 
 RemoteResult SharedJobRunner::Run(const RemoteJob& job, std::span<std::byte> slot) {
   if (job.kind == RemoteJob::Kind::kRead) return RemoteResultOf(files_.Read(job.keys[0], slot));
-  const StatusOr<int> held = store_.HeldRun(job.keys, files_.Now() - max_age_);
+  const absl::Time cutoff = files_.Now() - limits_.max_age;
+  if (job.kind == RemoteJob::Kind::kSearch) {
+    // A search that ran into its timeout would make the agent back off from a working volume.
+    const absl::Time stop_at = files_.Now() + limits_.probe_timeout / 2;
+    const StatusOr<std::vector<GroupBlock>> found = SearchCheckpoint(
+        limits_, job.keys, job.held, [&](const BlockKey& key) { return store_.Holds(key, cutoff); },
+        [&] { return files_.Now() >= stop_at; });
+    return WithStatus(found.status(),
+                      RemoteResult{.found = found.value_or(std::vector<GroupBlock>())});
+  }
+  const StatusOr<int> held = store_.HeldRun(job.keys, cutoff);
   return WithStatus(held.status(), RemoteResult{.held = held.value_or(0)});
 }
 

@@ -29,7 +29,7 @@ class SharedJobRunner {
 
  private:
   VolumeFiles& files_;
-  const absl::Duration max_age_;
+  const CacheLimits limits_;
   SharedStore store_;
   SharedVolumeGc gc_;
 };

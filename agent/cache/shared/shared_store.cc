@@ -14,13 +14,18 @@ constexpr absl::Duration kLongestWanted = absl::Hours(10 * 365 * 24);
 SharedStore::SharedStore(VolumeFiles& files, absl::Duration max_age)
     : files_(files), wanted_for_(std::min(max_age, kLongestWanted)) {}
 
+StatusOr<bool> SharedStore::Holds(const BlockKey& key, absl::Time cutoff) const {
+  ASSIGN_OR_RETURN(const std::optional<FileUse> last, files_.Stat(key));
+  return last && last->used > files_.VolumeTime(cutoff);
+}
+
 // For most prompts the volume has none of the blocks asked about, so the first key is tried first.
 StatusOr<int> SharedStore::HeldRun(std::span<const BlockKey> keys, absl::Time cutoff) const {
   int low = 0;
   int high = static_cast<int>(keys.size());
   for (int probe = 0; low < high; probe = (low + high) / 2) {
-    ASSIGN_OR_RETURN(const std::optional<FileUse> last, files_.Stat(keys[probe]));
-    if (last && last->used > files_.VolumeTime(cutoff)) {
+    ASSIGN_OR_RETURN(const bool is_held, Holds(keys[probe], cutoff));
+    if (is_held) {
       low = probe + 1;
     } else {
       high = probe;

@@ -20,6 +20,8 @@ class SharedStore {
   // age_limits.h describes.
   explicit SharedStore(VolumeFiles& files, absl::Duration max_age = absl::InfiniteDuration());
 
+  // Returns whether the block is on the volume, and was used after `cutoff`.
+  StatusOr<bool> Holds(const BlockKey& key, absl::Time cutoff) const;
   // Returns how many of a chain's `keys`, counted from the first, are on the volume and were used
   // after `cutoff`. It bisects, so it may overlook a missing block between two that are there.
   StatusOr<int> HeldRun(std::span<const BlockKey> keys, absl::Time cutoff) const;

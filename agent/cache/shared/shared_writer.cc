@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "agent/cache/chain_pages.h"
 #include "agent/cache/shared/backdating.h"
 #include "agent/cache/shared/shared_quota.h"
 #include "core/base/status.h"
@@ -26,7 +27,7 @@ SharedWriter::SharedWriter(const CacheLimits& limits, absl::Duration lease_time,
     : limits_(limits), lease_time_(lease_time), tiers_(tiers) {}
 
 void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& forecast,
-                       absl::Time now) {
+                       absl::Time now, std::span<const int> points, int first_new_block) {
   if (leaving_) return;
   // The turnover may come from another pool's files, which outlive this agent's age limit.
   const absl::Duration turnover = std::min(gc_.turnover, limits_.max_age);
@@ -34,18 +35,19 @@ void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& fore
                                     ? Backdating()
                                     : BackdatingFor(tiers_.model(), forecast, turnover);
   std::vector<StoredFile> files;
-  for (const BlockKey& key : keys) {
-    const int64_t place = std::ssize(files);
-    files.push_back({.key = key, .used = now - backdating.Of(place) - place * kTick});
-  }
+  ForEachStoredPage(limits_, keys, points, first_new_block, [&](const PlacedPage& page) {
+    const absl::Time used = now - backdating.Of(page.last_block) - page.place * kTick;
+    files.push_back({.key = page.key, .used = used, .of = page.of});
+  });
   // A conversation's new turn includes its earlier ones, so those need not wait in the queue.
   std::erase_if(runs_, [&](const Run& run) {
-    const size_t size = run.files.size();
-    if (run.next > 0 || size > keys.size() || run.files.back().key != keys[size - 1]) return false;
+    if (run.next > 0 || run.blocks > keys.size() || run.last_block != keys[run.blocks - 1]) {
+      return false;
+    }
     queued_files_ -= std::ssize(run.files);
     return true;
   });
-  Queue(std::move(files));
+  Queue(std::move(files), limits_.shape.is_plain() ? std::span<const BlockKey>() : keys);
   while (queued_files_ * limits_.block_tokens > kMaxQueuedTokens && runs_.size() > 2) {
     queued_files_ -= std::ssize(runs_[1].files);  // The first may be under way.
     runs_.erase(runs_.begin() + 1);
@@ -55,11 +57,13 @@ void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& fore
 }
 
 // A run is shortened to the size of the quota, because any more would be evicted at once.
-void SharedWriter::Queue(std::vector<StoredFile> files) {
+void SharedWriter::Queue(std::vector<StoredFile> files, std::span<const BlockKey> chain) {
   files.resize(std::min(std::ssize(files), quota_files()));
   if (files.empty()) return;
   queued_files_ += std::ssize(files);
-  runs_.push_back({++last_run_, std::move(files)});
+  const size_t blocks = chain.empty() ? files.size() : chain.size();
+  const BlockKey last_block = chain.empty() ? files.back().key : chain.back();
+  runs_.push_back({++last_run_, std::move(files), 0, blocks, last_block});
 }
 
 void SharedWriter::SaveAll(std::span<const StoredFile> files) {
@@ -301,7 +305,7 @@ void SharedWriter::StartLoads(absl::Time now) {
     if (!saving_ && written_bytes_ + (under_way + 1) * limits_.file_bytes > allowed_bytes()) return;
     const StoredFile file = batch.lacking.front();
     batch.lacking.pop_front();
-    if (IsSaved(file.key)) continue;
+    if (IsSaved(file.key) || incomplete_ == std::pair(batch.run, file.of)) continue;
     // The node's own tiers get the true time of use, since the file's may be backdated. At a stop
     // nothing is backdated, and the block may have been used long ago.
     const absl::Time used = saving_ ? file.used : now;
@@ -314,8 +318,14 @@ void SharedWriter::StartLoads(absl::Time now) {
 void SharedWriter::StartWrites(absl::Time now) {
   for (; !outgoing_.empty() && !outgoing_.front().load; outgoing_.pop_front()) {
     const Outgoing& block = outgoing_.front();
-    if (!block.slot && !saving_) Cut(block.run);
-    if (!block.slot) continue;
+    if (!block.slot) {
+      if (block.file.of.group != CacheGroup::kFull) {
+        incomplete_ = {block.run, block.file.of};
+      } else if (!saving_) {
+        Cut(block.run);
+      }
+      continue;
+    }
     if (IsCut(block.run)) {
       tiers_.EndLoad(*block.slot);
       continue;

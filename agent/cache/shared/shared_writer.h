@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -23,7 +24,8 @@ namespace rekindle {
 // works through the runs in order. First a survey marks as used the blocks that the volume has.
 // The others are then loaded and written. If one of them cannot be, the run is cut, which drops the
 // rest of it. So the volume holds each chain from its start, and readers may bisect. When the
-// writer cannot keep up, it drops whole chains. No request ever waits for it.
+// writer cannot keep up, it drops whole chains. No request ever waits for it. A checkpoint's page
+// that cannot be loaded cuts nothing, since later checkpoints do not need it.
 //
 // When the agent stops, the writer also works through a backlog of all that the node holds,
 // whenever no chain waits. It then skips the blocks that it cannot get, and may write more than the
@@ -33,8 +35,9 @@ class SharedWriter {
   // `limits` must have a shared volume. `tiers` outlives this.
   SharedWriter(const CacheLimits& limits, absl::Duration lease_time, TierPlanner& tiers);
 
-  // Queues a chain that was used at `now`.
-  void Add(std::span<const BlockKey> keys, const ReuseForecast& forecast, absl::Time now);
+  // Queues a chain that was used at `now`. ForEachStoredPage() explains the last two arguments.
+  void Add(std::span<const BlockKey> keys, const ReuseForecast& forecast, absl::Time now,
+           std::span<const int> points = {}, int first_new_block = 0);
 
   // Begins saving for a stop, or starts the backlog over. `files` are all that the node holds, the
   // most valuable first. Those that have been saved since the first call are skipped.
@@ -69,6 +72,9 @@ class SharedWriter {
     RunId id = 0;
     std::vector<StoredFile> files;
     size_t next = 0;  // The index of the first file that has not been surveyed.
+    // The length of its chain, and the key of the chain's last block.
+    size_t blocks = 0;
+    BlockKey last_block{};
   };
 
   // The part of a run that one survey covers. `lacking` is filled when the survey has ended.
@@ -98,7 +104,8 @@ class SharedWriter {
   // What saving has done about a block. A block's state only ever moves to a later value.
   enum class Saved : uint8_t { kNotYet, kThereAlready, kWritten };
 
-  void Queue(std::vector<StoredFile> files);
+  // `chain` has the keys of the blocks that the files belong to, if those are not the files' own.
+  void Queue(std::vector<StoredFile> files, std::span<const BlockKey> chain = {});
   void RecordSaved(const BlockKey& key, Saved saved);
   bool IsSaved(const BlockKey& key) const;
   // Cuts a run that the volume refused, and drops the backlog.
@@ -136,6 +143,8 @@ class SharedWriter {
   std::deque<Outgoing> outgoing_;
   RunId last_run_ = 0;
   RunId cut_ = 0;  // No more is written of this run and those before it.
+  // The last block of a checkpoint that lacked a page. Its other pages are not worth writing.
+  std::pair<RunId, GroupBlock> incomplete_;
   std::map<JobId, Job> jobs_;
   JobId next_job_ = 1;
   int surveying_ = 0;

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,6 +12,14 @@
 #include "agent/cache/cache_plan.h"
 
 namespace rekindle {
+
+// How far a lookup's search for checkpoints has come. See CheckpointLocator.
+struct CheckpointProgress {
+  bool probed_first_pages = false;
+  std::set<GroupBlock> probed_blocks;  // The disks have been asked for all pages of these.
+  bool searched_shared = false;
+  std::vector<GroupBlock> on_shared;
+};
 
 // A lookup, load or store that awaits its answer.
 struct CacheCall {
@@ -29,6 +39,7 @@ struct CacheCall {
   bool asked_shared = false;
   int shared_begin = 0;
   int shared_end = 0;
+  std::unique_ptr<CheckpointProgress> checkpoints{};  // It is null for a plain model.
 
   // These fields belong to a load: the tier where it expects its block, and where it may still try.
   Tier expected = Tier::kHost;

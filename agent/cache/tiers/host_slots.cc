@@ -1,5 +1,7 @@
 #include "agent/cache/tiers/host_slots.h"
 
+#include <algorithm>
+
 #include "core/base/status.h"
 
 namespace rekindle {
@@ -37,6 +39,13 @@ void HostSlots::Free(int slot) {
 void HostSlots::Unpin(int slot) {
   blocks_.Unpin(slot);
   if (!limits_.host_tier && !blocks_.pinned(slot)) Free(slot);
+}
+
+void HostSlots::Demote(const BlockKey& key) {
+  if (const std::optional<int> slot = Find(key)) {
+    const absl::Time oldest = std::min(blocks_.used(*slot), blocks_.OldestUse());
+    blocks_.Use(*slot, oldest - absl::Nanoseconds(1), blocks_.kind(*slot));
+  }
 }
 
 absl::Time HostSlots::EvictUsedBy(absl::Time cutoff) {

@@ -48,6 +48,8 @@ class HostSlots {
   void Use(const BlockKey& key, absl::Time used, ReuseClass kind) {
     if (const std::optional<int> slot = Find(key)) blocks_.Use(*slot, used, kind);
   }
+  // Makes the block, if it has a slot, the least recently used one.
+  void Demote(const BlockKey& key);
 
   // Evicts the unpinned blocks that were last used at `cutoff` or before. Returns when the oldest
   // of the other unpinned blocks was used.

@@ -21,6 +21,13 @@ void NvmeIndex::Use(const BlockKey& key, absl::Time used, ReuseClass kind) {
   has_stale_time_[*block] = true;
 }
 
+void NvmeIndex::Demote(const BlockKey& key) {
+  if (const std::optional<int> block = blocks_.Find(key)) {
+    const absl::Time oldest = std::min(blocks_.used(*block), blocks_.OldestUse());
+    Use(key, oldest - absl::Nanoseconds(1), blocks_.kind(*block));
+  }
+}
+
 std::vector<StoredFile> NvmeIndex::TakeTimeUpdates() {
   std::vector<StoredFile> files;
   files.reserve(std::min(kMaxFilesPerDiskJob, stale_times_.size()));

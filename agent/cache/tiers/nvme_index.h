@@ -34,6 +34,8 @@ class NvmeIndex {
   void EndWrite() { --writes_; }
   // Records a use of the block, if it is held.
   void Use(const BlockKey& key, absl::Time used, ReuseClass kind);
+  // Makes the block, if it is held, the least recently used one.
+  void Demote(const BlockKey& key);
 
   // The block must be held for these three.
   void Pin(const BlockKey& key) { blocks_.Pin(Number(key)); }

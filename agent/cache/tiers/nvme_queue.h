@@ -58,6 +58,9 @@ class NvmeQueue {
   // Returns a disk that holds the block and is not stalled.
   std::optional<int> DiskOf(const BlockKey& key) const;
   void Use(const BlockKey& key, absl::Time used, ReuseClass kind);
+  void Demote(const BlockKey& key) {
+    for (Disk& disk : disks_) disk.index.Demote(key);
+  }
   // Returns how many blocks at the start of a chain are worth writing. While the disks have room,
   // all of them are.
   int BlocksWorthWriting(const ReuseForecast& forecast);

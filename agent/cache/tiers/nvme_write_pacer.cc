@@ -49,7 +49,10 @@ void NvmeWritePacer::ResumeWrites(absl::Time now) {
 
 absl::Time NvmeWritePacer::CheckStoreWait(absl::Time waiting_since, absl::Time now) {
   // Without a host tier, a block that is not written is not kept at all, so stores go on waiting.
-  if (!limits_.host_tier) return absl::InfiniteFuture();
+  // The same holds if the tier is so small that a request's two checkpoints evict each other.
+  if (!limits_.host_tier || limits_.slots < 2 * limits_.checkpoint_pages()) {
+    return absl::InfiniteFuture();
+  }
   const absl::Time wait_until = waiting_since + limits_.max_write_wait;
   if (now < wait_until) return wait_until;
   if (!has_room()) disks_are_behind_ = true;

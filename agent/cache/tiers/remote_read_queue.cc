@@ -35,6 +35,12 @@ void RemoteReadQueue::QueueProbe(CallId call, std::vector<BlockKey> keys, absl::
   probes_.push_back({call, std::move(keys), now + limits_.probe_timeout});
 }
 
+void RemoteReadQueue::QueueSearch(CallId call, std::vector<BlockKey> keys,
+                                  std::set<GroupBlock> held, absl::Time now) {
+  probes_.push_back(
+      {call, std::move(keys), now + limits_.probe_timeout, Kind::kSearch, std::move(held)});
+}
+
 void RemoteReadQueue::QueueRead(const BlockKey& key, const std::string& source, bool expected) {
   const bool is_new = queued_.emplace(key, source).second;
   REKINDLE_CHECK(is_new);
@@ -75,9 +81,12 @@ void RemoteReadQueue::Expire(absl::Time now) {
 void RemoteReadQueue::StartProbes(absl::Time now) {
   for (; !probes_.empty() && probing_ < kMaxSharedProbes; probes_.pop_front()) {
     ++probing_;
-    Start(
-        {.source = kVolume, .call = probes_.front().call, .deadline = now + limits_.probe_timeout},
-        std::move(probes_.front().keys));
+    Probe& probe = probes_.front();
+    const Job job = {.kind = probe.kind,
+                     .source = kVolume,
+                     .call = probe.call,
+                     .deadline = now + limits_.probe_timeout};
+    Start(job, std::move(probe.keys), std::move(probe.held));
   }
 }
 
@@ -108,8 +117,9 @@ void RemoteReadQueue::StartRead(const BlockKey& key, int slot, absl::Time now) {
   source.reads.pop_front();
 }
 
-void RemoteReadQueue::Start(Job job, std::vector<BlockKey> keys) {
-  plan_.remote_jobs.push_back({next_job_, job.kind, job.slot, std::move(keys), job.source});
+void RemoteReadQueue::Start(Job job, std::vector<BlockKey> keys, std::set<GroupBlock> held) {
+  plan_.remote_jobs.push_back(
+      {next_job_, job.kind, job.slot, std::move(keys), job.source, std::move(held)});
   jobs_.emplace(next_job_++, std::move(job));
 }
 
@@ -117,7 +127,7 @@ void RemoteReadQueue::Finished(JobId id, RemoteResult result, absl::Time now) {
   const Job job = std::move(jobs_.extract(id).mapped());
   const Tier tier = TierOf(job.source);
   Source& source = sources_[job.source];
-  --(job.kind == Kind::kProbe ? probing_ : source.reading);
+  --(job.is_probe() ? probing_ : source.reading);
   if (job.kind == Kind::kPull) --pulling_;
   if (job.overdue) {
     --source.overdue;
@@ -126,8 +136,8 @@ void RemoteReadQueue::Finished(JobId id, RemoteResult result, absl::Time now) {
     return;
   }
 
-  if (job.kind == Kind::kProbe) {
-    outcomes_.push_back({.call = job.call, .held = result.held});
+  if (job.is_probe()) {
+    outcomes_.push_back({.call = job.call, .held = result.held, .found = std::move(result.found)});
   } else {
     meters_[tier].End(result.fault ? 0 : limits_.block_bytes, now);
     outcomes_.push_back({.kind = result.fault ? Outcome::Kind::kReadFailed : Outcome::Kind::kRead,
@@ -147,7 +157,7 @@ void RemoteReadQueue::Finished(JobId id, RemoteResult result, absl::Time now) {
 void RemoteReadQueue::Abandon(Job& job, absl::Time now) {
   job.overdue = true;
   ++sources_[job.source].overdue;
-  if (job.kind == Kind::kProbe) {
+  if (job.is_probe()) {
     outcomes_.push_back({.call = job.call});
   } else {
     meters_[TierOf(job.source)].End(0, now);
@@ -156,8 +166,7 @@ void RemoteReadQueue::Abandon(Job& job, absl::Time now) {
                          .slot = job.slot,
                          .source = TierOf(job.source)});
   }
-  CountTimeout(job.source,
-               job.kind == Kind::kProbe ? limits_.probe_timeout : limits_.remote_timeout);
+  CountTimeout(job.source, job.is_probe() ? limits_.probe_timeout : limits_.remote_timeout);
   BackOff(job.source, now);
 }
 
@@ -182,7 +191,7 @@ void RemoteReadQueue::CountTimeout(const std::string& source, absl::Duration wai
 
 std::optional<RemoteReadQueue::Outcome> RemoteReadQueue::TakeOutcome() {
   if (outcomes_.empty()) return std::nullopt;
-  const Outcome outcome = outcomes_.front();
+  Outcome outcome = std::move(outcomes_.front());
   outcomes_.pop_front();
   return outcome;
 }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,7 @@ class RemoteReadQueue {
     Kind kind = Kind::kProbed;
     CallId call = 0;
     int held = 0;  // How many of a probe's keys, from their start, the volume holds.
+    std::vector<GroupBlock> found{};  // What a search found. A search also ends in kProbed.
     BlockKey key{};
     int slot = -1;
     Tier source = Tier::kShared;
@@ -48,6 +50,10 @@ class RemoteReadQueue {
 
   // Asks how many of `keys`, from their start, the shared volume holds. The volume must be usable.
   void QueueProbe(CallId call, std::vector<BlockKey> keys, absl::Time now);
+  // Asks the volume, which must be usable, for a checkpoint. A search is queued and timed as a
+  // probe.
+  void QueueSearch(CallId call, std::vector<BlockKey> keys, std::set<GroupBlock> held,
+                   absl::Time now);
   // The source must be usable, and the key must not be queued. A missing block counts as an error
   // only if it was `expected` there.
   void QueueRead(const BlockKey& key, const std::string& source, bool expected);
@@ -93,6 +99,8 @@ class RemoteReadQueue {
     CallId call = 0;
     std::vector<BlockKey> keys;
     absl::Time deadline;
+    Kind kind = Kind::kProbe;
+    std::set<GroupBlock> held{};
   };
 
   struct Job {
@@ -103,13 +111,15 @@ class RemoteReadQueue {
     int slot = -1;
     absl::Time deadline;
     bool overdue = false;
+
+    bool is_probe() const { return kind == Kind::kProbe || kind == Kind::kSearch; }
   };
 
   static Tier TierOf(const std::string& source) {
     return source == kVolume ? Tier::kShared : Tier::kPeer;
   }
   bool Answers(const std::string& source) const;
-  void Start(Job job, std::vector<BlockKey> keys);
+  void Start(Job job, std::vector<BlockKey> keys, std::set<GroupBlock> held = {});
   void Abandon(Job& job, absl::Time now);
   void BackOff(const std::string& source, absl::Time now);
   void CountTimeout(const std::string& source, absl::Duration waited);

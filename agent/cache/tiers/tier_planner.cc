@@ -1,7 +1,10 @@
 #include "agent/cache/tiers/tier_planner.h"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
+
+#include "agent/cache/chain_pages.h"
 
 namespace rekindle {
 
@@ -14,7 +17,8 @@ TierPlanner::TierPlanner(const CacheLimits& limits)
           limits, [&] { return learner_.NewPolicy(limits.shared_quota_bytes == 0); }, plan_),
       remote_(limits, plan_),
       pacer_(limits, host_, nvme_),
-      sources_(calls_, host_, nvme_, remote_, plan_) {}
+      sources_(calls_, host_, nvme_, remote_, plan_),
+      checkpoints_(limits, calls_, sources_, nvme_, remote_) {}
 
 CallId TierPlanner::Lookup(std::vector<BlockKey> keys, absl::Time now,
                            std::optional<PeerPrefix> peer, std::string tenant) {
@@ -23,7 +27,8 @@ CallId TierPlanner::Lookup(std::vector<BlockKey> keys, absl::Time now,
   call.keys = std::move(keys);
   call.tenant = std::move(tenant);
   if (peer) call.peer = *std::move(peer);
-  ProbeThenResume(id, call.keys, now);
+  if (!limits_.shape.is_plain()) call.checkpoints = std::make_unique<CheckpointProgress>();
+  ProbeThenResume(id, limits_.shape.full_pages > 0 ? call.keys : std::span<const BlockKey>(), now);
   return id;
 }
 
@@ -96,16 +101,21 @@ CallId TierPlanner::Store(const BlockKey& key, absl::Time now, bool to_disk) {
 ReuseUpdate TierPlanner::Touch(const PrefixUse& use, absl::Time now) {
   const ReuseUpdate update = learner_.Observe(use, now);
   const int disk_blocks = nvme_.BlocksWorthWriting(update.forecast);
-  for (int i = 0; i < std::ssize(use.keys); ++i) {
-    // Each block looks a little older than the one before it, so a chain is evicted from its end.
-    Use(use.keys[i], now - absl::Nanoseconds(i), update.forecast.ClassOf(i));
-    if (i >= disk_blocks || limits_.eviction == EvictionMode::kLru) continue;
+  ForEachChainPage(limits_, use.keys, use.checkpoints, [&](const PlacedPage& page) {
+    // Each page looks a little older than the one before it, so a chain is evicted from its end.
+    Use(page.key, now - absl::Nanoseconds(page.place), update.forecast.ClassOf(page.last_block));
+    if (page.last_block >= disk_blocks || limits_.eviction == EvictionMode::kLru) return;
     // A block that was declined when its request began may seem worth a write now that it has
     // ended.
-    const std::optional<int> slot = host_.Find(use.keys[i]);
+    const std::optional<int> slot = host_.Find(page.key);
     if (slot && pacer_.Reconsider(*slot)) pacer_.Postpone(*slot);
-  }
+  });
   return update;
+}
+
+void TierPlanner::Demote(const BlockKey& key) {
+  host_.Demote(key);
+  nvme_.Demote(key);
 }
 
 void TierPlanner::Use(const BlockKey& key, absl::Time used, ReuseClass kind) {
@@ -202,7 +212,9 @@ void TierPlanner::ProbeThenResume(CallId id, std::span<const BlockKey> keys, abs
 
 void TierPlanner::Resume(CallId id, absl::Time now) {
   if (calls_[id].kind == CacheCall::Kind::kLookup) {
-    if (!sources_.ProbeShared(id, now)) AnswerLookup(id, now);
+    const bool waits = (limits_.shape.full_pages > 0 && sources_.ProbeShared(id, now)) ||
+                       (!limits_.shape.is_plain() && checkpoints_.Probe(id, now));
+    if (!waits) AnswerLookup(id, now);
     return;
   }
   const BlockKey key = calls_[id].key;
@@ -213,10 +225,17 @@ void TierPlanner::Resume(CallId id, absl::Time now) {
 void TierPlanner::AnswerLookup(CallId id, absl::Time now) {
   const CacheCall call = std::move(calls_[id]);
   calls_.Close(id);
-  StoredPrefix prefix = {.tiers = sources_.Locate(call, now)};
-  for (int i = 0; i < std::ssize(prefix.tiers); ++i) {
-    Use(call.keys[i], now - absl::Nanoseconds(i), kInDemandClass);
+  StoredPrefix prefix;
+  if (limits_.shape.full_pages > 0) prefix.tiers = sources_.Locate(call, now);
+  int point = 0;
+  if (!limits_.shape.is_plain()) {
+    prefix.checkpoints = checkpoints_.Locate(call);
+    point = checkpoints_.LatestPoint(prefix, static_cast<int>(call.keys.size()));
   }
+  const auto run = std::span(call.keys).first(std::max<size_t>(prefix.tiers.size(), point));
+  ForEachChainPage(limits_, run, {&point, 1}, [&](const PlacedPage& page) {
+    Use(page.key, now - absl::Nanoseconds(page.place), kInDemandClass);
+  });
   prefix.disk_blocks = nvme_.BlocksWorthWriting(learner_.Predict(call.keys, call.tenant));
   plan_.lookups.push_back({id, std::move(prefix)});
 }
@@ -392,7 +411,8 @@ void TierPlanner::Apply(const RemoteReadQueue::Outcome& outcome, absl::Time now)
     case kProbed:
       if (!calls_.IsOpen(outcome.call)) break;
       calls_[outcome.call].shared_end += outcome.held;
-      AnswerLookup(outcome.call, now);
+      if (!outcome.found.empty()) calls_[outcome.call].checkpoints->on_shared = outcome.found;
+      Resume(outcome.call, now);
       break;
     case kRead:
       host_.MarkReady(slot, outcome.source);

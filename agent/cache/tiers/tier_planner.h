@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "agent/cache/cache_plan.h"
 #include "agent/cache/tiers/call_table.h"
+#include "agent/cache/tiers/checkpoint_locator.h"
 #include "agent/cache/tiers/host_slots.h"
 #include "agent/cache/tiers/nvme_queue.h"
 #include "agent/cache/tiers/nvme_write_pacer.h"
@@ -25,6 +26,7 @@ namespace rekindle {
 //   CallTable         when a call has waited too long
 //   HostSlots         which slot a block gets, and what is evicted from host memory
 //   SourceSelector    where a block comes from
+//   CheckpointLocator where a prompt's checkpoints are
 //   NvmeWritePacer    when a block is written to a disk
 //   NvmeQueue         which job each disk runs next; its NvmeEvictors evict from NVMe
 //   RemoteReadQueue   which read of the shared volume or of a peer runs next
@@ -46,6 +48,8 @@ class TierPlanner {
   CallId Load(const BlockKey& key, absl::Time now, SourceHint where = {});
   CallId Store(const BlockKey& key, absl::Time now, bool to_disk = true);
   ReuseUpdate Touch(const PrefixUse& use, absl::Time now);
+  // Makes a page count as the least recently used one of each tier that holds it.
+  void Demote(const BlockKey& key);
 
   // Loads a block before any request needs it. A copy from the shared volume counts as last used at
   // `used`, so that prefetching keeps no block past its maximum age.
@@ -146,6 +150,7 @@ class TierPlanner {
   RemoteReadQueue remote_;
   NvmeWritePacer pacer_;
   SourceSelector sources_;
+  CheckpointLocator checkpoints_;
 
   std::optional<absl::Time> first_plan_;
   absl::flat_hash_map<BlockKey, absl::InlinedVector<CallId, 2>> waiting_loads_;

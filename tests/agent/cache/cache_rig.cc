@@ -130,13 +130,13 @@ int CacheRig::Load(const std::vector<BlockKey>& keys, const SourceHint& where) {
   return loaded;
 }
 
-std::vector<Tier> CacheRig::Lookup(const std::vector<BlockKey>& keys,
-                                   std::optional<PeerPrefix> peer) {
-  std::promise<std::vector<Tier>> result;
-  std::future<std::vector<Tier>> future = result.get_future();
+StoredPrefix CacheRig::LookupPrefix(const std::vector<BlockKey>& keys,
+                                    std::optional<PeerPrefix> peer) {
+  std::promise<StoredPrefix> result;
+  std::future<StoredPrefix> future = result.get_future();
   cache_->Lookup(keys, "", std::move(peer), engine_,
                  [result = std::move(result)](StoredPrefix prefix) mutable {
-                   result.set_value(std::move(prefix.tiers));
+                   result.set_value(std::move(prefix));
                  });
   return future.get();
 }

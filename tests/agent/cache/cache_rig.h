@@ -41,7 +41,10 @@ class CacheRig {
   // number that succeeded.
   int Store(const std::vector<BlockKey>& keys);
   int Load(const std::vector<BlockKey>& keys, const SourceHint& where = {});
-  std::vector<Tier> Lookup(const std::vector<BlockKey>& keys, std::optional<PeerPrefix> peer = {});
+  StoredPrefix LookupPrefix(const std::vector<BlockKey>& keys, std::optional<PeerPrefix> peer = {});
+  std::vector<Tier> Lookup(const std::vector<BlockKey>& keys, std::optional<PeerPrefix> peer = {}) {
+    return LookupPrefix(keys, std::move(peer)).tiers;
+  }
   // Stores a chain as a request that ends does, and waits until it is on disk.
   void Save(const std::vector<BlockKey>& keys);
   void Flush();

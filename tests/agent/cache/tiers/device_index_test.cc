@@ -15,7 +15,8 @@ TEST(DeviceLedgerTest, RunningRequestsAreSavedFirstAndEachChainFromItsStart) {
   for (const BlockKey& key : {running[0], ended[0], ended[1], running[1]}) {
     devices.Apply({{{key, Tier::kDevice, true}}}, now += absl::Seconds(1));
   }
-  devices.Touch(ended, now + absl::Seconds(1));
+  devices.Touch(ended[0], now + absl::Seconds(2));
+  devices.Touch(ended[1], now + absl::Seconds(1));
   const BlockKey on_disk = Chain("on disk", 1)[0];
   std::vector<BlockKey> order;
   for (const StoredFile& file : devices.InSavingOrder(
