@@ -24,8 +24,14 @@ ValueId GroupedQueryAttention(const Scope& attention, ValueId in, const Attentio
 Architecture Decoder(const DecoderConfig& config, MlpBlock mlp) {
   Program program;
   program.vocab = config.vocab;
-  program.kv.full = {
-      .heads = config.heads, .kv_heads = config.kv_heads, .head_size = config.head_size};
+  const int context = config.rope.context_tokens;
+  const bool has_window = config.window && config.window->tokens < context;
+  const bool slides = has_window && config.window->is_in_every_layer;
+  const CacheGroup group = slides ? CacheGroup::kWindow : CacheGroup::kFull;
+  program.kv[group] = {.heads = config.heads,
+                       .kv_heads = config.kv_heads,
+                       .head_size = config.head_size,
+                       .window_tokens = slides ? config.window->tokens : 0};
   program.rope_frequencies = {config.rope.frequencies};
 
   const Scope root(program);
@@ -33,7 +39,8 @@ Architecture Decoder(const DecoderConfig& config, MlpBlock mlp) {
   const float epsilon = config.norm_epsilon;
   Residual x =
       model.Embed("embed_tokens", config.hidden, config.embedding_scale, config.addend_scale);
-  AttentionOptions options = {.scale = config.attention_scale * config.rope.attention_scale};
+  AttentionOptions options = {.scale = config.attention_scale * config.rope.attention_scale,
+                              .group = group};
   if (config.head_norms) options.head_norm_epsilon = epsilon;
   for (int index = 0; index < config.layers; ++index) {
     const Scope layer = model / "layers" / index;
@@ -45,17 +52,18 @@ Architecture Decoder(const DecoderConfig& config, MlpBlock mlp) {
   root.Logits("lm_head", model.Norm("norm", x, epsilon), config.tied_embeddings,
               config.logits_scale);
 
-  std::string identity = Describe(program);
-  return {std::move(program), config.rope.context_tokens, config.window_tokens,
-          std::move(identity)};
+  Architecture architecture = ArchitectureOf(std::move(program), context);
+  if (has_window && !slides) architecture.capped_context_tokens = config.window->tokens;
+  return architecture;
 }
 
 Architecture DenseDecoder(const DecoderConfig& config, int width) {
   Architecture dense = Decoder(config, [&](const Scope& layer, int /*index*/, ValueId in) {
     return GatedMlp(layer / "mlp", in, width, config.hidden);
   });
-  // Without scales, these numbers and the RoPE frequencies determine the program. Stored caches
-  // depend on this exact text. The binding stops compiling if DecoderConfig gains a field.
+  // Without scales, these numbers and the RoPE frequencies determine the program, apart from its
+  // window, which PageKey() covers. Stored caches depend on this exact text. The binding stops
+  // compiling if DecoderConfig gains a field.
   const auto& [layers, hidden, heads, kv_heads, head_size, vocab, epsilon, rope, qkv_bias,
                output_bias, head_norms, tied, embedding_scale, attention_scale, addend_scale,
                logits_scale, window] = config;

@@ -11,6 +11,13 @@
 
 namespace rekindle {
 
+struct SlidingWindow {
+  int tokens = 0;
+  // If only some layers slide, all are cached as full layers and the context ends with the window.
+  // Within it, that is exact. Stored caches of such models depend on this layout.
+  bool is_in_every_layer = true;
+};
+
 struct DecoderConfig {
   int layers = 0;
   int hidden = 0;
@@ -31,14 +38,14 @@ struct DecoderConfig {
   float addend_scale = 1;     // It applies to the output of every attention and MLP.
   float logits_scale = 1;
 
-  std::optional<int> window_tokens{};  // It is set if any layer attends through a sliding window.
+  std::optional<SlidingWindow> window{};  // It is set if any layer attends through one.
 };
 
 // What a family makes of config.json.
 struct Architecture {
   Program program;
   int context_tokens = 0;
-  std::optional<int> window_tokens{};
+  std::optional<int> capped_context_tokens{};  // See SlidingWindow.
   std::string identity{};  // The text that stands for the program in the model's digest.
 };
 

@@ -13,10 +13,8 @@ void RefuseOtherArithmetic(const JsonFields& json) {
   if (activation != "silu" && activation != "swish") {
     json.RefuseUnsupported("hidden_act", "only silu is");
   }
-  for (const char* key : {"mlp_bias", "rope_interleaved"}) {
-    if (json.Bool(key).value_or(false)) json.RefuseUnsupported(key, "only false is");
-  }
-  if (!json.Bool("is_causal").value_or(true)) json.RefuseUnsupported("is_causal", "only true is");
+  RequireFlag(json, "mlp_bias", false);
+  RequireFlag(json, "rope_interleaved", false);
   if (json.Has("dual_chunk_attention_config")) {
     json.RefuseUnsupported("dual_chunk_attention_config", "only full attention is");
   }
@@ -37,7 +35,8 @@ int RequiredSize(const JsonFields& json, const std::string& key, int limit) {
 }
 
 void ReadShape(const JsonFields& json, const DecoderDefaults& defaults, DecoderConfig& config) {
-  config.layers = RequiredSize(json, "num_hidden_layers", kMaxCount);
+  config.layers =
+      defaults.layers > 0 ? defaults.layers : RequiredSize(json, "num_hidden_layers", kMaxCount);
   config.hidden = RequiredSize(json, "hidden_size", kMaxWidth);
   config.heads = RequiredSize(json, "num_attention_heads", kMaxCount);
   config.vocab = RequiredSize(json, "vocab_size", kMaxWidth);
@@ -65,11 +64,16 @@ void ReadShape(const JsonFields& json, const DecoderDefaults& defaults, DecoderC
 }  // namespace
 
 TextPart FindTextPart(const JsonFields& json) {
-  if (json.Has("text_config")) return {json.Object("text_config"), "model.language_model"};
-  return {json, "model"};
+  const JsonFields text = json.Has("text_config") ? json.Object("text_config") : json;
+  const std::string key = "tie_word_embeddings";
+  return {text, (json.Has(key) ? json : text).Bool(key)};
 }
 
 DecoderConfig ReadDecoderShape(const JsonFields& json, const DecoderDefaults& defaults) {
+  RequireFlag(json, "is_causal", true);
+  if (!defaults.reads_per_layer_config && !json.IsEmpty("per_layer_config")) {
+    json.RefuseUnsupported("per_layer_config", "all layers of a type must be alike");
+  }
   DecoderConfig config;
   ReadShape(json, defaults, config);
   config.tied_embeddings = json.Bool("tie_word_embeddings").value_or(false);
@@ -95,6 +99,23 @@ std::vector<std::string> ReadLayerTypes(const JsonFields& json, const std::strin
 
 void RequireChoice(const JsonFields& json, const std::string& key, const std::string& only) {
   if (json.String(key).value_or(only) == only) return;
+  json.RefuseUnsupported(key, fmt::format("only {} is", only));
+}
+
+void RequireFlag(const JsonFields& json, const std::string& key, bool only) {
+  if (json.Bool(key).value_or(only) == only) return;
+  json.RefuseUnsupported(key, fmt::format("only {} is", only));
+}
+
+void RequireKeysAmong(const JsonFields& json, const std::vector<std::string_view>& known) {
+  for (const std::string& key : json.Keys()) {
+    if (std::ranges::count(known, key) > 0) continue;
+    json.RefuseUnsupported(key, fmt::format("only {} are", fmt::join(known, ", ")));
+  }
+}
+
+void RequireCount(const JsonFields& json, const std::string& key, int only, int usual) {
+  if (json.Int(key, 0, kMaxWidth).value_or(usual) == only) return;
   json.RefuseUnsupported(key, fmt::format("only {} is", only));
 }
 
@@ -135,19 +156,27 @@ ExpertCounts ReadExpertCounts(const JsonFields& json, const std::string& key,
   return {count, RequiredSize(json, chosen_key, std::min(count, kMaxChosenExperts))};
 }
 
-std::optional<int> ReadWindow(const JsonFields& json, std::optional<int> default_tokens) {
-  if (!json.Has("sliding_window"))
-    return json.IsNull("sliding_window") ? std::nullopt : default_tokens;
-  return json.Int("sliding_window", 1, kMaxContext);
+std::optional<SlidingWindow> ReadWindow(const JsonFields& json, std::optional<int> default_tokens) {
+  if (json.IsNull("sliding_window")) return std::nullopt;
+  const std::optional<int> tokens =
+      json.Has("sliding_window") ? json.Int("sliding_window", 1, kMaxContext) : default_tokens;
+  return tokens ? std::optional(SlidingWindow{*tokens}) : std::nullopt;
 }
 
-std::optional<int> ReadQwenWindow(const JsonFields& json, int layers) {
-  if (!json.Bool("use_sliding_window").value_or(false)) return std::nullopt;
+std::optional<SlidingWindow> ReadWindowOfSomeLayers(const JsonFields& json, int layers,
+                                                    int first_sliding_layer) {
   const std::vector<std::string> types = json.Strings("layer_types");
-  const bool slides = types.empty()
-                          ? json.Int("max_window_layers", 0, kMaxCount).value_or(28) < layers
-                          : std::ranges::count(types, "sliding_attention") > 0;
-  return slides ? ReadWindow(json, 4096) : std::nullopt;
+  const int64_t sliding =
+      types.empty() ? layers - first_sliding_layer : std::ranges::count(types, "sliding_attention");
+  std::optional<SlidingWindow> window = sliding > 0 ? ReadWindow(json, 4096) : std::nullopt;
+  if (window) window->is_in_every_layer = sliding == std::max<int64_t>(layers, std::ssize(types));
+  return window;
+}
+
+std::optional<SlidingWindow> ReadQwenWindow(const JsonFields& json, int layers) {
+  if (!json.Bool("use_sliding_window").value_or(false)) return std::nullopt;
+  return ReadWindowOfSomeLayers(json, layers,
+                                json.Int("max_window_layers", 0, kMaxCount).value_or(28));
 }
 
 }  // namespace rekindle

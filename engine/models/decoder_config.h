@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/models/decoder.h"
@@ -24,17 +25,24 @@ struct DecoderDefaults {
   int head_size = 0;  // 0 means the hidden size divided by the number of heads.
   double norm_epsilon = 1e-6;
   double rope_theta = 10000;
-  bool reads_attention_bias = false;  // Otherwise the family ignores attention_bias.
+  bool reads_attention_bias = false;    // Otherwise the family ignores attention_bias.
+  bool reads_per_layer_config = false;  // Otherwise that field is refused.
+  int layers = 0;                       // If this is not 0, num_hidden_layers is ignored.
 };
 
 // Reads the shape and RoPE, and refuses the settings that no family implements.
 DecoderConfig ReadDecoderConfig(const JsonFields& json, const DecoderDefaults& defaults);
 
-// The part of a checkpoint that models text. A multimodal checkpoint has other parts beside it.
+// The settings of the part of a checkpoint that models text. A multimodal checkpoint has other
+// parts beside it.
 struct TextPart {
   JsonFields json;
-  std::string module;  // The module that holds the embeddings, the layers and the last norm.
+  std::optional<bool> tied_embeddings;
 };
+
+// The module that holds that part's embeddings, layers and last norm. The loader also finds them
+// under "model", where a checkpoint of the text part alone has them.
+inline constexpr std::string_view kTextModule = "model.language_model";
 
 TextPart FindTextPart(const JsonFields& json);
 
@@ -47,8 +55,14 @@ std::vector<std::string> ReadLayerTypes(const JsonFields& json, const std::strin
                                         const std::vector<std::string>& known, int layers,
                                         int period);
 
-// Refuses any other value of `key` than this.
+// These refuse any other value of `key` than `only`.
 void RequireChoice(const JsonFields& json, const std::string& key, const std::string& only);
+void RequireFlag(const JsonFields& json, const std::string& key, bool only);
+// Here, `usual` is the number that an absent field stands for.
+void RequireCount(const JsonFields& json, const std::string& key, int only, int usual);
+// Refuses any other field than these.
+void RequireKeysAmong(const JsonFields& json, const std::vector<std::string_view>& known);
+
 // Reads the size of a head, which must be a multiple of 16.
 int ReadHeadSize(const JsonFields& json, const std::string& key, int usual);
 // Reads a number of heads that must divide `heads`.
@@ -66,9 +80,13 @@ ExpertCounts ReadExpertCounts(const JsonFields& json, const std::string& key,
                               const std::string& chosen_key = "num_experts_per_tok");
 
 // Reads sliding_window for a family that applies it to every layer. A null means no window.
-std::optional<int> ReadWindow(const JsonFields& json, std::optional<int> default_tokens);
+std::optional<SlidingWindow> ReadWindow(const JsonFields& json, std::optional<int> default_tokens);
+
+// Reads the window of the layers that layer_types names, or else of those from the given one on.
+std::optional<SlidingWindow> ReadWindowOfSomeLayers(const JsonFields& json, int layers,
+                                                    int first_sliding_layer);
 
 // Reads the window of Qwen's dense models, which must be asked for and may spare the first layers.
-std::optional<int> ReadQwenWindow(const JsonFields& json, int layers);
+std::optional<SlidingWindow> ReadQwenWindow(const JsonFields& json, int layers);
 
 }  // namespace rekindle

@@ -69,13 +69,18 @@ StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& model,
   config.program = std::move(architecture.program);
   config.program.kv.set_type(options.kv_type);
   const int context = architecture.context_tokens;
-  config.max_context_tokens = std::min(context, architecture.window_tokens.value_or(context));
+  config.max_context_tokens =
+      std::min(context, architecture.capped_context_tokens.value_or(context));
   if (config.max_context_tokens < context) config.uncapped_context_tokens = context;
+  const JsonFields text = json.Object("text_config");
   AddEndTokens(json, config);
+  AddEndTokens(text, config);
   RETURN_IF_ERROR(json.status());
   RETURN_IF_ERROR(CheckParameterCount(config.program, path));
 
-  ASSIGN_OR_RETURN(config.quantization, ReadQuantization(json, folder, options.quantize));
+  const bool is_nested = !json.Has("quantization_config") && text.Has("quantization_config");
+  ASSIGN_OR_RETURN(config.quantization,
+                   ReadQuantization(is_nested ? text : json, folder, options.quantize));
   RETURN_IF_ERROR(AssignEncodings(config.quantization, config.program));
   config.identity = architecture.identity + QuantizationIdentity(config.quantization);
   RETURN_IF_ERROR(AddGenerationConfig(folder / "generation_config.json", config));

@@ -23,8 +23,8 @@ struct ModelConfig {
 
   // The longest sequence that is computed exactly as the model defines it.
   int max_context_tokens = 0;
-  // The context that the model claims, if a sliding window has cut `max_context_tokens` down to the
-  // window's size. Within its window, sliding attention is the same as full attention.
+  // The context that the model claims, if `max_context_tokens` is cut down to the size of a window
+  // that only some of a Mistral's or a Qwen's layers have.
   std::optional<int> uncapped_context_tokens;
 
   // The end tokens of both files, ascending and distinct. There may be none.

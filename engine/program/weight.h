@@ -60,6 +60,7 @@ struct WeightPart {
   // part is every other run. It begins with run `first_run`, which is 0 or 1.
   int run_size = 0;
   int first_run = 0;
+  bool is_transposed = false;  // Unless it is quantised, the tensor is [columns][rows].
 };
 
 // A vector, a matrix of [rows][columns], or one such matrix for each expert. A matrix has one row

@@ -159,6 +159,21 @@ std::vector<std::string> JsonFields::Strings(const std::string& key) const {
   return Many<std::string>(key, std::mem_fn(&Json::is_string), "strings");
 }
 
+std::vector<double> JsonFields::Numbers(const std::string& key) const {
+  const Json* list = Find(key);
+  if (list == nullptr) return {};
+  std::vector<double> numbers;
+  for (const Json& item : *list) {
+    const Json& value = item.contains("__float__") ? item["__float__"] : item;
+    if (list->is_object() || (!value.is_number() && value != "Infinity")) {
+      Reject(key, "must be a list of numbers");
+      return {};
+    }
+    numbers.push_back(value.is_number() ? value.get<double>() : INFINITY);
+  }
+  return numbers;
+}
+
 std::string JsonFields::Show(const std::string& key) const {
   const Json* value = Find(key);
   if (value == nullptr || value->is_structured()) return prefix_ + key;

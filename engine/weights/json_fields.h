@@ -37,6 +37,8 @@ class JsonFields {
   // A single value reads as a list of one.
   std::vector<int64_t> Ints(const std::string& key) const;
   std::vector<std::string> Strings(const std::string& key) const;
+  // These may be infinity, in either of the ways in which transformers writes it.
+  std::vector<double> Numbers(const std::string& key) const;
 
   // These record a problem with a field: that it is missing, invalid or not implemented.
   void Require(const std::string& key) const;

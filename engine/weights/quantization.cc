@@ -96,9 +96,9 @@ StatusOr<SharedFormat> ReadDeclaredFormat(const JsonFields& config,
 }
 
 StatusOr<Encoding> PredictEncoding(const CheckpointFormat& format, const Weight& weight,
-                                   MatchBudget& budget) {
+                                   const BodyName& body, MatchBudget& budget) {
   if (weight.role == WeightRole::kVector || weight.role == WeightRole::kRouter) return Encoding{};
-  const std::vector<TensorNames> namings = NamingsOf(weight);
+  const std::vector<TensorNames> namings = NamingsOf(weight, body);
   const TensorNames& parts =
       namings.front().size() < namings.back().size() ? namings.back() : namings.front();
   std::vector<Encoding> encodings;
@@ -106,6 +106,7 @@ StatusOr<Encoding> PredictEncoding(const CheckpointFormat& format, const Weight&
     for (size_t index = 0; index < parts.size(); ++index) {
       ASSIGN_OR_RETURN(const std::optional<Scheme> scheme,
                        format.SchemeOf(weight, ModuleNames(namings, index, expert), budget));
+      if (scheme) RETURN_IF_ERROR(CheckSchemeFits(parts[index], *scheme));
       Weight part = {.columns = weight.columns,
                      .encoding = scheme ? scheme->EncodingFor(weight.columns) : Encoding{},
                      .parts = {{NameForExpert(parts[index].name, expert)}}};
@@ -137,12 +138,15 @@ StatusOr<Quantization> ReadQuantization(const JsonFields& config,
 }
 
 Status AssignEncodings(const Quantization& quantization, Program& program) {
-  MatchBudget budget;
   for (Weight& weight : program.weights) {
     if (quantization.on_load) weight.encoding = EncodingOnLoad(weight, *quantization.on_load);
-    if (quantization.checkpoint) {
-      ASSIGN_OR_RETURN(weight.encoding, PredictEncoding(*quantization.checkpoint, weight, budget));
-    }
+  }
+  if (!quantization.checkpoint) return OkStatus();
+  const CheckpointFormat& format = *quantization.checkpoint;
+  const BodyName body = format.BodyInRules(program);
+  MatchBudget budget;
+  for (Weight& weight : program.weights) {
+    ASSIGN_OR_RETURN(weight.encoding, PredictEncoding(format, weight, body, budget));
   }
   return OkStatus();
 }

@@ -136,15 +136,15 @@ StatusOr<WeightData> PackMatrix(const Weight& weight, const WeightData& floats,
   return packed;
 }
 
-// Multiplies each column by its factor. The result is F32, because nothing would make up for
-// rounding it to 16 bits.
+// Multiplies each column, counted from minus `offset`, by its factor. The result is F32, because
+// nothing would make up for rounding it to 16 bits.
 WeightData ScaleFloats(const Weight& weight, const WeightData& floats,
-                       std::span<const float> factors) {
+                       std::span<const float> factors, float offset) {
   WeightData scaled;
   ResizeWeightData(weight, ElementType::kF32, scaled);
   for (int64_t i = 0; i < weight.elements(); ++i) {
-    WriteFloat(scaled.type, scaled.values.data(), i,
-               ReadFloat(floats.type, floats.values.data(), i) * factors[i % weight.columns]);
+    const float value = ReadFloat(floats.type, floats.values.data(), i) + offset;
+    WriteFloat(scaled.type, scaled.values.data(), i, value * factors[i % weight.columns] - offset);
   }
   return scaled;
 }
@@ -172,7 +172,8 @@ StatusOr<WeightData> Quantizer::Quantize(WeightId id, const Weight& weight,
                                          const WeightData& floats) {
   std::vector<float> factors = input_scales_.FactorsFor(id, weight, floats);
   if (weight.encoding.format == WeightFormat::kFloat) {
-    return factors.empty() ? floats : ScaleFloats(weight, floats, factors);
+    return factors.empty() ? floats
+                           : ScaleFloats(weight, floats, factors, input_scales_.OffsetOf(id));
   }
   factors.resize(weight.columns, 1);
   return PackMatrix(weight, floats, factors);

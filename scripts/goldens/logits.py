@@ -1,20 +1,24 @@
 """Makes the tiny models and the golden logits in tests/engine/models, with transformers.
 
 Needs `pip install torch transformers`. The tests only read what this writes. Name the models to
-write, or none to write them all.
+write, or none to write them all:
+
+    python -m scripts.goldens.logits [MODEL...]
 """
 
 import argparse
 import json
 import shutil
-from dataclasses import dataclass
+import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
+from safetensors.torch import load_file, save_file
+from transformers.masking_utils import AttentionMaskInterface, eager_mask
+
+from scripts.goldens.tiny_models import SHARED_CONFIG, TINY_MODELS, TinyModel
 
 TESTS = Path(__file__).resolve().parents[2] / "tests/engine/models"
 
@@ -45,264 +49,54 @@ TRAINED_MODELS = {
 # Rounding may settle a near tie either way, and a test could not tell that from a fault.
 ROUTING_MARGIN = 0.15
 
-SHARED_CONFIG = {
-    "num_hidden_layers": 2,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "vocab_size": 104,
-    "max_position_embeddings": 512,
-    "rms_norm_eps": 1e-5,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-}
-
-
-@dataclass(frozen=True)
-class TinyModel:
-    name: str
-    dtype: str
-    config: dict[str, Any]
-    shard_size: str = "1GB"
-    # If true, config.json gets the keys written here, in transformers 4's form, and not those that
-    # the installed transformers would save.
-    old_config: bool = False
-    # If true, each layer's experts are saved as transformers 5 holds them, in two tensors.
-    fused_experts: bool = False
-
-
-TWO_HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
-# Each multiplier is far from its neutral value, and from the others and their inverses.
-GRANITE = {
-    "hidden_size": 128,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 1,
-    "embedding_multiplier": 5.0,
-    "attention_multiplier": 0.1875,
-    "residual_multiplier": 0.7,
-    "logits_scaling": 2.5,
-}
-GRANITE_HYBRID = GRANITE | {
-    "model_type": "granitemoehybrid",
-    "layer_types": ["attention", "attention"],
-    "shared_intermediate_size": 64,
-    "tie_word_embeddings": True,
-}
-
-
-TINY_MODELS = [
-    TinyModel(
-        "llama2",
-        "float16",
-        {
-            "model_type": "llama",
-            "hidden_size": 128,
-            "num_attention_heads": 2,
-            "attention_bias": True,  # Only this gives the output projection a bias.
-            "rope_scaling": None,
-        },
-        old_config=True,
-    ),
-    TinyModel(
-        "llama3",
-        "bfloat16",
-        {
-            "model_type": "llama",
-            "num_attention_heads": 4,
-            "num_key_value_heads": 1,
-            "head_dim": 64,
-            "tie_word_embeddings": True,
-            "rope_theta": 500000.0,
-            # With so short an original context, the frequencies that this scaling keeps, blends and
-            # slows all affect the logits within 150 tokens.
-            "rope_scaling": {
-                "rope_type": "llama3",
-                "factor": 8.0,
-                "low_freq_factor": 1.0,
-                "high_freq_factor": 4.0,
-                "original_max_position_embeddings": 64,
-            },
-        },
-        shard_size="100KB",
-        old_config=True,
-    ),
-    TinyModel(
-        "mistral",
-        "float32",
-        {
-            "model_type": "mistral",
-            "num_attention_heads": 3,
-            "num_key_value_heads": 1,
-            "head_dim": 64,
-            "rope_theta": 1000000.0,
-            "sliding_window": 256,
-        },
-    ),
-    TinyModel(
-        "qwen2",
-        "bfloat16",
-        {
-            "model_type": "qwen2",
-            "num_attention_heads": 7,
-            "num_key_value_heads": 1,
-            "head_dim": 64,
-            "tie_word_embeddings": True,
-            "rope_theta": 1000000.0,
-            "rms_norm_eps": 1e-6,
-        },
-    ),
-    TinyModel(
-        "qwen3",
-        "bfloat16",
-        {
-            "model_type": "qwen3",
-            "num_attention_heads": 4,
-            "num_key_value_heads": 2,
-            "head_dim": 128,
-            "rope_theta": 1000000.0,
-            "rms_norm_eps": 1e-6,
-        },
-        shard_size="300KB",
-    ),
-    TinyModel(
-        "qwen3_moe",
-        "bfloat16",
-        {
-            **TWO_HEADS,
-            "model_type": "qwen3_moe",
-            "num_hidden_layers": 3,
-            "mlp_only_layers": [1],
-            "moe_intermediate_size": 32,
-            "num_experts": 6,
-            "num_experts_per_tok": 3,
-            "norm_topk_prob": False,
-        },
-        old_config=True,
-    ),
-    TinyModel(
-        "qwen3_moe_fused",
-        "bfloat16",
-        {
-            **TWO_HEADS,
-            "model_type": "qwen3_moe",
-            "moe_intermediate_size": 32,
-            "num_experts": 8,
-            "num_experts_per_tok": 2,
-            "norm_topk_prob": True,
-        },
-        fused_experts=True,
-    ),
-    TinyModel(
-        "mixtral",
-        "bfloat16",
-        {**TWO_HEADS, "model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2},
-    ),
-    TinyModel("granite", "bfloat16", {**GRANITE, "model_type": "granite", "intermediate_size": 64}),
-    TinyModel(
-        "granitemoe",
-        "bfloat16",
-        {
-            **GRANITE,
-            "model_type": "granitemoe",
-            "intermediate_size": 32,
-            "num_local_experts": 4,
-            "num_experts_per_tok": 2,
-            "tie_word_embeddings": True,
-        },
-        old_config=True,
-    ),
-    TinyModel(
-        "granitemoehybrid",
-        "bfloat16",
-        {
-            **GRANITE_HYBRID,
-            "hidden_size": 64,
-            "num_attention_heads": 1,
-            "intermediate_size": 32,
-            "num_local_experts": 5,
-            "num_experts_per_tok": 2,
-            "position_embedding_type": "nope",
-        },
-    ),
-    TinyModel(
-        "granitemoehybrid_dense",
-        "bfloat16",
-        {
-            **GRANITE_HYBRID,
-            "num_local_experts": 0,
-            "num_experts_per_tok": 0,
-            "position_embedding_type": "rope",
-        },
-        old_config=True,
-    ),
-    TinyModel(
-        "yarn",
-        "bfloat16",
-        {
-            **TWO_HEADS,
-            "model_type": "qwen3",
-            "max_position_embeddings": 1024,
-            "rope_scaling": {
-                "rope_type": "yarn",
-                "factor": 4.0,
-                "original_max_position_embeddings": 256,
-            },
-        },
-        old_config=True,
-    ),
-    TinyModel(
-        "yarn_mscale",
-        "bfloat16",
-        {
-            **TWO_HEADS,
-            "model_type": "llama",
-            "rope_scaling": {
-                "rope_type": "yarn",
-                "factor": 8.0,
-                "original_max_position_embeddings": 64,
-                "mscale": 1.5,
-                "mscale_all_dim": 0.5,
-                "beta_fast": 6.0,
-                "beta_slow": 0.5,
-                "truncate": False,
-            },
-        },
-    ),
-    TinyModel(
-        "linear_rope",
-        "bfloat16",
-        {**TWO_HEADS, "model_type": "llama", "rope_scaling": {"type": "linear", "factor": 4.0}},
-        old_config=True,
-    ),
-    # Dynamic scaling begins beyond max_position_embeddings, so this shows that it has no effect.
-    TinyModel(
-        "dynamic_rope",
-        "bfloat16",
-        {
-            **TWO_HEADS,
-            "model_type": "llama",
-            "rope_scaling": {"rope_type": "dynamic", "factor": 4.0},
-        },
-    ),
-]
-
 
 def randomize(model: Any) -> None:
     """Randomises the tensors. Transformers' scales of 1 and biases of 0 would hide their misuse."""
-    for name, tensor in model.named_parameters():
-        if tensor.dim() >= 2:
-            torch.nn.init.normal_(tensor, std=tensor.shape[-1] ** -0.5)
+    kind = model.config.model_type
+    stored = model.state_dict()
+    buffers = [(name, tensor) for name, tensor in model.named_buffers() if name in stored]
+    for name, tensor in [*model.named_parameters(), *buffers]:
+        if name.endswith("correction_bias"):
+            torch.nn.init.normal_(tensor, std=0.15)
         elif name.endswith("bias"):
             torch.nn.init.normal_(tensor, std=0.5)
+        elif name.endswith("router.proj.weight"):
+            torch.nn.init.normal_(tensor)  # Gemma divides its router's input instead.
+        elif tensor.dim() >= 2:
+            torch.nn.init.normal_(tensor, std=tensor.shape[-1] ** -0.5)
+        elif name.endswith("A_log"):
+            # The first head remembers the whole text, and the last only a few tokens.
+            tensor.data.copy_(torch.linspace(-5, -1, len(tensor)))
+        elif name.endswith("sinks"):
+            torch.nn.init.uniform_(tensor, 2, 5)
+        elif kind.startswith("qwen3_5") and "linear_attn" not in name:
+            torch.nn.init.uniform_(tensor, -0.5, 0.5)  # These norms add one to their scales.
+        elif kind.startswith("gemma4") and name.endswith("q_norm.weight"):
+            torch.nn.init.uniform_(tensor, 0.05, 0.2)  # Gemma does not scale its scores.
         else:
             torch.nn.init.uniform_(tensor, 0.5, 1.5)
 
 
+def add_extras(file: Path) -> None:
+    tensors = load_file(file)
+    wide = ("A_log", "linear_attn.norm.weight", "correction_bias", "mixer.gate.weight", "mixer.D")
+    tensors |= {name: tensor.float() for name, tensor in tensors.items() if name.endswith(wide)}
+    save_file(tensors | {"mtp.layers.0.norm.weight": torch.ones(8)}, file, {"format": "pt"})
+
+
 def save_tiny_model(tiny: TinyModel, folder: Path) -> None:
     settings = SHARED_CONFIG | tiny.config
+    auto = transformers.AutoModelForCausalLM
+    if tiny.vision:
+        auto = transformers.AutoModelForImageTextToText
+        settings = {
+            "model_type": settings["model_type"].removesuffix("_text"),
+            "tie_word_embeddings": settings["tie_word_embeddings"],
+            "text_config": settings,
+            "vision_config": tiny.vision,
+        }
     written = json.dumps(settings | {"torch_dtype": tiny.dtype}, indent=2, sort_keys=True)
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(**settings)
-    )
+    model = auto.from_config(transformers.AutoConfig.for_model(**settings))
     randomize(model)
     shutil.rmtree(folder, ignore_errors=True)
     model.to(getattr(torch, tiny.dtype)).save_pretrained(
@@ -310,13 +104,15 @@ def save_tiny_model(tiny: TinyModel, folder: Path) -> None:
     )
     if tiny.old_config:
         (folder / "config.json").write_text(written + "\n")
+    if tiny.has_extras:
+        add_extras(folder / "model.safetensors")
 
 
 def attend_to_f16_kv(
     module: Any, query: Any, key: Any, value: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    key, value = key.half().float(), value.half().float()
-    return sdpa_attention_forward(module, query, key, value, *args, **kwargs)
+    attend = sys.modules[type(module).__module__].eager_attention_forward
+    return attend(module, query, key.half().float(), value.half().float(), *args, **kwargs)
 
 
 def load(source: str) -> Any:
@@ -334,25 +130,36 @@ def run(model: Any, tokens: list[int], attention: str) -> Any:
         return model(torch.tensor([tokens]), use_cache=False).logits[0, POSITIONS]
 
 
+def routing_scores(router: Any, inputs: Any, outputs: Any) -> Any:
+    """Returns the numbers by which a router ranks the experts, on the scale of its logits."""
+    if hasattr(router, "per_expert_scale"):
+        return outputs[0].log()
+    scores = inputs[0].reshape(TOKENS, -1) @ router.weight.T
+    if hasattr(router, "e_score_correction_bias"):
+        return 4 * (scores.sigmoid() + router.e_score_correction_bias)
+    return scores + getattr(router, "bias", 0)
+
+
 def random_tokens(model: Any) -> list[int]:
     """Draws a text, and draws again each token whose routing is within ROUTING_MARGIN of a tie."""
-    tokens = torch.randint(model.config.vocab_size, (TOKENS,))
+    vocab = model.config.get_text_config().vocab_size
+    tokens = torch.randint(vocab, (TOKENS,))
     near_tie = torch.zeros(TOKENS, dtype=torch.bool)
 
-    def mark_near_ties(router: Any, inputs: Any) -> None:
-        scores = inputs[0].reshape(TOKENS, -1) @ router.weight.T
-        best = scores.topk(router.top_k + 1).values
+    def mark_near_ties(router: Any, inputs: Any, outputs: Any) -> None:
+        chosen = getattr(router, "top_k", None) or router.config.top_k_experts
+        best = routing_scores(router, inputs, outputs).topk(chosen + 1).values
         near_tie.logical_or_(best[:, -2] - best[:, -1] < ROUTING_MARGIN)
 
     for module in model.modules():
         if type(module).__name__.endswith("Router"):
-            module.register_forward_pre_hook(mark_near_ties)
+            module.register_forward_hook(mark_near_ties)
     while True:
         near_tie.fill_(False)
         run(model, tokens.tolist(), "eager")
         if not near_tie.any():
             return tokens.tolist()
-        tokens[near_tie] = torch.randint(model.config.vocab_size, (int(near_tie.sum()),))
+        tokens[near_tie] = torch.randint(vocab, (int(near_tie.sum()),))
 
 
 def write_golden(name: str, model: Any, tokens: list[int], id_stride: int) -> None:
@@ -382,7 +189,7 @@ def main() -> None:
     if not set(names) <= set(known):
         parser.error(f"the models are {', '.join(known)}")
     transformers.AttentionInterface.register("f16_kv", attend_to_f16_kv)
-    AttentionMaskInterface.register("f16_kv", sdpa_mask)
+    AttentionMaskInterface.register("f16_kv", eager_mask)
 
     for seed, tiny in enumerate(TINY_MODELS):
         if tiny.name in names:

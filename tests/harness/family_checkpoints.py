@@ -70,6 +70,11 @@ FAMILIES: dict[str, Config] = {
         "model_type": "gpt_oss",
         "layer_types": [_SLIDING, _FULL, _SLIDING, _FULL],
         "sliding_window": 128,
+        "rope_scaling": {
+            "rope_type": "yarn",
+            "factor": 2,
+            "original_max_position_embeddings": 4096,
+        },
         "num_local_experts": 4,
         "num_experts_per_tok": 2,
         "quantization_config": {"quant_method": "mxfp4"},
@@ -137,6 +142,8 @@ def _quantile(kind: str, name: str, shape: list[int]) -> Callable[[float], float
     # With scales of one sign in the last norm, a tied table would repeat its input for ever.
     if len(shape) == 1 and ".layers." not in name:
         return between(-3, 1) if kind.startswith("qwen3_5") else between(-2, 2)
+    if name.endswith("router.proj.weight"):
+        return statistics.NormalDist().inv_cdf  # Gemma divides its router's input instead.
     if len(shape) > 1:
         is_transposed = kind == "gpt_oss" and len(shape) == 3
         return statistics.NormalDist(0, shape[-2 if is_transposed else -1] ** -0.5).inv_cdf

@@ -36,6 +36,18 @@ ValueId GptOssExperts(const JsonFields& json, const Scope& mlp, ValueId in) {
                   .down_bias = mlp.AddVector({{"experts.down_proj_bias", mlp.Width(in)}}, count)});
 }
 
+// The experts' matrices are parameters of their own, and not the weights of linear modules.
+void UseBareTensors(Program& program) {
+  for (Weight& weight : program.weights) {
+    if (weight.experts == 0 || weight.role == WeightRole::kVector) continue;
+    const std::string name = std::exchange(weight.fused_name, "");
+    for (WeightPart& part : weight.parts) {
+      part.name = name;
+      part.is_transposed = true;
+    }
+  }
+}
+
 }  // namespace
 
 Architecture BuildGptOss(const JsonFields& json) {
@@ -72,6 +84,7 @@ Architecture BuildGptOss(const JsonFields& json) {
     x += GptOssExperts(json, layer / "mlp", layer.Norm("post_attention_layernorm", x, epsilon));
   }
   root.Logits("lm_head", model.Norm("norm", x, epsilon), config.tied_embeddings, 1);
+  UseBareTensors(program);
   return ArchitectureOf(std::move(program), rope.context_tokens);
 }
 

@@ -6,7 +6,7 @@ namespace rekindle {
 
 Architecture BuildMistral(const JsonFields& json) {
   DecoderConfig config = ReadDecoderConfig(json, {.context_tokens = 131072, .kv_heads = 8});
-  config.window_tokens = ReadWindow(json, 4096);
+  config.window = ReadWindowOfSomeLayers(json, config.layers, /*first_sliding_layer=*/0);
   return DenseDecoder(config, RequiredWidth(json, "intermediate_size"));
 }
 

@@ -7,7 +7,7 @@ namespace rekindle {
 Architecture BuildMixtral(const JsonFields& json) {
   DecoderConfig config = ReadDecoderConfig(
       json, {.context_tokens = 131072, .kv_heads = 8, .norm_epsilon = 1e-5, .rope_theta = 1e6});
-  config.window_tokens = ReadWindow(json, std::nullopt);
+  config.window = ReadWindow(json, std::nullopt);
   const ExpertCounts experts = ReadExpertCounts(json, "num_local_experts");
   const int width = RequiredWidth(json, "intermediate_size");
   return Decoder(config, [&](const Scope& layer, int /*index*/, ValueId in) {

@@ -16,16 +16,30 @@ namespace {
 
 constexpr Activation kNemotronActivation = {Activation::Kind::kSquaredRelu};
 
+void RefuseOtherNemotrons(const JsonFields& json) {
+  RequireChoice(json, "mlp_hidden_act", "relu2");
+  RequireChoice(json, "mamba_hidden_act", "silu");
+  RequireFlag(json, "mlp_bias", false);
+  RequireFlag(json, "attention_bias", false);
+  if (json.Has("sliding_window")) json.RefuseUnsupported("sliding_window", "only null is");
+}
+
+// Some settings have a second name, which transformers reads first.
+std::string KeyInUse(const JsonFields& json, const char* key, const char* second_name) {
+  return json.Has(second_name) ? second_name : key;
+}
+
 // Returns a letter for each layer, as hybrid_override_pattern has them.
 std::string ReadMixers(const JsonFields& json) {
   const std::map<std::string, char> letters = {{"mamba", 'M'},     {"linear_attention", 'M'},
                                                {"attention", '*'}, {"full_attention", '*'},
                                                {"moe", 'E'},       {"mlp", '-'}};
-  const bool is_list = json.Has("layers_block_type");
-  const std::string key = is_list ? "layers_block_type" : "hybrid_override_pattern";
+  const std::string list_key = KeyInUse(json, "layers_block_type", "layer_types");
+  const bool is_list = json.Has(list_key);
+  const std::string key = is_list ? list_key : "hybrid_override_pattern";
   json.Require(key);
   std::string mixers = is_list ? "" : json.String(key).value_or("");
-  for (const std::string& type : json.Strings("layers_block_type")) {
+  for (const std::string& type : json.Strings(list_key)) {
     if (letters.contains(type)) {
       mixers += letters.at(type);
     } else {
@@ -45,11 +59,23 @@ std::string ReadMixers(const JsonFields& json) {
 
 StateGroup ReadMambaShape(const JsonFields& json) {
   const int heads = json.Int("mamba_num_heads", 1, kMaxCount).value_or(128);
-  return {.heads = heads,
-          .key_heads = ReadSharedHeads(json, "n_groups", heads, 8),
-          .key_size = ReadHeadSize(json, "ssm_state_size", 128),
-          .value_size = ReadHeadSize(json, "mamba_head_dim", 64),
-          .conv_taps = json.Int("conv_kernel", 2, kMaxConvTaps).value_or(4)};
+  return {
+      .heads = heads,
+      .key_heads = ReadSharedHeads(json, KeyInUse(json, "n_groups", "mamba_n_groups"), heads, 8),
+      .key_size = ReadHeadSize(json, "ssm_state_size", 128),
+      .value_size = ReadHeadSize(json, "mamba_head_dim", 64),
+      .conv_taps =
+          json.Int(KeyInUse(json, "conv_kernel", "mamba_d_conv"), 2, kMaxConvTaps).value_or(4)};
+}
+
+std::pair<float, float> ReadStepLimits(const JsonFields& json) {
+  const std::string key = KeyInUse(json, "time_step_limit", "mamba_dt_limit");
+  const std::vector<double> limits = json.Numbers(key);
+  if (limits.size() == 2 && limits[0] >= 0 && limits[0] <= std::min(limits[1], 1e30)) {
+    return {limits[0], limits[1] > 1e30 ? INFINITY : limits[1]};
+  }
+  if (json.Has(key)) json.Reject(key, "must be the least and the greatest step");
+  return {0, INFINITY};
 }
 
 // The projection gives the output's gate, then the convolution's input, then each head's step.
@@ -66,9 +92,10 @@ ValueId Mamba2(const JsonFields& json, const Scope& mixer, ValueId in, float eps
                    .state_layer = layer,
                    .taps = mixer.PreciseVector("conv1d.weight", channels * state.conv_taps),
                    .out = mixer.AddValue(ValueKind::kResult, channels)};
-  if (json.Bool("use_conv_bias").value_or(true)) {
+  if (json.Bool(KeyInUse(json, "use_conv_bias", "mamba_conv_bias")).value_or(true)) {
     conv.bias = mixer.PreciseVector("conv1d.bias", channels);
   }
+  const auto [least_step, greatest_step] = ReadStepLimits(json);
   const ValueId mixed =
       mixer.Append(op::StateSpace{.vkq = mixer.Append(conv),
                                   .steps = projected,
@@ -77,7 +104,8 @@ ValueId Mamba2(const JsonFields& json, const Scope& mixer, ValueId in, float eps
                                   .log_rates = mixer.PreciseVector("A_log", state.heads),
                                   .step_bias = mixer.PreciseVector("dt_bias", state.heads),
                                   .skip = mixer.PreciseVector("D", state.heads),
-                                  .greatest_step = INFINITY,
+                                  .least_step = least_step,
+                                  .greatest_step = greatest_step,
                                   .out = mixer.AddValue(ValueKind::kResult, width)});
   const ValueId normed =
       mixer.Append(op::GatedNorm{.in = mixed,
@@ -96,9 +124,8 @@ ValueId NemotronMlp(const Scope& mlp, ValueId in, int width) {
 }
 
 ValueId NemotronExperts(const JsonFields& json, const Scope& mixer, ValueId in) {
-  if (json.Int("n_group", 1, kMaxExperts).value_or(1) > 1) {
-    json.RefuseUnsupported("n_group", "only 1 is");
-  }
+  RequireCount(json, "n_group", 1, 1);
+  RequireCount(json, "n_shared_experts", 1, 1);
   const auto [count, chosen] = ReadExpertCounts(json, "n_routed_experts");
   const ValueId shared = NemotronMlp(mixer / "shared_experts", in,
                                      RequiredWidth(json, "moe_shared_expert_intermediate_size"));
@@ -133,12 +160,11 @@ ValueId NemotronExperts(const JsonFields& json, const Scope& mixer, ValueId in) 
 }  // namespace
 
 Architecture BuildNemotronH(const JsonFields& json) {
-  RequireChoice(json, "mlp_hidden_act", "relu2");
-  RequireChoice(json, "mamba_hidden_act", "silu");
-  if (json.Bool("mlp_bias").value_or(false)) json.RefuseUnsupported("mlp_bias", "only false is");
-  const DecoderConfig config = ReadDecoderShape(json, {.kv_heads = 8, .head_size = 128});
-  const auto epsilon = static_cast<float>(json.Number("layer_norm_epsilon", 0, 1).value_or(1e-5));
+  RefuseOtherNemotrons(json);
   const std::string mixers = ReadMixers(json);
+  const DecoderConfig config = ReadDecoderShape(
+      json, {.kv_heads = 8, .head_size = 128, .layers = static_cast<int>(mixers.size())});
+  const auto epsilon = static_cast<float>(json.Number("layer_norm_epsilon", 0, 1).value_or(1e-5));
 
   Program program;
   program.vocab = config.vocab;
@@ -150,7 +176,7 @@ Architecture BuildNemotronH(const JsonFields& json) {
   const Scope root(program);
   const Scope model = root / "backbone";
   Residual x = model.Embed("embeddings", config.hidden, 1, 1);
-  for (int index = 0; index < std::ssize(mixers); ++index) {
+  for (int index = 0; index < config.layers; ++index) {
     const Scope layer = model / "layers" / index;
     const Scope mixer = layer / "mixer";
     const ValueId in = layer.Norm("norm", x, epsilon);

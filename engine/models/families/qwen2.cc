@@ -7,7 +7,7 @@ namespace rekindle {
 Architecture BuildQwen2(const JsonFields& json) {
   DecoderConfig config = ReadDecoderConfig(json, {.context_tokens = 32768, .kv_heads = 32});
   config.qkv_bias = true;
-  config.window_tokens = ReadQwenWindow(json, config.layers);
+  config.window = ReadQwenWindow(json, config.layers);
   return DenseDecoder(config, RequiredWidth(json, "intermediate_size"));
 }
 

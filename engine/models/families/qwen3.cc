@@ -9,7 +9,7 @@ Architecture BuildQwen3(const JsonFields& json) {
       json,
       {.context_tokens = 32768, .kv_heads = 32, .head_size = 128, .reads_attention_bias = true});
   config.head_norms = true;
-  config.window_tokens = ReadQwenWindow(json, config.layers);
+  config.window = ReadQwenWindow(json, config.layers);
   return DenseDecoder(config, RequiredWidth(json, "intermediate_size"));
 }
 

@@ -13,6 +13,14 @@ namespace {
 
 constexpr float kQwenScaleOffset = 1;
 
+void RefuseOtherQwens(const JsonFields& json) {
+  RequireChoice(json, "hidden_act", "silu");
+  if (json.String("output_gate_type") != "silu") RequireChoice(json, "output_gate_type", "swish");
+  RequireFlag(json, "attn_output_gate", true);
+  RequireFlag(json, "norm_topk_prob", true);
+  if (!json.IsEmpty("mlp_only_layers")) json.RefuseUnsupported("mlp_only_layers", "only [] is");
+}
+
 StateGroup ReadDeltaShape(const JsonFields& json) {
   const int heads = json.Int("linear_num_value_heads", 1, kMaxCount).value_or(32);
   return {.heads = heads,
@@ -81,8 +89,8 @@ ValueId Qwen35Experts(const JsonFields& json, const Scope& mlp, ValueId in) {
 }
 
 Architecture Qwen35(const JsonFields& whole, bool has_experts) {
-  const auto [json, module] = FindTextPart(whole);
-  RequireChoice(json, "hidden_act", "silu");
+  const auto [json, tied] = FindTextPart(whole);
+  RefuseOtherQwens(json);
   DecoderConfig config =
       ReadDecoderShape(json, {.kv_heads = has_experts ? 2 : 4, .head_size = 256});
   config.qkv_bias = json.Bool("attention_bias").value_or(false);
@@ -100,7 +108,7 @@ Architecture Qwen35(const JsonFields& whole, bool has_experts) {
   program.rope_frequencies = {rope.frequencies};
 
   const Scope root(program);
-  const Scope model = root / module;
+  const Scope model = root / kTextModule;
   const float epsilon = config.norm_epsilon;
   Residual x = model.Embed("embed_tokens", config.hidden, 1, 1);
   for (int index = 0; index < config.layers; ++index) {
@@ -113,8 +121,10 @@ Architecture Qwen35(const JsonFields& whole, bool has_experts) {
              ? Qwen35Experts(json, layer / "mlp", in)
              : GatedMlp(layer / "mlp", in, RequiredWidth(json, "intermediate_size"), config.hidden);
   }
-  root.Logits("lm_head", model.Norm("norm", x, epsilon, kQwenScaleOffset),
-              whole.Bool("tie_word_embeddings").value_or(false), 1);
+  if (program.kv.full.layers == 0) {
+    json.RefuseUnsupported("layer_types", "at least one layer must be full_attention");
+  }
+  root.Logits("lm_head", model.Norm("norm", x, epsilon, kQwenScaleOffset), tied.value_or(false), 1);
   return ArchitectureOf(std::move(program), rope.context_tokens);
 }
 

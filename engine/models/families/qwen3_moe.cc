@@ -12,8 +12,7 @@ Architecture BuildQwen3Moe(const JsonFields& json) {
   DecoderConfig config = ReadDecoderConfig(
       json, {.context_tokens = 32768, .kv_heads = 4, .reads_attention_bias = true});
   config.head_norms = true;
-  if (json.Bool("use_sliding_window").value_or(false))
-    config.window_tokens = ReadWindow(json, 4096);
+  if (json.Bool("use_sliding_window").value_or(false)) config.window = ReadWindow(json, 4096);
 
   // Transformers 5 saves the number of experts as num_local_experts.
   const ExpertCounts experts =

@@ -69,6 +69,11 @@ StatusOr<std::optional<Scheme>> CheckpointFormat::SchemeOf(const Weight& weight,
   return weight.experts > 0 ? defaults_.experts : defaults_.dense;
 }
 
+BodyName CheckpointFormat::BodyInRules(const Program& program) const {
+  const BodyName body(program);
+  return rules_text_.find(body.last_word()) == std::string::npos ? body.InMemory() : body;
+}
+
 bool CheckpointFormat::Uses(WeightFormat format) const {
   const auto has_it = [&](const std::optional<Scheme>& scheme) {
     return scheme && scheme->format == format;

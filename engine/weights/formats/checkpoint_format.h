@@ -10,6 +10,7 @@
 #include "engine/program/weight.h"
 #include "engine/weights/formats/module_patterns.h"
 #include "engine/weights/formats/scheme.h"
+#include "engine/weights/formats/weight_names.h"
 #include "engine/weights/json_fields.h"
 
 namespace rekindle {
@@ -46,6 +47,9 @@ class CheckpointFormat {
   // Returns the scheme of a module of `weight`, which goes by any of `names`.
   StatusOr<std::optional<Scheme>> SchemeOf(const Weight& weight, std::span<const std::string> names,
                                            MatchBudget& budget) const;
+
+  // Returns the name that the rules have for the body of `program`.
+  BodyName BodyInRules(const Program& program) const;
 
   const std::string& name() const { return name_; }
   const Defaults& defaults() const { return defaults_; }

@@ -99,8 +99,8 @@ void ModulePatterns::AddText(std::string_view text, From from, To to, int number
   std::vector<Text>& uses = texts_[std::string(text)];
   const auto is_same = [&](const Text& use) { return use.from == from && use.to == to; };
   if (std::ranges::none_of(uses, is_same)) uses.push_back({from, to, number});
-  text_sizes_.insert(text.size());
-  has_floating_text_ |= from == From::kAnywhere;
+  std::set<size_t>& unanchored = to == To::kEnd ? suffix_sizes_ : floating_sizes_;
+  (from == From::kStart ? prefix_sizes_ : unanchored).insert(text.size());
 }
 
 Status ModulePatterns::AddRegex(std::string_view regex, From from, To to, int number) {
@@ -128,18 +128,27 @@ Status ModulePatterns::AddRegex(std::string_view regex, From from, To to, int nu
 
 int ModulePatterns::FirstText(std::string_view name, MatchBudget& budget) const {
   int first = kNoMatch;
-  for (size_t start = 0; start <= (has_floating_text_ ? name.size() : 0); ++start) {
-    for (const size_t size : text_sizes_) {
-      if (start + size > name.size()) break;
-      budget.steps -= kStepsToLookUp;
-      const auto found = texts_.find(absl::string_view(name.data() + start, size));
-      if (found == texts_.end()) continue;
-      for (const auto [from, to, number] : found->second) {
-        if ((start == 0 || from == From::kAnywhere) && EndsWell(name, start + size, to)) {
-          first = std::min(first, number);
-        }
+  const auto look_up = [&](size_t start, size_t size) {
+    budget.steps -= kStepsToLookUp;
+    const auto found = texts_.find(absl::string_view(name.data() + start, size));
+    if (found == texts_.end()) return;
+    for (const auto [from, to, number] : found->second) {
+      if ((start == 0 || from == From::kAnywhere) && EndsWell(name, start + size, to)) {
+        first = std::min(first, number);
       }
     }
+  };
+  for (const size_t size : prefix_sizes_) {
+    if (size > name.size()) break;
+    look_up(0, size);
+  }
+  for (const size_t size : suffix_sizes_) {
+    if (size > name.size()) break;
+    look_up(name.size() - size, size);
+  }
+  for (const size_t size : floating_sizes_) {
+    if (size > name.size()) break;
+    for (size_t start = 0; start + size <= name.size(); ++start) look_up(start, size);
   }
   return first;
 }

@@ -47,8 +47,10 @@ class ModulePatterns {
   int FirstText(std::string_view name, MatchBudget& budget) const;
 
   absl::flat_hash_map<std::string, std::vector<Text>> texts_;
-  std::set<size_t> text_sizes_;
-  bool has_floating_text_ = false;  // Whether any text may start anywhere.
+  // The sizes of the texts that must start a name, that must end one, and that may lie anywhere.
+  std::set<size_t> prefix_sizes_;
+  std::set<size_t> suffix_sizes_;
+  std::set<size_t> floating_sizes_;
   std::vector<std::pair<std::shared_ptr<const Regex>, int>> regexes_;
 };
 

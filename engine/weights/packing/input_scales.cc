@@ -33,6 +33,9 @@ bool FindMatricesAppliedTo(ValueId value, const Program& program, std::vector<We
       if (!FindMatricesAppliedTo(keep->out, program, matrices)) return false;
     } else if (const std::optional<WeightId> matrix = MatrixAppliedTo(value, op)) {
       matrices.push_back(*matrix);
+      // The gate of a shared expert is a matrix of one row.
+      const auto* experts = std::get_if<op::Experts>(&op);
+      if (experts != nullptr && experts->shared_gate) matrices.push_back(*experts->shared_gate);
     } else {
       return false;
     }
@@ -90,8 +93,14 @@ InputScales::InputScales(const Program& program) {
     if (FindMatricesAppliedTo(norm->out, program, weights) &&
         std::ranges::all_of(weights, may_change)) {
       for (const WeightId id : weights) norm_of_[id] = norm->scale;
+      offsets_[norm->scale] = norm->scale_offset;
     }
   }
+}
+
+float InputScales::OffsetOf(WeightId id) const {
+  const auto found = offsets_.find(id);
+  return found == offsets_.end() ? 0 : found->second;
 }
 
 std::vector<float> InputScales::FactorsFor(WeightId id, const Weight& weight,

@@ -22,8 +22,11 @@ class InputScales {
   // `floats` is its kFloat data. Of a norm's scale and the matrices that read its output, the first
   // to be asked for settles the factors of all. They stay at one unless that is a packed matrix.
   std::vector<float> FactorsFor(WeightId id, const Weight& weight, const WeightData& floats);
+  // Returns what the program adds to the elements of weight `id`. The factors apply to those sums.
+  float OffsetOf(WeightId id) const;
 
  private:
+  std::map<WeightId, float> offsets_;
   std::map<WeightId, WeightId> norm_of_;  // Maps both a matrix and a norm's scale to that scale.
   std::map<WeightId, std::vector<float>> factors_;  // The matrices' factors, by their norm's scale.
 };

@@ -163,6 +163,21 @@ class MatrixFinder {
   const int64_t groups_ = matrix_.weight.groups();
 };
 
+// Returns the shape that a tensor of plain floats must have. A vector may also be a linear layer
+// with one output, or the [channels][1][taps] of a convolution.
+std::vector<int64_t> PlainShape(const Weight& weight, const StoredTensor* tensor) {
+  const int64_t size = weight.columns;
+  if (weight.role != WeightRole::kVector) {
+    if (weight.parts.front().is_transposed) return {size, weight.rows};
+    return {weight.rows, size};
+  }
+  if (tensor == nullptr) return {size};
+  if (tensor->shape == std::vector<int64_t>{1, size}) return tensor->shape;
+  const int64_t taps = tensor->shape.size() == 3 ? tensor->shape.back() : 0;
+  if (taps > 0 && size % taps == 0) return {size / taps, 1, taps};
+  return {size};
+}
+
 }  // namespace
 
 bool HasMatrix(const TensorTable& table, const std::string& name) {
@@ -174,14 +189,15 @@ bool HasMatrix(const TensorTable& table, const std::string& name) {
 StatusOr<StoredMatrix> FindMatrix(Weight weight, const std::optional<Scheme>& scheme,
                                   ExpertSlice slice, TensorTable& table) {
   StoredMatrix matrix = {std::move(weight), scheme};
+  const std::string& name = matrix.weight.name();
   if (!scheme) {
-    std::vector<int64_t> shape = {matrix.weight.rows, matrix.weight.columns};
-    if (matrix.weight.role == WeightRole::kVector) shape.erase(shape.begin());
-    ASSIGN_OR_RETURN(matrix.values,
-                     table.Take(matrix.weight.name(), {"BF16", "F16", "F32"}, shape, slice));
+    const std::vector<int64_t> shape =
+        PlainShape(matrix.weight, slice.experts > 0 ? nullptr : table.Find(name));
+    ASSIGN_OR_RETURN(matrix.values, table.Take(name, {"BF16", "F16", "F32"}, shape, slice));
     matrix.type = FloatTypeOf(matrix.values);
     return matrix;
   }
+  RETURN_IF_ERROR(CheckSchemeFits(matrix.part(), *scheme));
   matrix.weight.encoding = scheme->EncodingFor(matrix.weight.columns);
   RETURN_IF_ERROR(CheckEncoding(matrix.weight));
   RETURN_IF_ERROR(MatrixFinder(matrix, *scheme, slice, table).Find());

@@ -52,21 +52,41 @@ void RepackAwqAsGptq(int64_t rows, std::vector<uint32_t>& words) {
   }
 }
 
-Status ReadCodesByColumn(const StoredMatrix& matrix, const Scheme& scheme, std::byte* out) {
-  std::vector<uint32_t> words(matrix.values.size_bytes / 4);
-  RETURN_IF_ERROR(matrix.values.ReadInto(std::as_writable_bytes(std::span(words))));
-  const int64_t rows = matrix.weight.rows;
-  const int64_t row_words = std::ssize(words) / rows;
-  if (scheme.packing == Packing::kAwq) RepackAwqAsGptq(rows, words);
+// Writes `in`, which is [columns][rows], to `out` as [rows][columns].
+template <typename Element>
+void TransposeInto(std::span<const Element> in, int64_t rows, std::byte* out) {
+  const int64_t columns = std::ssize(in) / rows;
   for (int64_t top = 0; top < rows; top += kSquareWords) {
-    for (int64_t left = 0; left < row_words; left += kSquareWords) {
+    for (int64_t left = 0; left < columns; left += kSquareWords) {
       for (int64_t row = top; row < std::min(top + kSquareWords, rows); ++row) {
-        for (int64_t word = left; word < std::min(left + kSquareWords, row_words); ++word) {
-          std::memcpy(out + 4 * (row * row_words + word), &words[word * rows + row], 4);
+        for (int64_t column = left; column < std::min(left + kSquareWords, columns); ++column) {
+          std::memcpy(out + sizeof(Element) * (row * columns + column), &in[column * rows + row],
+                      sizeof(Element));
         }
       }
     }
   }
+}
+
+template <typename Element>
+Status ReadTransposed(const StoredMatrix& matrix, std::byte* out) {
+  std::vector<Element> elements(matrix.weight.elements());
+  RETURN_IF_ERROR(matrix.values.ReadInto(std::as_writable_bytes(std::span(elements))));
+  TransposeInto<Element>(elements, matrix.weight.rows, out);
+  return OkStatus();
+}
+
+Status ReadFloats(const StoredMatrix& matrix, WeightData& data) {
+  if (!matrix.part().is_transposed) return matrix.values.ReadInto(data.values);
+  return matrix.type == ElementType::kF32 ? ReadTransposed<uint32_t>(matrix, data.values.data())
+                                          : ReadTransposed<uint16_t>(matrix, data.values.data());
+}
+
+Status ReadCodesByColumn(const StoredMatrix& matrix, const Scheme& scheme, std::byte* out) {
+  std::vector<uint32_t> words(matrix.values.size_bytes / 4);
+  RETURN_IF_ERROR(matrix.values.ReadInto(std::as_writable_bytes(std::span(words))));
+  if (scheme.packing == Packing::kAwq) RepackAwqAsGptq(matrix.weight.rows, words);
+  TransposeInto<uint32_t>(words, matrix.weight.rows, out);
   return OkStatus();
 }
 
@@ -173,7 +193,7 @@ Status ReadZeros(const StoredMatrix& matrix, const Scheme& scheme, WeightData& d
 
 Status ReadMatrix(const StoredMatrix& matrix, WeightData& data) {
   ResizeWeightData(matrix.weight, matrix.type, data);
-  if (!matrix.scheme) return matrix.values.ReadInto(data.values);
+  if (!matrix.scheme) return ReadFloats(matrix, data);
   RETURN_IF_ERROR(ReadCodes(matrix, *matrix.scheme, data));
   RETURN_IF_ERROR(ReadScales(matrix, *matrix.scheme, data));
   return matrix.zeros ? ReadZeros(matrix, *matrix.scheme, data) : OkStatus();

@@ -29,13 +29,52 @@ ElementType JoinTypes(const Weight& joined, std::span<const StoredMatrix> parts)
   return has_f16 ? ElementType::kF16 : ElementType::kBf16;
 }
 
+// Returns the tensor that holds `part` of one expert of `weight`, as StoredMatrix describes it.
+Weight TensorOf(const Weight& weight, WeightPart part, int expert) {
+  const int size = part.run_size == 0 ? part.size : 2 * part.size;
+  const bool is_vector = weight.role == WeightRole::kVector;
+  part.name = NameForExpert(part.name, expert);
+  return {.role = weight.role,
+          .rows = is_vector ? 1 : size,
+          .columns = is_vector ? size : weight.columns,
+          .parts = {std::move(part)}};
+}
+
+// In blocks of MXFP4, a gate's rows alternate with those that it gates in every family.
+void SeparateAlternatingRows(StoredWeight& found) {
+  if (found.weight.role != WeightRole::kGateUp) return;
+  for (StoredMatrix& matrix : std::exchange(found.parts, {})) {
+    WeightPart& part = matrix.weight.parts.front();
+    if (part.size == found.weight.rows && matrix.scheme &&
+        matrix.scheme->packing == Packing::kBlocks) {
+      part = {.name = part.name, .size = part.size / 2, .run_size = 1};
+      found.parts.push_back(matrix);
+      part.first_run = 1;
+    }
+    found.parts.push_back(std::move(matrix));
+  }
+}
+
+BodyName BodyInCheckpoint(const Program& program, const TensorTable& table) {
+  const BodyName body(program);
+  const bool is_renamed = !table.HasPrefix(body.prefix() + "layers.") &&
+                          table.HasPrefix(body.InMemory().prefix() + "layers.");
+  return is_renamed ? body.InMemory() : body;
+}
+
 class WeightFinder {
  public:
-  WeightFinder(const CheckpointFormat* format, TensorTable& table)
-      : format_(format), table_(table) {}
+  WeightFinder(const Program& program, const CheckpointFormat* format, TensorTable& table)
+      : format_(format),
+        table_(table),
+        body_(BodyInCheckpoint(program, table)),
+        body_in_rules_(format == nullptr ? body_ : format->BodyInRules(program)) {}
+
+  const BodyName& body() const { return body_; }
 
   StatusOr<StoredWeight> Find(const Weight& weight) {
-    const std::vector<TensorNames> namings = NamingsOf(weight);
+    const std::vector<TensorNames> namings = NamingsOf(weight, body_);
+    const std::vector<TensorNames> in_rules = NamingsOf(weight, body_in_rules_);
     const auto stored = std::ranges::find_if(namings, [&](const TensorNames& naming) {
       return table_.HasPrefix(ModuleOf(NameForExpert(naming.front().name, 0)));
     });
@@ -46,17 +85,13 @@ class WeightFinder {
     bool parts_share_orders = true;
     for (int expert = 0; expert < weight.matrices(); ++expert) {
       for (size_t index = 0; index < parts.size(); ++index) {
-        const std::string name = NameForExpert(parts[index].name, expert);
+        Weight tensor = TensorOf(weight, parts[index], expert);
         ASSIGN_OR_RETURN(const std::optional<Scheme> scheme,
-                         SchemeOf(weight, name, ModuleNames(namings, index, expert)));
-        const bool is_vector = weight.role == WeightRole::kVector;
-        Weight part = {.role = weight.role,
-                       .rows = is_vector ? 1 : parts[index].size,
-                       .columns = is_vector ? parts[index].size : weight.columns,
-                       .parts = {{name, parts[index].size}}};
-        const ExpertSlice slice =
-            name == parts[index].name ? ExpertSlice{weight.experts, expert} : ExpertSlice{};
-        ASSIGN_OR_RETURN(StoredMatrix matrix, FindMatrix(std::move(part), scheme, slice, table_));
+                         SchemeOf(weight, tensor.name(), ModuleNames(in_rules, index, expert)));
+        const ExpertSlice slice = tensor.name() == parts[index].name
+                                      ? ExpertSlice{weight.experts, expert}
+                                      : ExpertSlice{};
+        ASSIGN_OR_RETURN(StoredMatrix matrix, FindMatrix(std::move(tensor), scheme, slice, table_));
         encodings.push_back(matrix.weight.encoding);
         found.parts.push_back(std::move(matrix));
         parts_share_orders &=
@@ -65,6 +100,7 @@ class WeightFinder {
     }
     found.weight.encoding = parts_share_orders ? JoinEncodings(weight, encodings) : Encoding{};
     found.type = JoinTypes(found.weight, found.parts);
+    SeparateAlternatingRows(found);
     return found;
   }
 
@@ -94,6 +130,8 @@ class WeightFinder {
 
   const CheckpointFormat* format_;
   TensorTable& table_;
+  BodyName body_;
+  BodyName body_in_rules_;
   MatchBudget budget_;
 };
 
@@ -108,39 +146,60 @@ void JoinInputOrders(const StoredWeight& stored, std::span<int32_t> orders) {
   }
 }
 
+// Returns the elements that a part adds to its weight.
+int64_t WantedElements(const StoredMatrix& matrix) {
+  return matrix.weight.elements() / (matrix.part().run_size == 0 ? 1 : 2);
+}
+
+// Copies what is wanted of `matrix`, whose whole tensor is `from`, to element `start` of `data`.
+void CopyPart(const StoredMatrix& matrix, const WeightData& from, const Weight& whole,
+              int64_t start, WeightData& data) {
+  const WeightPart& part = matrix.part();
+  const bool is_vector = whole.role == WeightRole::kVector;
+  const int width = is_vector ? 1 : whole.columns;  // A vector's elements are taken as rows.
+  const int64_t bytes = ElementBytes(data.type);
+  std::vector<float> values(width);
+  for (int index = 0; index < part.size; ++index, start += width) {
+    const int run = part.run_size;
+    const int64_t row = run == 0 ? index : (index / run * 2 + part.first_run) * run + index % run;
+    if (whole.encoding.format != WeightFormat::kFloat) {
+      CopyPackedRow(matrix.weight, from, row, whole, data, start / width);
+    } else if (!matrix.scheme && from.type == data.type) {
+      std::copy_n(&from.values[row * width * bytes], width * bytes, &data.values[start * bytes]);
+    } else if (is_vector) {
+      WriteFloat(data.type, data.values.data(), start,
+                 ReadFloat(from.type, from.values.data(), row));
+    } else {
+      DecodeRow(matrix.weight, from, row, values);
+      for (int column = 0; column < width; ++column) {
+        WriteFloat(data.type, data.values.data(), start + column, values[column]);
+      }
+    }
+  }
+}
+
 Status JoinParts(const StoredWeight& stored, WeightData& data) {
   const Weight& whole = stored.weight;
   const StoredMatrix& first = stored.parts.front();
-  const bool alternates = whole.role == WeightRole::kGateUp && first.weight.rows == whole.rows;
-  if (stored.parts.size() == 1 && first.weight.encoding == whole.encoding && !alternates) {
+  if (stored.parts.size() == 1 && first.weight.encoding == whole.encoding &&
+      first.part().run_size == 0) {
     return ReadMatrix(first, data);
   }
   ResizeWeightData(whole, stored.type, data);
   JoinInputOrders(stored, data.input_order);
-  WeightData part_data;
-  std::vector<float> scratch(whole.columns);
+  WeightData tensor;
+  TensorSlice held;  // What `tensor` holds. Two parts in a row may share it.
   int64_t done = 0;  // In elements, because the parts of a vector share its one row.
   for (const StoredMatrix& part : stored.parts) {
-    const int64_t start = std::exchange(done, done + part.weight.elements());
-    if (!part.scheme && part.type == data.type) {
+    const int64_t start = std::exchange(done, done + WantedElements(part));
+    if (!part.scheme && part.type == data.type && part.part().run_size == 0 &&
+        !part.part().is_transposed) {
       RETURN_IF_ERROR(part.values.ReadInto(
           std::span(data.values).subspan(start * ElementBytes(data.type), part.values.size_bytes)));
       continue;
     }
-    RETURN_IF_ERROR(ReadMatrix(part, part_data));
-    const bool interleaves = alternates && part.scheme && part.scheme->packing == Packing::kBlocks;
-    for (int row = 0; row < part.weight.rows; ++row) {
-      const int place = interleaves ? row % 2 * (whole.rows / 2) + row / 2 : row;
-      if (whole.encoding.format != WeightFormat::kFloat) {
-        CopyPackedRow(part.weight, part_data, row, whole, data, start / whole.columns + place);
-        continue;
-      }
-      DecodeRow(part.weight, part_data, row, scratch);
-      for (int column = 0; column < part.weight.columns; ++column) {
-        WriteFloat(data.type, data.values.data(), start + int64_t{place} * whole.columns + column,
-                   scratch[column]);
-      }
-    }
+    if (std::exchange(held, part.values) != part.values) RETURN_IF_ERROR(ReadMatrix(part, tensor));
+    CopyPart(part, tensor, whole, start, data);
   }
   return OkStatus();
 }
@@ -151,12 +210,12 @@ StatusOr<std::vector<StoredWeight>> FindWeights(const Program& program,
                                                 const Quantization& quantization,
                                                 const StoredWeights& stored) {
   TensorTable table(stored);
+  WeightFinder finder(program, quantization.checkpoint.get(), table);
   const auto embedding = std::ranges::find(program.weights, WeightRole::kEmbedding, &Weight::role);
   if (embedding != program.weights.end() &&
       std::ranges::count(program.weights, WeightRole::kLogits, &Weight::role) == 0) {
-    RETURN_IF_ERROR(table.MergeTiedTables(embedding->name(), kLogitsTensor));
+    RETURN_IF_ERROR(table.MergeTiedTables(finder.body().Apply(embedding->name()), kLogitsTensor));
   }
-  WeightFinder finder(quantization.checkpoint.get(), table);
   std::vector<StoredWeight> found;
   for (const Weight& weight : program.weights) {
     ASSIGN_OR_RETURN(found.emplace_back(), finder.Find(weight));
@@ -175,7 +234,7 @@ Status ReadWeight(const StoredWeight& stored, WeightData& data) {
   }
   std::span<const std::byte> rest = data.values;
   for (const StoredMatrix& part : stored.parts) {
-    const int64_t size_bytes = part.weight.elements() * ElementBytes(data.type);
+    const int64_t size_bytes = WantedElements(part) * ElementBytes(data.type);
     if (!AreFinite(data.type, rest.first(size_bytes))) {
       return DataLoss("{} has a value that is not finite", part.values.where());
     }

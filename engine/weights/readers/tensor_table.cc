@@ -43,6 +43,17 @@ constexpr auto kActivationSuffixes = std::to_array<std::string_view>(
      ".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale", ".q_zero_point",
      ".k_zero_point", ".v_zero_point"});
 
+// These modules encode images and sound, or predict further tokens. They add nothing to the next
+// token of a text.
+constexpr auto kOtherModels = std::to_array<std::string_view>(
+    {"model.visual.", "visual.", "model.language_model.visual.", "model.vision_tower.",
+     "model.embed_vision.", "model.audio_tower.", "model.embed_audio.", "mtp.", "model.mtp."});
+
+bool IsOfAnotherModel(std::string_view name) {
+  return std::ranges::any_of(kOtherModels,
+                             [&](std::string_view prefix) { return name.starts_with(prefix); });
+}
+
 StatusOr<bool> IsHarmlessLeftover(std::string_view name, const StoredTensor& tensor) {
   const auto is_suffix = [&](std::string_view suffix) { return name.ends_with(suffix); };
   if (std::ranges::any_of(kActivationSuffixes, is_suffix)) return true;
@@ -150,7 +161,7 @@ Status TensorTable::CheckNoneLeftOver(bool is_quantized) const {
     if (found == entries_.end() || found->second.is_used) continue;
     // Llama 2 checkpoints hold RoPE's frequencies. They are computed afresh, as transformers does
     // too.
-    if (name.ends_with("rotary_emb.inv_freq")) continue;
+    if (name.ends_with("rotary_emb.inv_freq") || IsOfAnotherModel(name)) continue;
     if (is_quantized) {
       ASSIGN_OR_RETURN(const bool is_harmless, IsHarmlessLeftover(name, tensor));
       if (is_harmless) continue;

@@ -24,6 +24,7 @@ struct TensorSlice {
   int64_t offset = 0;  // From the start of the file.
   int64_t size_bytes = 0;
 
+  bool operator==(const TensorSlice&) const = default;
   explicit operator bool() const { return entry != nullptr; }
   const std::string& type() const { return entry->second.type; }
   std::string where() const;  // The file and the tensor's name, for errors.

@@ -1,1 +1,1 @@
-rekindle_test(engine_models_test core_base engine_cpu engine_models nlohmann_json::nlohmann_json)
+rekindle_test(engine_models_test core_base engine_check engine_cpu engine_models nlohmann_json::nlohmann_json)

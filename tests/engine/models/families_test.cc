@@ -1,101 +1,19 @@
-// Compares logits with those of the transformers library in float32, which
-// scripts/goldens/logits.py records.
-//
-// The tolerance comes from the KV. K and V are stored as F16, which rounds them by up to 2^-11,
-// while everything else is F32 and 2^13 times finer. How far that rounding moves the logits depends
-// on the model, so the script measures it: `f16_kv_shift` is the largest change when transformers
-// itself rounds K and V. Our error is another sample of the same noise, and its largest value may
-// be three times that.
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <cmath>
-#include <functional>
-#include <future>
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <string>
 #include <vector>
 
-#include "core/base/file.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/models/model_config.h"
 #include "engine/weights/load_model.h"
+#include "tests/engine/models/golden_logits.h"
 #include "tests/engine/models/model_copy.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
 namespace {
-
-// Runs `tokens` in slices that end at each of `positions`, and returns the logits there.
-std::vector<std::vector<float>> Logits(Device& device, const Model& model,
-                                       const std::vector<Token>& tokens,
-                                       const std::vector<int>& positions) {
-  const int length = static_cast<int>(tokens.size());
-  const auto backend = Must(device.NewBackend(model, {.blocks = BlocksFor(length),
-                                                      .step_tokens = length,
-                                                      .step_slices = 1,
-                                                      .context_tokens = length,
-                                                      .threads = 1}));
-  std::vector<std::vector<float>> rows;
-  int start = 0;
-  for (const int position : positions) {
-    Step step;
-    Slice& slice = step.slices.emplace_back();
-    slice.position = start;
-    slice.tokens.assign(tokens.begin() + start, tokens.begin() + position + 1);
-    slice.blocks.resize(BlocksFor(position + 1));
-    std::iota(slice.blocks.begin(), slice.blocks.end(), 0);
-    slice.sample.emplace();
-    std::promise<Status> promise;
-    std::future<Status> result = promise.get_future();
-    backend->Run(std::move(step), [done = std::move(promise)](const auto& drawn) mutable {
-      done.set_value(drawn.status());
-    });
-    EXPECT_TRUE(IsOk(result.get()));
-    rows.push_back(backend->ReadLogits());
-    start = position + 1;
-  }
-  return rows;
-}
-
-// Makes one mistake in a program.
-using Fault = std::function<void(Program&)>;
-
-// Returns the fault that applies `change` to every operation of one type.
-template <typename Type>
-Fault InEvery(std::function<void(Type&)> change) {
-  return [change](Program& program) {
-    for (Op& any : program.ops) {
-      if (auto* found = std::get_if<Type>(&any)) change(*found);
-    }
-  };
-}
-
-// Returns the largest difference from the golden logits, as a multiple of the tolerance.
-double Error(const std::string& name, const std::filesystem::path& folder,
-             const Fault& fault = nullptr) {
-  const auto golden =
-      nlohmann::json::parse(Must(ReadFile("tests/engine/models/goldens/" + name + ".json")));
-  const std::vector<std::vector<float>> expected = golden.at("logits");
-  const std::vector<Token> ids = golden.at("ids");
-
-  const std::unique_ptr<Device> device = NewCpuDevice();
-  const ModelConfig config = Must(ReadModelConfig(folder));
-  Model model =
-      Must(LoadModel(config.program, config.quantization, Must(OpenWeights(folder)), *device));
-  if (fault) fault(model.program);
-  const auto actual = Logits(*device, model, golden.at("tokens"), golden.at("positions"));
-  double largest = 0;
-  for (size_t row = 0; row < expected.size(); ++row) {
-    for (size_t i = 0; i < ids.size(); ++i) {
-      const double difference = std::abs(actual.at(row).at(ids[i]) - expected[row].at(i));
-      if (std::isnan(difference)) return difference;  // NaN fails every comparison.
-      largest = std::max(largest, difference);
-    }
-  }
-  return largest / (3 * golden.at("f16_kv_shift").get<double>());
-}
 
 TEST(FamiliesTest, TrainedModelsMatchTransformers) {
   EXPECT_LE(Error("smollm2", RealModelFolder()), 1);

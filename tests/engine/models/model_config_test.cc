@@ -41,33 +41,45 @@ TEST(ModelConfigTest, RopeReadsAlikeInTheKeysOfTransformers4And5) {
             Must(ReadModelConfig(TinyModel("llama3"))).program.rope_frequencies);
 }
 
-TEST(ModelConfigTest, ASlidingWindowInUseCapsTheContext) {
-  const auto context = [](std::string_view name, std::string_view patch) {
+TEST(ModelConfigTest, AWindowInEveryLayerIsCachedAsOneAndInSomeLayersCapsTheContext) {
+  // Returns the window group's size, the context, and the context without its cap.
+  const auto read = [](std::string_view name, std::string_view patch) {
     const ModelConfig config = Must(ReadPatched(name, patch));
-    return std::pair(config.max_context_tokens, config.uncapped_context_tokens.value_or(0));
+    const CacheShape shape = config.program.kv.shape();
+    EXPECT_EQ(shape.full_pages + shape.window_pages, 1) << patch;
+    return std::tuple(shape.window_tokens, config.max_context_tokens,
+                      config.uncapped_context_tokens.value_or(0));
   };
-  EXPECT_EQ(context("mistral", "{}"), std::pair(256, 512));
-  EXPECT_EQ(context("mistral", R"({"sliding_window": 512})"), std::pair(512, 0));
-  EXPECT_EQ(context("mistral", R"({"sliding_window": null, "max_position_embeddings": 9000})"),
-            std::pair(4096, 9000));
-  EXPECT_EQ(context("qwen2", R"({"sliding_window": 99, "layer_types": null,
-                                 "max_window_layers": 0})"),
-            std::pair(512, 0));
-  EXPECT_EQ(context("qwen2", R"({"sliding_window": 99, "use_sliding_window": true})"),
-            std::pair(512, 0));
-  EXPECT_EQ(context("qwen2", R"({"sliding_window": 99, "use_sliding_window": true,
-                                 "layer_types": null, "max_window_layers": 1})"),
-            std::pair(99, 512));
-  EXPECT_EQ(context("qwen3", R"({"sliding_window": 99, "use_sliding_window": true,
-                                 "layer_types": ["full_attention", "sliding_attention"]})"),
-            std::pair(99, 512));
+  EXPECT_EQ(read("mistral", "{}"), std::tuple(256, 512, 0));
+  EXPECT_EQ(read("mistral", R"({"sliding_window": 512})"), std::tuple(0, 512, 0));
+  EXPECT_EQ(read("mistral", R"({"sliding_window": null, "max_position_embeddings": 9000})"),
+            std::tuple(4096, 9000, 0));
+  EXPECT_EQ(read("mistral", R"({"layer_types": ["full_attention", "sliding_attention"]})"),
+            std::tuple(0, 256, 512));
+  EXPECT_EQ(read("mixtral", R"({"sliding_window": 99})"), std::tuple(99, 512, 0));
+  EXPECT_EQ(read("qwen2", R"({"sliding_window": 99, "layer_types": null,
+                              "max_window_layers": 0})"),
+            std::tuple(0, 512, 0));
+  EXPECT_EQ(read("qwen2", R"({"sliding_window": 99, "use_sliding_window": true})"),
+            std::tuple(0, 512, 0));
+  EXPECT_EQ(read("qwen2", R"({"sliding_window": 99, "use_sliding_window": true,
+                              "layer_types": null, "max_window_layers": 1})"),
+            std::tuple(0, 99, 512));
+  EXPECT_EQ(read("qwen2", R"({"sliding_window": 99, "use_sliding_window": true,
+                              "layer_types": null, "max_window_layers": 0})"),
+            std::tuple(99, 512, 0));
+  EXPECT_EQ(read("qwen3", R"({"sliding_window": 99, "use_sliding_window": true,
+                              "layer_types": ["full_attention", "sliding_attention"]})"),
+            std::tuple(0, 99, 512));
 }
 
 TEST(ModelConfigTest, AWindowWrittenAsNullIsNoWindow) {
   const ModelCopy model("mistral");
   model.Patch("config.json", R"({"max_position_embeddings": 32768})");
   model.Replace("config.json", R"("sliding_window":256)", R"("sliding_window":null)");
-  EXPECT_EQ(Must(ReadModelConfig(model.path())).max_context_tokens, 32768);
+  const ModelConfig config = Must(ReadModelConfig(model.path()));
+  EXPECT_EQ(config.max_context_tokens, 32768);
+  EXPECT_TRUE(config.program.kv.shape().is_plain());
 }
 
 TEST(ModelConfigTest, ReadsTheGenerationConfigIfThereIsOne) {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_replace.h"
 #include "core/base/file.h"
 #include "tests/support/status_matchers.h"
 
@@ -31,7 +32,9 @@ void ChangeWeights(const std::filesystem::path& path, Change change) {
 ModelCopy::ModelCopy(std::string_view name) { std::filesystem::copy(TinyModel(name), path()); }
 
 void ModelCopy::Patch(std::string_view file, std::string_view patch) const {
-  Json json = Json::parse(Must(ReadFile(path() / file)));
+  // Python writes Infinity, for which JSON has no word.
+  Json json = Json::parse(
+      absl::StrReplaceAll(Must(ReadFile(path() / file)), {{" Infinity", R"( "Infinity")"}}));
   json.merge_patch(Json::parse(patch));
   WriteFile(path() / file, json.dump());
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -12,6 +13,11 @@ namespace rekindle {
 inline std::filesystem::path TinyModel(std::string_view name) {
   return std::filesystem::path("tests/engine/models/data") / name;
 }
+
+// The tiny models that keep a window or a state.
+inline constexpr std::array kHybridTinyModels = {
+    "mistral_window", "qwen3_5",    "qwen3_5_moe", "gpt_oss",
+    "gemma4",         "gemma4_moe", "nemotron_h",  "nemotron_h_latent"};
 
 // A tiny model's folder, copied so that a test can change it.
 class ModelCopy {

@@ -64,9 +64,18 @@ TEST(ModelDigestTest, StaysWhatExistingCachesWereStoredUnder) {
   EXPECT_EQ(Must(start.Digest()),
             "0153189019905005299060b595f8783d7ba677b8b793d32fee11fdaa38d764e0");
   EXPECT_EQ(Digest(TinyModel("granitemoehybrid")),
-            "7d8534c058d71a15db3c25e5c3eb20afb0c7cd74997d5b4d5658c4750ef07c36");
+            "bf4af1a47a4794a28b42b4d754dbf612126d807fbc5ef8fbc6f4eb72f1fed848");
   EXPECT_EQ(Digest("tests/engine/weights/data/gptq-experts"),
-            "55e6ead97b9bbfef34ef5fe0b981160f560b36686bced1e6810bc3ea1b3c78eb");
+            "bb72482b6ba5f2d668b8e7f297b28ab0604c59511319815e0042b95c1a691a4a");
+}
+
+// The keys of the blocks beyond the first window cover the window instead.
+TEST(ModelDigestTest, LeavesOutMistralsWindowAsReleasedCachesDo) {
+  const ModelCopy model("mistral");
+  model.Patch("config.json", R"({"sliding_window": 512})");
+  EXPECT_EQ(Digest(model.path()), Digest(TinyModel("mistral")));
+  EXPECT_EQ(Must(ReadModelConfig(TinyModel("mistral"))).identity,
+            "2 64 96 3 1 64 104 0x1.4f8b58p-17 false false false false");
 }
 
 TEST(ModelDigestTest, CoversEverySettingThatChangesTheResult) {
@@ -78,6 +87,10 @@ TEST(ModelDigestTest, CoversEverySettingThatChangesTheResult) {
       {"granitemoehybrid", R"({"position_embedding_type": "rope"})"},
       {"mixtral", R"({"num_experts_per_tok": 1})"},
       {"qwen3_moe", R"({"norm_topk_prob": true})"},
+      {"gpt_oss", R"({"sliding_window": 71})"},
+      {"gpt_oss", R"({"swiglu_limit": 2})"},
+      {"gemma4_moe", R"({"final_logit_softcapping": 4})"},
+      {"nemotron_h_latent", R"({"time_step_limit": [0.6, 2]})"},
       {"yarn", R"({"rope_scaling": {"attention_factor": 1.5}})"}};
   for (const auto& [name, patch] : changes) {
     const ModelCopy model(name);
