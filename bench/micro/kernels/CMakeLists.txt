@@ -1,2 +1,2 @@
 rekindle_program(bench_kernels
-  bench_kv_fidelity tools_doctor engine_models nlohmann_json::nlohmann_json)
+  tools_doctor engine_models nlohmann_json::nlohmann_json)

@@ -13,7 +13,7 @@ def print_rows(options: argparse.Namespace, ours: Rekindle) -> None:
     config = read_config(options.model)
     text = random.Random(0).choices(range(config["vocab_size"]), k=10_000)
     for name in options.workload or WORKLOADS:
-        work, limits = WORKLOADS[name], Limits(config, ours, probe=ours)
+        work, limits = WORKLOADS[name], Limits(ours, probe=ours)
         sequences = work.sequences(text)
         work.prepare(ours, sequences)
         work.rate(ours, sequences)

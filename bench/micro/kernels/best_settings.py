@@ -16,7 +16,7 @@ from bench.micro.kernels.workloads import Workload
 HOPELESS_RATIO = 0.7
 
 
-def choices(work: Workload, weights: str) -> dict[str, list[Any]]:
+def choices(files: GgufFiles, work: Workload, weights: str) -> dict[str, list[Any]]:
     """Returns the settings of llama.cpp that can matter to this workload, with their values."""
     values: dict[str, list[Any]] = {"flash_attention": [True, False], "kv": list(TYPES)}
     if weights in TYPES:
@@ -25,15 +25,17 @@ def choices(work: Workload, weights: str) -> dict[str, list[Any]]:
         values["repack"] = [True, False]
     if work.slice_tokens > 1:
         values["micro_batch"] = [n for n in (128, 256, 512, 1024, 2048) if n <= work.tokens]
+    if files.has_window:
+        values["swa_full"] = [False, True]
     if work.streams > 1:
         values["unified_kv"] = [False, True]
     return values
 
 
-def neighbours(work: Workload, settings: Settings) -> list[Settings]:
+def neighbours(files: GgufFiles, work: Workload, settings: Settings) -> list[Settings]:
     return [
         replace(settings, **{name: value})
-        for name, values in choices(work, settings.weights).items()
+        for name, values in choices(files, work, settings.weights).items()
         for value in values
     ]
 
@@ -55,7 +57,7 @@ def search(
     best = Settings(weights)
     champion = warmed_up(best)
     tried = {best}
-    while untried := [settings for settings in neighbours(work, best) if settings not in tried]:
+    while untried := [each for each in neighbours(files, work, best) if each not in tried]:
         tried.add(untried[0])
         challenger = warmed_up(untried[0])
         # The two take turns, so that a noisy moment cannot leave llama.cpp with slow settings. Two
@@ -77,7 +79,7 @@ def best_settings(
     files: GgufFiles, weights: str, threads: int, work: Workload, sequences: Sequences
 ) -> Settings:
     """Returns what the search found, now or in an earlier run with this build of llama.cpp."""
-    key = repr((sys.prefix, weights, threads, work, choices(work, weights)))
+    key = repr((sys.prefix, weights, threads, work, choices(files, work, weights)))
     file = files.folder / f"settings-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
     if not file.exists():
         print(f"Searching for llama.cpp's best settings, to keep in {file}", file=sys.stderr)

@@ -1,26 +1,36 @@
 """Measures this machine's limits, llama.cpp and Rekindle's CPU backend in one run."""
 
 import argparse
+import tempfile
 from contextlib import closing
 from pydoc_data.topics import topics
 from statistics import median
 
 import llama_cpp
+import numpy as np
 import tokenizers
 
 from bench.micro.kernels.best_settings import best_settings, choices
 from bench.micro.kernels.llama_side import LlamaCpp
 from bench.micro.kernels.ours import WEIGHTS, Rekindle, parse_options
 from bench.micro.kernels.to_gguf import GgufFiles
-from bench.micro.kernels.workloads import WORKLOADS, Limits, read_config
+from bench.micro.kernels.workloads import WORKLOADS, Limits
 
 # Our next token may be this far below llama.cpp's best logit. llama.cpp rounds activations, and the
 # two sides quantise weights differently. A token chosen at random is 10 to 20 below.
 LOGIT_MARGINS = {"16bit": 0.25, "fp8": 1.0, "int4": 4.0}
+# The logits of random weights lie too close together for those margins to show much, and near ties
+# in routing move them further than that. So the two sides' logits must instead correlate this
+# well. For unrelated models the figure is about 0.
+LEAST_CORRELATIONS = {"16bit": 0.98, "fp8": 0.9, "int4": 0.5}
+
+
+def figure(rate: float) -> str:
+    return f"{rate:,.{0 if rate >= 100 else 1}f}"
 
 
 def spread(rates: list[float]) -> str:
-    return f"{median(rates):,.0f} ({min(rates):,.0f}-{max(rates):,.0f})"
+    return f"{figure(median(rates))} ({figure(min(rates))}-{figure(max(rates))})"
 
 
 def row(*cells: str) -> str:
@@ -29,6 +39,15 @@ def row(*cells: str) -> str:
 
 def heading(*cells: str) -> str:
     return row(*cells) + "\n" + "|---" * len(cells) + "|"
+
+
+def correlation(ours: Rekindle, theirs: LlamaCpp, streams: int) -> float:
+    """Returns the least correlation between the two sides' last logits of a sequence."""
+    with tempfile.NamedTemporaryFile() as file:
+        ours.ask(logits_file=file.name)
+        logits = np.fromfile(file.name, np.float32).reshape(streams, -1)
+    pairs = zip(logits, theirs.last_logits(streams), strict=True)
+    return float(np.min([np.corrcoef(*pair)[0, 1] for pair in pairs]))
 
 
 class Comparison:
@@ -52,10 +71,16 @@ class Comparison:
                 limits.sample()
                 their_rates.append(work.rate(theirs, sequences))
                 our_rates.append(work.rate(ours, sequences))
-            shortfalls = theirs.shortfalls(ours.next_tokens)
+            shortfalls = theirs.shortfalls(ours.top_tokens[-work.streams :])
+            likeness = correlation(ours, theirs, work.streams)
+            same = np.equal(ours.top_tokens, theirs.top_tokens)
             self._their_bits = theirs.bits_per_weight()
-        if not all(shortfall <= LOGIT_MARGINS[ours.weights] for shortfall in shortfalls):
+        if self._options.random:
+            if not likeness >= LEAST_CORRELATIONS[ours.weights]:
+                raise SystemExit(f"{name}: the sides' logits have a correlation of only {likeness}")
+        elif not all(shortfall <= LOGIT_MARGINS[ours.weights] for shortfall in shortfalls):
             raise SystemExit(f"{name}: the sides disagree on the next tokens, by {shortfalls}")
+        searched = choices(self._files, work, settings.weights)
         limit = limits.rate(work)
         return row(
             ours.weights,
@@ -63,9 +88,10 @@ class Comparison:
             spread(their_rates),
             spread(our_rates),
             f"{median(our_rates) / median(their_rates):.2f}",
-            f"{limit:,.0f}" if limit else "",
-            f"{shortfalls.count(0)} of {work.streams}",
-            ", ".join(f"{key}={getattr(settings, key)}" for key in choices(work, settings.weights)),
+            figure(limit) if limit else "",
+            f"{same.sum()} of {same.size}",
+            f"{likeness:.4f}",
+            ", ".join(f"{key}={getattr(settings, key)}" for key in searched),
         )
 
     def size_row(self, ours: Rekindle) -> str:
@@ -85,7 +111,6 @@ class Comparison:
 
 def main() -> None:
     options = parse_options(WORKLOADS)
-    config = read_config(options.model)
     comparison = Comparison(options)
     size_rows = []
     # The limits are measured in another process, so that their buffer is not part of our peak.
@@ -95,10 +120,11 @@ def main() -> None:
         print(f"llama-cpp-python {llama_cpp.__version__}: {features}")
         print(f"Tokens a second, as the median (and range) of {options.rounds} rounds:\n")
         rates = ("llama.cpp", "Rekindle", "Ratio", "Limit")
-        print(heading("Weights", "Workload", *rates, "Same next token", "llama.cpp's settings"))
+        checks = ("Same top token", "Correlation")
+        print(heading("Weights", "Workload", *rates, *checks, "llama.cpp's settings"))
         for weights in options.weights or WEIGHTS:
             with closing(Rekindle(options, weights)) as ours:
-                limits = Limits(config, ours, probe)
+                limits = Limits(ours, probe)
                 for name in options.workload or WORKLOADS:
                     print(comparison.speed_row(ours, limits, name))
                 size_rows.append(comparison.size_row(ours))

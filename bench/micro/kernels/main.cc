@@ -1,15 +1,17 @@
 // Rekindle's side of scripts/bench-cpu:
 //   bench_kernels MODEL_FOLDER 16bit|fp8|int4 THREADS [SIMD_TARGET]
 //
-// Its first line of JSON gives the sizes of the weights. It then answers each line of JSON on its
-// input with one on its output, so that a driver can alternate it with another engine.
+// Its first line of JSON gives the model's sizes and costs. It then answers each line of JSON on
+// its input with one on its output, so that a driver can alternate it with another engine.
 //   {"read_bytes": N}
 //       Measures the CPU's peak arithmetic rate, and its rate of reading a buffer of N bytes.
 //   {"sequences": [[token, ...], ...], "begin": B, "end": E, "slice": S}
 //       Computes tokens [B, E) of every sequence. A step takes S tokens of each, and samples one.
-//       The tokens before B must have been computed by an earlier request of the same lengths.
+//       B is 0, or the E of the last request that began at 0, whose sequences had the same lengths.
 //   {"tokens": [token, ...], "logits_file": PATH}
 //       Writes the logits after each token to the file, as FP32 of [tokens][vocab].
+//   {"logits_file": PATH}
+//       Writes the last step's logits in the same way.
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,10 +20,10 @@
 #include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "absl/strings/numbers.h"
 #include "bench/micro/exit_code.h"
-#include "bench/micro/kv_types/fidelity.h"
 #include "engine/check/blocking.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/models/model_config.h"
@@ -36,6 +38,7 @@ using Json = nlohmann::json;
 using Sequences = std::vector<std::vector<Token>>;
 
 constexpr int kBlocks = 512;
+constexpr int kStreams = 16;
 constexpr int kStepSlices = 256;
 
 StatusOr<Json> MeasureLimits(Device& device, int64_t read_bytes, int threads) {
@@ -45,9 +48,12 @@ StatusOr<Json> MeasureLimits(Device& device, int64_t read_bytes, int threads) {
               {"bytes_per_s", MeasureReadBytesPerSecond(memory->bytes(), threads)}};
 }
 
-StatusOr<Step> PlanStep(const Sequences& sequences, int begin, int end) {
+// Each sequence has two states. The second receives all that follows the tokens that were computed
+// from position 0, so the first stays as it is, and the same request can be made again.
+StatusOr<Step> PlanStep(const CacheShape& shape, const Sequences& sequences, int request_begin,
+                        int begin, int end) {
   Step step;
-  BlockId next_block = 0;
+  BlockId first_page = 0;
   for (const std::vector<Token>& tokens : sequences) {
     if (begin < 0 || begin >= end || end > std::ssize(tokens)) {
       return InvalidArgument("a sequence of {} has no tokens [{}, {})", tokens.size(), begin, end);
@@ -55,48 +61,93 @@ StatusOr<Step> PlanStep(const Sequences& sequences, int begin, int end) {
     Slice& slice = step.slices.emplace_back();
     slice.position = begin;
     slice.tokens.assign(tokens.begin() + begin, tokens.begin() + end);
-    slice.blocks.resize(BlocksFor(static_cast<int>(tokens.size())));
-    for (BlockId& block : slice.blocks) block = next_block++;
     slice.sample.emplace();
+    AssignPages(shape, slice, [&](int n) { return first_page + n; });
+    first_page += PagesOfSequence(shape, static_cast<int>(tokens.size()));
+    if (request_begin > 0) std::iota(slice.state_to.begin(), slice.state_to.end(), first_page);
+    if (begin > request_begin) slice.state_from = slice.state_to;
+    first_page += shape.state_pages;
   }
   return step;
 }
 
-StatusOr<Json> Compute(Backend& backend, const Json& request) {
+StatusOr<Json> Compute(Backend& backend, const CacheShape& shape, const Json& request) {
   const Sequences sequences = request.at("sequences");
+  const int first = request.at("begin");
   const int end = request.at("end");
   const int slice = request.at("slice");
-  std::vector<SampledToken> drawn;
+  std::vector<Token> top_tokens;
   const auto start = std::chrono::steady_clock::now();
-  for (int begin = request.at("begin"); begin < end; begin += slice) {
-    ASSIGN_OR_RETURN(Step step, PlanStep(sequences, begin, std::min(end, begin + slice)));
-    ASSIGN_OR_RETURN(drawn, RunAndWait(backend, std::move(step)));
+  for (int begin = first; begin < end; begin += slice) {
+    ASSIGN_OR_RETURN(Step step,
+                     PlanStep(shape, sequences, first, begin, std::min(end, begin + slice)));
+    ASSIGN_OR_RETURN(const std::vector<SampledToken> drawn, RunAndWait(backend, std::move(step)));
+    for (const SampledToken& sampled : drawn) top_tokens.push_back(sampled.token);
   }
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  std::vector<Token> next;
-  for (const SampledToken& sampled : drawn) next.push_back(sampled.token);
-  return Json{{"seconds", seconds.count()}, {"next", next}};
+  return Json{{"seconds", seconds.count()}, {"top_tokens", top_tokens}};
 }
 
-StatusOr<Json> WriteLogits(Backend& backend, const Json& request) {
-  const std::vector<Token> tokens = request.at("tokens");
+StatusOr<Json> WriteLogits(Backend& backend, const CacheShape& shape, const Json& request) {
   const std::string path = request.at("logits_file");
-  const int count = static_cast<int>(tokens.size());
   std::ofstream file(path, std::ios::binary);
-  for (int begin = 0; begin < count; begin += kStepSlices) {
-    ASSIGN_OR_RETURN(const std::vector<float> logits,
-                     LogitsOf(backend, tokens, begin, std::min(count, begin + kStepSlices)));
+  const auto write_last_step = [&] {
+    const std::vector<float> logits = backend.ReadLogits();
     file.write(reinterpret_cast<const char*>(logits.data()),
                std::ssize(std::as_bytes(std::span(logits))));
+  };
+  const auto tokens = request.value("tokens", std::vector<Token>());
+  const int count = static_cast<int>(tokens.size());
+  if (count == 0) write_last_step();
+  // A slice cannot continue the state of another slice of its step.
+  const int step_tokens = shape.state_pages > 0 ? 1 : kStepSlices;
+  for (int begin = 0; begin < count; begin += step_tokens) {
+    const int end = std::min(count, begin + step_tokens);
+    RETURN_IF_ERROR(RunAndWait(backend, StepOfEachToken(tokens, begin, end, shape)).status());
+    write_last_step();
   }
   if (!file.flush()) return Internal("cannot write {}", path);
   return Json::object();
 }
 
-StatusOr<Json> Answer(Device& device, Backend& backend, int threads, const Json& request) {
-  if (request.contains("logits_file")) return WriteLogits(backend, request);
-  if (request.contains("sequences")) return Compute(backend, request);
+StatusOr<Json> Answer(Device& device, Backend& backend, const CacheShape& shape, int threads,
+                      const Json& request) {
+  if (request.contains("logits_file")) return WriteLogits(backend, shape, request);
+  if (request.contains("sequences")) return Compute(backend, shape, request);
   return MeasureLimits(device, request.at("read_bytes"), threads);
+}
+
+// Returns the costs that the class Loaded in ours.py describes.
+Json DescribeCosts(const Program& program) {
+  const ProgramCosts costs = CostsOf(program);
+  Program for_every_token = program;
+  std::erase_if(for_every_token.ops, [&](const Op& op) {
+    return program.values[ValuesWritten(op).back()].sampled_rows_only;
+  });
+  const int64_t token_flops = CostsOf(for_every_token).flops_per_token;
+  Json layers = Json::array();
+  for (const Op& op : program.ops) {
+    const auto* attention = std::get_if<op::Attention>(&op);
+    if (attention == nullptr) continue;
+    const KvGroup& group = program.kv[attention->group];
+    layers.push_back(
+        {{"window", group.window_tokens},
+         {"kv_bytes", group.layer_bytes() / kBlockTokens},
+         {"flops", attention->only_sampled_rows_matter ? 0 : 4 * group.query_width()}});
+  }
+  const StateGroup& state = program.kv.state;
+  // An element of a state is at least decayed, updated and read, which takes five operations.
+  const int64_t state_flops = int64_t{5} * state.layers * state.key_size * state.value_width();
+  const auto is_packed = [](const auto& entry) { return entry.first != WeightFormat::kFloat; };
+  return {{"parameters", costs.parameters},
+          {"packed_bytes", costs.weight_bytes},
+          {"decode_bytes", costs.decode_weight_bytes},
+          {"is_packed", std::ranges::any_of(costs.weight_bytes_by_format, is_packed)},
+          {"token_flops", token_flops},
+          {"sample_flops", costs.flops_per_token - token_flops},
+          {"attention", layers},
+          {"state_bytes", state.bytes()},
+          {"state_flops", state_flops}};
 }
 
 int64_t ResidentBytes() {
@@ -115,14 +166,14 @@ Status Serve(const std::string& folder, const ModelOptions& options, int threads
   ASSIGN_OR_RETURN(const Model model,
                    LoadModel(config.program, config.quantization, stored, *device));
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  const ProgramCosts costs = CostsOf(model.program);
-  const Json greeting = {{"target", target},
-                         {"parameters", costs.parameters},
-                         {"packed_bytes", costs.weight_bytes},
-                         {"resident_bytes", ResidentBytes() - resident_before},
-                         {"decode_bytes", costs.decode_weight_bytes},
-                         {"load_seconds", seconds.count()}};
-  const BackendLimits limits = {.blocks = kBlocks,
+  Json greeting = DescribeCosts(model.program);
+  greeting.update({{"target", target},
+                   {"resident_bytes", ResidentBytes() - resident_before},
+                   {"load_seconds", seconds.count()}});
+  const CacheShape shape = model.program.kv.shape();
+  const int pages =
+      kBlocks * (shape.full_pages + shape.window_pages) + 2 * kStreams * shape.state_pages;
+  const BackendLimits limits = {.blocks = pages,
                                 .step_tokens = 2048,
                                 .step_slices = kStepSlices,
                                 .context_tokens = config.max_context_tokens,
@@ -130,7 +181,8 @@ Status Serve(const std::string& folder, const ModelOptions& options, int threads
   ASSIGN_OR_RETURN(const auto backend, device->NewBackend(model, limits));
   std::cout << greeting << std::endl;
   for (std::string line; std::getline(std::cin, line);) {
-    ASSIGN_OR_RETURN(const Json reply, Answer(*device, *backend, threads, Json::parse(line)));
+    ASSIGN_OR_RETURN(const Json reply,
+                     Answer(*device, *backend, shape, threads, Json::parse(line)));
     std::cout << reply << std::endl;
   }
   return OkStatus();
