@@ -19,8 +19,8 @@ BlockPin::~BlockPin() {
 }
 
 BlockPool::BlockPool(int size, std::optional<EvictionQueue> victims)
-    : blocks_(size + 1), victims_(std::move(victims)) {
-  blocks_[size].older = blocks_[size].newer = size;
+    : blocks_(size + kLists), kinds_(size), victims_(std::move(victims)) {
+  for (BlockId id = size; id < size + kLists; ++id) blocks_[id].older = blocks_[id].newer = id;
   for (BlockId id = size - 1; id >= 0; --id) free_.push_back(id);
 }
 
@@ -42,15 +42,30 @@ BlockPin BlockPool::Allocate() {
     return {*this, id};
   }
   const BlockId victim = Victim();
-  Unlink(victim);
-  const BlockKey key = *std::exchange(blocks_[victim].key, std::nullopt);
-  published_.erase(key);
-  changes_.push_back({key, Tier::kDevice, false});
+  Evict(victim);
   return {*this, victim};
 }
 
+void BlockPool::Evict(BlockId id) {
+  Unlink(id);
+  const BlockKey key = *std::exchange(blocks_[id].key, std::nullopt);
+  published_.erase(key);
+  changes_.push_back({key, Tier::kDevice, false});
+}
+
+void BlockPool::DiscardIfProvisional(const BlockKey& key) {
+  const auto found = published_.find(key);
+  if (found == published_.end()) return;
+  const BlockId id = found->second;
+  if (blocks_[id].pins > 0 || blocks_[id].keeping != Keeping::kProvisional) return;
+  Evict(id);
+  free_.push_back(id);
+}
+
 BlockId BlockPool::Victim() {
-  const BlockId oldest = blocks_.back().newer;
+  const BlockId expendable = blocks_[SentinelOf(Keeping::kExpendable)].newer;
+  if (expendable < size()) return expendable;
+  const BlockId oldest = blocks_[SentinelOf(Keeping::kNormal)].newer;
   if (!victims_) return oldest;
   const auto describe = [this](int id) {
     const Block& block = blocks_[id];
@@ -59,7 +74,7 @@ BlockId BlockPool::Victim() {
   return victims_->Victim(size(), describe, now_ns_).value_or(oldest);
 }
 
-bool BlockPool::Publish(const BlockKey& key, BlockPin& block) {
+bool BlockPool::Publish(const BlockKey& key, BlockPin& block, PageKind kind) {
   REKINDLE_CHECK(!blocks_[block.id()].key);
   const auto [entry, is_new] = published_.try_emplace(key, block.id());
   if (!is_new) {
@@ -67,6 +82,8 @@ bool BlockPool::Publish(const BlockKey& key, BlockPin& block) {
     return false;
   }
   blocks_[block.id()].key = key;
+  kinds_[block.id()] = kind;
+  SetKeeping(block, Keeping::kNormal);
   Classify(block, kInDemandClass);
   changes_.push_back({key, Tier::kDevice, true});
   return true;
@@ -76,10 +93,12 @@ Status BlockPool::Audit(const std::vector<int>& holders) const {
   std::vector<int> states(size());
   for (const BlockId id : free_) ++states[id];
   int cached = 0;
-  for (BlockId id = blocks_.back().newer; id != size() && cached <= size();
-       id = blocks_[id].newer) {
-    ++states[id];
-    ++cached;
+  for (BlockId list = size(); list < size() + kLists; ++list) {
+    for (BlockId id = blocks_[list].newer; id < size() && cached <= size();
+         id = blocks_[id].newer) {
+      ++states[id];
+      ++cached;
+    }
   }
   if (cached != cached_) return Internal("{} blocks are cached, not {}", cached, cached_);
   for (BlockId id = 0; id < size(); ++id) {
@@ -99,13 +118,13 @@ void BlockPool::Release(BlockId id) {
   Block& block = blocks_[id];
   if (--block.pins > 0) return;
   if (!block.key) return free_.push_back(id);
-  block.newer = size();
-  block.older = std::exchange(blocks_.back().older, id);
+  block.newer = SentinelOf(block.keeping);
+  block.older = std::exchange(blocks_[block.newer].older, id);
   blocks_[block.older].newer = id;
   ++cached_;
   // The clock ticks at each release, so that blocks released together keep their order.
   block.idle.used_ns = ++now_ns_;
-  if (victims_) victims_->Offer(id, block.idle);
+  if (victims_ && block.keeping != Keeping::kExpendable) victims_->Offer(id, block.idle);
 }
 
 void BlockPool::Unlink(BlockId id) {

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "core/base/status.h"
 #include "core/block_key.h"
+#include "core/cache_shape.h"
 #include "core/tier.h"
 #include "engine/kv/retention/eviction_queue.h"
 #include "engine/step.h"
@@ -42,6 +43,19 @@ class BlockPin {
   BlockId id_ = 0;
 };
 
+// Says which of a group's pages for a block, or for a state, a published block is.
+struct PageKind {
+  CacheGroup group = CacheGroup::kFull;
+  int page = 0;
+};
+
+// How much a published block is worth keeping once nobody uses it.
+enum class Keeping : uint8_t {
+  kNormal,
+  kExpendable,   // It is evicted before all others. No checkpoint includes this page of a window.
+  kProvisional,  // It is as kNormal, but may be discarded. A later snapshot will replace this one.
+};
+
 // Owns one engine's KV blocks. A full block is published under its key, so that other requests can
 // find it, and is never written again. A block is always in exactly one state:
 //   free      holds nothing
@@ -55,7 +69,7 @@ class BlockPool {
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
 
-  int size() const { return static_cast<int>(blocks_.size()) - 1; }
+  int size() const { return static_cast<int>(blocks_.size()) - kLists; }
   int free() const { return static_cast<int>(free_.size()); }
   // The number of blocks that Allocate() could hand out, by evicting if need be.
   int available() const { return free() + cached_; }
@@ -71,7 +85,12 @@ class BlockPool {
 
   // Publishes `block`, which is full. If another block already has that key, it points `block` at
   // that one instead and returns false.
-  bool Publish(const BlockKey& key, BlockPin& block);
+  bool Publish(const BlockKey& key, BlockPin& block, PageKind kind = {});
+  PageKind KindOf(const BlockPin& block) const { return kinds_[block.id()]; }
+  // A block is published as kNormal.
+  void SetKeeping(const BlockPin& block, Keeping keeping) { blocks_[block.id()].keeping = keeping; }
+  // Frees the block that is published under `key`, if it is provisional and nobody has pinned it.
+  void DiscardIfProvisional(const BlockKey& key);
 
   // These two give the eviction queue its inputs. A block's age counts from when it loses its last
   // pin.
@@ -87,22 +106,31 @@ class BlockPool {
  private:
   friend class BlockPin;
 
+  static constexpr int kLists = 2;
+
   struct Block {
     int pins = 0;
     std::optional<BlockKey> key;
-    // The cached blocks form a circular list in LRU order. The last element of `blocks_` is its
-    // sentinel, and is not a real block.
+    Keeping keeping = Keeping::kNormal;
+    // The cached blocks form two circular lists in LRU order: the expendable ones, and the others.
+    // The last two elements of `blocks_` are their sentinels, and are not real blocks.
     BlockId older = 0;
     BlockId newer = 0;
     IdleBlock idle;
   };
 
+  BlockId SentinelOf(Keeping keeping) const {
+    return size() + (keeping == Keeping::kExpendable ? 1 : 0);
+  }
   BlockId Victim();
+  // Takes a cached block out of its list, and forgets its key.
+  void Evict(BlockId id);
   void Acquire(BlockId id);
   void Release(BlockId id);
   void Unlink(BlockId id);
 
   std::vector<Block> blocks_;
+  std::vector<PageKind> kinds_;
   // This is a stack, so that memory that is never needed is never touched.
   std::vector<BlockId> free_;
   int cached_ = 0;

@@ -1,211 +1,264 @@
 #include "engine/kv/sequence_kv.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
+
+#include "engine/kv/pool_sizing.h"
 
 namespace rekindle {
 
-void SequenceKv::Extend(std::string_view tenant, std::string_view salt,
-                        std::span<const Token> tokens) {
-  tokens_ = static_cast<int>(tokens.size());
-  if (tokens_ < (std::ssize(keys_) + 1) * block_tokens_) return;
-  ExtendBlockKeys(tenant, salt, tokens, keys_, block_tokens_);
+using PageState = PageTable::Page::State;
+
+RequestDemand SequenceKv::UpdateDemand() {
+  const RequestDemand demand = prefix_.FindDemand();
+  expected_hits_ = demand.resume_point();
+  return demand;
 }
 
-void SequenceKv::Truncate(int blocks) {
-  keys_.resize(blocks);
-  tokens_ = std::min(tokens_, blocks * block_tokens_ + 1);
-}
-
-// A key also depends on all earlier tokens, so two chains that have parted never match again, and a
-// binary search finds where they part.
-int SequenceKv::SharedBlocks(const SequenceKv& other) const {
-  const auto mine = std::span(keys_).first(std::min(keys_.size(), other.keys_.size()));
-  if (mine.empty() || mine[0] != other.keys_[0]) return 0;
-  const auto shared = [&](const BlockKey& key) { return key == other.keys_[&key - mine.data()]; };
-  return static_cast<int>(std::partition_point(mine.begin(), mine.end(), shared) - mine.begin());
-}
-
-PerTier<int> SequenceKv::HeldBlocks() const {
-  PerTier<int> held;
-  for (size_t i = 0; i < keys_.size(); ++i) {
-    if (IsOnDevice(i)) {
-      ++held[Tier::kDevice];
-    } else if (i < stored_.tiers.size()) {
-      ++held[stored_.tiers[i]];
-    } else {
-      break;
-    }
+int SequenceKv::BlocksToAwait(const SequenceKv& running) const {
+  const int shared = prefix_.SharedBlocks(running.prefix_);
+  if (shared == 0) return 0;
+  if (prefix_.shape().is_plain()) return prefix_.IsOnDevice(shared - 1) ? 0 : shared;
+  const int point = std::min(shared, prefix_.last_point());
+  if (point == 0) return 0;
+  if (running.checkpointer_) {
+    return running.checkpointer_->HasCheckpointToCome(expected_hits_, point) ? shared : 0;
   }
-  return held;
+  // The other sequence is on its way to its resume point. It may then make a checkpoint for this
+  // one, and in the meantime it may load pages that both need.
+  const int theirs = running.resumption_->point();
+  if (theirs < point && expected_hits_ < point) return shared;
+  const bool loads_shared_pages =
+      theirs <= point || (prefix_.shape().full_pages > 0 && !prefix_.IsOnDevice(point - 1));
+  return running.loads_left() > 0 && loads_shared_pages ? shared : 0;
 }
 
-PerTier<int> SequenceKv::UpdateHeldBlocks() {
-  const PerTier<int> held = HeldBlocks();
-  expected_hits_ = std::reduce(held.values.begin(), held.values.end());
-  return held;
-}
-
-int SequenceKv::PinnedPrefixBlocks() const {
-  const auto is_pinned = [this](const BlockKey& key) { return pool_->IsPinned(key); };
-  return static_cast<int>(std::ranges::find_if_not(keys_, is_pinned) - keys_.begin());
-}
-
-int SequenceKv::EvictableBlocks() const {
-  return static_cast<int>(std::ranges::count_if(
-      keys_, [this](const BlockKey& key) { return pool_->Holds(key) && !pool_->IsPinned(key); }));
-}
-
-void SequenceKv::OpenPages(int blocks_to_compute) {
-  expected_hits_ = std::max(0, expected_hits_ - blocks_to_compute);
-  pages_.resize(pages_at_admission());
-  missing_blocks_ = pages();
-  const std::vector<Tier>& tiers = stored_.tiers;
-  for (size_t i = 0; i < keys_.size(); ++i) {
-    Page& page = pages_[i];
-    page.block = pool_->Find(keys_[i]);
-    if (page.block) {
-      page.state = Page::State::kFull;
-      --missing_blocks_;
-    } else if (i < tiers.size() && (tiers[i] == Tier::kHost || blocks_to_compute-- <= 0)) {
-      page.state = Page::State::kToLoad;
-      ++loads_left_;
-    }
+void SequenceKv::AddFork(int point) {
+  if (checkpointer_) {
+    checkpointer_->AddFork(point);
+  } else if (is_open_ && resumption_ && point > resumption_->point()) {
+    resumption_->AddFork(point);
   }
 }
 
-void SequenceKv::AllocateBlocks(int count) {
-  for (; missing_blocks_ > 0; ++first_missing_) {
-    Page& page = pages_[first_missing_];
-    if (page.block) continue;
-    if (count-- <= 0) return;
-    page.block = pool_->Allocate();
-    --missing_blocks_;
+int SequenceKv::pages_at_admission() const {
+  return static_cast<int>(LeastPoolPages(prefix_.shape(), tokens() + 1, block_tokens()));
+}
+
+int SequenceKv::PagesToReserveAtFirst(int max_tokens) const {
+  const CacheShape& shape = prefix_.shape();
+  const int blocks = BlocksFor(tokens() + 1, block_tokens());
+  const bool outgrows = max_tokens - 1 > int64_t{blocks} * block_tokens();
+  const int growth = outgrows ? shape.full_pages + shape.window_pages : 0;
+  if (!is_open_) return growth;
+  // The sequence was admitted with room for a first snapshot, and for a window of its own.
+  const bool lacks_snapshot = resumption_->point() == 0 && prefix_.last_point() > 0;
+  const bool shares_window = resumption_->point() > 0 && shape.window_pages > 0 &&
+                             table_[0].block && !table_[0].block.is_last();
+  const int blocks_to_come = BlocksFor(max_tokens - 1, block_tokens()) - resumption_->point();
+  const int window =
+      std::min(WindowPages::PagesFor(prefix_, tokens()), blocks_to_come * shape.window_pages);
+  return growth + (lacks_snapshot ? shape.state_pages : 0) + (shares_window ? window : 0);
+}
+
+void SequenceKv::OpenPages(int blocks_to_compute, bool computes) {
+  is_open_ = true;
+  table_.Reserve(pages_at_admission());
+  int hits = prefix_.last_point();
+  if (prefix_.shape().is_plain()) {
+    expected_hits_ = std::max(0, expected_hits_ - blocks_to_compute);
+  } else {
+    if (!resumption_) resumption_ = std::make_unique<Resumption>();
+    const Tier farthest = std::exchange(blocks_to_compute, 0) > 0 ? Tier::kHost : kTiers.back();
+    resumption_->Begin(prefix_, farthest, computes, table_);
+    expected_hits_ = hits = resumption_->point();
+  }
+  if (prefix_.shape().full_pages == 0) return;
+  for (int i = 0; i < hits; ++i) {
+    BlockPin found = prefix_.pool().Find(prefix_.keys()[i]);
+    std::optional<Tier> stored = prefix_.StoredTier({CacheGroup::kFull, i});
+    if (!found && stored > Tier::kHost && blocks_to_compute-- > 0) stored.reset();
+    table_.Append(std::move(found), stored);
+  }
+  for (int i = hits; i < BlocksFor(tokens() + 1, block_tokens()); ++i) table_.Append();
+}
+
+void SequenceKv::MakeLastCheckpoint(StorePage store) {
+  if (!is_open_ || prefix_.shape().is_plain() || chain_) return;
+  if (checkpointer_) {
+    checkpointer_->Finish(prefix_, store);
+    checkpoints_.insert(checkpoints_.end(), checkpointer_->made().begin(),
+                        checkpointer_->made().end());
+  }
+  if (expected_hits_ > 0 && !must_start_again()) checkpoints_.push_back(expected_hits_);
+  std::ranges::sort(checkpoints_);
+  checkpoints_.erase(std::ranges::unique(checkpoints_).begin(), checkpoints_.end());
+  chain_.emplace();
+  for (const auto& [key, of] :
+       ChainPages(prefix_.shape(), prefix_.keys(), checkpoints_, block_tokens())) {
+    if (BlockPin pin = prefix_.pool().Find(key)) chain_->push_back({of.block, std::move(pin)});
   }
 }
 
 void SequenceKv::ReleasePages() {
-  while (!pages_.empty()) pages_.pop_back();
-  planned_ = missing_blocks_ = first_missing_ = next_load_ = loads_left_ = 0;
-  decoding_ = false;
+  const bool missed = must_start_again();
+  prefix_.EndAttempt(missed);
+  if (!missed) resumption_.reset();
+  checkpointer_.reset();
+  table_.Clear();
+  while (chain_ && !chain_->empty()) chain_->pop_back();
+  chain_.reset();
+  planned_ = 0;
+  is_open_ = decoding_ = false;
 }
 
-PerTier<int> SequenceKv::UnsentLoads() const {
-  PerTier<int> unsent;
-  for (size_t i = next_load_; loads_left_ > 0 && i < pages_.size(); ++i) {
-    if (pages_[i].state == Page::State::kToLoad) ++unsent[stored_.tiers[i]];
-  }
-  return unsent;
+Resumption::PageName SequenceKv::NameOf(int index) const {
+  return resumption_ ? resumption_->NameOf(index)
+                     : Resumption::PageName{{CacheGroup::kFull, index}, 0};
 }
 
 std::optional<Tier> SequenceKv::NextLoadTier() {
-  for (; next_load_ < allocated_pages(); ++next_load_) {
-    if (pages_[next_load_].state == Page::State::kToLoad) return stored_.tiers[next_load_];
-  }
-  return std::nullopt;
+  const std::optional<int> index = table_.NextLoad();
+  return index ? std::optional(table_[*index].source) : std::nullopt;
 }
 
 SequenceKv::PageLoad SequenceKv::BeginLoad(uint64_t id) {
-  Page& page = pages_[next_load_];
-  page.state = Page::State::kLoading;
-  page.load = id;
-  return {next_load_, stored_.tiers[next_load_], keys_[next_load_], std::move(page.block)};
+  const int index = table_.NextLoad().value();
+  const auto [of, page] = NameOf(index);
+  return {
+      index, of, page, table_[index].source, prefix_.KeyOf(of, page), table_.BeginLoad(index, id)};
 }
 
 bool SequenceKv::EndLoad(uint64_t id, PageLoad& load, std::optional<Tier> source) {
-  if (load.page >= pages() || pages_[load.page].load != id) return false;
-  Page& page = pages_[load.page];
-  page.block = std::move(load.block);
-  page.state = source ? Page::State::kFull : Page::State::kToCompute;
-  // A block that was prefetched to the host tier after the lookup counts for the tier it came from.
-  const bool prefetched =
-      source == Tier::kHost && (load.tier == Tier::kNvme || load.tier == Tier::kShared);
-  page.source = prefetched ? load.tier : source.value_or(Tier::kDevice);
-  --loads_left_;
+  if (!table_.IsLoading(load.index, id)) return false;
+  table_.EndLoad(load.index, std::move(load.block), source);
+  if (!resumption_) return true;
+  resumption_->OnLoad(load.of, source ? std::optional(table_[load.index].source) : std::nullopt);
+  if (!source) prefix_.OnMiss(load.of);
   return true;
 }
 
-void SequenceKv::StoreUnstoredHits(StoreBlock store) const {
-  for (size_t i = stored_.tiers.size(); i < keys_.size(); ++i) {
-    if (pages_[i].state != Page::State::kFull) continue;
-    store(keys_[i], pages_[i].block, std::cmp_less(i, stored_.disk_blocks));
+void SequenceKv::StoreUnstoredHits(StorePage store) const {
+  const int disk_blocks = prefix_.stored().disk_blocks;
+  for (int i = 0; i < table_.size(); ++i) {
+    if (table_[i].state != PageState::kFull) continue;
+    const auto [of, page] = NameOf(i);
+    if (prefix_.IsStored(of)) continue;
+    const int last_block = of.group == CacheGroup::kFull ? of.block : expected_hits_ - 1;
+    store(prefix_.KeyOf(of, page), table_[i].block, last_block < disk_blocks);
   }
 }
 
-void SequenceKv::SkipFullPages(Usage& usage) {
-  while (planned_ < tokens_ - 1) {
-    const Page& page = pages_[planned_ / block_tokens_];
-    if (page.state != Page::State::kFull) return;
+void SequenceKv::AddPagesForNextToken() {
+  BlockPool& pool = prefix_.pool();
+  if (is_past_table() && prefix_.shape().full_pages > 0) table_.AppendAllocated(pool.Allocate());
+  if (checkpointer_) checkpointer_->AddPagesForNextToken(pool);
+}
+
+void SequenceKv::SkipCachedTokens(Usage& usage) {
+  if (resumption_) Resume(usage);
+  while (prefix_.shape().is_plain() && planned_ < tokens() - 1) {
+    const PageTable::Page& page = table_[planned_ / block_tokens()];
+    if (page.state != PageState::kFull) return;
     usage.cached_tokens[page.source] +=
-        AdvanceTo(std::min(planned_ + block_tokens_, tokens_ - 1), usage.prompt_tokens);
+        AdvanceTo(std::min(planned_ + block_tokens(), tokens() - 1), usage.prompt_tokens);
   }
+}
+
+void SequenceKv::Resume(Usage& usage) {
+  if (loads_left() > 0 || must_start_again() || table_.allocated_pages() < head_pages()) return;
+  for (int block = 0; block < resumption_->point(); ++block) {
+    usage.cached_tokens[resumption_->SourceOf(prefix_, block)] +=
+        AdvanceTo((block + 1) * block_tokens(), usage.prompt_tokens);
+  }
+  checkpointer_ = resumption_->Finish(prefix_, table_, *totals_);
+  resumption_.reset();
 }
 
 int SequenceKv::ComputableTokens(int limit, bool may_sample) const {
-  const int end = missing_blocks_ > 0 || !may_sample
-                      ? std::min(allocated_pages() * block_tokens_, tokens_ - 1)
-                      : tokens_;
-  const int wanted_end = std::min(end, planned_ + limit);
-  if (wanted_end <= planned_) return 0;
-  int page = planned_ / block_tokens_;
+  if (resumption_) return 0;
+  int end = std::min(may_sample ? tokens() : tokens() - 1, planned_ + limit);
+  if (missing_blocks() > 0) {
+    end = std::min({end, table_.allocated_pages() * block_tokens(), tokens() - 1});
+  }
+  if (end <= planned_) return 0;
+  if (checkpointer_) {
+    return std::min(end - planned_, checkpointer_->TokensAllowed(prefix_.pool().available()));
+  }
+  int page = planned_ / block_tokens();
   // Only the last token of a wholly cached prompt is computed on a full page.
-  if (pages_[page].state == Page::State::kFull) return wanted_end - planned_;
-  while (page * block_tokens_ < wanted_end && pages_[page].state == Page::State::kToCompute) ++page;
-  return std::max(0, std::min(wanted_end, page * block_tokens_) - planned_);
+  if (table_[page].state == PageState::kFull) return end - planned_;
+  while (page * block_tokens() < end && table_[page].state == PageState::kToCompute) ++page;
+  return std::max(0, std::min(end, page * block_tokens()) - planned_);
 }
 
 // The last page, which was set aside for the next token, receives the copy and takes the place of
 // the full one.
 void SequenceKv::CopyLastPageIfFull(std::vector<BlockCopy>& copies,
                                     std::vector<BlockPin>& sources) {
-  const auto full = pages_.begin() + planned_ / block_tokens_;
-  if (full->state != Page::State::kFull) return;
-  copies.push_back({full->block.id(), pages_.back().block.id()});
-  sources.push_back(std::move(full->block));
-  pages_.erase(full);
+  const int page = planned_ / block_tokens();
+  if (checkpointer_ || table_[page].state != PageState::kFull) return;
+  copies.push_back({table_[page].block.id(), table_[table_.size() - 1].block.id()});
+  sources.push_back(std::move(table_.Take(page, 1).front()));
 }
 
-std::vector<BlockId> SequenceKv::PlanTokens(int count, Usage& usage) {
+void SequenceKv::PlanTokens(int count, Usage& usage, Slice& slice) {
+  slice.position = planned_;
   usage.computed_tokens += AdvanceTo(planned_ + count, usage.prompt_tokens);
-  if (planned_ >= tokens_) decoding_ = true;
-  std::vector<BlockId> table(BlocksFor(planned_, block_tokens_));
-  for (size_t i = 0; i < table.size(); ++i) table[i] = pages_[i].block.id();
-  return table;
+  if (planned_ >= tokens()) decoding_ = true;
+  const int blocks = BlocksFor(planned_, block_tokens()) * prefix_.shape().full_pages;
+  slice.blocks.resize(blocks);
+  for (int i = 0; i < blocks; ++i) slice.blocks[i] = table_[i].block.id();
+  if (checkpointer_) checkpointer_->PlanSlice(prefix_.pool(), count, slice);
 }
 
 // Blocks are stored as soon as they fill, so that evicting one later costs nothing.
-void SequenceKv::Commit(int begin, int end, StoreBlock store) {
-  for (int i = begin / block_tokens_; (i + 1) * block_tokens_ <= end; ++i) {
-    BlockPin& block = pages_[i].block;
-    if (pool_->Publish(keys_[i], block)) store(keys_[i], block, i < stored_.disk_blocks);
+void SequenceKv::Commit(int begin, int end, StorePage store) {
+  const bool has_full_group = prefix_.shape().full_pages > 0;
+  for (int i = begin / block_tokens(); has_full_group && (i + 1) * block_tokens() <= end; ++i) {
+    const BlockKey& key = prefix_.keys()[i];
+    BlockPin& block = table_.block(i);
+    // StoreUnstoredHits() did not see the device's blocks after the resume point.
+    const bool is_unstored = checkpointer_ && !prefix_.IsStored({CacheGroup::kFull, i});
+    if (prefix_.pool().Publish(key, block) || is_unstored) {
+      store(key, block, i < prefix_.stored().disk_blocks);
+    }
   }
+  if (checkpointer_) checkpointer_->Commit(prefix_, end, store);
 }
 
 void SequenceKv::AddBlockShareTo(double& blocks) const {
-  blocks += static_cast<double>(pages_.size());
+  blocks += pages();
   // Sequences share only a prefix, so the pages after the first unshared one need not be read.
-  for (const Page& page : pages_) {
-    if (!page.block || page.block.is_last()) break;
-    blocks -= 1 - 1.0 / page.block.holders();
+  for (int i = head_pages(); i < table_.size(); ++i) {
+    const BlockPin& block = table_[i].block;
+    if (!block || block.is_last()) break;
+    blocks -= 1 - 1.0 / block.holders();
   }
 }
 
 int SequenceKv::UnsharedPages() const {
-  return static_cast<int>(std::ranges::count_if(
-      pages_, [](const Page& page) { return !page.block || page.block.is_last(); }));
+  int shared = 0;
+  ForEachPin([&](const BlockPin& pin) { shared += pin.is_last() ? 0 : 1; });
+  return pages() - shared;
 }
 
 void SequenceKv::Classify(const ReuseForecast& forecast) const {
-  for (int i = 0; i < pages(); ++i) {
-    if (pages_[i].block) pool_->Classify(pages_[i].block, forecast.ClassOf(i));
+  BlockPool& pool = prefix_.pool();
+  if (chain_) {
+    for (const auto& [block, pin] : *chain_) pool.Classify(pin, forecast.ClassOf(block));
+    return;
+  }
+  for (int i = 0; i < table_.size(); ++i) {
+    if (table_[i].block) pool.Classify(table_[i].block, forecast.ClassOf(i));
   }
 }
 
 void SequenceKv::ForEachPin(absl::FunctionRef<void(const BlockPin&)> visit) const {
-  for (const Page& page : pages_) {
-    if (page.block) visit(page.block);
+  for (int i = 0; i < table_.size(); ++i) {
+    if (table_[i].block) visit(table_[i].block);
   }
+  if (checkpointer_) checkpointer_->ForEachPin(visit);
 }
 
 int SequenceKv::AdvanceTo(int end, int prompt_tokens) {

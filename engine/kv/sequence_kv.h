@@ -2,113 +2,117 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
-#include <span>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "core/block_key.h"
+#include "core/cost_model.h"
 #include "core/generator.h"
 #include "core/step_time.h"
 #include "core/tier.h"
-#include "engine/block_store.h"
 #include "engine/kv/block_pool.h"
+#include "engine/kv/cached_prefix.h"
+#include "engine/kv/checkpoint_totals.h"
+#include "engine/kv/checkpointer.h"
+#include "engine/kv/page_table.h"
+#include "engine/kv/resumption.h"
 #include "engine/step.h"
 
 namespace rekindle {
 
-// The KV of one sequence of tokens: the keys that name its full blocks, where those are cached, and
-// its block table while it runs. Not thread-safe.
+// The pages of one sequence of tokens, and how far it has come. Not thread-safe.
 //
-// A page is one entry of the block table. OpenPages() decides for each page whether its KV is
-// already on the device, is to be loaded from the store, or is to be computed. planned() then moves
-// through the tokens: it skips full pages, advances as steps compute tokens, and stops at a page
-// that is still loading or has no block yet. A page whose load misses is computed instead.
+// OpenPages() decides for each of the full group's pages whether it is already on the device, is to
+// be loaded from the store, or is to be computed. planned() then moves through the tokens: it skips
+// full pages, advances as steps compute tokens, and stops at a page that is still loading or has no
+// block yet. For a plain model that is all, and a page whose load misses is computed instead.
+//
+// For any other model, a Resumption first gathers all that the resume point needs. planned() then
+// jumps there, and a Checkpointer looks after the window and the state.
 class SequenceKv {
  public:
-  // Receives a full block that should be written to the store.
-  using StoreBlock = absl::FunctionRef<void(const BlockKey& key, BlockPin block, bool to_disk)>;
-
   // A page that is being loaded. The load holds the block, so that the block is not reused before
   // the load ends, even if the sequence gives up its pages.
   struct PageLoad {
-    int page = 0;
+    int index = 0;  // Its place in the page table.
+    GroupBlock of;
+    int page = 0;             // Its place among the pages of `of`.
     Tier tier = Tier::kHost;  // Where the lookup found it.
     BlockKey key;
     BlockPin block;
   };
 
-  // `keys` name the sequence's first blocks, and may be empty. `pool` must outlive this.
-  SequenceKv(BlockPool& pool, int block_tokens, std::vector<BlockKey> keys)
-      : pool_(&pool), block_tokens_(block_tokens), keys_(std::move(keys)) {}
+  // `totals` must outlive this.
+  SequenceKv(CachedPrefix prefix, CheckpointTotals& totals)
+      : prefix_(std::move(prefix)),
+        attention_window_(AttentionWindow::Of(prefix_.shape())),
+        totals_(&totals) {}
 
-  // Tokens and keys.
+  // The prefix.
 
-  int tokens() const { return tokens_; }
-  const std::vector<BlockKey>& keys() const { return keys_; }
-  std::vector<BlockKey> TakeKeys() { return std::move(keys_); }
-  // `tokens` is the whole sequence, which may have grown since the last call.
-  void Extend(std::string_view tenant, std::string_view salt, std::span<const Token> tokens);
-  // Keeps only the first `blocks` blocks and at most one further token. Call it before OpenPages().
-  void Truncate(int blocks);
-  // Returns the number of leading blocks that the two sequences have in common.
-  int SharedBlocks(const SequenceKv& other) const;
-
-  // Where the prefix is cached.
-
-  // What the latest lookup found in the store.
-  const StoredPrefix& stored() const { return stored_; }
-  void set_stored(StoredPrefix stored) { stored_ = std::move(stored); }
-  bool IsOnDevice(size_t block) const { return pool_->Holds(keys_[block]); }
-  // Counts each block under the nearest tier that holds it, up to the first that none holds.
-  PerTier<int> HeldBlocks() const;
-  // Returns HeldBlocks(), and makes PrefillWork() assume that those blocks are hits.
-  PerTier<int> UpdateHeldBlocks();
-  // Returns the number of leading blocks that others have pinned. Sharing those costs no memory.
-  int PinnedPrefixBlocks() const;
-  // Returns the number of its blocks that are cached on the device and that nobody has pinned.
-  int EvictableBlocks() const;
+  CachedPrefix& prefix() { return prefix_; }
+  const CachedPrefix& prefix() const { return prefix_; }
+  int tokens() const { return prefix_.tokens(); }
+  // Returns CachedPrefix::FindDemand(), and makes PrefillWork() assume that its blocks are hits.
+  RequestDemand UpdateDemand();
   // Returns the work of the tokens that remain to be computed before the next one is sampled, as
   // far as that is known. It is zero once the sequence is decoding.
   StepWork PrefillWork() const {
-    const int position = std::max(planned_, expected_hits_ * block_tokens_);
-    return decoding_ || position >= tokens_ ? StepWork()
-                                            : StepWork().Add(position, tokens_ - position);
+    const int position = std::max(planned_, expected_hits_ * block_tokens());
+    if (decoding_ || position >= tokens()) return {};
+    return StepWork().Add(position, tokens() - position, attention_window_);
   }
+  // Returns the number of leading blocks that `running` has in common with this sequence, if it is
+  // about to make more of them hits for this one. Otherwise returns 0.
+  int BlocksToAwait(const SequenceKv& running) const;
+  // Asks for a checkpoint at `point`, if the sequence is running and has yet to get there.
+  void AddFork(int point);
 
   // Pages.
 
-  // There are pages exactly while the sequence is running.
-  int pages() const { return static_cast<int>(pages_.size()); }
-  // A sequence starts with room for one more token than it has. For a wholly cached prompt, that
-  // is also the room in which CopyLastPageIfFull() works.
-  int pages_at_admission() const { return BlocksFor(tokens_ + 1, block_tokens_); }
-  // Whether `pages` pages are too few for a sequence that ends at `max_tokens`. The last token of
-  // an answer is never computed, so it needs no room.
-  bool MayOutgrow(int pages, int max_tokens) const {
-    return max_tokens - 1 > int64_t{pages} * block_tokens_;
+  // Whether it has pages, which is exactly while the sequence is running.
+  bool is_open() const { return is_open_; }
+  int pages() const { return table_.size() + (checkpointer_ ? checkpointer_->pages() : 0); }
+  // A sequence starts with room for one more token than it has. For a plain model's wholly cached
+  // prompt, that is also the room in which CopyLastPageIfFull() works.
+  int pages_at_admission() const;
+  // Returns the pages that should stay available, so that the sequence can go on for another block
+  // if it ends at `max_tokens`. The last token of an answer is never computed, so it needs no room.
+  int PagesToReserve(int max_tokens) const {
+    if (!is_open_ || resumption_) return PagesToReserveAtFirst(max_tokens);
+    const bool outgrows = max_tokens - 1 > int64_t{table_.size()} * block_tokens();
+    return (outgrows ? prefix_.shape().full_pages : 0) +
+           (checkpointer_ ? checkpointer_->PagesToReserve(max_tokens) : 0);
   }
   // Creates the pages, and pins the blocks that are on the device before an allocation can evict
   // them. Stored blocks are marked for loading, except that the first `blocks_to_compute` of those
-  // below the host tier are left to be computed. Allocates nothing.
-  void OpenPages(int blocks_to_compute);
+  // below the host tier are left to be computed; a model that is not plain then loads none of
+  // those. A sequence that only loads its prefix passes false for `computes`. Allocates nothing.
+  void OpenPages(int blocks_to_compute, bool computes = true);
   // The number of pages that have no block yet.
-  int missing_blocks() const { return missing_blocks_; }
+  int missing_blocks() const { return table_.missing_blocks(); }
   // Gives blocks to the first `count` of those pages. The pool must have that many available.
-  void AllocateBlocks(int count);
-  // Appends a page for a growing answer. The pool must have a block available.
-  void AddPage() { pages_.push_back({.block = pool_->Allocate()}); }
-  // Releases all pages, the last first, so that LRU eviction takes a chain from its end.
+  void AllocateBlocks(int count) { table_.AllocateBlocks(prefix_.pool(), count); }
+  // Makes the latest checkpoint that it can. Only ReleasePages() may then change the pages. It does
+  // nothing when it is called again.
+  void MakeLastCheckpoint(StorePage store);
+  // The resume points, ascending, of the checkpoints that it has used or made. It is up to date
+  // after MakeLastCheckpoint().
+  const std::vector<int>& checkpoints() const { return checkpoints_; }
+  // Releases all pages in the order in which they should be evicted: a chain from its end, and each
+  // checkpoint just before the blocks that it needs.
   void ReleasePages();
 
   // Loads and stores.
 
   // The number of pages whose load has not ended, whether or not it has begun.
-  int loads_left() const { return loads_left_; }
+  int loads_left() const { return table_.loads_left(); }
   // Counts the pages whose load has not begun, by the tier that holds them.
-  PerTier<int> UnsentLoads() const;
+  PerTier<int> UnsentLoads() const { return table_.UnsentLoads(); }
+  void DropUnsentLoads() { table_.DropUnsentLoads(); }
   // Returns the tier of the next page to load, or nothing if no such page has a block yet.
   std::optional<Tier> NextLoadTier();
   // Begins the load that NextLoadTier() has just found. `id` is unique and not zero.
@@ -116,9 +120,28 @@ class SequenceKv {
   // Gives the block back to its page. `source` is empty after a miss. Returns false, and does
   // nothing, if the sequence has released its pages since the load began.
   bool EndLoad(uint64_t id, PageLoad& load, std::optional<Tier> source);
-  // Calls `store` for each block that OpenPages() found on the device and that the store lacks. A
-  // block that stays in use on the device can outlive its copies in the store.
-  void StoreUnstoredHits(StoreBlock store) const;
+  // Whether a load has missed that the resume point cannot do without. The sequence must then
+  // release its pages, be looked up again, and open them anew.
+  bool must_start_again() const { return is_open_ && resumption_ && resumption_->has_missed(); }
+  // Calls `store` for each page that OpenPages() found on the device and that the store lacks. A
+  // page that stays in use on the device can outlive its copies in the store.
+  void StoreUnstoredHits(StorePage store) const;
+
+  // Between two steps, in this order. See Checkpointer for the first and the last.
+
+  void ReleaseOldPages() {
+    if (checkpointer_) checkpointer_->ReleaseOldPages(decoding_);
+  }
+  // Returns the pages that it must take from the pool before its next token can be computed.
+  int PagesForNextToken() const {
+    return (is_past_table() ? prefix_.shape().full_pages : 0) +
+           (checkpointer_ ? checkpointer_->PagesForNextToken() : 0);
+  }
+  // The pool must have that many available.
+  void AddPagesForNextToken();
+  void TakeSnapshotIfDue(StorePage store) {
+    if (checkpointer_) checkpointer_->TakeSnapshotIfDue(prefix_, decoding_, store);
+  }
 
   // Steps.
 
@@ -128,66 +151,76 @@ class SequenceKv {
   int planned() const { return planned_; }
   // Whether planned() has reached the last token since OpenPages(), which ends the prefill.
   bool decoding() const { return decoding_; }
-  bool HasPageForNextToken() const { return planned_ < std::ssize(pages_) * block_tokens_; }
-  // Moves planned() over full pages, but never over the last token, whose logits are needed.
+  bool HasPagesForNextToken() const {
+    return PagesForNextToken() == 0 && (!checkpointer_ || checkpointer_->TokensAllowed(0) > 0);
+  }
+  // Moves planned() over cached tokens, but never over the last token, whose logits are needed.
   // Counts the skipped prompt tokens in `usage` as cached.
-  void SkipFullPages(Usage& usage);
+  void SkipCachedTokens(Usage& usage);
   // Returns how many tokens from planned() on can be computed now, up to `limit`. The last token is
   // held back unless `may_sample` is set and every page has a block.
   int ComputableTokens(int limit, bool may_sample) const;
+  // Returns the size that a slice of a prompt should have, if it may have `count` tokens.
+  int AlignSlice(int count) const {
+    const bool is_last = planned_ + count >= tokens();
+    return checkpointer_ && !is_last ? checkpointer_->AlignSlice(count) : count;
+  }
   // A published block is never written, so a wholly cached prompt computes its last token in a copy
   // of its last block. If that is the case, this adds the copy to `copies` and moves the original's
   // pin to `sources`, which must keep it until the step has ended.
   void CopyLastPageIfFull(std::vector<BlockCopy>& copies, std::vector<BlockPin>& sources);
   // Moves planned() over `count` tokens that a step computes, and counts the prompt tokens among
-  // them in `usage`. Returns the block table for that step's slice.
-  std::vector<BlockId> PlanTokens(int count, Usage& usage);
+  // them in `usage`. Sets the position and the pages of that step's slice.
+  void PlanTokens(int count, Usage& usage, Slice& slice);
   // Call this when a step has computed tokens [begin, end). It publishes the blocks that those
-  // filled, and calls `store` for each that the pool did not have already.
-  void Commit(int begin, int end, StoreBlock store);
+  // filled, and calls `store` for the pages that the store should have.
+  void Commit(int begin, int end, StorePage store);
 
   // Accounting.
 
-  // Adds its pages to `blocks`. A block that has n holders counts as 1/n.
+  // Adds its pages to `blocks`. A block of the full group that has n holders counts as 1/n.
   void AddBlockShareTo(double& blocks) const;
   // Returns the number of pages whose block nobody else holds, or that have no block.
   int UnsharedPages() const;
-  // Tells the pool how each block is expected to be reused once it is released.
+  // Tells the pool how each page is expected to be reused once it is released. Call
+  // MakeLastCheckpoint() first.
   void Classify(const ReuseForecast& forecast) const;
   void ForEachPin(absl::FunctionRef<void(const BlockPin&)> visit) const;
 
  private:
-  struct Page {
-    enum class State : uint8_t { kToCompute, kToLoad, kLoading, kFull };
-
-    // This is empty until a block is allocated, and while a load holds the block. Each step reads
-    // every page, so the next two fields are packed into the pin's padding.
-    [[no_unique_address]] BlockPin block;
-    State state = State::kToCompute;
-    Tier source = Tier::kDevice;  // The tier that a full page counts as a hit in.
-    uint64_t load = 0;            // The id that BeginLoad() was given.
+  struct ChainPin {
+    int block = 0;
+    BlockPin pin;
   };
 
-  // The number of leading pages that have been given blocks.
-  int allocated_pages() const { return missing_blocks_ > 0 ? first_missing_ : pages(); }
+  int block_tokens() const { return prefix_.block_tokens(); }
+  // The pages at the start of the table that are not the full group's.
+  int head_pages() const { return is_open_ && resumption_ ? resumption_->head_pages() : 0; }
+  bool is_past_table() const { return planned_ >= int64_t{table_.size()} * block_tokens(); }
+  Resumption::PageName NameOf(int index) const;
+  int PagesToReserveAtFirst(int max_tokens) const;
+  // Moves planned() to the resume point, if all that the point needs is there.
+  void Resume(Usage& usage);
   // Moves planned() to `end`. Returns the number of prompt tokens that it passed for the first
   // time, so that a token is not counted again after a preemption.
   int AdvanceTo(int end, int prompt_tokens);
 
-  BlockPool* pool_;
-  int block_tokens_;
-  int tokens_ = 0;
   int planned_ = 0;
   int expected_hits_ = 0;   // The leading blocks that are not expected to need computing.
   int counted_tokens_ = 0;  // The prompt tokens that have been counted in a Usage.
-  int missing_blocks_ = 0;
-  int first_missing_ = 0;  // No page before this one is waiting for a block.
-  int next_load_ = 0;      // No page before this one is waiting for its load to begin.
-  int loads_left_ = 0;
+  bool is_open_ = false;
   bool decoding_ = false;
-  std::vector<Page> pages_;
-  std::vector<BlockKey> keys_;  // One for each full block of tokens.
-  StoredPrefix stored_;
+  PageTable table_;
+  // A plain model has neither of these, and a running sequence of any other has exactly one. A
+  // Resumption that has missed is kept for the next attempt.
+  std::unique_ptr<Resumption> resumption_;
+  std::unique_ptr<Checkpointer> checkpointer_;
+  CachedPrefix prefix_;
+  AttentionWindow attention_window_;
+  CheckpointTotals* totals_;
+  std::vector<int> checkpoints_;
+  // From MakeLastCheckpoint() on, this pins what the device has of ChainPages().
+  std::optional<std::vector<ChainPin>> chain_;
 };
 
 }  // namespace rekindle

@@ -1,1 +1,1 @@
-rekindle_library(engine_loop core engine_scheduler)
+rekindle_library(engine_loop core engine_program engine_scheduler)

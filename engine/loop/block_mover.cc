@@ -8,14 +8,15 @@
 
 namespace rekindle {
 
-BlockMover::BlockMover(Backend& backend, BlockStore& store, Executor& loop, int64_t block_bytes,
+BlockMover::BlockMover(Backend& backend, BlockStore& store, Executor& loop, const KvLayout& layout,
                        Listener& listener)
     : backend_(backend),
       store_(store),
       loop_(loop),
-      block_bytes_(block_bytes),
+      layout_(layout),
+      block_bytes_(layout.page_bytes()),
       listener_(listener) {
-  to_device_.block_s = to_host_.block_s = static_cast<double>(block_bytes) / Link().bytes_per_s;
+  to_device_.block_s = to_host_.block_s = static_cast<double>(block_bytes_) / Link().bytes_per_s;
 }
 
 void BlockMover::Load(const BlockTransfer& transfer) {
@@ -36,8 +37,12 @@ void BlockMover::Store(const BlockTransfer& transfer) {
                [this, transfer](std::unique_ptr<ReservedBlock> block) {
                  if (block == nullptr || halted_) return listener_.OnStore(transfer.id);
                  const std::span<std::byte> bytes = block->bytes();
-                 auto done = [this, id = transfer.id,
+                 auto done = [this, id = transfer.id, kind = transfer.kind,
                               block = std::move(block)](bool copied) mutable {
+                   // No step writes the end of a page, so it may still hold another tenant's data.
+                   std::ranges::fill(
+                       block->bytes().subspan(layout_.UsedBytes(kind.group, kind.page)),
+                       std::byte{0});
                    if (copied) block->MarkFilled();
                    block.reset();
                    listener_.OnStore(id);

@@ -9,6 +9,7 @@
 #include "core/tier.h"
 #include "engine/backend.h"
 #include "engine/block_store.h"
+#include "engine/program/kv_layout.h"
 #include "engine/scheduler/scheduler_plan.h"
 
 namespace rekindle {
@@ -33,7 +34,7 @@ class BlockMover {
     virtual void OnDeviceError(const Status& error) = 0;
   };
 
-  BlockMover(Backend& backend, BlockStore& store, Executor& loop, int64_t block_bytes,
+  BlockMover(Backend& backend, BlockStore& store, Executor& loop, const KvLayout& layout,
              Listener& listener);
 
   void Load(const BlockTransfer& transfer);
@@ -61,6 +62,7 @@ class BlockMover {
   Backend& backend_;
   BlockStore& store_;
   Executor& loop_;
+  const KvLayout layout_;
   const int64_t block_bytes_;
   Listener& listener_;
   Direction to_device_;

@@ -1,6 +1,7 @@
 #include "engine/loop/calibration.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "engine/scheduler/scheduler_options.h"
 
@@ -13,6 +14,22 @@ namespace {
 constexpr int kRounds = 4;
 
 }  // namespace
+
+Slice CalibrationSlice(const CacheShape& shape, int tokens) {
+  BlockId next = 0;
+  const auto take = [&](int count) {
+    std::vector<BlockId> pages(count);
+    for (BlockId& page : pages) page = next++;
+    return pages;
+  };
+  Slice slice;
+  slice.tokens.resize(tokens);
+  slice.blocks = take(shape.full_pages);
+  slice.window_pages = take(shape.window_pages);
+  slice.state_to = take(shape.state_pages);
+  slice.sample.emplace();
+  return slice;
+}
 
 StatusOr<std::map<int, absl::Duration>> TimeFirstSteps(
     int max_tokens, absl::FunctionRef<StatusOr<absl::Duration>(int tokens)> time_step) {

@@ -6,8 +6,13 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "core/base/status.h"
+#include "core/cache_shape.h"
+#include "engine/step.h"
 
 namespace rekindle {
+
+// Returns a slice that computes the first `tokens` tokens of a block in the pool's first pages.
+Slice CalibrationSlice(const CacheShape& shape, int tokens);
 
 // Runs several steps of each calibration size, and returns the quickest time for each number of
 // tokens. `time_step` runs one step and returns its time.

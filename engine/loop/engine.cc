@@ -5,6 +5,7 @@
 
 #include "core/base/clock.h"
 #include "core/base/log.h"
+#include "engine/kv/pool_sizing.h"
 #include "engine/loop/calibration.h"
 
 namespace rekindle {
@@ -24,22 +25,31 @@ class Engine::Stream final : public Generation {
   const RequestId id_;
 };
 
-StatusOr<std::unique_ptr<Engine>> Engine::Start(SchedulerOptions options,
+StatusOr<std::unique_ptr<Engine>> Engine::Start(SchedulerOptions options, const KvLayout& layout,
                                                 std::unique_ptr<Backend> backend, BlockStore* store,
                                                 Observer observer) {
+  options.shape = layout.shape();
+  options.block_bytes = layout.page_bytes();
+  if (const int64_t least = LeastPoolPages(options.shape, kBlockTokens); options.blocks < least) {
+    return InvalidArgument(
+        "the device cache has {} pages, but this model needs {} for its first block; raise "
+        "--device-cache",
+        options.blocks, least);
+  }
   options.pipeline_depth = backend->pipeline_depth();
   options.has_store = store != nullptr;
   std::unique_ptr<Engine> engine(
-      new Engine(options, std::move(backend), store, std::move(observer)));
-  RETURN_IF_ERROR(engine->Calibrate(std::min(options.max_step_tokens, options.context_tokens)));
+      new Engine(options, layout, std::move(backend), store, std::move(observer)));
+  RETURN_IF_ERROR(
+      engine->Calibrate(options.shape, std::min(options.max_step_tokens, options.context_tokens)));
   // Nothing is posted yet, so the loop is not touching the scheduler.
   SchedulerPlan nothing;
   engine->Publish(nothing);
   return engine;
 }
 
-Engine::Engine(const SchedulerOptions& options, std::unique_ptr<Backend> backend, BlockStore* store,
-               Observer observer)
+Engine::Engine(const SchedulerOptions& options, const KvLayout& layout,
+               std::unique_ptr<Backend> backend, BlockStore* store, Observer observer)
     : name_(options.engine_name),
       vocab_(options.vocab),
       backend_(std::move(backend)),
@@ -48,7 +58,7 @@ Engine::Engine(const SchedulerOptions& options, std::unique_ptr<Backend> backend
       scheduler_(options),
       loop_(options.engine_name) {
   if (store != nullptr) {
-    mover_.emplace(*backend_, *store, loop_, options.block_bytes, static_cast<Listener&>(*this));
+    mover_.emplace(*backend_, *store, loop_, layout, static_cast<Listener&>(*this));
   }
 }
 
@@ -90,13 +100,10 @@ void Engine::ShutDown() {
   });
 }
 
-Status Engine::Calibrate(int max_tokens) {
-  const auto time_step = [this](int tokens) -> StatusOr<absl::Duration> {
+Status Engine::Calibrate(const CacheShape& shape, int max_tokens) {
+  const auto time_step = [&](int tokens) -> StatusOr<absl::Duration> {
     Step step;
-    Slice& slice = step.slices.emplace_back();
-    slice.tokens.resize(tokens);
-    slice.blocks = {0};
-    slice.sample.emplace();
+    step.slices.push_back(CalibrationSlice(shape, tokens));
     std::promise<Status> promise;
     std::future<Status> result = promise.get_future();
     const absl::Time start = MonotonicNow();
@@ -206,7 +213,8 @@ void Engine::Publish(SchedulerPlan& plan) {
   observer_({.load = scheduler_.DescribeLoad(MonotonicNow()),
              .changes = std::move(plan.changes),
              .to_device = mover_ ? mover_->to_device() : LinkTraffic(),
-             .to_host = mover_ ? mover_->to_host() : LinkTraffic()});
+             .to_host = mover_ ? mover_->to_host() : LinkTraffic(),
+             .checkpoints = scheduler_.checkpoint_totals()});
   for (auto& [id, event] : plan.events) {
     const bool last =
         std::holds_alternative<Finished>(event) || std::holds_alternative<Failed>(event);

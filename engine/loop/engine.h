@@ -26,6 +26,7 @@ struct EngineStatus {
   std::vector<BlockChange> changes;  // The device tier's changes since the last status.
   LinkTraffic to_device;
   LinkTraffic to_host;
+  CheckpointTotals checkpoints{};
 };
 
 // Runs a Scheduler's plans on a Backend and a BlockStore, from a thread of its own. After a device
@@ -39,8 +40,9 @@ class Engine final : public Generator, private BlockMover::Listener {
 
   // Starts an engine, after timing a few steps so that the cost model has rates from the first
   // request on. `store` may be null. It and the backend's device must outlive the engine.
-  // `options.pipeline_depth` and `options.has_store` are overwritten.
-  static StatusOr<std::unique_ptr<Engine>> Start(SchedulerOptions options,
+  // `layout` is that of the backend's model. The options' `shape`, `block_bytes`, `pipeline_depth`
+  // and `has_store` are overwritten.
+  static StatusOr<std::unique_ptr<Engine>> Start(SchedulerOptions options, const KvLayout& layout,
                                                  std::unique_ptr<Backend> backend,
                                                  BlockStore* store, Observer observer);
   // Fails the requests in progress, and waits until finished blocks have reached the store.
@@ -66,9 +68,9 @@ class Engine final : public Generator, private BlockMover::Listener {
  private:
   class Stream;
 
-  Engine(const SchedulerOptions& options, std::unique_ptr<Backend> backend, BlockStore* store,
-         Observer observer);
-  Status Calibrate(int max_tokens);
+  Engine(const SchedulerOptions& options, const KvLayout& layout, std::unique_ptr<Backend> backend,
+         BlockStore* store, Observer observer);
+  Status Calibrate(const CacheShape& shape, int max_tokens);
 
   void OnLoad(TransferId id, std::optional<Tier> source) override;
   void OnStore(TransferId id) override;

@@ -23,7 +23,8 @@ struct EngineJob {
   std::optional<PeerPrefix> peer{};  // Another agent that may hold the prefix.
   // A token position that makes a preempted job advance between preemptions: until kv.planned()
   // reaches it, VictimOfClaim() preempts the job only to even out the tenants' shares. It is zero
-  // at first, and each preemption sets it one block past the furthest that the job has come.
+  // at first, and each preemption sets it past the furthest that the job has come: by one block, or
+  // by the tokens that it must compute again for want of a checkpoint if those are more.
   int protected_until_token = 0;
 };
 

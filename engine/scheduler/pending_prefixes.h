@@ -27,8 +27,8 @@ class PendingPrefixes {
   bool ShouldWait(const Sequence& sequence) const {
     return std::ranges::any_of(jobs_, [&](const EngineJob* other) {
       if (other->priority > sequence.priority) return false;
-      const int shared = sequence.kv.SharedBlocks(other->kv);
-      return shared > 0 && !sequence.kv.IsOnDevice(shared - 1) && policy_.WaitForPrefix(shared);
+      const int shared = sequence.kv.BlocksToAwait(other->kv);
+      return shared > 0 && policy_.WaitForPrefix(shared);
     });
   }
 

@@ -42,7 +42,8 @@ std::vector<TenantClaim> FindClaims(const RunningSet& running, const WaitQueue& 
     if (least && tenant->share > least->share) continue;
     if (seen.contains(tenant) || pending.ShouldWait(*sequence)) continue;
     seen.insert(tenant);
-    const int blocks = sequence->kv.pages_at_admission() - sequence->kv.PinnedPrefixBlocks();
+    const SequenceKv& kv = sequence->kv;
+    const int blocks = kv.pages_at_admission() - kv.prefix().PinnedPrefixBlocks();
     const TenantClaim claim{sequence, tenants.ShareWith(*tenant, 1, blocks), tenant->slots == 0};
     if (!least || order(claim) < order(*least)) least = claim;
   }

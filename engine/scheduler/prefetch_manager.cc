@@ -1,7 +1,6 @@
 #include "engine/scheduler/prefetch_manager.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 namespace rekindle {
@@ -31,11 +30,11 @@ void PrefetchManager::Add(EngineJob job) {
 }
 
 void PrefetchManager::OnLookup(EngineJob& prefetch) {
-  const PerTier<int> held = prefetch.kv.UpdateHeldBlocks();
-  const int blocks = std::reduce(held.values.begin(), held.values.end());
-  prefetch.kv.Truncate(blocks);
+  const RequestDemand held = prefetch.kv.UpdateDemand();
+  const int blocks = held.resume_point();
+  prefetch.kv.prefix().Truncate(blocks);
   for (const Tier tier : kTiers) {
-    prefetch.usage.cached_tokens[tier] = held[tier] * options_.block_tokens;
+    prefetch.usage.cached_tokens[tier] = held.held_blocks[tier] * options_.block_tokens;
   }
   const bool engine_is_busy = !queue_.ready().empty() || running_.partial() != nullptr ||
                               transfers_.is_loading() || running_.free_slots() <= 0;
@@ -55,15 +54,15 @@ bool PrefetchManager::EndFinished() {
 }
 
 void PrefetchManager::End(EngineJob& prefetch) {
-  const bool has_loaded = prefetch.kv.pages() > 0 && prefetch.kv.loads_left() == 0;
-  if (!has_loaded) transfers_.PrefetchToHost(prefetch.kv, PrefetchSource::kApi);
+  const bool has_loaded = prefetch.kv.is_open() && prefetch.kv.loads_left() == 0;
+  if (!has_loaded) transfers_.PrefetchToHost(prefetch.kv.prefix(), PrefetchSource::kApi);
   Drop(prefetch, Finished{FinishReason::kStop, prefetch.usage});
 }
 
 void PrefetchManager::Drop(EngineJob& prefetch, GenerateEvent event) {
   const RequestId id = prefetch.id;
   plan_.events.emplace_back(id, std::move(event));
-  if (prefetch.kv.pages() > 0) running_.Remove(prefetch);
+  if (prefetch.kv.is_open()) running_.Remove(prefetch);
   tenants_.Leave(*prefetch.tenant);
   jobs_.erase(id);
 }
@@ -74,14 +73,16 @@ void PrefetchManager::PrefetchForQueue(absl::Time now) {
   for (const auto& [sequence, tenant] : queue_.ready().first(count)) {
     if (sequence->queue_prefetch != kUndecided) continue;
     sequence->queue_prefetch = kDeclined;
-    const SequenceKv& kv = sequence->kv;
-    const int64_t stored = std::ssize(kv.stored().tiers);
+    const CachedPrefix& prefix = sequence->kv.prefix();
+    const RequestDemand demand = sequence->DemandWith(prefix.FindDemand());
+    int64_t stored = std::ssize(prefix.stored().tiers);
+    for (const int pages : demand.checkpoint_pages.values) stored += pages;
     if (stored == 0 || stored * 2 * kPrefetchedRequests > options_.host_blocks) continue;
     // If some blocks are better computed than loaded, the choice is left until admission.
-    const int blocks_to_compute = options_.restore_policy->BlocksToCompute(
-        sequence->DemandWith(kv.HeldBlocks()), running_.Rates(now), transfers_.links());
+    const int blocks_to_compute =
+        options_.restore_policy->BlocksToCompute(demand, running_.Rates(now), transfers_.links());
     if (blocks_to_compute > 0) continue;
-    if (transfers_.PrefetchToHost(kv, PrefetchSource::kQueue)) sequence->queue_prefetch = kSent;
+    if (transfers_.PrefetchToHost(prefix, PrefetchSource::kQueue)) sequence->queue_prefetch = kSent;
   }
 }
 

@@ -11,6 +11,8 @@ namespace rekindle {
 // thread-safe.
 class RateEstimator {
  public:
+  explicit RateEstimator(AttentionWindow window = {}) : fit_(window) {}
+
   void ObserveStep(const StepWork& work, absl::Duration took, absl::Time now);
   // Learns from a step that served no request, so it does not count towards utilisation.
   void Calibrate(const StepWork& work, absl::Duration took) {

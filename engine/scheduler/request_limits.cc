@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/kv/pool_sizing.h"
+
 namespace rekindle {
 namespace {
 
@@ -20,8 +22,9 @@ Status CheckTokens(const GenerateRequest& request, int vocab) {
   return OkStatus();
 }
 
+// Returns the most tokens of the model's context that a request can reach in the pool.
 int64_t PoolTokens(const SchedulerOptions& options) {
-  return int64_t{options.blocks} * options.block_tokens;
+  return MostTokens(options.shape, options.blocks, options.context_tokens, options.block_tokens);
 }
 
 }  // namespace
@@ -46,7 +49,7 @@ Status CheckRequestLimits(const GenerateRequest& request, const SchedulerOptions
 
 int MaxSequenceSize(const GenerateRequest& request, const SchedulerOptions& options) {
   const int64_t wanted = std::ssize(request.prompt) + request.sampling.max_tokens;
-  return static_cast<int>(std::min({wanted, int64_t{options.context_tokens}, PoolTokens(options)}));
+  return static_cast<int>(std::min(wanted, PoolTokens(options)));
 }
 
 }  // namespace rekindle

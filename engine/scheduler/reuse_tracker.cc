@@ -9,11 +9,8 @@ std::optional<EvictionQueue> ReuseTracker::MakeEvictionQueue() const {
   return EvictionQueue(model_, /*is_last_tier=*/!options_.has_store);
 }
 
-void ReuseTracker::OnArrival(const SequenceKv& kv, BlockPool& pool) const {
-  if (!is_adaptive()) return;
-  const std::vector<BlockKey>& keys = kv.keys();
-  auto end = std::ranges::find_if(keys, [&](const BlockKey& key) { return !pool.Holds(key); });
-  while (end != keys.begin()) pool.Classify(pool.Find(*--end), kInDemandClass);
+void ReuseTracker::OnArrival(const SequenceKv& kv) const {
+  if (is_adaptive()) kv.prefix().Renew(kInDemandClass);
 }
 
 RequestEnding ReuseTracker::EndingOf(const Sequence& sequence, FinishReason reason) const {
@@ -28,16 +25,17 @@ RequestEnding ReuseTracker::EndingOf(const Sequence& sequence, FinishReason reas
 PrefixUse ReuseTracker::OnEnd(Sequence& sequence, FinishReason reason,
                               const StepTimeModel& step_time, absl::Time now) {
   const GenerateRequest& request = sequence.request;
-  const int blocks = static_cast<int>(sequence.kv.keys().size());
+  const int blocks = static_cast<int>(sequence.kv.prefix().keys().size());
   const double compute_s = step_time.SliceSeconds(0, int64_t{blocks} * options_.block_tokens);
-  PrefixUse use = {.keys = sequence.kv.TakeKeys(),
+  PrefixUse use = {.keys = sequence.kv.prefix().TakeKeys(),
                    .prompt_blocks = static_cast<int>(request.prompt.size()) / options_.block_tokens,
                    .tenant = request.tenant,
                    .salt = request.salt,
                    .session = request.session,
                    .ending = EndingOf(sequence, reason),
                    .took = now - sequence.arrival,
-                   .block_compute_s = std::max(compute_s / blocks, 1e-9)};
+                   .block_compute_s = std::max(compute_s / blocks, 1e-9),
+                   .checkpoints = sequence.kv.checkpoints()};
   if (options_.reuse.sketch) use.embedding = options_.reuse.sketch->MeanEmbedding(request.prompt);
   if (is_adaptive()) sequence.kv.Classify(model_.Observe(use, now).forecast);
   return use;

@@ -22,11 +22,11 @@ class ReuseTracker {
   // Returns the pool's eviction order, or nothing for LRU. The result must not outlive this.
   std::optional<EvictionQueue> MakeEvictionQueue() const;
 
-  // Marks the blocks of a new job's prefix that are in the pool as in demand, so that they are not
+  // Marks the pages of a new job's prefix that are in the pool as in demand, so that they are not
   // evicted while the job waits.
-  void OnArrival(const SequenceKv& kv, BlockPool& pool) const;
-  // Describes a request that has ended. Call this before the request releases its pages. It moves
-  // the keys out of `sequence`, which must have at least one.
+  void OnArrival(const SequenceKv& kv) const;
+  // Describes a request that has ended. Call this between the request's MakeLastCheckpoint() and
+  // ReleasePages(). It moves the keys out of `sequence`, which must have at least one.
   PrefixUse OnEnd(Sequence& sequence, FinishReason reason, const StepTimeModel& step_time,
                   absl::Time now);
 

@@ -29,10 +29,9 @@ int ExpectedGrowth(const Sequence& sequence, const EngineLoad& rates) {
 
 bool RunningSet::Fits(const SequenceKv& kv, int max_tokens) const {
   const int pages = kv.pages_at_admission();
-  const int reserve =
-      jobs_.empty() ? 0 : GrowthReserve() + (kv.MayOutgrow(pages, max_tokens) ? 1 : 0);
+  const int reserve = jobs_.empty() ? 0 : GrowthReserve() + kv.PagesToReserve(max_tokens);
   const int excess = pages + reserve - pool_.available();
-  return excess <= 0 || excess <= kv.PinnedPrefixBlocks();
+  return excess <= 0 || excess <= kv.prefix().PinnedPrefixBlocks();
 }
 
 // The partial request is certain to get its other blocks, because every running request ends and
@@ -42,13 +41,19 @@ bool RunningSet::Fits(const SequenceKv& kv, int max_tokens) const {
 bool RunningSet::MayStartAsPartial(const Sequence& sequence, absl::Time now) const {
   if (partial_ != nullptr || sequence.was_preempted) return false;
   const int spare = SpareBlocks(now);
-  // Pinning its cached blocks uses up spare ones, and there must be some left to compute in.
-  return options_.admission_policy->ShouldStartAsPartial(spare) &&
-         spare > sequence.kv.EvictableBlocks();
+  if (!options_.admission_policy->ShouldStartAsPartial(spare)) return false;
+  // Its cached blocks, its window and its states use up spare blocks, and there must be some left
+  // to compute in.
+  const SequenceKv& kv = sequence.kv;
+  const int full_pages =
+      BlocksFor(kv.tokens() + 1, options_.block_tokens) * options_.shape.full_pages;
+  const int other_pages = kv.pages_at_admission() - full_pages;
+  return spare > other_pages && spare > other_pages + kv.prefix().EvictableBlocks();
 }
 
 void RunningSet::Add(Sequence& sequence, int blocks_to_compute, bool fits) {
-  Start(sequence, blocks_to_compute, kLoadWindow);
+  sequence.kv.OpenPages(blocks_to_compute);
+  Start(sequence, kLoadWindow);
   InsertByPriority(sequences_, sequence);
   if (fits) {
     sequence.kv.AllocateBlocks(sequence.kv.missing_blocks());
@@ -58,13 +63,13 @@ void RunningSet::Add(Sequence& sequence, int blocks_to_compute, bool fits) {
 }
 
 void RunningSet::AddPrefetch(EngineJob& prefetch) {
-  Start(prefetch, /*blocks_to_compute=*/0, kPrefetchLoadWindow);
+  prefetch.kv.OpenPages(/*blocks_to_compute=*/0, /*computes=*/false);
+  Start(prefetch, kPrefetchLoadWindow);
   InsertByPriority(prefetches_, prefetch);
   prefetch.kv.AllocateBlocks(prefetch.kv.missing_blocks());
 }
 
-void RunningSet::Start(EngineJob& job, int blocks_to_compute, int load_window) {
-  job.kv.OpenPages(blocks_to_compute);
+void RunningSet::Start(EngineJob& job, int load_window) {
   job.kv.StoreUnstoredHits(std::bind_front(&TransferManager::Store, &transfers_));
   transfers_.QueueLoads(job, load_window);
   InsertByPriority(jobs_, job);
@@ -85,13 +90,16 @@ void RunningSet::Remove(EngineJob& job) {
   std::erase(prefetches_, &job);
   if (partial_ == &job) partial_ = nullptr;
   transfers_.CancelLoads(job);
+  job.kv.MakeLastCheckpoint(std::bind_front(&TransferManager::Store, &transfers_));
   job.kv.ReleasePages();
 }
 
 int RunningSet::GrowthReserve() const {
-  return static_cast<int>(std::ranges::count_if(sequences_, [](const Sequence* sequence) {
-    return sequence->kv.MayOutgrow(sequence->kv.pages(), sequence->max_size);
-  }));
+  int pages = 0;
+  for (const Sequence* sequence : sequences_) {
+    pages += sequence->kv.PagesToReserve(sequence->max_size);
+  }
+  return pages;
 }
 
 int RunningSet::SpareBlocks(absl::Time now) const {
@@ -105,6 +113,7 @@ EngineLoad RunningSet::Rates(absl::Time now) const {
   EngineLoad load;
   load.running = static_cast<int>(jobs_.size());
   load.max_running = options_.max_running;
+  load.shape = options_.shape;
   load.block_bytes = options_.block_bytes;
   load.block_tokens = options_.block_tokens;
   load.blocks = pool_.size();
@@ -115,7 +124,7 @@ EngineLoad RunningSet::Rates(absl::Time now) const {
   estimator_.Describe(now, load);
   StepWork decodes;
   for (const EngineJob* job : jobs_) {
-    decodes.Add(job->kv.tokens(), 1);
+    decodes.Add(job->kv.tokens(), 1, load.step_time.window);
     load.backlog_s += load.step_time.MarginalSeconds(job->kv.PrefillWork());
   }
   load.decode_step_s = load.step_time.Seconds(decodes);

@@ -33,8 +33,8 @@ class RunningSet {
   Sequence* partial() const { return partial_; }
   int free_slots() const { return options_.max_running - static_cast<int>(jobs_.size()); }
 
-  // Whether the pool has blocks for all of `kv`, and then still has one spare for each request that
-  // may outgrow its pages. The new job counts among those if it may grow to `max_tokens`.
+  // Whether the pool has blocks for all of `kv`, and then still has those that each request needs
+  // for its next block. The new job counts among them if it may grow to `max_tokens`.
   bool Fits(const SequenceKv& kv, int max_tokens) const;
   // Whether a request that does not fit may start as the partial request.
   bool MayStartAsPartial(const Sequence& sequence, absl::Time now) const;
@@ -47,7 +47,7 @@ class RunningSet {
   // Gives the partial request the rest of its blocks and returns true if it fits now. Otherwise
   // gives it the blocks that running answers are not expected to need.
   bool FeedPartial(absl::Time now);
-  // Frees the job's slot and releases its pages.
+  // Frees the job's slot, makes its last checkpoint and releases its pages.
   void Remove(EngineJob& job);
 
   // Returns the engine's sizes and measured rates, and the work of the running jobs. It leaves out
@@ -58,8 +58,8 @@ class RunningSet {
   void AddNeedsTo(EngineLoad& load) const;
 
  private:
-  void Start(EngineJob& job, int blocks_to_compute, int load_window);
-  // Returns the number of requests that may outgrow their pages. One block is kept for each.
+  void Start(EngineJob& job, int load_window);
+  // Returns the sum of SequenceKv::PagesToReserve() over the running requests.
   int GrowthReserve() const;
   // Returns the number of available blocks that running answers are not expected to grow into.
   int SpareBlocks(absl::Time now) const;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "engine/scheduler/forks.h"
 #include "engine/scheduler/pending_prefixes.h"
 #include "engine/scheduler/preemption.h"
 #include "engine/scheduler/request_limits.h"
@@ -71,11 +72,12 @@ void Scheduler::Add(RequestId id, GenerateRequest request, std::vector<BlockKey>
                    .priority = request.priority,
                    .tenant = &tenants_.Join(request.tenant),
                    .account = &account_.Open(request.tenant),
-                   .kv = SequenceKv(pool_, options_.block_tokens, std::move(keys)),
+                   .kv = SequenceKv({pool_, options_.shape, options_.block_tokens, std::move(keys)},
+                                    checkpoint_totals_),
                    .peer = request.peer};
   job.usage.prompt_tokens = static_cast<int>(request.prompt.size());
-  job.kv.Extend(request.tenant, request.salt, tokens);
-  reuse_.OnArrival(job.kv, pool_);
+  job.kv.prefix().Extend(request.tenant, request.salt, tokens);
+  reuse_.OnArrival(job.kv);
   if (request.prefetch_only) return prefetches_.Add(std::move(job));
 
   const int max_size = MaxSequenceSize(request, options_);
@@ -83,6 +85,7 @@ void Scheduler::Add(RequestId id, GenerateRequest request, std::vector<BlockKey>
   Sequence& sequence = sequences_.emplace(id, std::move(arrived)).first->second;
   queue_.Enter(sequence);
   if (sequence.size() >= max_size) return Finish(sequence, FinishReason::kLength);
+  AddForksFor(sequence, running_);
   if (!transfers_.LookUp(sequence)) MakeReady(sequence, now);
 }
 
@@ -90,10 +93,10 @@ void Scheduler::OnLookup(RequestId id, StoredPrefix stored, absl::Time now) {
   transfers_.EndLookup();
   queue_.EndPauseFor(id);
   if (Sequence* sequence = Find(id)) {
-    sequence->kv.set_stored(std::move(stored));
+    sequence->kv.prefix().OnLookup(std::move(stored));
     MakeReady(*sequence, now);
   } else if (EngineJob* prefetch = prefetches_.Find(id)) {
-    prefetch->kv.set_stored(std::move(stored));
+    prefetch->kv.prefix().OnLookup(std::move(stored));
     prefetches_.OnLookup(*prefetch);
   }
 }
@@ -105,7 +108,7 @@ void Scheduler::MakeReady(Sequence& sequence, absl::Time now) {
 
 // Estimates the request's cost from where its blocks are now, and ranks it by that.
 RequestDemand Scheduler::UpdateCost(Sequence& sequence, const EngineLoad& rates) {
-  const RequestDemand demand = sequence.DemandWith(sequence.kv.UpdateHeldBlocks());
+  const RequestDemand demand = sequence.DemandWith(sequence.kv.UpdateDemand());
   sequence.cost = EstimateCost(demand, rates, transfers_.links());
   sequence.UpdateRank(*options_.queue_policy);
   return demand;
@@ -115,7 +118,7 @@ SchedulerPlan Scheduler::NextPlan(absl::Time now) {
   SetTime(now);
   Account(now);
   // Running answers get the blocks that they need before any new request does.
-  bool may_step = can_queue_step() && GrowAnswers();
+  bool may_step = can_queue_step() && PrepareRunning();
   // Ending a prefetch or serving a tenant's claim to its share changes which requests fit, so
   // admission runs again after either.
   do {
@@ -130,15 +133,30 @@ SchedulerPlan Scheduler::NextPlan(absl::Time now) {
   return std::exchange(plan_, {});
 }
 
-// Gives a page to each answer whose next token needs one, and preempts if the pool is exhausted.
-// Returns false if no step should be planned until the steps in flight have ended.
+// Readies the running requests' pages for the next step. Returns false if no step should be planned
+// until the steps in flight have ended.
+bool Scheduler::PrepareRunning() {
+  if (options_.shape.is_plain()) return GrowAnswers();
+  for (Sequence* sequence : running_.sequences()) sequence->kv.ReleaseOldPages();
+  if (!GrowAnswers()) return false;
+  // Snapshots come last, because a request can do without one.
+  for (Sequence* sequence : running_.sequences()) {
+    if (!sequence->MayGoOn()) continue;
+    sequence->kv.TakeSnapshotIfDue(std::bind_front(&TransferManager::Store, &transfers_));
+  }
+  return true;
+}
+
+// Gives each request the pages that its next token needs, and preempts if the pool is exhausted.
+// Returns as PrepareRunning() does.
 bool Scheduler::GrowAnswers() {
   for (size_t i = 0; i < running_.sequences().size();) {
     Sequence& sequence = *running_.sequences()[i];
-    if (!sequence.CanDecode() || sequence.kv.HasPageForNextToken()) {
+    const int pages = sequence.kv.PagesForNextToken();
+    if (pages == 0 || !sequence.MayGoOn()) {
       ++i;
-    } else if (pool_.available() > 0) {
-      sequence.kv.AddPage();
+    } else if (pool_.available() >= pages) {
+      sequence.kv.AddPagesForNextToken();
     } else if (TransferWillFreeBlock()) {
       break;  // The answers that lack a page sit out this step.
     } else if (!steps_.empty()) {
@@ -206,6 +224,7 @@ void Scheduler::Admit(Sequence& sequence, bool fits, absl::Time now) {
           ? 0
           : options_.restore_policy->BlocksToCompute(demand, rates, transfers_.links());
   running_.Add(sequence, blocks_to_compute, fits);
+  AddForksTo(sequence, sequences_);
 }
 
 // Helps a tenant that is kept from its share, by admitting its request out of order or by
@@ -265,26 +284,35 @@ void Scheduler::PlanStep(absl::Time now) {
 bool Scheduler::TransferWillFreeBlock() {
   return transfers_.WillFreeBlock([this](RequestId id) {
     const EngineJob* job = FindJob(id);
-    return job != nullptr && job->kv.pages() > 0;
+    return job != nullptr && job->kv.is_open();
   });
 }
 
 // Takes away a running job's slot and blocks. A prefetch ends, and a request goes back to the
-// queue. If `keep_its_room` is set and the request's answer has begun, the queue admits nobody
-// until the request's new lookup has ended.
+// queue; see Requeue().
 void Scheduler::Preempt(EngineJob& job, bool keep_its_room) {
   Sequence* const sequence = Find(job.id);
   if (sequence == nullptr) return prefetches_.End(job);
   ++preemptions_;
-  job.protected_until_token =
-      std::max(job.protected_until_token, job.kv.planned() + options_.block_tokens);
+  const int reached = job.kv.planned();
   sequence->was_preempted = true;
-  sequence->queue_prefetch = Sequence::QueuePrefetch::kUndecided;
-  running_.Remove(job);
-  queue_.Enter(*sequence);
+  Requeue(*sequence, keep_its_room);
+  const std::vector<int>& checkpoints = job.kv.checkpoints();
+  const int kept = checkpoints.empty() ? 0 : checkpoints.back() * options_.block_tokens;
+  const int lost = options_.shape.is_plain() ? 0 : reached - kept;
+  job.protected_until_token =
+      std::max(job.protected_until_token, reached + std::max(lost, options_.block_tokens));
+}
+
+// Moves a running request back to the queue. If `keep_its_room` is set and its answer has begun,
+// the queue admits nobody until its new lookup has ended.
+void Scheduler::Requeue(Sequence& sequence, bool keep_its_room) {
+  sequence.queue_prefetch = Sequence::QueuePrefetch::kUndecided;
+  running_.Remove(sequence);
+  queue_.Enter(sequence);
   // Its own blocks may still be on their way to the store, and the lookup should find them.
-  if (!transfers_.LookUpAfterStores(job)) return MakeReady(*sequence, last_step_end_);
-  if (keep_its_room && !sequence->output().empty()) queue_.PauseFor(job.id);
+  if (!transfers_.LookUpAfterStores(sequence)) return MakeReady(sequence, last_step_end_);
+  if (keep_its_room && !sequence.output().empty()) queue_.PauseFor(sequence.id);
 }
 
 // Does nothing unless the request needs a mask and has not asked for it yet.
@@ -304,7 +332,12 @@ void Scheduler::OnMask(RequestId id, StatusOr<std::vector<uint32_t>> mask) {
 }
 
 void Scheduler::OnLoad(TransferId id, std::optional<Tier> source) {
-  transfers_.EndLoad(id, source, FindJob(transfers_.LoadOwner(id)));
+  const RequestId owner = transfers_.LoadOwner(id);
+  EngineJob* const job = FindJob(owner);
+  transfers_.EndLoad(id, source, job);
+  // The loads in flight are awaited, so that the next attempt finds their pages on the device.
+  if (job == nullptr || !job->kv.must_start_again() || job->kv.loads_left() > 0) return;
+  if (Sequence* sequence = Find(owner)) Requeue(*sequence, /*keep_its_room=*/true);
 }
 
 void Scheduler::OnStep(StatusOr<std::vector<SampledToken>> sampled, absl::Time now) {
@@ -332,7 +365,7 @@ void Scheduler::Append(Sequence& sequence, SampledToken token) {
   const GenerateRequest& request = sequence.request;
   const bool stops = std::ranges::count(request.sampling.stop_tokens, token.token) > 0;
   sequence.tokens.push_back(token.token);
-  sequence.kv.Extend(request.tenant, request.salt, sequence.tokens);
+  sequence.kv.prefix().Extend(request.tenant, request.salt, sequence.tokens);
   sequence.usage.output_tokens = static_cast<int>(sequence.output().size());
   token.usage = sequence.usage;
   plan_.events.emplace_back(sequence.id, std::move(token));
@@ -381,10 +414,11 @@ void Scheduler::Fail(Sequence& sequence, const Status& error) {
 }
 
 void Scheduler::Remove(Sequence& sequence, FinishReason reason) {
-  if (!sequence.kv.keys().empty()) {
+  sequence.kv.MakeLastCheckpoint(std::bind_front(&TransferManager::Store, &transfers_));
+  if (!sequence.kv.prefix().keys().empty()) {
     transfers_.TouchAfterStores(reuse_.OnEnd(sequence, reason, estimator_.step_time(), now_));
   }
-  if (sequence.kv.pages() > 0) {
+  if (sequence.kv.is_open()) {
     running_.Remove(sequence);
   } else {
     queue_.Leave(sequence);

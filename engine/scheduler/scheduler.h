@@ -41,6 +41,8 @@ namespace rekindle {
 //     ones do not starve. It may start on the blocks that are spare and get the rest as they come
 //     free. Only one request at a time does so; it is called the partial request.
 //  4. Running. Each block of the prompt is found on the device, loaded or computed (SequenceKv).
+//     A model with a window or a state instead loads all up to its resume point and computes the
+//     rest. If one of those loads misses, the request returns to stage 1 for an earlier point.
 //     Loads run beside steps. A step is one forward pass, with a token for each answer and then
 //     slices of prompts (StepBuilder). A block is stored as soon as it is full.
 //  5. The end, at a stop token, at the length limit or on cancellation. Its full blocks stay in the
@@ -105,6 +107,7 @@ class Scheduler {
   }
   bool can_queue_step() const { return std::ssize(steps_) < options_.pipeline_depth; }
   int64_t preemptions() const { return preemptions_; }
+  const CheckpointTotals& checkpoint_totals() const { return checkpoint_totals_; }
   // The time from a job's admission until its last load has ended, summed over all jobs.
   absl::Duration transfer_wait() const { return transfer_wait_; }
 
@@ -123,6 +126,7 @@ class Scheduler {
   RequestDemand UpdateCost(Sequence& sequence, const EngineLoad& rates);
 
   // The parts of NextPlan(), in order.
+  bool PrepareRunning();
   bool GrowAnswers();
   void AdmitWaiting(absl::Time now);
   bool AdmitInOrder(absl::Time now);
@@ -133,6 +137,7 @@ class Scheduler {
 
   bool TransferWillFreeBlock();
   void Preempt(EngineJob& job, bool keep_its_room);
+  void Requeue(Sequence& sequence, bool keep_its_room);
   void AskForMask(Sequence& sequence);
 
   // Tokens, and a request's end.
@@ -145,7 +150,8 @@ class Scheduler {
   SchedulerPlan plan_;  // All calls add their orders and events here, until NextPlan() takes it.
   ReuseTracker reuse_{options_};
   BlockPool pool_{options_.blocks, reuse_.MakeEvictionQueue()};
-  RateEstimator estimator_;
+  CheckpointTotals checkpoint_totals_;
+  RateEstimator estimator_{AttentionWindow::Of(options_.shape)};
   DeviceTimeAccount account_;
   TenantShares tenants_{options_.max_running, options_.blocks};
   TransferManager transfers_{options_, pool_, plan_};

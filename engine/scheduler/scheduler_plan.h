@@ -13,6 +13,7 @@
 #include "core/generator.h"
 #include "core/tier.h"
 #include "engine/block_store.h"
+#include "engine/kv/block_pool.h"
 #include "engine/step.h"
 
 namespace rekindle {
@@ -41,7 +42,8 @@ struct BlockTransfer {
   BlockKey key;
   BlockId block = 0;
   SourceHint hint{};    // Only a load uses this.
-  bool to_disk = true;  // Only a store uses this.
+  bool to_disk = true;  // Only a store uses this and the next.
+  PageKind kind{};
 };
 
 // Asks for the tokens that a request's constraint allows next. That can take far longer than a

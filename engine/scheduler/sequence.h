@@ -20,9 +20,11 @@ struct Sequence : EngineJob {
 
   int size() const { return static_cast<int>(tokens.size()); }
   std::span<const Token> output() const { return std::span(tokens).subspan(request.prompt.size()); }
-  // Describes the request to the cost model, given how many of its blocks each tier holds.
-  RequestDemand DemandWith(const PerTier<int>& held_blocks = {}) const {
-    return {size(), max_size - size(), held_blocks};
+  // Describes the request to the cost model. `cached` says what the tiers hold of its prefix.
+  RequestDemand DemandWith(RequestDemand cached = {}) const {
+    cached.tokens = size();
+    cached.max_output_tokens = max_size - size();
+    return cached;
   }
 
   // Call this after changing `cost`.
@@ -36,6 +38,8 @@ struct Sequence : EngineJob {
   bool may_sample() const { return request.constraint == nullptr || !mask.empty(); }
   // Whether the next step could compute one token of its answer, if there is a page for it.
   bool CanDecode() const;
+  // Whether the next step may go on with it, so that it should have the pages for that.
+  bool MayGoOn() const { return !kv.decoding() || CanDecode(); }
 
   GenerateRequest request;
   std::vector<Token> tokens;  // The prompt, then the output.

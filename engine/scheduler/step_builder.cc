@@ -30,7 +30,7 @@ bool StepBuilder::Fill(const RunningSet& running, TenantShares& tenants) {
   for (Sequence* sequence : running.sequences()) {
     if (!sequence->kv.decoding()) {
       prefilling.push_back(sequence);
-    } else if (sequence->CanDecode() && sequence->kv.HasPageForNextToken()) {
+    } else if (sequence->CanDecode() && sequence->kv.HasPagesForNextToken()) {
       decoding.push_back(sequence);
     }
   }
@@ -67,7 +67,7 @@ double StepBuilder::PrefillSecondsAllowed() const {
 
 void StepBuilder::AddPrefill(Sequence& sequence) {
   SequenceKv& kv = sequence.kv;
-  kv.SkipFullPages(sequence.usage);
+  kv.SkipCachedTokens(sequence.usage);
   int count = kv.ComputableTokens(tokens_left_, sequence.may_sample());
   if (count == 0) return;
 
@@ -84,6 +84,7 @@ void StepBuilder::AddPrefill(Sequence& sequence) {
   cut_to(seconds_left, first);
   if (tenant_budget_) cut_to(tenant_budget_->seconds - tenant_s, tenant_s == 0);
   if (count == 0) return;
+  count = kv.AlignSlice(count);
   const double added_s = seconds();
   seconds_left -= added_s;
   tenant_s += added_s;
@@ -101,7 +102,6 @@ void StepBuilder::AddSlice(Sequence& sequence, int count) {
   const bool decodes = sequence.kv.decoding();
   const bool samples = end >= sequence.size();
   Slice& slice = step_.slices.emplace_back();
-  slice.position = begin;
   if (begin == sequence.size()) {
     slice.tokens.push_back(0);
     slice.carried_from = sequence.sample_index;
@@ -110,7 +110,7 @@ void StepBuilder::AddSlice(Sequence& sequence, int count) {
   } else {
     slice.tokens.assign(sequence.tokens.begin() + begin, sequence.tokens.begin() + end);
   }
-  slice.blocks = sequence.kv.PlanTokens(count, sequence.usage);
+  sequence.kv.PlanTokens(count, sequence.usage, slice);
   if (samples) {
     slice.sample =
         MakeSampleSpec(sequence.request, sequence.output(), end - sequence.usage.prompt_tokens,
@@ -120,7 +120,7 @@ void StepBuilder::AddSlice(Sequence& sequence, int count) {
   sequence.last_step = number_;
   tokens_left_ -= count;
   record_.parts.push_back({sequence.id, begin, end, samples, decodes, sequence.account});
-  record_.work.Add(begin, count);
+  record_.work.Add(begin, count, step_time_.window);
 }
 
 }  // namespace rekindle

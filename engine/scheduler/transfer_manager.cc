@@ -14,9 +14,10 @@ Link TransferManager::host_link() const {
 }
 
 std::optional<StoreLookup> TransferManager::BeginLookup(const EngineJob& job) {
-  if (!options_.has_store || job.kv.keys().empty()) return std::nullopt;
+  const std::span<const BlockKey> keys = job.kv.prefix().LookupKeys();
+  if (!options_.has_store || keys.empty()) return std::nullopt;
   ++lookups_in_flight_;
-  return StoreLookup{job.id, job.kv.keys(), job.peer, job.tenant->name};
+  return StoreLookup{job.id, {keys.begin(), keys.end()}, job.peer, job.tenant->name};
 }
 
 bool TransferManager::LookUp(const EngineJob& job) {
@@ -71,6 +72,10 @@ void TransferManager::QueueLoads(EngineJob& job, int window) {
 
 void TransferManager::CancelLoads(const EngineJob& job) {
   if (job.kv.loads_left() > 0) --loading_jobs_;
+  Dequeue(job);
+}
+
+void TransferManager::Dequeue(const EngineJob& job) {
   if (std::erase_if(queued_, [&](const QueuedJob& one) { return one.job == &job; }) == 0) return;
   const PerTier<int> loads = job.kv.UnsentLoads();
   for (const Tier tier : kTiers) CountUnsent(tier, -loads[tier]);
@@ -89,7 +94,7 @@ bool TransferManager::SendLoadsOf(const QueuedJob& queued) {
     const TransferId id = ++last_id_;
     SequenceKv::PageLoad load = job.kv.BeginLoad(id);
     SourceHint hint = {*tier};
-    if (job.peer && load.page < job.peer->blocks) hint.peer = job.peer->url;
+    if (job.peer && load.of.block < job.peer->blocks) hint.peer = job.peer->url;
     plan_.loads.push_back({id, load.key, load.block.id(), std::move(hint)});
     loads_.emplace_hint(loads_.end(), id, ActiveLoad{job.id, std::move(load)});
   }
@@ -99,19 +104,22 @@ bool TransferManager::SendLoadsOf(const QueuedJob& queued) {
 void TransferManager::EndLoad(TransferId id, std::optional<Tier> source, EngineJob* owner) {
   SequenceKv::PageLoad load = std::move(loads_.extract(id).mapped().page);
   --loads_in_flight_[load.tier];
-  if (source) pool_.Publish(load.key, load.block);
+  if (source) pool_.Publish(load.key, load.block, {load.of.group, load.page});
   if (owner == nullptr || !owner->kv.EndLoad(id, load, source)) return;
+  if (!source && owner->kv.must_start_again()) {
+    Dequeue(*owner);
+    owner->kv.DropUnsentLoads();
+  }
   if (owner->kv.loads_left() == 0) --loading_jobs_;
 }
 
-bool TransferManager::PrefetchToHost(const SequenceKv& kv, PrefetchSource source) {
+bool TransferManager::PrefetchToHost(const CachedPrefix& prefix, PrefetchSource source) {
   HostPrefetch prefetch = {source, {}};
-  const std::vector<Tier>& tiers = kv.stored().tiers;
-  for (size_t i = 0; i < std::min(tiers.size(), kv.keys().size()); ++i) {
-    if ((tiers[i] != Tier::kNvme && tiers[i] != Tier::kShared) || kv.IsOnDevice(i)) continue;
-    prefetch.keys.push_back(kv.keys()[i]);
-    links_[tiers[i]].queued_bytes += options_.block_bytes;
-  }
+  prefix.ForEachStoredPage([&](const BlockKey& key, Tier tier) {
+    if (tier != Tier::kNvme && tier != Tier::kShared) return;
+    prefetch.keys.push_back(key);
+    links_[tier].queued_bytes += options_.block_bytes;
+  });
   if (prefetch.keys.empty()) return false;
   plan_.prefetches.push_back(std::move(prefetch));
   return true;
@@ -119,7 +127,7 @@ bool TransferManager::PrefetchToHost(const SequenceKv& kv, PrefetchSource source
 
 void TransferManager::Store(const BlockKey& key, BlockPin block, bool to_disk) {
   if (!options_.has_store) return;
-  plan_.stores.push_back({++last_id_, key, block.id(), {}, to_disk});
+  plan_.stores.push_back({++last_id_, key, block.id(), {}, to_disk, pool_.KindOf(block)});
   stores_.emplace(last_id_, std::move(block));
 }
 

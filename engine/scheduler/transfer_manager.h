@@ -33,7 +33,7 @@ class TransferManager {
   Link host_link() const;
 
   // Asks which blocks of the job's prefix are stored. Returns false, and asks nothing, if there is
-  // no store or the job has no full block.
+  // no store or the job has no block to ask about.
   bool LookUp(const EngineJob& job);
   // Does the same once the stores begun so far have ended, so that the answer includes them.
   bool LookUpAfterStores(const EngineJob& job);
@@ -49,15 +49,16 @@ class TransferManager {
   // Begins each queued load that has a block and fits its job's window.
   void SendLoads();
   RequestId LoadOwner(TransferId id) const { return loads_.at(id).job; }
-  // `source` is empty after a miss. `owner` is null if the job has ended.
+  // `source` is empty after a miss. `owner` is null if the job has ended. If the miss means that
+  // the job must start again, its loads that have not begun are dropped.
   void EndLoad(TransferId id, std::optional<Tier> source, EngineJob* owner);
   bool is_loading() const { return unsent_loads_ > 0 || !loads_.empty(); }
   // The number of running jobs that have loads left.
   int loading_jobs() const { return loading_jobs_; }
 
-  // Asks the store to read the blocks of `kv` that are on NVMe or the shared volume into the host
-  // tier. Returns false if there are none.
-  bool PrefetchToHost(const SequenceKv& kv, PrefetchSource source);
+  // Asks the store to read the pages of `prefix` that are on NVMe or the shared volume into the
+  // host tier. Returns false if there are none.
+  bool PrefetchToHost(const CachedPrefix& prefix, PrefetchSource source);
 
   // Does nothing if there is no store.
   void Store(const BlockKey& key, BlockPin block, bool to_disk);
@@ -86,6 +87,8 @@ class TransferManager {
   std::optional<StoreLookup> BeginLookup(const EngineJob& job);
   // Returns true if the job has no more loads to begin.
   bool SendLoadsOf(const QueuedJob& queued);
+  // Takes the job out of the queue, and stops counting its loads that have not begun.
+  void Dequeue(const EngineJob& job);
   void CountUnsent(Tier tier, int change);
   void SendDeferred();
 

@@ -16,9 +16,9 @@ class SequenceKvTest : public testing::Test {
   SequenceKv Open(int tokens, std::vector<Tier> stored = {}, int blocks_to_compute = 0) {
     std::vector<Token> prompt(tokens);
     std::iota(prompt.begin(), prompt.end(), 0);
-    SequenceKv kv(pool_, kTokensInBlock, {});
-    kv.Extend("tenant", "", prompt);
-    kv.set_stored({std::move(stored)});
+    SequenceKv kv({pool_, CacheShape(), kTokensInBlock, {}}, totals_);
+    kv.prefix().Extend("tenant", "", prompt);
+    kv.prefix().OnLookup({std::move(stored)});
     kv.OpenPages(blocks_to_compute);
     usage_ = {};
     usage_.prompt_tokens = tokens;
@@ -28,13 +28,15 @@ class SequenceKvTest : public testing::Test {
   // Computes all that can be computed now, and returns the number of blocks to store.
   int Compute(SequenceKv& kv) {
     const int begin = kv.planned();
-    kv.PlanTokens(kv.ComputableTokens(1000, /*may_sample=*/true), usage_);
+    Slice slice;
+    kv.PlanTokens(kv.ComputableTokens(1000, /*may_sample=*/true), usage_, slice);
     int stored = 0;
     kv.Commit(begin, kv.planned(), [&](const BlockKey&, const BlockPin&, bool) { ++stored; });
     return stored;
   }
 
   BlockPool pool_{8};
+  CheckpointTotals totals_;
   Usage usage_;
 };
 
@@ -50,7 +52,7 @@ TEST_F(SequenceKvTest, ComputesOnlyAsFarAsItHasBlocks) {
   EXPECT_TRUE(kv.decoding());
   kv.ReleasePages();
   EXPECT_EQ(pool_.available(), 8);
-  EXPECT_EQ(kv.HeldBlocks()[Tier::kDevice], 2);
+  EXPECT_EQ(kv.prefix().FindDemand().held_blocks[Tier::kDevice], 2);
 }
 
 TEST_F(SequenceKvTest, ComputesTheFrontAndAMissAndLoadsTheRest) {
@@ -66,7 +68,7 @@ TEST_F(SequenceKvTest, ComputesTheFrontAndAMissAndLoadsTheRest) {
 
   EXPECT_TRUE(kv.EndLoad(1, hit, Tier::kNvme));
   EXPECT_TRUE(kv.EndLoad(2, miss, std::nullopt));
-  kv.SkipFullPages(usage_);
+  kv.SkipCachedTokens(usage_);
   Compute(kv);
   EXPECT_EQ(usage_.cached_tokens[Tier::kNvme], 4);
   EXPECT_EQ(usage_.computed_tokens, 9);

@@ -1,1 +1,1 @@
-rekindle_test(engine_scheduler_test engine_scheduler)
+rekindle_test(engine_scheduler_test engine_program engine_scheduler)

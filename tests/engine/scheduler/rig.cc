@@ -7,11 +7,6 @@
 namespace rekindle {
 namespace {
 
-uint32_t Mix(uint32_t state, uint32_t value) {
-  return (state ^ value ^ state >> 15) * 2654435761U + 1;
-}
-Token NextToken(uint32_t context) { return static_cast<Token>((context >> 8) % kToyVocab); }
-
 template <typename T>
 T TakeAt(std::deque<T>& queue, size_t which) {
   const auto position = queue.begin() + static_cast<ptrdiff_t>(which % queue.size());
@@ -36,17 +31,6 @@ GenerateRequest TenantRequest(const char* tenant, int prompt_tokens, uint32_t se
   request.tenant = tenant;
   request.priority = priority;
   return request;
-}
-
-std::vector<Token> Answer(const std::vector<Token>& prompt, size_t count) {
-  uint32_t context = 0;
-  for (const Token token : prompt) context = Mix(context, Mix(context, token));
-  std::vector<Token> answer;
-  while (answer.size() < count) {
-    answer.push_back(NextToken(context));
-    context = Mix(context, Mix(context, answer.back()));
-  }
-  return answer;
 }
 
 SchedulerOptions ToyOptions(int blocks) {
@@ -79,8 +63,9 @@ std::shared_ptr<TokenConstraint> ToyConstraint(std::vector<Token> prompt, size_t
 
 Rig::Rig(const SchedulerOptions& options)
     : scheduler(options),
+      shape_(options.shape),
       block_tokens_(options.block_tokens),
-      device_(options.blocks, BlockKv(block_tokens_)) {
+      device_(options.blocks, shape_, block_tokens_) {
   for (const int tokens : {1, 32}) {
     const StepWork work = StepWork().Add(0, tokens);
     scheduler.Calibrate(work, absl::Seconds(step_time.Seconds(work)));
@@ -111,7 +96,11 @@ void Rig::Plan() {
 }
 
 void Rig::Take(SchedulerPlan plan) {
+  for (const BlockTransfer& load : plan.loads) device_.BeginLoad(load.block);
+  for (const BlockTransfer& store : plan.stores) device_.BeginStore(store.block);
   if (plan.step) Compute(*plan.step);
+  most_pinned = std::max(most_pinned, DescribeLoad().pinned_blocks);
+  touches.insert(touches.end(), plan.touches.begin(), plan.touches.end());
   ASSERT_EQ(scheduler.Audit(), OkStatus());
   lookups_.insert(lookups_.end(), plan.lookups.begin(), plan.lookups.end());
   masks.insert(masks.end(), plan.masks.begin(), plan.masks.end());
@@ -133,30 +122,9 @@ void Rig::Take(SchedulerPlan plan) {
 }
 
 void Rig::Compute(const Step& step) {
-  for (const BlockCopy& copy : step.copies) device_.at(copy.to) = device_.at(copy.from);
-  std::vector<SampledToken> sampled;
+  std::vector<SampledToken> sampled = device_.Run(step);
   StepWork work;
-  for (const Slice& slice : step.slices) {
-    const auto kv = [&](int position) -> uint32_t& {
-      return device_.at(slice.blocks.at(position / block_tokens_))[position % block_tokens_];
-    };
-    uint32_t context = 0;
-    int position = 0;
-    while (position < slice.position) context = Mix(context, kv(position++));
-    for (const Token input : slice.tokens) {
-      kv(position) =
-          Mix(context, slice.carried_from ? last_sampled_.at(*slice.carried_from) : input);
-      context = Mix(context, kv(position++));
-    }
-    const Token token = NextToken(context);
-    if (slice.sample) sampled.push_back({token, 0, {}});
-    if (slice.sample && !slice.sample->mask.empty()) {
-      EXPECT_EQ(slice.sample->mask[token / 32], 1U << (token % 32)) << "the mask is stale";
-    }
-    work.Add(slice.position, std::ssize(slice.tokens));
-  }
-  last_sampled_.clear();
-  for (const SampledToken& token : sampled) last_sampled_.push_back(token.token);
+  for (const Slice& slice : step.slices) work.Add(slice.position, std::ssize(slice.tokens));
   tokens_computed += work.tokens;
   steps_planned.push_back(step);
   steps_.emplace_back(std::move(sampled), work);
@@ -171,15 +139,36 @@ bool Rig::EndStep() {
   return true;
 }
 
+StoredPrefix Rig::LookUp(const std::vector<BlockKey>& keys) const {
+  const auto holds = [&](GroupBlock of) {
+    for (int page = 0; page < shape_.pages(of.group); ++page) {
+      if (!stored.contains(PageKey(shape_, of, keys[of.block], page, block_tokens_))) return false;
+    }
+    return true;
+  };
+  StoredPrefix prefix;
+  int run = 0;
+  while (run < std::ssize(keys) && holds({CacheGroup::kFull, run})) ++run;
+  if (shape_.full_pages > 0) prefix.tiers.assign(run, Tier::kNvme);
+  if (finds_only_latest_checkpoint) {
+    const int point = ResumePoint(shape_, run, holds, block_tokens_);
+    for (const GroupBlock of : CheckpointAt(shape_, point, block_tokens_)) {
+      prefix.checkpoints[of] = Tier::kNvme;
+    }
+    return prefix;
+  }
+  for (const CacheGroup group : {CacheGroup::kWindow, CacheGroup::kState}) {
+    for (int block = 0; shape_.pages(group) > 0 && block < std::ssize(keys); ++block) {
+      if (holds({group, block})) prefix.checkpoints[{group, block}] = Tier::kNvme;
+    }
+  }
+  return prefix;
+}
+
 bool Rig::EndLookup() {
   if (lookups_.empty()) return false;
   const StoreLookup lookup = TakeAt(lookups_, 0);
-  StoredPrefix prefix;
-  for (const BlockKey& key : lookup.keys) {
-    if (!stored.contains(key)) break;
-    prefix.tiers.push_back(Tier::kNvme);
-  }
-  scheduler.OnLookup(lookup.request, std::move(prefix), now);
+  scheduler.OnLookup(lookup.request, LookUp(lookup.keys), now);
   Plan();
   return true;
 }
@@ -188,8 +177,7 @@ bool Rig::EndLoad(size_t which) {
   if (loads.empty()) return false;
   const BlockTransfer load = TakeAt(loads, which);
   const auto found = stored.find(load.key);
-  // A miss overwrites the block too, because nothing may rely on a block that a transfer holds.
-  device_.at(load.block) = found == stored.end() ? BlockKv(block_tokens_) : found->second;
+  device_.EndLoad(load.block, found == stored.end() ? nullptr : &found->second);
   scheduler.OnLoad(load.id, found == stored.end() ? std::nullopt : std::optional(Tier::kNvme));
   Plan();
   return true;
@@ -198,7 +186,7 @@ bool Rig::EndLoad(size_t which) {
 bool Rig::EndStore(size_t which) {
   if (stores.empty()) return false;
   const BlockTransfer store = TakeAt(stores, which);
-  stored[store.key] = device_.at(store.block);
+  stored[store.key] = device_.EndStore(store.block);
   scheduler.OnStore(store.id);
   Plan();
   return true;

@@ -1,6 +1,5 @@
-// Drives a Scheduler against a toy model. Each of that model's tokens depends on all the KV before
-// it, so a block that is stale, wrongly shared or reused too early changes the output. The test
-// decides when each step, lookup and transfer ends.
+// Drives a Scheduler against a ToyDevice and a store in memory. The test decides when each step,
+// lookup and transfer ends.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -10,10 +9,10 @@
 #include <vector>
 
 #include "engine/scheduler/scheduler.h"
+#include "tests/engine/scheduler/toy_device.h"
 
 namespace rekindle {
 
-inline constexpr int kToyVocab = 1000;
 inline constexpr int kBlock = kBlockTokens;
 
 std::vector<Token> Tokens(int count, uint32_t seed);
@@ -21,8 +20,6 @@ GenerateRequest Request(std::vector<Token> prompt, int max_tokens);
 // Returns a request of that tenant for two tokens.
 GenerateRequest TenantRequest(const char* tenant, int prompt_tokens, uint32_t seed,
                               int priority = 0);
-// Returns the toy model's answer, worked out without any scheduler.
-std::vector<Token> Answer(const std::vector<Token>& prompt, size_t count);
 SchedulerOptions ToyOptions(int blocks);
 
 // Returns a constraint that allows only the toy model's next token. The rig checks the mask
@@ -44,7 +41,7 @@ struct Stream {
 
 class Rig {
  public:
-  using BlockKv = std::vector<uint32_t>;  // One value for each token.
+  using BlockKv = ToyDevice::Page;
 
   explicit Rig(const SchedulerOptions& options);
 
@@ -73,6 +70,10 @@ class Rig {
   std::map<RequestId, Stream> streams;
   std::vector<RequestId> finish_order;
   std::map<BlockKey, BlockKv> stored;
+  // If set, a lookup reports only one checkpoint, as the shared volume and peers do.
+  bool finds_only_latest_checkpoint = false;
+  std::vector<PrefixUse> touches;
+  int most_pinned = 0;  // The most pages that were pinned after any plan.
   PerTier<Link> links;
   std::vector<Step> steps_planned;
   int64_t tokens_computed = 0;
@@ -88,9 +89,11 @@ class Rig {
   // later.
   void Compute(const Step& step);
 
+  StoredPrefix LookUp(const std::vector<BlockKey>& keys) const;
+
+  const CacheShape shape_;
   const int block_tokens_;
-  std::vector<BlockKv> device_;
-  std::vector<Token> last_sampled_;
+  ToyDevice device_;
   std::deque<std::pair<std::vector<SampledToken>, StepWork>> steps_;
   std::deque<StoreLookup> lookups_;
 };

@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 
-#include <random>
-
+#include "tests/engine/scheduler/random_run.h"
 #include "tests/engine/scheduler/rig.h"
 #include "tests/support/status_matchers.h"
 
@@ -108,63 +107,13 @@ TEST(Masks, OneThatIsTooCostlyEndsItsRequestAlone) {
   EXPECT_EQ(rig.streams[plain].tokens.size(), 8);
 }
 
-// Runs a random mix of shared prefixes, prefetches, cancellations and lost blocks on a small pool,
-// and ends the operations in a random order.
-void RunAtRandom(SchedulerOptions options, uint32_t seed, int64_t& preemptions) {
-  std::mt19937 random(seed);
-  const auto below = [&](size_t bound) { return static_cast<int>(random() % bound); };
-  options.blocks = 6 + below(10);
-  options.max_step_tokens = 1 + below(300);
-  options.max_running = 1 + below(8);
-  options.has_store = below(4) > 0;
-  const int block = options.block_tokens;
-  Rig rig(options);
-  for (int turn = 0; turn < 1500; ++turn) {
-    const int action = below(100);
-    if (action < 2) {
-      const int tokens = below(2) == 0 ? block * (1 + below(4)) : 1 + below(size_t{4} * block);
-      GenerateRequest request = Request(Tokens(tokens, below(4)), 1 + below(300));
-      request.priority = below(2);
-      request.tenant = seed % 2 == 0 ? "" : std::to_string(below(3));
-      if (below(8) == 0) request.constraint = ToyConstraint(request.prompt);
-      request.prefetch_only = request.constraint == nullptr && below(8) == 0;
-      rig.Add(request);
-    } else if (action < 3) {
-      rig.Cancel(1 + below(rig.streams.size() + 1));
-    } else if (action < 4 && !rig.stored.empty()) {
-      rig.stored.erase(std::next(rig.stored.begin(), below(rig.stored.size())));
-    } else if (action < 10) {
-      rig.EndLookup();
-    } else if (action < 16) {
-      rig.EndLoad(random());
-    } else if (action < 22) {
-      rig.EndStore(random());
-    } else if (action < 40) {
-      rig.EndMask(random());
-    } else {
-      rig.EndStep();
-    }
-  }
-  rig.Drain();
-  for (const auto& [id, stream] : rig.streams) {
-    ASSERT_TRUE(stream.finished);
-    ASSERT_EQ(stream.tokens, Answer(stream.prompt, stream.tokens.size()));
-    if (stream.is_prefetch) {
-      EXPECT_TRUE(stream.tokens.empty());
-    } else if (stream.finished->reason != FinishReason::kCancelled) {
-      ExpectAnswered(stream, stream.tokens.size());
-    }
-  }
-  preemptions += rig.DescribeLoad().preemptions;
-}
-
 TEST_P(Pipelined, EveryAnswerIsRightWhateverHappens) {
-  int64_t preemptions = 0;
+  RandomRunTotals totals;
   for (uint32_t seed = 0; seed < 200 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    RunAtRandom(Options(0), seed, preemptions);
+    RunAtRandom(Options(0), seed, totals);
   }
-  EXPECT_GT(preemptions, 20);
+  EXPECT_GT(totals.preemptions, 20);
 }
 
 TEST_P(Pipelined, TheBlockSizeDecidesWhatIsCachedAndChangesNoAnswer) {
@@ -176,9 +125,9 @@ TEST_P(Pipelined, TheBlockSizeDecidesWhatIsCachedAndChangesNoAnswer) {
     EXPECT_EQ(rig.DescribeLoad().block_tokens, block_tokens);
     EXPECT_EQ(rig.stored.size(), 1000 / block_tokens);
     EXPECT_EQ(CachedTokens(rig.Run(Request(Tokens(1000, 1), 1))), 1000 - 1000 % block_tokens);
-    int64_t preemptions = 0;
+    RandomRunTotals totals;
     for (uint32_t seed = 0; seed < 20 && !HasFailure(); ++seed) {
-      RunAtRandom(options, seed, preemptions);
+      RunAtRandom(options, seed, totals);
     }
   }
 }
