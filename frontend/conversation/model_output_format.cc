@@ -25,15 +25,22 @@ ModelOutputFormat DetectOutputFormat(const ChatTemplate& chat_template,
                                      const Tokenizer& tokenizer) {
   const std::string text =
       chat_template.Render(nlohmann::ordered_json::parse(kProbe)).value_or(AuthoredText()).text();
-  const bool thinks =
-      absl::StrContains(text, std::string(kThinkingEnd)) || tokenizer.Find(kThinkingEnd);
+  if (chat_template.Mentions(harmony::kChannel) && tokenizer.Find(harmony::kChannel)) {
+    return {.uses_harmony = true};
+  }
+  const ThinkingFormat* thinking = nullptr;
+  for (const ThinkingFormat* format : {&kThinkTags, &kThoughtChannel}) {
+    if (absl::StrContains(text, std::string(format->end)) || tokenizer.Find(format->end)) {
+      thinking = format;
+    }
+  }
   for (const ToolCallFormat& format : kToolCallFormats) {
     const std::string call =
         fmt::format(R"({}{}{{"name": "probe", "{}": {{"depth": 1}})",
                     format.needs_marker ? format.marker : "", format.opening, format.arguments_key);
-    if (absl::StrContains(text, call)) return {&format, thinks};
+    if (absl::StrContains(text, call)) return {&format, thinking};
   }
-  return {nullptr, thinks};
+  return {nullptr, thinking};
 }
 
 }  // namespace rekindle

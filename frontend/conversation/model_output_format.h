@@ -1,21 +1,19 @@
 // Detects how a model writes its tool calls and its reasoning.
 #pragma once
 
-#include <string_view>
-
 #include "frontend/chat_template/chat_template.h"
+#include "frontend/conversation/thinking_format.h"
 #include "frontend/conversation/tool_call_format.h"
 #include "frontend/tokenizer/tokenizer.h"
 
 namespace rekindle {
 
-inline constexpr std::string_view kThinkingStart = "<think>";
-inline constexpr std::string_view kThinkingEnd = "</think>";
-
 struct ModelOutputFormat {
   // One of kToolCallFormats, or null if the model writes tool calls in none of them.
   const ToolCallFormat* tools = nullptr;
-  bool thinks = false;  // Whether the model can write reasoning between the markers above.
+  // The markers between which the model can write its reasoning. It is null if there are none.
+  const ThinkingFormat* thinking = nullptr;
+  bool uses_harmony = false;
 };
 
 // Renders a sample conversation that has reasoning and a tool call, and sees how the template

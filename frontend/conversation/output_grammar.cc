@@ -106,9 +106,27 @@ class OutputGrammarBuilder {
 
   NodeId WithThinking(NodeId answer) {
     if (syntax_.thinking == OutputSyntax::Thinking::kNever) return answer;
-    const NodeId thinking = TextUntil(kThinkingEnd, Space(answer), /*may_end=*/false);
+    if (syntax_.thinking == OutputSyntax::Thinking::kHarmony) return InHarmony(answer);
+    const auto [start, label, end] = *syntax_.markers;
+    const NodeId thinking = TextUntil(end, Space(answer), /*may_end=*/false);
     if (syntax_.thinking == OutputSyntax::Thinking::kStarted) return thinking;
-    return grammar_.Either(FewSpaceBytes(Marker(kThinkingStart, thinking)), answer);
+    const NodeId labelled = label.empty() ? thinking : grammar_.Text(label, thinking);
+    return grammar_.Either(FewSpaceBytes(Marker(start, labelled)), answer);
+  }
+
+  // Matches a message that holds `answer`, perhaps after one that holds reasoning. gpt-oss may say
+  // in the header that JSON follows.
+  NodeId InHarmony(NodeId answer) {
+    const NodeId body = Marker(harmony::kMessage, answer);
+    const NodeId typed =
+        grammar_.Text(" ", Marker(harmony::kConstrain, grammar_.Text("json", body)));
+    const NodeId last = grammar_.Text(harmony::kAnswerChannel, grammar_.Either(body, typed));
+    const NodeId next =
+        Marker(harmony::kStart, grammar_.Text("assistant", Marker(harmony::kChannel, last)));
+    const NodeId reasoning =
+        grammar_.Text(harmony::kReasoningChannel,
+                      Marker(harmony::kMessage, TextUntil(harmony::kEnd, next, /*may_end=*/false)));
+    return Marker(harmony::kChannel, grammar_.Either(reasoning, last));
   }
 
   NodeId AfterMarker(const ToolChoice& tool_choice, NodeId next) {

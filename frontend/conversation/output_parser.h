@@ -1,8 +1,9 @@
 #pragma once
 
 #include <string_view>
+#include <variant>
 
-#include "frontend/conversation/model_output_format.h"
+#include "frontend/conversation/harmony_parser.h"
 #include "frontend/conversation/output_syntax.h"
 #include "frontend/conversation/parsed_output.h"
 #include "frontend/conversation/reasoning_parser.h"
@@ -17,22 +18,27 @@ class OutputParser {
  public:
   // `syntax` must outlive this object. `constrained` says whether a grammar constrains the answer.
   OutputParser(const OutputSyntax& syntax, bool constrained)
-      : syntax_(&syntax), reasoning_(syntax.thinking), tool_calls_(syntax, constrained) {}
+      : syntax_(&syntax), reasoning_(ReasoningParser(syntax)), tool_calls_(syntax, constrained) {
+    if (syntax.thinking == OutputSyntax::Thinking::kHarmony)
+      reasoning_ = HarmonyParser(constrained);
+  }
 
   // Adds to `out` the parts that are now certain.
   void Push(std::string_view piece, ParsedOutput& out) {
-    tool_calls_.Push(reasoning_.Push(piece, out.reasoning), out);
+    const auto push = [&](auto& parser) { return parser.Push(piece, out.reasoning); };
+    tool_calls_.Push(std::visit(push, reasoning_), out);
   }
 
   // Ends the answer, and adds to `out` whatever was held back.
   void Flush(ParsedOutput& out) {
-    reasoning_.Flush(out);
+    std::visit([&](auto& parser) { parser.Flush(out); }, reasoning_);
     tool_calls_.Flush(out);
   }
 
   // Returns whether `text` is a marker that this answer's syntax has.
   bool IsMarker(std::string_view text) const {
-    if (text == kThinkingStart || text == kThinkingEnd) {
+    if (syntax_->thinking == OutputSyntax::Thinking::kHarmony) return HarmonyParser::IsMarker(text);
+    if (text == syntax_->markers->start || text == syntax_->markers->end) {
       return syntax_->thinking != OutputSyntax::Thinking::kNever;
     }
     return syntax_->tools != nullptr && text == syntax_->tools->marker;
@@ -42,7 +48,7 @@ class OutputParser {
 
  private:
   const OutputSyntax* syntax_;
-  ReasoningParser reasoning_;
+  std::variant<ReasoningParser, HarmonyParser> reasoning_;
   ToolCallParser tool_calls_;
 };
 

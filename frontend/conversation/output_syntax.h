@@ -7,6 +7,7 @@
 
 #include "core/token.h"
 #include "frontend/conversation/served_model.h"
+#include "frontend/conversation/thinking_format.h"
 #include "frontend/conversation/tool_call_format.h"
 #include "frontend/conversation/tool_choice.h"
 
@@ -17,14 +18,16 @@ namespace rekindle {
 struct OutputSyntax {
   enum class Thinking : uint8_t {
     kNever,     // The answer has no reasoning.
-    kMayStart,  // The answer may start with <think>.
-    kStarted,   // The prompt ends with <think>, so the answer starts within the reasoning.
+    kMayStart,  // The answer may start with a marker such as <think>.
+    kStarted,   // The prompt ends with that marker, so the answer starts within the reasoning.
+    kHarmony,   // The answer is a series of messages, each of which names its channel.
   };
 
   Thinking thinking = Thinking::kNever;
   const ToolCallFormat* tools = nullptr;  // It is null if no tool may be called.
   std::vector<std::string> tool_names;
   bool parallel_calls = false;
+  const ThinkingFormat* markers = &kThinkTags;  // They apply with kMayStart and kStarted.
 };
 
 // Returns the syntax of the answers to a chat whose rendered prompt is `prompt`.

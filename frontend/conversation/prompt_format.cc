@@ -45,7 +45,7 @@ bool Holds(const std::optional<std::string>& prompt, std::string_view part) {
 // Returns whether this is a marker of thinking or of tool calls. Our responses can hold such a
 // marker as text, for example after a malformed call, and clients send it back in the next turn.
 bool IsOutputMarker(std::string_view spelling) {
-  return spelling == kThinkingStart || spelling == kThinkingEnd || spelling == "</tool_call>" ||
+  return spelling == kThinkTags.start || spelling == kThinkTags.end || spelling == "</tool_call>" ||
          std::ranges::count(kToolCallFormats, spelling, &ToolCallFormat::marker) > 0;
 }
 

@@ -9,12 +9,12 @@
 
 namespace rekindle {
 
-// Separates the reasoning at the start of a model's answer, between <think> and </think>, from the
-// rest, as the answer arrives. The white space around the markers is dropped, because chat
-// templates write it again. Not thread-safe.
+// Separates the reasoning at the start of a model's answer, between markers such as <think> and
+// </think>, from the rest, as the answer arrives. The white space around the markers is dropped,
+// because chat templates write it again. Not thread-safe.
 class ReasoningParser {
  public:
-  explicit ReasoningParser(OutputSyntax::Thinking thinking);
+  explicit ReasoningParser(const OutputSyntax& syntax);
 
   // Appends to `reasoning` what is now certain to be reasoning, and returns what is now certain to
   // come after it.
@@ -30,6 +30,8 @@ class ReasoningParser {
   void TakeMarker(std::string_view marker, State next);
   void DropSpaceAfterMarker();
 
+  const ThinkingFormat* markers_;
+  std::string opening_;  // The first marker with its label.
   State state_ = State::kStart;
   bool is_after_marker_ = false;  // Whether only white space has followed the last marker.
   std::string held_;              // The text that has arrived and has not been returned yet.

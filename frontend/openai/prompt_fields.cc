@@ -69,7 +69,7 @@ std::optional<std::string_view> ReadReasoning(const RequestField& message) {
 OrderedJson ReadMessage(const RequestField& field, const ModelOutputFormat& format,
                         TemplateValueBudget& budget) {
   const std::string_view role = ReadRole(field["role"]);
-  for (const char* name : {"function_call", "audio"}) RefuseUnlessEmpty(field[name]);
+  for (const char* name : {"function_call", "audio", "images"}) RefuseUnlessEmpty(field[name]);
   OrderedJson message;
   message["role"] = role;
   message["content"] =

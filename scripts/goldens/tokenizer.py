@@ -56,6 +56,15 @@ TEKKEN_PATTERN = (
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+QWEN3_5_PATTERN = QWEN_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(
+    r"\s\p{L}", r"\s\p{L}\p{M}"
+)
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+HARMONY_PATTERN = (
+    TEKKEN_PATTERN.replace(r"{M}]+|", r"{M}]+" + CONTRACTION + "|")
+    .replace(r"{M}]*|", r"{M}]*" + CONTRACTION + "|")
+    .replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+)
 
 
 def step(kind: str, **fields: Any) -> Json:
@@ -140,6 +149,12 @@ def byte_level_files() -> dict[str, Json]:
         split({"Regex": TEKKEN_PATTERN}),
     )
     tekken["post_processor"] = template(tekken, "<s>", "A")
+    qwen3_5 = file(
+        model, special("<|im_end|>"), split({"Regex": QWEN3_5_PATTERN}), normalizer=step("NFC")
+    )
+    harmony = file(
+        whole | {"ignore_merges": True}, special("<|endoftext|>"), split({"Regex": HARMONY_PATTERN})
+    )
     flagged = [added("<left>", "lstrip"), added("<right>", "rstrip"), added("word", "single_word")]
     flagged += [added("<both>", "lstrip", "rstrip", "special"), added("cafe\u0301!", "normalized")]
     flagged += [added("<a"), added("<ab>"), added("<abc"), added("two words")]
@@ -155,7 +170,8 @@ def byte_level_files() -> dict[str, Json]:
     )
     options["pre_tokenizer"]["pretokenizers"][-1] = byte_level(True, True)
     options["post_processor"] = template(options, "<left>", "A", "<both>")
-    return {"llama3": llama3, "qwen": qwen, "tekken": tekken, "byte_level_options": options}
+    files = {"llama3": llama3, "qwen": qwen, "qwen3_5": qwen3_5, "harmony": harmony}
+    return files | {"tekken": tekken, "byte_level_options": options}
 
 
 def sentencepiece_files() -> dict[str, Json]:
@@ -176,6 +192,14 @@ def sentencepiece_files() -> dict[str, Json]:
     tokens = special(*controls, "[INST]", "[/INST]")
     mistral = assemble(model, tokens, pre_tokenizer=metaspace("first", False), decoder=decoder)
     mistral["post_processor"] = template(mistral, "<s>", "A")
+    # Gemma's split never finds a space, because the normalizer has replaced them all.
+    gemma = assemble(
+        model,
+        special(*controls),
+        normalizer=replace(" ", "▁"),
+        pre_tokenizer=split({"String": " "}, "MergedWithPrevious"),
+        decoder=step("Sequence", decoders=decoders[:-1]),
+    )
     # This model's merges cross spaces, and it has no byte fallback.
     phrases = train(pre_tokenizers.Metaspace(split=False), 400, special_tokens=controls)
     options = assemble(
@@ -184,7 +208,7 @@ def sentencepiece_files() -> dict[str, Json]:
         pre_tokenizer=metaspace("always", False),
         decoder=metaspace("always", False),
     )
-    return {"llama2": llama2, "mistral": mistral, "sentencepiece_options": options}
+    return {"llama2": llama2, "mistral": mistral, "gemma": gemma, "sentencepiece_options": options}
 
 
 def decodings(tokenizer: Tokenizer, ids: list[int], text: str | None = None) -> Json:

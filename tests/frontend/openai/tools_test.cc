@@ -3,12 +3,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "core/base/file.h"
-#include "core/portable_constraint.h"
-#include "frontend/grammar/grammar_constraint.h"
-#include "tests/frontend/openai/api_fixture.h"
-#include "tests/support/files.h"
-#include "tests/support/status_matchers.h"
+#include "tests/frontend/openai/output_fixture.h"
 
 namespace rekindle {
 namespace {
@@ -16,92 +11,15 @@ namespace {
 using nlohmann::json;
 using testing::HasSubstr;
 
-constexpr Token kEnd = 2;
-constexpr std::string_view kTools = R"("tools":[{"function":{"name":"f"}},{"function":{"name":"g",
-    "parameters":{"properties":{"a":{"type":"integer"}},"required":["a"]}}}])";
 constexpr std::string_view kStrictTool = R"("tools":[{"function":{"name":"g","strict":true,
     "parameters":{"properties":{"a":{"type":"integer"}},"required":["a"]}}}])";
 
-class ToolsTest : public ApiTest {
+class ToolsTest : public OutputTest {
  protected:
-  // Serves a model with the chat template of `format`. It has the real tokenizer, with two special
-  // tokens respelled as markers of tool calls.
-  void Use(const std::string& format) {
-    static std::map<std::string, TextProcessor> texts;
-    if (!texts.contains(format)) {
-      TextFiles files = Must(ReadTextFiles(RealModelFolder()));
-      std::string& tokenizer = files["tokenizer.json"];
-      for (const auto& [from, to] :
-           {std::pair<std::string, std::string>{"<reponame>", "[TOOL_CALLS]"},
-            {"<file_sep>", "<|python_tag|>"}}) {
-        for (size_t at; (at = tokenizer.find(from)) != std::string::npos;) {
-          tokenizer.replace(at, from.size(), to);
-        }
-      }
-      files["chat_template.jinja"] =
-          Must(ReadTextFile("tests/frontend/openai/templates/" + format + ".jinja"));
-      texts.emplace(format, Must(LoadTextProcessor(files)));
-    }
-    model_.text = texts.at(format);
-    model_.max_model_len = 1024;
-    Start(model_);
-  }
-
-  std::vector<Token> Encode(std::string_view text) {
-    return Must(model_.text.tokenizer->Encode(text, false));
-  }
-
-  static std::string Summary(const std::vector<json>& parts, const char* key) {
-    std::string reasoning, text, calls, finish;
-    for (const json& part : parts) {
-      const json& choice = part.at("choices").at(0);
-      const json& message = choice.at(key);
-      reasoning += message.value("reasoning_content", "");
-      EXPECT_EQ(message.value("reasoning", ""), message.value("reasoning_content", ""));
-      if (!message.at("content").is_null()) text += message.at("content");
-      for (const json& call : message.value("tool_calls", json::array())) {
-        calls += call.at("function").at("name");
-        calls += call.at("function").at("arguments");
-      }
-      if (!choice.at("finish_reason").is_null()) finish = choice.at("finish_reason");
-    }
-    return fmt::format("{}|{}|{}|{}", reasoning, text, calls, finish);
-  }
-
-  // Returns "reasoning|text|calls|finish_reason" for a model that writes `text`. The streamed and
-  // the unstreamed response must agree on it.
-  std::string Parsed(std::string_view text, std::string_view members = kTools) {
-    std::vector<Token> tokens = Encode(text);
-    tokens.push_back(kEnd);
-    generator_.Play(tokens);
-    std::string whole = Summary({Ask(kChat, members)}, "message");
-    EXPECT_EQ(Summary(Events(Post(kChat, fmt::format(R"({},"stream":true)", members))), "delta"),
-              whole);
-    return whole;
-  }
-
-  // Returns whether the request's constraint, restored as an agent would restore it, lets the model
-  // write `text` and then stop.
-  bool Allows(std::string_view members, std::string_view text) {
-    GenerateRequest request = Passed(kChat, members);
-    const std::string sent = dynamic_cast<PortableConstraint&>(*request.constraint).Encode();
-    EXPECT_TRUE(RestoreGrammarConstraint(sent, model_.text.vocabulary_index, request).ok());
-    std::vector<Token> tokens = Encode(text);
-    tokens.push_back(kEnd);
-    for (size_t i = 0; i < tokens.size(); ++i) {
-      std::vector<uint32_t> mask(model_.vocab_size / 32);
-      EXPECT_TRUE(request.constraint->Allow(std::span(tokens).first(i), mask).ok());
-      if ((mask[tokens[i] / 32] >> (tokens[i] % 32) & 1) == 0) return false;
-    }
-    return true;
-  }
-
   static std::string Format(std::string_view schema) {
     return fmt::format(
         R"("response_format":{{"type":"json_schema","json_schema":{{"schema":{}}}}})", schema);
   }
-
-  ServedModel model_ = RealModel();
 };
 
 TEST_F(ToolsTest, ReadsHermesCalls) {

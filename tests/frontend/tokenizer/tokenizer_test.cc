@@ -51,11 +51,13 @@ TEST_P(GoldenTest, EqualsHuggingFace) {
 
 INSTANTIATE_TEST_SUITE_P(Families, GoldenTest,
                          testing::Values("smollm2", "llama3", "qwen", "tekken", "llama2", "mistral",
-                                         "byte_level_options", "sentencepiece_options"),
+                                         "qwen3_5", "harmony", "gemma", "byte_level_options",
+                                         "sentencepiece_options"),
                          [](const auto& info) { return info.param; });
 
 TEST(TokenizerTest, LongRunsComeBackWhole) {
-  for (const char* name : {"smollm2", "llama3", "qwen", "tekken", "llama2"}) {
+  for (const char* name :
+       {"smollm2", "llama3", "qwen", "tekken", "llama2", "qwen3_5", "harmony", "gemma"}) {
     const auto tokenizer = LoadGolden(name);
     for (const char* unit : {"a", "A", "\n", " ", "7", "\u0301", "<"}) {
       const std::string text = Repeat(unit, 200'000) + "x";

@@ -1,4 +1,5 @@
-// The input is one byte that picks a tool call format, followed by what a model wrote.
+// The input is one byte that picks the formats of thinking and of tool calls, followed by what a
+// model wrote.
 #include <array>
 
 #include "frontend/conversation/output_parser.h"
@@ -25,11 +26,13 @@ ParsedOutput Parse(const OutputSyntax& syntax, std::string_view text, bool by_ch
 
 bool RunAnswer(std::string_view input) {
   if (input.empty() || !tokenizing::IsUtf8(input.substr(1))) return false;
-  const size_t options = static_cast<uint8_t>(input[0]) % 24;
-  const OutputSyntax syntax = {static_cast<OutputSyntax::Thinking>(options / 4 % 3),
-                               &kToolCallFormats[options % kToolCallFormats.size()],
-                               {"f", "g"},
-                               /*parallel_calls=*/options < 12};
+  const size_t options = static_cast<uint8_t>(input[0]) % 64;
+  OutputSyntax syntax = {static_cast<OutputSyntax::Thinking>(options / 4 % 4),
+                         &kToolCallFormats[options % kToolCallFormats.size()],
+                         {"f", "g"},
+                         /*parallel_calls=*/options % 32 < 16,
+                         options < 32 ? &kThinkTags : &kThoughtChannel};
+  if (syntax.thinking == OutputSyntax::Thinking::kHarmony) syntax.tools = nullptr;
   const ParsedOutput whole = Parse(syntax, input.substr(1), false);
   const ParsedOutput streamed = Parse(syntax, input.substr(1), true);
   REKINDLE_CHECK(whole.text == streamed.text && whole.reasoning == streamed.reasoning);
@@ -38,7 +41,7 @@ bool RunAnswer(std::string_view input) {
     REKINDLE_CHECK(whole.calls[i].arguments == streamed.calls[i].arguments);
     REKINDLE_CHECK(ParseJsonBody(whole.calls[i].arguments).ok());
   }
-  return !whole.calls.empty();
+  return !whole.calls.empty() || !whole.reasoning.empty();
 }
 
 std::vector<std::string> AnswerSeeds() {
@@ -49,6 +52,10 @@ std::vector<std::string> AnswerSeeds() {
           '\0' + ("```json\n[" + call + ",\n" + call + "]\n```\n```\n" + call + "```"),
           '\1' + ("[TOOL_CALLS] [" + call + ", " + call + "]"),
           '\12' + ("Hm.</think>[TOOL_CALLS][" + call + "]"),
+          '\44' + std::string("<|channel>thought\nHm.\n<channel|>So."),
+          '\14' + std::string("<|channel|>analysis<|message|>Hm. <|end|><|start|>assistant "
+                              "to=f<|channel|>commentary<|message|>{}<|end|><|start|>assistant"
+                              "<|channel|>final<|message|>So.<|end|>"),
           '\3' + std::string(R"(<|python_tag|>{"name": "g", "parameters": {}}; )" + call)};
 }
 
