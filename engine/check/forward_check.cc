@@ -7,6 +7,7 @@
 #include <span>
 #include <variant>
 
+#include "engine/bf16.h"
 #include "engine/check/blocking.h"
 #include "engine/check/filtered_model.h"
 #include "engine/check/kernel_name.h"
@@ -46,6 +47,7 @@ class ModelCheck {
     for (int index = 0; index < std::ssize(program_.ops); ++index) {
       const Op& op = program_.ops[index];
       for (ReferenceStep& step : steps_) step.Run(op);
+      if (const auto* attention = std::get_if<op::Attention>(&op)) WidenPrefill(*attention);
       if (index >= test_.first_checked) RETURN_IF_ERROR(RunUpTo(index));
       if (NameOf(op) == test_.ends_after) break;
     }
@@ -73,6 +75,27 @@ class ModelCheck {
     if (format_ == KvBlockFormat::kGpu) return CompareKv(*backend, Name(op, {}));
     if (program_.kv.type() == KvType::k8Bit) RoundReferenceKv();
     return OkStatus();
+  }
+
+  // A GPU's prefill rounds each 8-bit code times its scale to BF16. That is far finer than the
+  // codes are, but large scores would turn it into more than the tolerance. So this computes the
+  // rows of such slices again, from KV that is rounded in the same way.
+  void WidenPrefill(const op::Attention& op) {
+    if (format_ != KvBlockFormat::kGpu || program_.kv.type() != KvType::k8Bit) return;
+    ReferenceKv exact = kv_;
+    for (auto& [place, page] : kv_) {
+      for (float& element : page) element = FloatFromBf16(Bf16FromFloat(element));
+    }
+    const size_t width = program_.values[op.out].width;
+    for (ReferenceStep& step : steps_) {
+      const std::vector<float> decoded = step.values(op.out);
+      step.Run(op);
+      for (size_t row = 0; row < step.rows(op.out).size(); ++row) {
+        if (step.rows(op.out)[row].slice->tokens.size() > 1) continue;
+        std::ranges::copy(NthRow(decoded, row, width), &step.values(op.out)[row * width]);
+      }
+    }
+    kv_ = std::move(exact);
   }
 
   // Rounds the reference's KV to 8 bits when the device's own values cannot be read. Otherwise that

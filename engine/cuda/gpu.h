@@ -24,9 +24,9 @@ struct GpuInfo {
 
 // One NVIDIA GPU. Thread-safe. Host memory that one GPU allocates serves the backends of all GPUs.
 //
-// A KV block is an array [layer][keys, values][KV head] of pages. A page is [token][head_size] in
-// BF16. With 8-bit KV, an element is a byte, each run of 16 elements is stored in the order 0, 8,
-// 1, 9 and so on, and the page ends with one scale for each token.
+// A layer's part of a page of KV is an array [keys, values][KV head] of heads. A head is
+// [token][head_size] in BF16. With 8-bit KV, an element is a byte, each run of 16 elements is
+// stored in the order 0, 8, 1, 9 and so on, and the head ends with one scale for each token.
 class Gpu : public Device {
  public:
   virtual const GpuInfo& info() const = 0;

@@ -18,17 +18,16 @@ class OpSupport {
   Status operator()(const op::Sum& op) const { return ValueWidth(op.out); }
   Status operator()(const op::SigmoidGate& op) const { return ValueWidth(op.value); }
 
-  Status operator()(const op::Conv& /*op*/) const { return Unimplemented("it has no kernel"); }
-  Status operator()(const op::DeltaRule& /*op*/) const { return Unimplemented("it has no kernel"); }
-  Status operator()(const op::StateSpace& /*op*/) const {
-    return Unimplemented("it has no kernel");
-  }
-  Status operator()(const op::GatedNorm& /*op*/) const { return Unimplemented("it has no kernel"); }
+  Status operator()(const op::Conv& /*op*/) const { return OkStatus(); }
+  Status operator()(const op::DeltaRule& /*op*/) const { return StateKeySize(); }
+  Status operator()(const op::StateSpace& /*op*/) const { return StateKeySize(); }
+  Status operator()(const op::GatedNorm& /*op*/) const { return OkStatus(); }
 
   Status operator()(const op::Linear& op) const {
     RETURN_IF_ERROR(Columns(op.matrix));
-    if (program_.values[op.out].kind == ValueKind::kResult) return Rows(op.matrix, 1);
-    return op.bias ? Unimplemented("scores and logits take no bias") : OkStatus();
+    if (program_.values[op.out].kind != ValueKind::kResult) return OkStatus();
+    if (op.soft_cap != 0) return Unimplemented("only scores and logits take a soft cap");
+    return Rows(op.matrix, 1);
   }
 
   Status operator()(const op::GatedLinear& op) const { return GateUp(op.gate_up); }
@@ -63,10 +62,17 @@ class OpSupport {
   }
 
   Status HeadSize(CacheGroup group) const {
-    if (group == CacheGroup::kWindow) return Unimplemented("its kernels take no window");
     const int size = program_.kv[group].head_size;
-    if (size == 64 || size == 128) return OkStatus();
-    return Unimplemented("its kernels take head sizes 64 and 128, and this model's is {}", size);
+    if (size == 64 || size == 128 || size == 256 || size == 512) return OkStatus();
+    return Unimplemented("its kernels take head sizes 64, 128, 256 and 512, and this model's is {}",
+                         size);
+  }
+
+  Status StateKeySize() const {
+    const int size = program_.kv.state.key_size;
+    if (size <= kCudaMostStateKeySize) return OkStatus();
+    return Unimplemented("its kernels take states with keys of up to {}, and this model's have {}",
+                         kCudaMostStateKeySize, size);
   }
 
   static Status ExpertCount(int experts) {
@@ -77,7 +83,7 @@ class OpSupport {
 
   Status GateUp(WeightId id) const {
     RETURN_IF_ERROR(Columns(id));
-    return Rows(id, 2);
+    return Rows(id, program_.weights[id].role == WeightRole::kGateUp ? 2 : 1);
   }
 
   Status Columns(WeightId id) const {

@@ -11,6 +11,8 @@ namespace rekindle {
 inline constexpr int kCudaWidthMultiple = 8;
 // The most inputs of a packed matrix, or of an expert's.
 inline constexpr int kCudaMostTiledColumns = 1 << 16;
+// The largest StateGroup::key_size.
+inline constexpr int kCudaMostStateKeySize = 128;
 
 // Returns an error that names the first operation which the CUDA kernels cannot run, and why.
 Status CheckCudaSupport(const Program& program);

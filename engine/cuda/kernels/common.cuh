@@ -141,15 +141,6 @@ __device__ __forceinline__ T ReduceBlock(T value, Combine combine) {
   return ReduceLanes(value, combine);
 }
 
-// Returns the [kBlockTokens][head_size] keys of one head in one block. The head's values lie
-// ValuesOffset() elements further on.
-__device__ __forceinline__ Bf16* KeysOf(const KvLayer& kv, int block, int kv_head) {
-  return kv.data + block * kv.block_stride + kv_head * kBlockTokens * kv.head_size;
-}
-__device__ __forceinline__ int ValuesOffset(const KvLayer& kv) {
-  return kv.kv_heads * kBlockTokens * kv.head_size;
-}
-
 // Lets `kernel` use `shared_bytes`, and asks for shared memory in preference to L1.
 template <typename Kernel>
 cudaError_t AllowSharedMemory(Kernel* kernel, int shared_bytes) {

@@ -24,6 +24,9 @@ struct RouteArgs {
   int experts;
   int top_k;  // At most 32, and at most `experts`.
   bool renormalizes;
+  const float* sigmoid_bias = nullptr;
+  float share_scale = 1;
+  const float* expert_scales = nullptr;
 };
 cudaError_t LaunchRoute(const RouteArgs& args, int rows, cudaStream_t stream);
 
@@ -50,6 +53,10 @@ struct SumExpertsArgs {
   Bf16* out;
   int width;
   int top_k;
+  // If `shared_gate` is not null, `shared` is first multiplied by sigmoid(in . shared_gate).
+  const Bf16* in = nullptr;  // [rows][in_width]
+  const float* shared_gate = nullptr;
+  int in_width = 0;
 };
 cudaError_t LaunchSumExperts(const SumExpertsArgs& args, int rows, cudaStream_t stream);
 

@@ -14,12 +14,19 @@ constexpr int kSumThreads = 128;
 // A thread starts this many loads before it uses the first, so that it waits for memory only once.
 constexpr int kLoadsInFlight = 8;
 
+// This takes the precise exponential, because experts are ranked by small differences of it.
+__device__ __forceinline__ float PreciseSigmoid(float x) { return __fdividef(1, 1 + expf(-x)); }
+
 // Returns the best rank below `limit` among this lane's experts, or 0 if there is none.
-__device__ __forceinline__ Rank OwnBestBelow(const float* scores, int experts, Rank limit) {
+template <bool kSigmoid>
+__device__ __forceinline__ Rank OwnBestBelow(const RouteArgs& args, const float* scores,
+                                             Rank limit) {
   Rank best = 0;
 #pragma unroll 4
-  for (int expert = Lane(); expert < experts; expert += kWarpLanes) {
-    const Rank rank = RankOf(Clean(scores[expert]), expert);
+  for (int expert = Lane(); expert < args.experts; expert += kWarpLanes) {
+    float score = scores[expert];
+    if (kSigmoid) score = PreciseSigmoid(score) + args.sigmoid_bias[expert];
+    const Rank rank = RankOf(Clean(score), expert);
     if (rank < limit && rank > best) best = rank;
   }
   return best;
@@ -31,39 +38,46 @@ __device__ __forceinline__ float SoftmaxTerm(float score, float top) {
 }
 
 // A thread block is one warp and takes one token. Lane i ends up with the i-th best expert.
+template <bool kSigmoid>
 __global__ void __launch_bounds__(kWarpLanes) Route(RouteArgs args) {
   AwaitPriorKernel();
   const float* scores = args.scores + int64_t{args.stride} * blockIdx.x;
   const bool is_padding = args.rows[blockIdx.x].block < 0;
-  Rank own_best = OwnBestBelow(scores, args.experts, ~Rank{0});
+  Rank own_best = OwnBestBelow<kSigmoid>(args, scores, ~Rank{0});
   Rank chosen = 0;
   float top = 0;
   for (int i = 0; i < args.top_k; ++i) {
     const Rank best = ReduceLanes(own_best, Largest());
     if (i == 0) top = LogitOfRank(best);
     if (i == Lane()) chosen = best;
-    if (own_best == best) own_best = OwnBestBelow(scores, args.experts, best);
+    if (own_best == best) own_best = OwnBestBelow<kSigmoid>(args, scores, best);
   }
 
   const bool has_choice = Lane() < args.top_k;
-  const float term = has_choice ? SoftmaxTerm(LogitOfRank(chosen), top) : 0;
+  const int expert = has_choice ? IndexOfRank(chosen) : args.experts;
+  float term = 0;
+  float scale = args.share_scale;
+  if (has_choice) {
+    term = kSigmoid ? PreciseSigmoid(Clean(scores[expert])) : SoftmaxTerm(LogitOfRank(chosen), top);
+    if (args.expert_scales != nullptr) scale *= args.expert_scales[expert];
+  }
   float total = term;
-  if (!args.renormalizes) {
+  if (!kSigmoid && !args.renormalizes) {
     total = 0;
-    for (int expert = Lane(); expert < args.experts; expert += kWarpLanes) {
-      total += SoftmaxTerm(Clean(scores[expert]), top);
+    for (int other = Lane(); other < args.experts; other += kWarpLanes) {
+      total += SoftmaxTerm(Clean(scores[other]), top);
     }
   }
   total = ReduceLanes(total, Sum());
+  if (kSigmoid) total = args.renormalizes ? total + 1e-20f : 1;
 
   // A choice's place in the row is the number of chosen experts below its own.
-  const int expert = has_choice ? IndexOfRank(chosen) : args.experts;
   int place = 0;
 #pragma unroll
   for (int mask = 1; mask < kWarpLanes; ++mask) place += ShuffleXor(expert, mask) < expert ? 1 : 0;
   if (has_choice) {
     args.choices[blockIdx.x * args.top_k + place] = {is_padding ? -1 : expert,
-                                                     __fdividef(term, total)};
+                                                     __fdividef(term, total) * scale};
   }
 }
 
@@ -211,14 +225,35 @@ __global__ void __launch_bounds__(kGroupThreads)
   for (int at = first; at < min(choices, first + range); at += kGroupThreads) sorter.PlaceBatch(at);
 }
 
+// Returns the weight of this token's shared result. Every thread must call it. Each of the token's
+// few thread blocks computes it again, which takes less time than another launch.
+__device__ __forceinline__ float SharedWeight(const SumExpertsArgs& args) {
+  const Bf16* in = args.in + int64_t{args.in_width} * blockIdx.x;
+  float dot = 0;
+#pragma unroll 2
+  for (int column = 8 * Thread(); column < args.in_width; column += 8 * kSumThreads) {
+    const Octet inputs = LoadOctet(in + column);
+    const Octet weights = LoadOctet(args.shared_gate + column);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) dot += inputs.at[i] * weights.at[i];
+  }
+  return PreciseSigmoid(ReduceBlock(dot, Sum()));
+}
+
 // blockIdx.x is the token, and a thread takes eight columns.
+template <bool kGatesShared>
 __global__ void __launch_bounds__(kSumThreads) SumExperts(SumExpertsArgs args) {
   AwaitPriorKernel();
+  const float shared_weight = kGatesShared ? SharedWeight(args) : 1;
   const int column = 8 * (static_cast<int>(blockIdx.y) * kSumThreads + Thread());
   if (column >= args.width) return;
   const int64_t at = int64_t{args.width} * blockIdx.x + column;
   Octet sum = {};
   if (args.shared != nullptr) sum = LoadOctet(args.shared + at);
+  if constexpr (kGatesShared) {
+#pragma unroll
+    for (float& value : sum.at) value *= shared_weight;
+  }
   const int end = static_cast<int>(blockIdx.x + 1) * args.top_k;
   for (int first = end - args.top_k; first < end; first += kLoadsInFlight) {
     int slots[kLoadsInFlight];
@@ -248,7 +283,8 @@ __global__ void __launch_bounds__(kSumThreads) SumExperts(SumExpertsArgs args) {
 }  // namespace
 
 cudaError_t LaunchRoute(const RouteArgs& args, int rows, cudaStream_t stream) {
-  return Launch(Route, dim3(rows), kWarpLanes, 0, stream, args);
+  return Launch(args.sigmoid_bias != nullptr ? Route<true> : Route<false>, dim3(rows), kWarpLanes,
+                0, stream, args);
 }
 
 cudaError_t LaunchGroupChoices(const GroupArgs& args, int rows, cudaStream_t stream) {
@@ -261,7 +297,10 @@ cudaError_t LaunchGroupChoices(const GroupArgs& args, int rows, cudaStream_t str
 
 cudaError_t LaunchSumExperts(const SumExpertsArgs& args, int rows, cudaStream_t stream) {
   const dim3 grid(rows, CeilDiv(args.width / 8, kSumThreads));
-  return Launch(SumExperts, grid, kSumThreads, 0, stream, args);
+  if (args.shared_gate != nullptr) {
+    return Launch(SumExperts<true>, grid, kSumThreads, kReductionSharedBytes, stream, args);
+  }
+  return Launch(SumExperts<false>, grid, kSumThreads, 0, stream, args);
 }
 
 }  // namespace rekindle::cuda

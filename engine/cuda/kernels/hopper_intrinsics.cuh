@@ -103,6 +103,14 @@ __device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], const ui
         "}, {%32, %33, %34, %35}, %36, adds, 1, 1, %38; }"
         : REKINDLE_SUMS(0), REKINDLE_SUMS(4)
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}), "n"(int{kByRows}));
+  } else if constexpr (kFragments == 32) {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %133, 0; "
+        "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" REKINDLE_FIRST_128
+        "}, {%128, %129, %130, %131}, %132, adds, 1, 1, %134; }"
+        : REKINDLE_SUMS(0), REKINDLE_SUMS(4), REKINDLE_SUMS(8), REKINDLE_SUMS(12),
+          REKINDLE_SUMS(16), REKINDLE_SUMS(20), REKINDLE_SUMS(24), REKINDLE_SUMS(28)
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}), "n"(int{kByRows}));
   } else {
     static_assert(kFragments == 16);
     asm volatile(
@@ -118,7 +126,14 @@ __device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], const ui
 template <int kFragments>
 __device__ __forceinline__ void StartWgmma(float (&sum)[kFragments][4], uint64_t a, uint64_t b,
                                            bool adds) {
-  if constexpr (kFragments == 28) {
+  if constexpr (kFragments == 8) {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.b32 adds, %34, 0; "
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" REKINDLE_FIRST_32
+        "}, %32, %33, adds, 1, 1, 0, 0; }"
+        : REKINDLE_SUMS(0), REKINDLE_SUMS(4)
+        : "l"(a), "l"(b), "r"(int{adds}));
+  } else if constexpr (kFragments == 28) {
     asm volatile(
         "{ .reg .pred adds; setp.ne.b32 adds, %114, 0; "
         "wgmma.mma_async.sync.aligned.m64n224k16.f32.bf16.bf16 {" REKINDLE_FIRST_112

@@ -7,6 +7,9 @@
 
 namespace rekindle::cuda {
 
+// Call it on a GPU before the first pass of a model there.
+Status PrepareAttention(const KvLayout& kv, bool is_hopper);
+
 Status QueueOp(const PassContext& pass, const op::Rope& op, int rows);
 Status QueueOp(const PassContext& pass, const op::Attention& op, int rows);
 

@@ -10,25 +10,37 @@ namespace {
 // A range of this many blocks takes far longer to compute than to start and merge.
 constexpr int kLongRangeBlocks = 32;
 
-// Returns the size of a wave: the pieces of work that the GPU runs at once. Each piece takes one
-// thread block for each KV head.
-int Wave(int resident_blocks, int multiprocessors, const KvGroup& kv) {
-  return std::max(1, resident_blocks * multiprocessors / kv.kv_heads);
+}  // namespace
+
+AttentionKernels AttentionKernelsFor(const KvGroup& kv, bool is_hopper) {
+  const int size = kv.head_size;
+  const bool has_window = kv.window_tokens > 0;
+  if (kv.type == KvType::k8Bit) {
+    return {CompactDecodeKernel(size, has_window),
+            is_hopper ? HopperCompactPrefillKernel(size) : CompactPrefillKernel(size, has_window)};
+  }
+  if (!is_hopper) return {DecodeKernel(size, has_window), PrefillKernel(size, has_window)};
+  return {DecodeKernel(size, has_window),
+          size > 128 ? HopperWidePrefillKernel(size) : HopperPrefillKernel(size, has_window)};
 }
 
-}  // namespace
+int WindowOf(const KvGroup& kv) {
+  return kv.window_tokens > 0 ? std::min(kv.window_tokens, kNoWindow) : kNoWindow;
+}
 
 // Decoding is bound by memory, which even a partly filled wave saturates. It aims at two waves, so
 // that multiprocessors which finish early find more work. Prefill is bound by arithmetic, so a
 // little over one wave would take as long as two, unless the work is cut finer.
 AttentionPlanner::AttentionPlanner(const KvGroup& kv, int multiprocessors, int compute_capability)
-    : group_(kv.heads / kv.kv_heads) {
-  const int decode = Wave(kDecodeResidentBlocks, multiprocessors, kv);
-  const bool uses_hopper = IsHopper(compute_capability) && kv.type == KvType::k16Bit;
-  const int prefill =
-      Wave(uses_hopper ? kHopperResidentBlocks : kPrefillResidentBlocks, multiprocessors, kv);
-  decode_ = {kDecodeTileRows, 2 * decode, 2, 2 * decode};
-  prefill_ = {kPrefillTileRows, prefill, 4, 4 * prefill};
+    : group_(kv.heads / kv.kv_heads), window_tokens_(WindowOf(kv)) {
+  // A wave is the pieces of work that the GPU runs at once. Each piece takes one thread block for
+  // each KV head.
+  const auto wave = [&](const AttentionKernel& kernel) {
+    return std::max(1, kernel.resident_blocks * multiprocessors / kv.kv_heads);
+  };
+  const auto [decode, prefill] = AttentionKernelsFor(kv, IsHopper(compute_capability));
+  decode_ = {decode.tile_rows, 2 * wave(decode), 2, 2 * wave(decode)};
+  prefill_ = {prefill.tile_rows, wave(prefill), 4, 4 * wave(prefill)};
 }
 
 AttentionPlan AttentionPlanner::Plan(std::span<const AttentionSlice> slices) const {
@@ -52,12 +64,14 @@ void AttentionPlanner::AddTiles(const AttentionSlice& slice, int tile_rows,
   const int all_rows = slice.tokens * group_;
   for (int first_row = 0; first_row < all_rows; first_row += tile_rows) {
     const int rows = std::min(tile_rows, all_rows - first_row);
+    const int first_position = slice.position + first_row / group_;
     const int last_position = slice.position + (first_row + rows - 1) / group_;
     to.push_back({.first_token = slice.first_token,
                   .position = slice.position,
                   .first_row = first_row,
                   .rows = rows,
                   .table = slice.table,
+                  .first_block = std::max(0, first_position - window_tokens_ + 1) / kBlockTokens,
                   .end_block = BlocksFor(last_position + 1)});
   }
 }
@@ -67,10 +81,10 @@ void AttentionPlanner::AddTiles(const AttentionSlice& slice, int tile_rows,
 std::vector<AttentionWork> AttentionPlanner::Cut(std::span<const AttentionWork> tiles,
                                                  const Policy& policy, AttentionPlan& plan) const {
   int64_t all_blocks = 0;
-  for (const AttentionWork& tile : tiles) all_blocks += tile.end_block;
+  for (const AttentionWork& tile : tiles) all_blocks += tile.end_block - tile.first_block;
   std::vector<AttentionWork> work;
   for (const AttentionWork& tile : tiles) {
-    const int64_t blocks = tile.end_block;
+    const int64_t blocks = tile.end_block - tile.first_block;
     const auto share = [&](int all_work, int range_blocks) {
       return static_cast<int>(std::min(blocks * all_work / all_blocks, blocks / range_blocks));
     };
@@ -89,8 +103,8 @@ std::vector<AttentionWork> AttentionPlanner::Cut(std::span<const AttentionWork> 
     }
     for (int i = 0; i < ranges; ++i) {
       AttentionWork& range = work.emplace_back(tile);
-      range.first_block = static_cast<int>(blocks * i / ranges);
-      range.end_block = static_cast<int>(blocks * (i + 1) / ranges);
+      range.first_block = tile.first_block + static_cast<int>(blocks * i / ranges);
+      range.end_block = tile.first_block + static_cast<int>(blocks * (i + 1) / ranges);
       range.partial = plan.partial_rows;
       plan.partial_rows += tile.rows;
     }
@@ -102,24 +116,30 @@ std::vector<AttentionWork> AttentionPlanner::Cut(std::span<const AttentionWork> 
 }
 
 int AttentionPlanner::DecodeTiles(int slices) const {
-  return slices * ((group_ + kDecodeTileRows - 1) / kDecodeTileRows);
+  return slices * ((group_ + decode_.tile_rows - 1) / decode_.tile_rows);
+}
+
+int AttentionPlanner::MaxDecodeRanges() const {
+  const int window_blocks = BlocksFor(window_tokens_ - 1) + 1;
+  return std::clamp(window_blocks / decode_.min_range_blocks, 1, decode_.max_work);
 }
 
 int AttentionPlanner::MaxDecodeWork(int slices) const {
-  return DecodeTiles(slices) + decode_.max_work;
+  return std::min(DecodeTiles(slices) + decode_.max_work, DecodeTiles(slices) * MaxDecodeRanges());
 }
 
 int AttentionPlanner::MaxDecodeMerges(int slices) const {
-  return std::min(DecodeTiles(slices), decode_.max_work / 2) * std::min(group_, kDecodeTileRows);
+  if (MaxDecodeRanges() == 1) return 0;
+  return std::min(DecodeTiles(slices), decode_.max_work / 2) * std::min(group_, decode_.tile_rows);
 }
 
 int AttentionPlanner::MaxPrefillWork(int slices, int tokens) const {
-  return tokens * group_ / kPrefillTileRows + slices + prefill_.max_work;
+  return tokens * group_ / prefill_.tile_rows + slices + prefill_.max_work;
 }
 
 int AttentionPlanner::MaxPartialRows() const {
-  return decode_.max_work * std::min(group_, kDecodeTileRows) +
-         prefill_.max_work * kPrefillTileRows;
+  return decode_.max_work * std::min(group_, decode_.tile_rows) +
+         prefill_.max_work * prefill_.tile_rows;
 }
 
 }  // namespace rekindle::cuda

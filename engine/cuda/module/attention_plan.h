@@ -3,10 +3,21 @@
 #include <span>
 #include <vector>
 
-#include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/attention/attention_launch.h"
 #include "engine/program/kv_layout.h"
 
 namespace rekindle::cuda {
+
+struct AttentionKernels {
+  AttentionKernel decode;
+  AttentionKernel prefill;
+};
+
+// Returns the kernels for a group that CheckCudaSupport() has accepted.
+AttentionKernels AttentionKernelsFor(const KvGroup& kv, bool is_hopper);
+
+// Returns a group's window as AttentionArgs takes it.
+int WindowOf(const KvGroup& kv);
 
 // The consecutive tokens of one sequence that a step computes.
 struct AttentionSlice {
@@ -27,10 +38,11 @@ struct AttentionPlan {
   int partial_rows = 0;  // The rows of results that the ranges leave for the merges.
 };
 
-// Divides a step's attention among thread blocks, once for all layers. The query rows are divided
-// into tiles. If the tiles alone would leave multiprocessors idle, as with a few long conversations
-// or a short question after a long cached prefix, it also cuts each tile's KV into ranges, whose
-// results are merged afterwards. It is immutable, and so thread-safe.
+// Divides a step's attention among thread blocks, once for all layers of a group. The query rows
+// are divided into tiles, and a tile reads only the blocks that its rows' windows reach. If the
+// tiles alone would leave multiprocessors idle, as with a few long conversations or a short
+// question after a long cached prefix, it also cuts each tile's blocks into ranges, whose results
+// are merged afterwards. It is immutable, and so thread-safe.
 class AttentionPlanner {
  public:
   AttentionPlanner(const KvGroup& kv, int multiprocessors, int compute_capability);
@@ -58,8 +70,10 @@ class AttentionPlanner {
   std::vector<AttentionWork> Cut(std::span<const AttentionWork> tiles, const Policy& policy,
                                  AttentionPlan& plan) const;
   int DecodeTiles(int slices) const;
+  int MaxDecodeRanges() const;  // For one tile.
 
   int group_;
+  int window_tokens_;
   Policy decode_;
   Policy prefill_;
 };

@@ -11,6 +11,9 @@
 #include <vector>
 
 #include "engine/block_access_tracker.h"
+#include "engine/cuda/kernels/products/activation_launch.h"
+#include "engine/cuda/kernels/recurrent/recurrent_launch.h"
+#include "engine/cuda/module/attention_ops.h"
 #include "engine/cuda/module/callback_stream.h"
 #include "engine/cuda/module/handles.h"
 #include "engine/cuda/module/step_runner.h"
@@ -30,16 +33,13 @@ class CudaBackend final : public Backend {
 
   Status Start(const GpuInfo& gpu, const Model& model, const BackendLimits& limits) {
     RETURN_IF_ERROR(UseGpu(gpu_));
+    RETURN_IF_ERROR(PrepareAttention(model.program.kv, IsHopper(gpu.compute_capability)));
     if (IsHopper(gpu.compute_capability)) {
-      RETURN_IF_ERROR(Check(PrepareHopperPrefillAttention(), "preparing prefill attention"));
       RETURN_IF_ERROR(Check(PrepareFusedSwiGlu(), "preparing SwiGLU"));
-    } else {
-      RETURN_IF_ERROR(Check(PreparePrefillAttention(), "preparing prefill attention"));
     }
-    RETURN_IF_ERROR(Check(PrepareDecodeAttention(), "preparing decode attention"));
-    if (model.program.kv.type() == KvType::k8Bit) {
-      RETURN_IF_ERROR(Check(PrepareCompactPrefillAttention(), "preparing prefill attention"));
-      RETURN_IF_ERROR(Check(PrepareCompactDecodeAttention(), "preparing decode attention"));
+    if (model.program.kv.state.layers > 0) {
+      const auto prepare = IsHopper(gpu.compute_capability) ? PrepareHopperScan : PrepareWarpScan;
+      RETURN_IF_ERROR(Check(prepare(), "preparing the scan of chunks"));
     }
     for (Event& event : step_ends_) {
       ASSIGN_OR_RETURN(event, NewEvent());

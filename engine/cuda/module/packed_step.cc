@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "engine/cuda/kernels/recurrent/recurrent_launch.h"
 #include "engine/cuda/module/handles.h"
 #include "engine/sampling/sample_token.h"
 
@@ -68,6 +69,14 @@ struct Arrays {
     (state.tokens == 1 ? state_decode : state_prefill).push_back(state);
   }
 
+  void CutPrefillsIntoChunks() {
+    std::ranges::stable_sort(state_prefill, std::greater(), &StateSlice::tokens);
+    for (StateSlice& slice : state_prefill) {
+      slice.first_chunk = Count(state_chunks);
+      state_chunks.insert(state_chunks.end(), CeilDiv(slice.tokens, kChunkTokens), slice);
+    }
+  }
+
   // Appends the first `count` of `pages` to `tables`, and returns where they start.
   int AddTable(const std::vector<BlockId>& pages, int count) {
     const int start = Count(tables);
@@ -96,6 +105,7 @@ struct Arrays {
   std::array<std::vector<AttentionSlice>, kAttentionGroups.size()> slices;
   std::vector<StateSlice> state_decode;
   std::vector<StateSlice> state_prefill;
+  std::vector<StateSlice> state_chunks;
   std::vector<TokenRow> rows;
   std::vector<int> tables;
   std::vector<int> sampled_rows;
@@ -201,7 +211,7 @@ PackedStep StepPacker::Pack(const Step& step, int graph_rows) const {
     arrays.AddSlice(slice, shape_);
     if (slice.sample) arrays.AddSample(*slice.sample, vocab_);
   }
-  std::ranges::stable_sort(arrays.state_prefill, std::greater(), &StateSlice::tokens);
+  arrays.CutPrefillsIntoChunks();
   if (graph_rows > 0) {
     Pad(arrays.rows, graph_rows);
     if (shape_.state_pages > 0) Pad(arrays.state_decode, graph_rows);
@@ -224,6 +234,7 @@ PackedStep StepPacker::Pack(const Step& step, int graph_rows) const {
   }
   layout.state_decode = Append(arrays.state_decode, bytes);
   layout.state_prefill = Append(arrays.state_prefill, bytes);
+  layout.state_chunks = Append(arrays.state_chunks, bytes);
   layout.tables = Append(arrays.tables, bytes);
   layout.sampled_rows = Append(arrays.sampled_rows, bytes);
   layout.samples = Append(arrays.samples, bytes);
@@ -232,15 +243,12 @@ PackedStep StepPacker::Pack(const Step& step, int graph_rows) const {
   layout.masks = Append(arrays.masks, bytes);
   layout.results = Append(std::vector<PackedSampleResult>(arrays.samples.size()), bytes);
   layout.all_rows_sample = AllRowsSample(step);
-  for (const Slice& slice : step.slices) {
-    layout.longest_slice = std::max(layout.longest_slice, Count(slice.tokens));
-  }
   REKINDLE_CHECK(std::cmp_less_equal(layout.device_bytes, MaxDeviceBytes()));
   return packed;
 }
 
 int64_t StepPacker::MaxDeviceBytes() const {
-  constexpr size_t kArrays = 12;
+  constexpr size_t kArrays = 13;
   const int slices = limits_.step_slices;
   const int tokens = limits_.step_tokens;
   // A slice's window and its tokens may each reach into one more block than they would fill.
@@ -251,6 +259,7 @@ int64_t StepPacker::MaxDeviceBytes() const {
   const int64_t pages = slices * slice_pages + int64_t{shape_.window_pages} * BlocksFor(tokens);
   size_t size_bytes = tokens * sizeof(TokenRow) + pages * sizeof(int) + kArrays * kAlignment +
                       slices * (sizeof(int) + sizeof(PackedSampleSpec) + sizeof(StateSlice));
+  if (shape_.state_pages > 0) size_bytes += MostChunks(tokens, slices) * sizeof(StateSlice);
   for (const std::optional<AttentionPlanner>& planner : planners_) {
     if (!planner) continue;
     const int work = planner->MaxDecodeWork(slices) + planner->MaxPrefillWork(slices, tokens);

@@ -43,6 +43,7 @@ struct StepLayout {
   // no state.
   PackedArray<StateSlice> state_decode;
   PackedArray<StateSlice> state_prefill;
+  PackedArray<StateSlice> state_chunks;  // Each of `state_prefill`, once for each of its chunks.
   // The pages of every slice and group. The sizes of the arrays from here on vary within a graph.
   PackedArray<int> tables;
   PackedArray<int> sampled_rows;
@@ -56,7 +57,6 @@ struct StepLayout {
 
   // Whether every row but the padding samples a token, as in a decode step.
   bool all_rows_sample = false;
-  int longest_slice = 1;  // In tokens.
 };
 
 struct PackedStep {

@@ -1,6 +1,9 @@
 #include "engine/cuda/module/product_runner.h"
 
 #include <algorithm>
+#include <limits>
+#include <numbers>
+#include <utility>
 #include <variant>
 
 #include "engine/cuda/module/product_layout.h"
@@ -26,27 +29,69 @@ int64_t QuantizedBytes(const TiledMatrix& matrix, int tiles, int tile_slots) {
 
 ProductOutput OutputOf(const Product& product) {
   const TiledMatrix& matrix = product.matrix->tiled;
-  const OutputKind kind = product.out_is_float ? OutputKind::kFloat : OutputKind::kBf16;
-  return {.data = product.out,
-          .kind = matrix.is_gated ? OutputKind::kGated : kind,
-          .width = RoundUp(matrix.is_gated ? matrix.rows / 2 : matrix.rows, kWidthMultiple),
-          .scale = product.scale * matrix.factor,
-          .bias = product.bias,
-          .bias_size = product.bias == nullptr ? 0 : matrix.rows};
+  REKINDLE_CHECK(matrix.is_gated == (product.activation && product.activation->has_gate()));
+  ProductOutput out = {
+      .data = product.out,
+      .kind = product.out_is_float ? OutputKind::kFloat : OutputKind::kBf16,
+      .width = RoundUp(matrix.is_gated ? matrix.rows / 2 : matrix.rows, kWidthMultiple),
+      .scale = product.scale * matrix.factor,
+      .bias = product.bias,
+      .bias_size = matrix.rows,
+      .bias_is_gated = matrix.is_gated};
+  if (product.activation) {
+    out.kind = matrix.is_gated ? OutputKind::kGated : OutputKind::kSquaredRelu;
+    out.formula = FormulaOf(*product.activation);
+  }
+  return out;
+}
+
+// Returns the output of a split product's ranges, and leaves in `sum.out` what remains to be done.
+// Only the ranges know their experts, so they take over an expert's bias, and the scale before it.
+ProductOutput OutputOfRanges(SumSplitsArgs& sum, void* partials, bool has_experts) {
+  ProductOutput out = {.data = partials, .kind = OutputKind::kFloat, .width = sum.width};
+  if (has_experts && sum.out.bias != nullptr) {
+    std::swap(out.scale, sum.out.scale);
+    std::swap(out.bias, sum.out.bias);
+    out.bias_size = sum.out.bias_size;
+    out.bias_is_gated = sum.out.bias_is_gated;
+  }
+  return out;
 }
 
 }  // namespace
 
+ActivationFormula FormulaOf(const Activation& activation) {
+  using Kind = ActivationFormula::Kind;
+  switch (activation.kind) {
+    case Activation::Kind::kSilu:
+      break;
+    case Activation::Kind::kGelu: {
+      constexpr float kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+      return {.kind = Kind::kSigmoid,
+              .linear = kLinear,
+              .cubic = kLinear * 0.044715F,
+              .limit = std::numeric_limits<float>::infinity()};
+    }
+    case Activation::Kind::kClampedSilu:
+      return {.kind = Kind::kSigmoid,
+              .linear = activation.alpha,
+              .limit = activation.limit,
+              .up_offset = 1};
+    case Activation::Kind::kSquaredRelu:
+      return {.kind = Kind::kSquaredRelu};
+  }
+  return {.kind = Kind::kSilu};
+}
+
 ProductRunner::Needs ProductRunner::NeedsOf(const ProductPlanner& planner, const Program& program,
                                             const BackendLimits& limits) {
   Needs needs;
-  const auto add = [&](WeightId id, int slots) {
+  const auto add = [&](WeightId id, int slots, bool gathers = false) {
     const Weight& weight = program.weights[id];
     if (!IsTiled(weight)) return;
     const TiledMatrix matrix = TiledLayout(weight);
     needs.partial_bytes = std::max(
         needs.partial_bytes, PartialBytes(matrix, slots, std::min(matrix.blocks, kMostSplits)));
-    const bool gathers = weight.experts > 0 && matrix.is_gated;
     if (weight.encoding.reorders_inputs || (gathers && IsHopper(planner.compute_capability))) {
       needs.staged_bytes = std::max(needs.staged_bytes, GatheredBytes(matrix, slots));
     }
@@ -60,7 +105,7 @@ ProductRunner::Needs ProductRunner::NeedsOf(const ProductPlanner& planner, const
   for (const Op& op : program.ops) {
     if (const auto* experts = std::get_if<op::Experts>(&op)) {
       const int slots = tokens * (program.values[experts->routing].width / 2);
-      add(experts->gate_up, slots);
+      add(experts->gate_up, slots, /*gathers=*/true);
       add(experts->down, slots);
     } else if (!std::holds_alternative<op::Embed>(op)) {
       for (const WeightId id : WeightsRead(op)) add(id, tokens);
@@ -118,14 +163,14 @@ Status ProductRunner::Multiply(const Product& product, cudaStream_t stream) cons
       (plan.uses_wgmma && groups.slot_rows != nullptr)) {
     RETURN_IF_ERROR(StageInputs(args, stream));
   }
-  const SumSplitsArgs sum = {.partials = reinterpret_cast<const float*>(workspace_.get()),
-                             .splits = plan.splits,
-                             .slots = groups.slots,
-                             .width = matrix.strips * kStripRows,
-                             .out = args.out};
+  SumSplitsArgs sum = {.partials = reinterpret_cast<const float*>(workspace_.get()),
+                       .splits = plan.splits,
+                       .slots = groups.slots,
+                       .width = matrix.strips * kStripRows,
+                       .out = args.out};
   if (plan.splits > 1) {
     REKINDLE_CHECK(PartialBytes(matrix, groups.slots, plan.splits) <= needs_.partial_bytes);
-    args.out = {workspace_.get(), OutputKind::kFloat, sum.width, 1, nullptr, 0};
+    args.out = OutputOfRanges(sum, workspace_.get(), product.groups.has_value());
   }
   RETURN_IF_ERROR(Check(plan.uses_wgmma
                             ? LaunchHopperProduct(args, planner_.multiprocessors, stream)

@@ -20,20 +20,24 @@ struct ExpertGroups {
   int tile_slots = 0;  // What ProductRunner::TileSlots() returned for these slots.
   // It has MostExpertTiles() entries, with the padding at the end.
   const ExpertTile* tiles = nullptr;
-  // The row of `in` that each slot reads. If it is null, slot i reads row i. Only a kGateUp matrix
-  // may have it.
+  // The row of `in` that each slot reads. If it is null, slot i reads row i. Only the `gate_up`
+  // of an Experts operation may have it.
   const int* slot_rows = nullptr;
 };
 
-// out = (in * matrix^T) * scale + bias, row-major and summed in FP32. For a kGateUp matrix, it is
-// out = SiLU(in * gate^T) * (in * up^T) in BF16, with neither a scale nor a bias. The width of
+// Returns the form in which the kernels take an activation.
+ActivationFormula FormulaOf(const Activation& activation);
+
+// out = activation((in * matrix^T) * scale + bias), row-major and summed in FP32. The width of
 // `out` is rounded up to a multiple of kWidthMultiple, and the extra columns get zeros.
 struct Product {
   const Bf16* in = nullptr;
   int tokens = 0;                      // The rows of `in`.
   const GpuWeights* matrix = nullptr;  // It must be tiled.
-  const Bf16* bias = nullptr;
+  const Bf16* bias = nullptr;          // [experts][rows]
   float scale = 1;
+  // It must have a gate if and only if the matrix is a kGateUp. With one, `out` is BF16.
+  std::optional<Activation> activation{};
   void* out = nullptr;
   bool out_is_float = false;
   // It is set if the matrix has experts, and then `out` has a row for each slot.

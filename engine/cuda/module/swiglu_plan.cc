@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/products/activation_launch.h"
 
 namespace rekindle::cuda {
 namespace {

@@ -75,6 +75,8 @@ void ForEachOtherBuffer(Workspace& space, const Program& program, const StepPack
   visit(space.expert_tiles, scratch.expert_tiles);
   visit(space.expert_gated, scratch.expert_gated);
   visit(space.expert_results, scratch.expert_results);
+  const int state_heads = program.kv.state.layers > 0 ? program.kv.state.heads : 0;
+  visit(space.chunk_records, int64_t{MostChunks(space.tokens, space.slices)} * state_heads);
   visit(space.edited_logits, int64_t{space.slices} * StrideOf(program.vocab));
   visit(space.sampled_tokens, space.slices);
   visit(space.rope_frequencies, RopeTableStart(program, program.rope_frequencies.size()));

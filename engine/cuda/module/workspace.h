@@ -7,6 +7,7 @@
 #include "engine/backend.h"
 #include "engine/cuda/kernels/expert_launch.h"
 #include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/recurrent/recurrent_launch.h"
 #include "engine/cuda/module/handles.h"
 #include "engine/cuda/module/packed_step.h"
 
@@ -50,6 +51,7 @@ struct Workspace {
   ExpertTile* expert_tiles = nullptr;
   Bf16* expert_gated = nullptr;  // These two hold the experts' products, with a row for each slot.
   Bf16* expert_results = nullptr;
+  ChunkRecord* chunk_records = nullptr;
   float* edited_logits = nullptr;
   Token* sampled_tokens = nullptr;    // The tokens of the last step that sampled any.
   float* rope_frequencies = nullptr;  // The program's tables, end to end.

@@ -39,9 +39,15 @@ class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Ti
     return Must(LoadModel(program, config_.quantization, Must(OpenWeights(folder_)), device));
   }
 
+  // The pool has room for kPoolBlocks of each group of attention, and for three states.
+  int PoolPages() const {
+    const CacheShape shape = on_gpu_.program.kv.shape();
+    return PagesOfSequence(shape, kPoolBlocks * kBlockTokens) + 2 * shape.state_pages;
+  }
+
   std::unique_ptr<Agent> Start(int64_t host_bytes, int64_t nvme_bytes) {
     AgentOptions options;
-    options.engines = {{gpu_.get(), &on_gpu_, kPoolBlocks}};
+    options.engines = {{gpu_.get(), &on_gpu_, PoolPages()}};
     options.scheduling.context_tokens = kContext;
     options.scheduling.max_running = 4;
     options.scheduling.max_step_tokens = 48;
@@ -67,12 +73,14 @@ class CudaEngine : public EmulatedGpuTest, public testing::WithParamInterface<Ti
   // The CPU is fed the GPU's tokens, so that a near tie cannot make the two diverge.
   void ExpectLikeCpu(const Reply& reply, const GenerateRequest& request) const {
     ASSERT_EQ(reply.tokens.size(), request.sampling.max_tokens) << reply.failure;
-    const auto backend = Must(cpu_->NewBackend(on_cpu_, {4, kContext, 1, kContext}));
+    const CacheShape shape = on_cpu_.program.kv.shape();
+    const auto backend =
+        Must(cpu_->NewBackend(on_cpu_, {PagesOfSequence(shape, kContext), kContext, 1, kContext}));
     Slice slice;
     slice.tokens.assign(request.prompt.begin(), request.prompt.end());
-    slice.blocks = {0, 1, 2, 3};
     slice.sample.emplace().top_logprobs = 0;
     for (const SampledToken& got : reply.tokens) {
+      AssignPages(shape, slice);
       const SampledToken best = Must(RunAndWait(*backend, {{}, {slice}}))[0];
       const std::vector<float> logits = backend->ReadLogits();
       const auto logprob = [&](Token t) { return best.logprob + logits[t] - logits[best.token]; };
@@ -117,7 +125,9 @@ TEST_P(CudaEngine, APrefixComesBackFromEachTierAsItWas) {
   const Reply from_device = ask(Tier::kDevice);
   ExpectLikeCpu(from_device, request);
 
-  for (const uint32_t seed : {2, 3}) Ask(*agent, Request(3 * kBlockTokens + 1, seed, 1));
+  // A model with several groups may have room for more than two of these prompts.
+  const uint32_t others = on_gpu_.program.kv.shape().is_plain() ? 2 : 6;
+  for (uint32_t i = 0; i < others; ++i) Ask(*agent, Request(3 * kBlockTokens + 1, 2 + i, 1));
   EXPECT_TRUE(ask(Tier::kHost).tokens == from_device.tokens);
 
   agent.reset();
@@ -129,7 +139,10 @@ INSTANTIATE_TEST_SUITE_P(, CudaEngine,
                          testing::Values(TinyModelCase("llama2", {}), TinyModelCase("llama3", {}),
                                          TinyModelCase("mistral", {}), TinyModelCase("qwen2", {}),
                                          TinyModelCase("qwen3", {}), TinyModelCase("granite", {}),
-                                         TinyModelCase("qwen3", KvType::k8Bit)),
+                                         TinyModelCase("qwen3", KvType::k8Bit),
+                                         TinyModelCase("mistral_window", {}),
+                                         TinyModelCase("qwen3_5", {}), TinyModelCase("gemma4", {}),
+                                         TinyModelCase("gemma4", KvType::k8Bit)),
                          [](const auto& info) {
                            return std::string(info.param.first) +
                                   (info.param.second == KvType::k8Bit ? "_8bit" : "");
@@ -154,7 +167,10 @@ TEST_P(ExpertsCudaEngine, ARequestGetsTheSameTokensAloneAndAmongOthers) {
   EXPECT_GT(emulation::Count().graph_launches, graphs);
 }
 
-INSTANTIATE_TEST_SUITE_P(, ExpertsCudaEngine, testing::Values(TinyModelCase("granitemoe", {})));
+INSTANTIATE_TEST_SUITE_P(, ExpertsCudaEngine,
+                         testing::Values(TinyModelCase("granitemoe", {}),
+                                         TinyModelCase("gpt_oss", {}),
+                                         TinyModelCase("nemotron_h", {})));
 
 using FailingCudaEngine = CudaEngine;
 

@@ -41,7 +41,8 @@ class CudaAttention : public CudaKernels,
 INSTANTIATE_TEST_SUITE_P(Architectures, CudaAttention,
                          testing::Values(std::pair(89, KvType::k16Bit),
                                          std::pair(90, KvType::k16Bit),
-                                         std::pair(89, KvType::k8Bit)));
+                                         std::pair(89, KvType::k8Bit),
+                                         std::pair(90, KvType::k8Bit)));
 
 TEST_P(CudaAttention, TakesAnyGroupSizeAtEitherHeadSize) {
   emulation::Install({.gpus = {{.compute_capability = GetParam().first}}});

@@ -72,9 +72,12 @@ TEST_F(Loader, PassesTheSelfCheckWithAnH100sPlans) {
 TEST_F(Loader, TheSelfCheckCoversTheKernelsOfCompactKv) {
   emulation::Install({.gpus = {{90, 132}}});
   EXPECT_TRUE(IsOk(OpenGpu(0, {KvType::k8Bit})));
-  for (const auto& [kernel, name] : {std::pair("Rope", "\"RoPE + KV write\""),
-                                     std::pair("CompactPrefillAttention", "\"prefill attention\""),
-                                     std::pair("CompactDecodeAttention", "\"decode attention\"")}) {
+  for (const auto& [capability, kernel, name] :
+       {std::tuple(90, "Rope", "\"RoPE + KV write\""),
+        std::tuple(90, "HopperRingAttention", "\"prefill attention\""),
+        std::tuple(80, "CompactPrefillAttention", "\"prefill attention\""),
+        std::tuple(90, "CompactDecodeAttention", "\"decode attention\"")}) {
+    emulation::Install({.gpus = {{capability, 132}}});
     emulation::BreakKernel(kernel);
     EXPECT_TRUE(FailsWith(OpenGpu(0, {KvType::k8Bit}), std::string(name) + " differs")) << kernel;
   }
@@ -104,7 +107,7 @@ TEST_F(Loader, TheSelfCheckNamesTheKernelThatDiffers) {
       {"DecodeAttention", "\"decode attention\""},
       {"MergeAttention", " attention\""},
       {"Gather", "\"row gathering\""},
-      {"SwiGlu", "\"SwiGLU\""},
+      {"Activate", "\"SwiGLU\""},
       {"Sample", "\"sampling\""}};
   for (const auto& [kernel, name] : kernels) {
     emulation::BreakKernel(kernel);

@@ -9,6 +9,7 @@
 #include "engine/models/model_config.h"
 #include "engine/weights/load_model.h"
 #include "tests/engine/cuda/emulated_gpu.h"
+#include "tests/engine/models/model_copy.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
@@ -31,16 +32,17 @@ class CudaModels : public EmulatedGpuTest {
     const Model model =
         Must(LoadModel(config.program, config.quantization, Must(OpenWeights(folder)), *gpu));
     const auto length = static_cast<int>(tokens.size());
-    const auto backend = Must(gpu->NewBackend(model, {BlocksFor(length), length, 1, length}));
+    const CacheShape shape = model.program.kv.shape();
+    const auto backend =
+        Must(gpu->NewBackend(model, {PagesOfSequence(shape, length), length, 1, length}));
 
     Slice slice;
-    slice.blocks.resize(BlocksFor(length));
-    std::iota(slice.blocks.begin(), slice.blocks.end(), 0);
     slice.sample.emplace();
     double largest = 0;
     double squares = 0;
     for (size_t row = 0; row < positions.size(); ++row) {
       slice.tokens.assign(tokens.begin() + slice.position, tokens.begin() + positions[row] + 1);
+      AssignPages(shape, slice);
       Must(RunAndWait(*backend, {{}, {slice}}));
       slice.position = positions[row] + 1;
       const std::vector<float> logits = backend->ReadLogits();
@@ -67,6 +69,16 @@ TEST_F(CudaModels, EachFamilyMatchesTransformers) {
         "yarn_mscale", "linear_rope", "dynamic_rope"}) {
     const double error = Error(models / "data" / name, models / "goldens" / (name + ".json"));
     EXPECT_LE(error, kBf16Tolerance) << name;
+  }
+}
+
+TEST_F(CudaModels, EachFamilyWithAWindowOrAStateMatchesTransformers) {
+  for (const int compute_capability : {80, 90}) {
+    emulation::Install({.gpus = {{.compute_capability = compute_capability}}});
+    for (const std::string name : kHybridTinyModels) {
+      const double error = Error(TinyModel(name), "tests/engine/models/goldens/" + name + ".json");
+      EXPECT_LE(error, kBf16Tolerance) << name << " on sm_" << compute_capability;
+    }
   }
 }
 

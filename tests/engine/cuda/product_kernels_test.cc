@@ -180,6 +180,7 @@ class CudaProducts : public EmulatedGpuTest, public testing::WithParamInterface<
                        .scale = test.out_is_float ? 0.3F : 1,
                        .out = out.at.data(),
                        .out_is_float = test.out_is_float};
+    if (test.is_gated) product.activation.emplace();
     if (weight.experts > 0) {
       product.groups = {slots, tile_slots, tiles.at.data(),
                         gathers ? slot_rows.at.data() : nullptr};

@@ -42,13 +42,16 @@ TEST_F(CudaSupport, ARefusalNamesTheOperationWithOrWithoutAGpu) {
 
 TEST_F(CudaSupport, RefusesSettingsThatTheKernelsWouldGetWrong) {
   Program unscaled = ExampleProgram(SupportedShape());
-  Program biased = unscaled;
+  Program capped = unscaled;
   for (Op& op : unscaled.ops) {
     if (auto* attention = std::get_if<op::Attention>(&op)) attention->scale = 0;
   }
   EXPECT_TRUE(FailsWith(CheckCudaSupport(unscaled), "Attention: its kernels take a positive"));
-  std::get<op::Linear>(biased.ops.back()).bias = 0;
-  EXPECT_TRUE(FailsWith(CheckCudaSupport(biased), "Linear: scores and logits take no bias"));
+  for (Op& op : capped.ops) {
+    if (auto* linear = std::get_if<op::Linear>(&op)) linear->soft_cap = 30;
+  }
+  EXPECT_TRUE(
+      FailsWith(CheckCudaSupport(capped), "Linear: only scores and logits take a soft cap"));
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/products/activation_launch.h"
 #include "engine/cuda/kernels/products/expert_tiles.h"
 #include "engine/cuda/kernels/products/tiled_matrix.h"
 
@@ -21,15 +22,20 @@ struct SlotTiles {
   int slots;
 };
 
-enum class OutputKind { kBf16, kFloat, kGated };
+enum class OutputKind { kBf16, kFloat, kGated, kSquaredRelu };
 
+// The sums are scaled, then get their bias, and are then activated.
 struct ProductOutput {
   void* data;  // [slots][width]
   OutputKind kind;
   int width;
-  float scale;
-  const Bf16* bias;  // It may be null.
-  int bias_size;
+  float scale = 1;
+  // [experts][bias_size], in the order that the rows have in the checkpoint. Only the first range
+  // of a split product adds it.
+  const Bf16* bias = nullptr;
+  int bias_size = 0;
+  bool bias_is_gated = false;   // Whether the bias is that of a matrix whose rows alternate.
+  ActivationFormula formula{};  // Only for kGated.
 };
 
 struct ProductArgs {
@@ -80,7 +86,8 @@ struct StageInputsArgs {
 cudaError_t LaunchGatherInputs(const StageInputsArgs& args, cudaStream_t stream);
 cudaError_t LaunchQuantizeInputs(const StageInputsArgs& args, cudaStream_t stream);
 
-// Adds up the ranges of a split product, always in the same order, and writes the output.
+// Adds up the ranges of a split product, always in the same order, and writes the output. It knows
+// no slot's expert, so only a dense product can leave its bias to it.
 struct SumSplitsArgs {
   const float* partials;  // [splits][slots][width]
   int splits;

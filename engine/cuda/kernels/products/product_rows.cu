@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(kThreads) SumSplits(SumSplitsArgs args) {
     const float4 part = *reinterpret_cast<const float4*>(from + split * args.slots * args.width);
     sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
   }
-  WithWriter(args.out, slot, row, [&](auto write) { write(true, 0, sum); });
+  WithWriter(args.out, slot, row, 0, [&](auto write) { write(true, 0, sum); });
 }
 
 __device__ __forceinline__ uint32_t Choose(int index, uint32_t a, uint32_t b, uint32_t c,

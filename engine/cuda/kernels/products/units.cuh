@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "engine/cuda/kernels/common.cuh"
+#include "engine/cuda/kernels/products/activation.cuh"
 #include "engine/cuda/kernels/products/product_launch.h"
 
 namespace rekindle::cuda {
@@ -58,17 +59,21 @@ __device__ __forceinline__ const char* Fp8Inputs(const ProductArgs& args, int ti
 
 // Calls `visit(write)`, unless the matrix's rows `row` to `row + 3` lie outside the output.
 // `write(exists, i, sums)` turns those rows' sums into outputs of slot `first_slot + i`, if it
-// exists.
+// exists. They get the bias of `expert`, unless that is negative.
 template <typename Visit>
 __device__ __forceinline__ void WithWriter(const ProductOutput& out, int first_slot, int row,
-                                           Visit visit) {
+                                           int expert, Visit visit) {
   const int column = out.kind == OutputKind::kGated ? row / 2 : row;
   if (column >= out.width) return;
   const int64_t start = int64_t{first_slot} * out.width + column;
   float bias[4] = {};
+  if (out.bias != nullptr && expert >= 0) {
+    const Bf16* own = out.bias + expert * out.bias_size;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (row + i < out.bias_size) bias[i] = __uint_as_float(uint32_t{out.bias[row + i]} << 16);
+    for (int i = 0; i < 4; ++i) {
+      const int index = out.bias_is_gated ? (row + i % 2 * out.bias_size) / 2 + i / 2 : row + i;
+      if (row + i < out.bias_size) bias[i] = __uint_as_float(uint32_t{own[index]} << 16);
+    }
   }
   const auto finish = [&](float4 sums) -> float4 {
     return {sums.x * out.scale + bias[0], sums.y * out.scale + bias[1],
@@ -83,10 +88,20 @@ __device__ __forceinline__ void WithWriter(const ProductOutput& out, int first_s
       const float4 x = finish(sums);
       StoreIf(exists, to + int64_t{i} * out.width, uint2{PackBf16(x.x, x.y), PackBf16(x.z, x.w)});
     });
-  } else {
+  } else if (out.kind == OutputKind::kSquaredRelu) {
     visit([&, to = static_cast<Bf16*>(out.data) + start](bool exists, int i, float4 sums) {
       const float4 x = finish(sums);
-      StoreIf(exists, to + int64_t{i} * out.width, PackBf16(Silu(x.x) * x.y, Silu(x.z) * x.w));
+      StoreIf(exists, to + int64_t{i} * out.width,
+              uint2{PackBf16(SquaredRelu(x.x), SquaredRelu(x.y)),
+                    PackBf16(SquaredRelu(x.z), SquaredRelu(x.w))});
+    });
+  } else {
+    WithGate(out.formula, [&](auto activate) {
+      visit([&, to = static_cast<Bf16*>(out.data) + start](bool exists, int i, float4 sums) {
+        const float4 x = finish(sums);
+        StoreIf(exists, to + int64_t{i} * out.width,
+                PackBf16(activate(x.x, x.y), activate(x.z, x.w)));
+      });
     });
   }
 }
@@ -99,7 +114,7 @@ __device__ __forceinline__ void StoreStrip(const ProductArgs& args, const Unit& 
   const int row = (unit.first_strip + Warp()) * kStripRows + Lane() / 4 * 4;
   const int own_slot = 2 * (Lane() % 4);
   const int first_slot = unit.split * args.tiles.slots + tile.first_slot + own_slot;
-  WithWriter(args.out, first_slot, row, [&](auto write) {
+  WithWriter(args.out, first_slot, row, unit.split == 0 ? tile.expert : -1, [&](auto write) {
 #pragma unroll
     for (int j = 0; j < kFragments; ++j) {
 #pragma unroll

@@ -3,7 +3,7 @@
 // lanes share a head. The whole warp must make each call.
 #pragma once
 
-#include "engine/cuda/kernels/compact_kv.cuh"
+#include "engine/cuda/kernels/attention/kv_pages.cuh"
 #include "engine/program/kv_layout.h"
 
 namespace rekindle::cuda {
@@ -54,9 +54,9 @@ __device__ __forceinline__ uint32_t CodesOf(const Octet& x, int pair, float inve
   return code(2 * pair) | code(2 * pair + 1) << 16;
 }
 
-// Quantises one token's head into `page`, unless that is null. Rounding a scale to BF16 shrinks it
+// Quantises one token's head into `head`, unless that is null. Rounding a scale to BF16 shrinks it
 // by less than 2^-8, so no code exceeds kLargestCode.
-__device__ __forceinline__ void StoreCompact(char* page, int token, int head_size, const Octet& low,
+__device__ __forceinline__ void StoreCompact(char* head, int token, int head_size, const Octet& low,
                                              const Octet& high) {
   const int lanes_per_head = head_size / 16;
   float largest = 0;
@@ -78,12 +78,12 @@ __device__ __forceinline__ void StoreCompact(char* page, int token, int head_siz
     const uint32_t taken = ShuffleXor(is_second ? lows : highs, 1);
     words[i] = is_second ? taken | highs << 8 : lows | taken << 8;
   }
-  if (page == nullptr) return;
+  if (head == nullptr) return;
   const int column = lane / 2 * 16 + (is_second ? head_size / 2 : 0);
-  *reinterpret_cast<uint4*>(page + token * head_size + column) = {words[0], words[1], words[2],
+  *reinterpret_cast<uint4*>(head + token * head_size + column) = {words[0], words[1], words[2],
                                                                   words[3]};
   if (lane == 0) {
-    reinterpret_cast<Bf16*>(page + kBlockTokens * head_size)[token] =
+    reinterpret_cast<Bf16*>(head + kBlockTokens * head_size)[token] =
         static_cast<Bf16>(scale >> 16);
   }
 }

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "engine/cuda/kernels/common.cuh"
-#include "engine/cuda/kernels/launch.h"
 
 namespace rekindle::cuda {
 
@@ -20,9 +19,9 @@ __device__ __forceinline__ int FragmentColumn() { return 2 * (Lane() % 4); }
 // Lays out rows of one head in shared memory. A row spans all 32 banks, so the eight rows that
 // ldmatrix reads at once would collide. Each row's 16-byte chunks are therefore permuted by the
 // row's number.
-template <int kHeadSize>
+template <int kColumns>
 struct SwizzledTile {
-  static constexpr int kRowBytes = 2 * kHeadSize;
+  static constexpr int kRowBytes = 2 * kColumns;
   static constexpr int kChunks = kRowBytes / 16;
 
   static __device__ __forceinline__ uint32_t Offset(int row, int chunk) {
@@ -35,107 +34,34 @@ struct SwizzledTile {
     return (offset ^ (32 * (right % 4))) + 128 * (right / 4) + 16 * down * kRowBytes;
   }
 
-  // Starts loading `kRows` contiguous rows with `kThreads` threads. Rows from `valid_rows` on
-  // become zeros, because the rest of a block may hold NaN, which a weight of zero would not hide.
-  template <int kRows, int kThreads>
-  static __device__ __forceinline__ void Load(uint32_t tile, const Bf16* from, int valid_rows,
-                                              int thread) {
+  // Starts loading `kRows` rows, which lie `kStride` elements apart, with `kThreads` threads. A row
+  // that fails `is_valid(row)` becomes zeros, because the rest of a block may hold NaN, which a
+  // weight of zero would not hide.
+  template <int kRows, int kThreads, int kStride = kColumns, typename IsValid>
+  static __device__ __forceinline__ void Load(uint32_t tile, const Bf16* from, int thread,
+                                              IsValid is_valid) {
     constexpr int kRowsAtOnce = kThreads / kChunks;
+    from += 8 * thread + thread / kChunks * (kStride - kColumns);
 #pragma unroll
     for (int i = 0; i < kRows / kRowsAtOnce; ++i) {
       const int row = thread / kChunks + i * kRowsAtOnce;
-      CopyAsync(tile + Offset(row, thread % kChunks), from + 8 * (thread + i * kThreads),
-                row < valid_rows);
+      CopyAsync(tile + Offset(row, thread % kChunks), from + i * kRowsAtOnce * kStride,
+                is_valid(row));
     }
   }
 };
-
-// Holds a thread block's work, and locates its query rows and their results.
-template <int kHeadSize>
-struct QueryTile {
-  __device__ __forceinline__ QueryTile(const AttentionArgs& args, const AttentionWork* all_work)
-      : args(args),
-        work(all_work[blockIdx.x / args.kv.kv_heads]),
-        kv_head(static_cast<int>(blockIdx.x % args.kv.kv_heads)),
-        group(args.kv.heads / args.kv.kv_heads) {}
-
-  __device__ __forceinline__ int TokenOf(int row) const { return (work.first_row + row) / group; }
-  __device__ __forceinline__ int PositionOf(int row) const { return work.position + TokenOf(row); }
-
-  // Returns the pool's block at `index` of the sequence, or 0 past the end of the range.
-  __device__ __forceinline__ int BlockAt(int index) const {
-    return index < work.end_block ? args.tables[work.table + index] : 0;
-  }
-
-  // Returns the offset of the row's head in a buffer that has `heads` heads for each token.
-  __device__ __forceinline__ int64_t OffsetOf(int row, int heads) const {
-    const int head = kv_head * group + (work.first_row + row) % group;
-    return (int64_t{work.first_token + TokenOf(row)} * heads + head) * kHeadSize;
-  }
-
-  __device__ __forceinline__ const Bf16* Query(int row) const {
-    return args.qkv + OffsetOf(row, args.kv.heads + 2 * args.kv.kv_heads);
-  }
-
-  // Loads the A operands of the 16 rows from `first_row` on, with zeros for rows past the last.
-  __device__ __forceinline__ void LoadFragments(int first_row,
-                                                uint32_t (&fragments)[kHeadSize / 16][4]) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = first_row + FragmentRow(half);
-      const bool valid = row < work.rows;
-      const Bf16* query = Query(valid ? row : 0) + FragmentColumn();
-#pragma unroll
-      for (int i = 0; i < kHeadSize / 8; ++i) {
-        fragments[i / 2][2 * (i % 2) + half] =
-            valid ? *reinterpret_cast<const uint32_t*>(query + 8 * i) : 0;
-      }
-    }
-  }
-
-  // Writes `pair(i)` at column `column + 8 * i` of a row's result, for each i below `kPairs`. If
-  // the tile has several ranges, it writes a partial row and `log_sum` for the merge.
-  template <int kPairs, typename Pair>
-  __device__ __forceinline__ void Store(int row, int column, float log_sum, Pair pair) const {
-    if (work.partial < 0) {
-      Bf16* to = args.attended + OffsetOf(row, args.kv.heads) + column;
-#pragma unroll
-      for (int i = 0; i < kPairs; ++i) {
-        *reinterpret_cast<uint32_t*>(to + 8 * i) = PackBf16(pair(i).x, pair(i).y);
-      }
-      return;
-    }
-    const int slot = (work.partial + row) * args.kv.kv_heads + kv_head;
-    if (column == 0) args.partial_log_sums[slot] = log_sum;
-    float* to = args.partials + slot * kHeadSize + column;
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) *reinterpret_cast<float2*>(to + 8 * i) = pair(i);
-  }
-
-  const AttentionArgs& args;
-  const AttentionWork work;
-  const int kv_head;
-  const int group;
-};
-
-// Starts loading a prefill tile's queries into a SwizzledTile.
-template <int kHeadSize>
-__device__ __forceinline__ void LoadQueries(const QueryTile<kHeadSize>& tile, uint32_t to) {
-  using Tile = SwizzledTile<kHeadSize>;
-  const int chunk = Thread() % Tile::kChunks;
-  for (int row = Thread() / Tile::kChunks; row < kPrefillTileRows;
-       row += kAttentionThreads / Tile::kChunks) {
-    const bool valid = row < tile.work.rows;
-    CopyAsync(to + Tile::Offset(row, chunk), tile.Query(valid ? row : 0) + 8 * chunk, valid);
-  }
-}
 
 // Computes attention with an online softmax, for `kBands` bands of 16 query rows over tiles of
 // `kKeys` keys. For each tile, call Score(), Mask() if needed, Softmax() and Accumulate(). Then
 // call Finish().
-template <int kHeadSize, int kBands, int kKeys>
+//
+// The results of a wide head do not fit a warp's registers, so several adjacent warps take
+// `kColumns` of it each. Each such "part" has only a term of every score, and the parts add their
+// terms with ShareScores() and SumScores().
+template <int kColumns, int kBands, int kKeys>
 struct WarpAttention {
-  using Tile = SwizzledTile<kHeadSize>;
+  // The shared memory through which the scores of a thread block's warps pass.
+  static constexpr int kExchangeBytes = kAttentionThreads * kKeys / 8 * sizeof(float4);
 
   __device__ __forceinline__ WarpAttention() {
 #pragma unroll
@@ -147,12 +73,12 @@ struct WarpAttention {
   }
 
   // `load_query(fragment, band, step)` gives the A operand of columns 16 * step and on.
-  template <typename LoadQuery>
+  template <typename Tile, typename LoadQuery>
   __device__ __forceinline__ void Score(uint32_t keys, LoadQuery load_query) {
     ForEachScore([](float& score, int, int, int) { score = 0; });
     const uint32_t offset = Tile::Offset(Lane() % 8 + 8 * (Lane() / 16), Lane() / 8 % 2);
 #pragma unroll
-    for (int step = 0; step < kHeadSize / 16; ++step) {
+    for (int step = 0; step < kColumns / 16; ++step) {
       uint32_t query[kBands][4];
 #pragma unroll
       for (int band = 0; band < kBands; ++band) load_query(query[band], band, step);
@@ -169,6 +95,34 @@ struct WarpAttention {
     }
   }
 
+  // A barrier must come between these two, and another before `exchange` is used again. All parts
+  // add in one order, and so get the same bits.
+  __device__ __forceinline__ void ShareScores(char* exchange) const {
+#pragma unroll
+    for (int i = 0; i < kKeys / 8; ++i) {
+      const float(&terms)[4] = scores[0][i];
+      reinterpret_cast<float4*>(exchange)[i * kAttentionThreads + Thread()] = {terms[0], terms[1],
+                                                                               terms[2], terms[3]};
+    }
+  }
+  template <int kParts>
+  __device__ __forceinline__ void SumScores(const char* exchange) {
+    static_assert(kBands == 1);
+    const float4* first =
+        reinterpret_cast<const float4*>(exchange) + Warp() / kParts * kParts * kWarpLanes + Lane();
+#pragma unroll
+    for (int i = 0; i < kKeys / 8; ++i) {
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        const float4 shared = first[i * kAttentionThreads + part * kWarpLanes];
+        const float terms[] = {shared.x, shared.y, shared.z, shared.w};
+#pragma unroll
+        for (int j = 0; j < 4; ++j)
+          scores[0][i][j] = (part == 0 ? -0.0f : scores[0][i][j]) + terms[j];
+      }
+    }
+  }
+
   // Hides from each row the tile's keys after `last_key(row)`.
   template <typename LastKey>
   __device__ __forceinline__ void Mask(LastKey last_key) {
@@ -178,6 +132,18 @@ struct WarpAttention {
     });
     ForEachScore([&](float& score, int band, int half, int key) {
       if (key > last[band][half]) score = kMinusInfinity;
+    });
+  }
+
+  // Hides from each row the tile's keys before `first_key(row)`.
+  template <typename FirstKey>
+  __device__ __forceinline__ void MaskBefore(FirstKey first_key) {
+    int first[kBands][2];
+    ForEachRow([&](int band, int half) {
+      first[band][half] = first_key(16 * band + FragmentRow(half)) - FragmentColumn();
+    });
+    ForEachScore([&](float& score, int band, int half, int key) {
+      if (key < first[band][half]) score = kMinusInfinity;
     });
   }
 
@@ -205,12 +171,13 @@ struct WarpAttention {
     });
   }
 
+  template <typename Tile>
   __device__ __forceinline__ void Accumulate(uint32_t values) {
     const uint32_t offset = Tile::Offset(Lane() % 16, Lane() / 16);
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step) {
 #pragma unroll
-      for (int i = 0; i < kHeadSize / 16; ++i) {
+      for (int i = 0; i < kColumns / 16; ++i) {
         uint32_t value[4];
         LoadMatricesTransposed(value, values + Tile::Step(offset, step, i));
 #pragma unroll
@@ -261,7 +228,7 @@ struct WarpAttention {
     });
   }
 
-  float output[kBands][kHeadSize / 8][4] = {};
+  float output[kBands][kColumns / 8][4] = {};
   float sum[kBands][2] = {};  // Each lane sums only its own columns, until Finish().
   float row_max[kBands][2];
   float scores[kBands][kKeys / 8][4];

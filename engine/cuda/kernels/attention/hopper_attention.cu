@@ -1,5 +1,5 @@
 // Prefill attention on sm_90, whose tensor cores reach their full rate only through wgmma. It takes
-// the same work as prefill_attention.cu.
+// 16-bit heads of 64 and 128, and hopper_ring_attention.cu takes the rest.
 //
 // Two warp groups take 64 query rows each, over tiles of 128 keys. Round i multiplies the queries
 // by tile i of the keys, and the last round's softmax weights by tile i - 1 of the values. It then
@@ -7,21 +7,21 @@
 // and the other after, so the tensor cores work for one group during the other's softmax. A round's
 // keys and values are one stage of a ring of three. The ring takes 192 KiB at head size 128, so a
 // multiprocessor holds one thread block.
+#include "engine/cuda/kernels/attention/kv_pages.cuh"
+#include "engine/cuda/kernels/attention/query_tile.cuh"
 #include "engine/cuda/kernels/hopper_intrinsics.cuh"
-#include "engine/cuda/kernels/launch.h"
-#include "engine/cuda/kernels/warp_attention.cuh"
 
 namespace rekindle::cuda {
 namespace {
 
-constexpr int kThreads = kPrefillTileRows / 16 * kWarpLanes;
+constexpr int kTileRows = 128;
+constexpr int kThreads = kTileRows / 16 * kWarpLanes;
 constexpr int kKeys = 2 * kBlockTokens;
 constexpr int kStages = 3;
 constexpr int kPanelBytes = kKeys * kPanelRowBytes;
 
-constexpr int SharedBytes(int head_size) {
-  return kStages * 2 * kKeys * 2 * head_size + kSwizzleBytes;
-}
+template <typename V>
+constexpr int kSharedBytes = kStages * 2 * kKeys * 2 * V::kHeadSize + kSwizzleBytes;
 
 // A tile's keys lie in two blocks of the pool.
 struct BlockPair {
@@ -29,9 +29,10 @@ struct BlockPair {
 };
 
 // Starts loading a tile from `offset` in the keys of `blocks`. Rows from `valid_rows` on are zeros.
-template <int kHeadSize>
-__device__ __forceinline__ void LoadTile(const QueryTile<kHeadSize>& tile, BlockPair blocks,
-                                         int offset, int valid_rows, uint32_t to) {
+template <typename V>
+__device__ __forceinline__ void LoadTile(const QueryTile<V>& tile, BlockPair blocks, int offset,
+                                         int valid_rows, uint32_t to) {
+  constexpr int kHeadSize = V::kHeadSize;
   constexpr int kChunks = kHeadSize / 8;
   constexpr int kRowsAtOnce = kThreads / kChunks;
   const int row = Thread() / kChunks;
@@ -48,12 +49,13 @@ __device__ __forceinline__ void LoadTile(const QueryTile<kHeadSize>& tile, Block
   }
 }
 
-template <int kHeadSize>
-__global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
+template <typename V>
+__global__ void __launch_bounds__(kThreads, 1)
     HopperPrefillAttention(AttentionArgs args, const AttentionWork* all_work) {
+  constexpr int kHeadSize = V::kHeadSize;
   constexpr int kTileBytes = kKeys * 2 * kHeadSize;
   AwaitPriorKernel();
-  const QueryTile<kHeadSize> tile(args, all_work);
+  const QueryTile<V> tile(args, all_work);
   const AttentionWork& work = tile.work;
   // From here on, keys are counted from the first key of this thread block's range.
   const int first_key = work.first_block * kBlockTokens;
@@ -64,10 +66,9 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
   const auto stage_of = [&](int round) { return ring + round % kStages * 2 * kTileBytes; };
 
   const auto blocks_of = [&](int round) {
-    const int* table = args.tables + work.table;
     const int first = work.first_block + 2 * round;
-    return BlockPair{
-        {table[min(first, work.end_block - 1)], table[min(first + 1, work.end_block - 1)]}};
+    return BlockPair{{tile.PageOf(min(first, work.end_block - 1)),
+                      tile.PageOf(min(first + 1, work.end_block - 1))}};
   };
   BlockPair key_blocks = blocks_of(0);
   BlockPair value_blocks = {};
@@ -93,7 +94,7 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
 
   const int first_row = 16 * Warp();
   uint32_t queries[kHeadSize / 16][4];
-  tile.LoadFragments(first_row, queries);
+  tile.LoadFragments(first_row, 0, queries);
   load(0);
   load(1);
 
@@ -125,6 +126,8 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
         return min(tile.PositionOf(first_row + row) - first_key, keys - 1) - round * kKeys;
       });
     }
+    tile.MaskWindow(attention, first_key + round * kKeys, first_key + first_position,
+                    [&](int row) { return tile.PositionOf(first_row + row); });
     attention.Softmax(args.log2_scale);
     if (!meets_early) meet();
   };
@@ -146,25 +149,29 @@ __global__ void __launch_bounds__(kThreads, kHopperResidentBlocks)
   BeginWgmmas(attention.output[0], attention.weights[0]);
   start_output(rounds);
   WaitForWgmmas<0>(attention.output[0]);
+  tile.StoreWarp(attention, first_row, 0);
+}
 
-  attention.Finish(args.log2_scale, work.rows - first_row, [&](int row, float log_sum, auto pair) {
-    tile.template Store<kHeadSize / 8>(first_row + row, FragmentColumn(), log_sum, pair);
-  });
+template <typename V>
+AttentionKernel DescribeHopperPrefillAttention() {
+  return {kTileRows, 1,
+          [] { return AllowSharedMemory(HopperPrefillAttention<V>, kSharedBytes<V>); },
+          [](const AttentionArgs& args, const AttentionWork* work, int count, cudaStream_t stream) {
+            return Launch(HopperPrefillAttention<V>, dim3(count * args.kv.kv_heads), kThreads,
+                          kSharedBytes<V>, stream, args, work);
+          }};
 }
 
 }  // namespace
 
-cudaError_t PrepareHopperPrefillAttention() {
-  const cudaError_t error = AllowSharedMemory(HopperPrefillAttention<64>, SharedBytes(64));
-  if (error != cudaSuccess) return error;
-  return AllowSharedMemory(HopperPrefillAttention<128>, SharedBytes(128));
-}
-
-cudaError_t LaunchHopperPrefillAttention(const AttentionArgs& args, const AttentionWork* work,
-                                         int count, cudaStream_t stream) {
-  return Launch(args.kv.head_size == 64 ? HopperPrefillAttention<64> : HopperPrefillAttention<128>,
-                dim3(count * args.kv.kv_heads), kThreads, SharedBytes(args.kv.head_size), stream,
-                args, work);
+AttentionKernel HopperPrefillKernel(int head_size, bool has_window) {
+  return VisitVariant(head_size, has_window, []<typename V>(V) {
+    if constexpr (V::kHeadSize <= 128) {
+      return DescribeHopperPrefillAttention<V>();
+    } else {
+      return AttentionKernel{};
+    }
+  });
 }
 
 }  // namespace rekindle::cuda

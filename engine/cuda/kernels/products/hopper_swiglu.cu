@@ -1,5 +1,5 @@
-// Computes the gate and up products and SwiGLU in one kernel, on sm_90. With separate kernels, the
-// products' results go to memory and back, which takes a twentieth of a prefill step.
+// Computes the gate and up products and their activation in one kernel, on sm_90. With separate
+// kernels, the products' results go to memory and back, which takes a twentieth of a prefill step.
 //
 // Thread blocks work in pairs, and keep taking tiles until all are done. Each takes 128 tokens, and
 // both take the same kColumns columns of the gate and of the up matrix. One loads the gate's
@@ -8,7 +8,7 @@
 // when its bytes have arrived, and "empty" when the warps of both thread blocks have read it.
 #include "engine/cuda/kernels/common.cuh"
 #include "engine/cuda/kernels/hopper_intrinsics.cuh"
-#include "engine/cuda/kernels/launch.h"
+#include "engine/cuda/kernels/products/activation.cuh"
 
 namespace rekindle::cuda {
 namespace {
@@ -84,10 +84,11 @@ __device__ __forceinline__ void Load(const Operands& operands, Ring<kColumns> ri
   });
 }
 
-// Applies SwiGLU and stores the tile. `sums` has the gate's fragments, followed by the up's.
-template <int kFragments>
+// Activates and stores the tile. `sums` has the gate's fragments, followed by the up's.
+template <int kFragments, typename Activate>
 __device__ __forceinline__ void Store(const FusedSwiGluArgs& args, int first_token,
-                                      int first_column, const float (&sums)[2 * kFragments][4]) {
+                                      int first_column, const float (&sums)[2 * kFragments][4],
+                                      Activate activate) {
   const int token = first_token + 16 * Warp() + Lane() / 4 + 8 * (Lane() / 2 % 2);
   const int column = first_column + 8 * (Lane() % 2);
   Bf16* to = args.gated + int64_t{token} * args.width + column;
@@ -98,7 +99,7 @@ __device__ __forceinline__ void Store(const FusedSwiGluArgs& args, int first_tok
     for (int i = 0; i < 4; ++i) {
       const float* gate = sums[first + i % 2] + i / 2 * 2;
       const float* up = sums[kFragments + first + i % 2] + i / 2 * 2;
-      pairs[i] = PackBf16(Silu(gate[0]) * up[0], Silu(gate[1]) * up[1]);
+      pairs[i] = PackBf16(activate(gate[0], up[0]), activate(gate[1], up[1]));
     }
     const uint4 octet = TransposeInQuad(pairs);
     if (token < args.tokens && column + 8 * first < args.width) {
@@ -132,7 +133,9 @@ __device__ __forceinline__ void Multiply(const FusedSwiGluArgs& args, Ring<kColu
     }
     WaitForWgmmas<0>(sums);
     leave(last_empty);
-    Store<kColumns / 8>(args, first_token, first_column, sums);
+    WithGate(args.formula, [&](auto activate) {
+      Store<kColumns / 8>(args, first_token, first_column, sums, activate);
+    });
   });
 }
 
