@@ -3,8 +3,8 @@
 #include <memory>
 #include <optional>
 
-#include "agent/hub/hub.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/find_config.h"
 #include "cli/commands/save_refusal.h"
 #include "cli/flags/model_flags.h"
 #include "cli/setup/agent_setup.h"
@@ -27,11 +27,8 @@ struct InspectSettings {
 };
 
 StatusOr<inspect::ModelFigures> ReadFigures(const InspectSettings& settings) {
-  std::filesystem::path path = settings.model;
-  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) {
-    ASSIGN_OR_RETURN(path, ResolveConfig(settings.model, settings.revision));
-  }
-  ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(path, settings.options));
+  ASSIGN_OR_RETURN(const ModelConfig config,
+                   FindModelConfig(settings.model, settings.revision, settings.options));
   ASSIGN_OR_RETURN(const int context_tokens, ContextTokens(settings.max_model_len, config));
   return inspect::FiguresOf(config, context_tokens);
 }

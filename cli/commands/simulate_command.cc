@@ -3,6 +3,7 @@
 
 #include "absl/strings/numbers.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/find_config.h"
 #include "cli/commands/simulate_pricing.h"
 #include "cli/flags/reuse_flags.h"
 #include "cli/flags/workload_flags.h"
@@ -21,6 +22,7 @@ struct SimulateSettings {
   ReportSettings report;
   SimulatedDeployment deployment;
   std::string hardware = "h100";
+  std::optional<std::string> model;
   std::optional<int> gpus_per_node;
   std::optional<KvType> kv_type;
   int block_tokens = kBlockTokens;
@@ -63,7 +65,8 @@ FlagType<Mechanism> MechanismValue() {
                                  {"partial-admission", Mechanism::kPartialAdmission},
                                  {"restore-choice", Mechanism::kRestoreChoice},
                                  {"prefix-sharing", Mechanism::kPrefixSharing},
-                                 {"step-budget", Mechanism::kStepBudget}});
+                                 {"step-budget", Mechanism::kStepBudget},
+                                 {"resume-routing", Mechanism::kResumeRouting}});
 }
 
 FlagType<Disturbance> DisturbanceValue() {
@@ -79,6 +82,8 @@ std::vector<Flag> SimulateFlags(SimulateSettings& to) {
   std::vector<Flag> flags = {
       {"hardware", to.hardware, TextValue("NAME|FILE"),
        "h100, samsung, h100-host, mi100, mi100-pim or your own; the next flags override it"},
+      {"model", to.model, TextValue("MODEL"),
+       "A folder, config file or hub id whose cache sizes and context replace the profile's"},
       {"nodes", deployment.nodes, IntegerValue(1, 10000), "Nodes"},
       {"controllers", deployment.controllers, IntegerValue(1, 64),
        "Routers that take requests in turn"},
@@ -121,11 +126,21 @@ std::vector<Flag> SimulateFlags(SimulateSettings& to) {
   return flags;
 }
 
+// The step times stay the profile's, because a config says nothing of them.
+Status UseSizesOf(const std::string& model, HardwareProfile& hardware) {
+  const KvType kv_type = hardware.kv_bits == 8 ? KvType::k8Bit : KvType::k16Bit;
+  ASSIGN_OR_RETURN(const ModelConfig config, FindModelConfig(model, "main", {.kv_type = kv_type}));
+  SetCacheSizes(config.program.kv, hardware);
+  hardware.context_tokens = config.max_context_tokens;
+  return OkStatus();
+}
+
 StatusOr<SimulatedDeployment> DeploymentOf(const SimulateSettings& settings) {
   SimulatedDeployment deployment = settings.deployment;
   ASSIGN_OR_RETURN(deployment.hardware, LoadHardware(settings.hardware));
   HardwareProfile& hardware = deployment.hardware;
   if (settings.kv_type) RETURN_IF_ERROR(UseKvType(*settings.kv_type, hardware));
+  if (settings.model) RETURN_IF_ERROR(UseSizesOf(*settings.model, hardware));
   const auto replace = [](auto& value, const auto& flag) { value = flag.value_or(value); };
   hardware.block_tokens = settings.block_tokens;
   replace(hardware.gpus_per_node, settings.gpus_per_node);

@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/machine.h"
 #include "core/base/units.h"
+#include "engine/kv/pool_sizing.h"
 #include "engine/models/model_digest.h"
 #include "engine/program/costs.h"
 #include "engine/weights/load_model.h"
@@ -81,16 +82,35 @@ Status SetReuse(const ReuseSettings& settings, const StoredWeights& weights,
                         [&](std::span<const float> row) { sketch->AddToken(row); });
 }
 
+void LogPool(const AgentSetup& setup, const KvLayout& kv) {
+  const AgentOptions& options = setup.options;
+  const CacheShape shape = kv.shape();
+  const int64_t pages = options.engines[0].blocks;
+  const int context_tokens = options.scheduling.context_tokens;
+  const int64_t context_pages = LeastPoolPages(shape, context_tokens);
+  const std::string pool = FormatSize(pages * kv.page_bytes());
+  const std::string context = FormatSize(context_pages * kv.page_bytes());
+  if (shape.is_plain()) {
+    LogInfo("engines: {} on {}, each with {} of KV ({} tokens)", options.engines.size(),
+            setup.devices.description, pool, pages * kBlockTokens);
+  } else {
+    LogInfo("engines: {} on {}, each with {} of KV and checkpoints; a whole context needs {}",
+            options.engines.size(), setup.devices.description, pool, context);
+  }
+  if (pages < context_pages) {
+    LogWarning(
+        "an engine's KV memory is less than the context of {} tokens: prompts longer than {} are "
+        "refused, and answers end there; a --device-cache of {} would hold it",
+        context_tokens, MostTokens(shape, pages, context_tokens), context);
+  }
+}
+
 void LogSizes(const AgentSetup& setup, const ModelConfig& config) {
-  const KvLayout& kv = config.program.kv;
   const Program& loaded = setup.options.engines[0].model->program;
   LogInfo("weights: {}; quantisation: {}", FormatSize(CostsOf(loaded).weight_bytes),
           QuantizationName(config.quantization));
   const AgentOptions& options = setup.options;
-  const int64_t pool_tokens = int64_t{options.engines[0].blocks} * kBlockTokens;
-  LogInfo("engines: {} on {}, each with {} of KV ({} tokens)", options.engines.size(),
-          setup.devices.description, FormatSize(pool_tokens * kv.full.bytes_per_token()),
-          pool_tokens);
+  LogPool(setup, config.program.kv);
   std::string folders;
   for (const fs::path& folder : options.cache.nvme_dirs) {
     folders += (folders.empty() ? " in " : ", ") + folder.string();
@@ -100,12 +120,6 @@ void LogSizes(const AgentSetup& setup, const ModelConfig& config) {
   if (options.cache.shared_bytes > 0) {
     LogInfo("shared cache: {} in {}", FormatSize(options.cache.shared_bytes),
             options.cache.shared_dir.native());
-  }
-  if (pool_tokens < options.scheduling.context_tokens) {
-    LogWarning(
-        "an engine's KV memory is less than the context of {} tokens: longer prompts are "
-        "refused, and answers end there",
-        options.scheduling.context_tokens);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "engine/check/kernel_check.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/cuda/loader.h"
+#include "engine/kv/pool_sizing.h"
 #include "engine/program/costs.h"
 #include "engine/weights/load_model.h"
 
@@ -21,12 +22,27 @@ namespace {
 // for one.
 constexpr int64_t kMaxBlocks = int64_t{1} << 24;
 
-StatusOr<int> BlocksIn(int64_t size_bytes, int64_t block_bytes) {
-  if (size_bytes < block_bytes) {
-    return InvalidArgument("a device cache of {} is less than one block of this model's KV, {}",
-                           FormatSize(size_bytes), FormatSize(block_bytes));
+// Returns the fewest pages with which an engine can serve anything.
+int64_t SmallestPool(const KvLayout& kv) { return LeastPoolPages(kv.shape(), kBlockTokens); }
+
+StatusOr<int> BlocksIn(int64_t size_bytes, const KvLayout& kv) {
+  const int64_t least_bytes = SmallestPool(kv) * kv.page_bytes();
+  if (size_bytes < least_bytes) {
+    return InvalidArgument("a device cache of {} is less than one block of this model's KV{}, {}",
+                           FormatSize(size_bytes), kv.state.layers > 0 ? " and its state" : "",
+                           FormatSize(least_bytes));
   }
-  return static_cast<int>(std::min(size_bytes / block_bytes, kMaxBlocks));
+  return static_cast<int>(std::min(size_bytes / kv.page_bytes(), kMaxBlocks));
+}
+
+// Returns the pages that a full batch of whole contexts leaves behind, with every block of their
+// windows, and with a snapshot at a fork, at the prompt's end and at the answer's end of each.
+int64_t MostUsefulPages(const CacheShape& shape, const SchedulerOptions& scheduling) {
+  constexpr int64_t kStatesEach = 4;  // The fourth is the one that the request works on.
+  const int64_t blocks = BlocksFor(scheduling.context_tokens);
+  const int64_t pages =
+      blocks * (shape.full_pages + shape.window_pages) + kStatesEach * shape.state_pages;
+  return std::min(kMaxBlocks, std::min(kMaxBlocks, pages) * scheduling.max_running);
 }
 
 StatusOr<Devices> OpenCpu(const ServeSettings& settings, const Hardware& hardware,
@@ -41,7 +57,7 @@ StatusOr<Devices> OpenCpu(const ServeSettings& settings, const Hardware& hardwar
                               FormatSize(weights_bytes), FormatSize(UsableMemoryBytes()));
   }
   const int64_t most_useful_bytes =
-      int64_t{scheduling.max_running} * BlocksFor(scheduling.context_tokens) * block_bytes;
+      MostUsefulPages(config.program.kv.shape(), scheduling) * block_bytes;
   const int64_t pool_bytes =
       settings.device_cache_bytes.value_or(std::min(spare_bytes / 4 / engines, most_useful_bytes));
   if (pool_bytes > spare_bytes / engines) {
@@ -49,7 +65,7 @@ StatusOr<Devices> OpenCpu(const ServeSettings& settings, const Hardware& hardwar
         "--device-cache asks for {} for each of {} engines, but the weights leave {} of memory",
         FormatSize(pool_bytes), engines, FormatSize(spare_bytes));
   }
-  ASSIGN_OR_RETURN(const int blocks, BlocksIn(pool_bytes, block_bytes));
+  ASSIGN_OR_RETURN(const int blocks, BlocksIn(pool_bytes, config.program.kv));
 
   Devices opened;
   opened.cpu = NewCpuDevice();
@@ -74,7 +90,7 @@ StatusOr<int> PoolBlocks(const ServeSettings& settings, const Gpu& gpu, const Kv
                          int64_t most_blocks) {
   const int64_t block_bytes = kv.page_bytes();
   const int64_t pool_bytes = settings.device_cache_bytes.value_or(most_blocks * block_bytes);
-  ASSIGN_OR_RETURN(const int blocks, BlocksIn(pool_bytes, block_bytes));
+  ASSIGN_OR_RETURN(const int blocks, BlocksIn(pool_bytes, kv));
   if (blocks <= most_blocks) return blocks;
   return FailedPrecondition("--device-cache asks for {}, but GPU {} has room for {}",
                             FormatSize(pool_bytes), gpu.info().index,
@@ -91,8 +107,8 @@ StatusOr<std::unique_ptr<Gpu>> OpenGpuFor(int index, const ServeSettings& settin
   const int64_t workspace_bytes = gpu->WorkspaceBytes(config.program, limits);
   const int64_t weights_bytes = CostsOf(config.program).weight_bytes;
   const int64_t most_blocks =
-      (free_bytes - weights_bytes - workspace_bytes) / (config.program.kv.page_bytes());
-  if (most_blocks < 1) {
+      (free_bytes - weights_bytes - workspace_bytes) / config.program.kv.page_bytes();
+  if (most_blocks < SmallestPool(config.program.kv)) {
     return FailedPrecondition(
         "the model's weights take {} and a step needs {}, which leaves no room for KV: GPU {} has "
         "{} free, and an engine has only one GPU",

@@ -10,6 +10,7 @@
 #include "core/base/units.h"
 #include "core/token.h"
 #include "engine/cuda/support.h"
+#include "engine/kv/pool_sizing.h"
 
 namespace rekindle::inspect {
 namespace {
@@ -22,14 +23,23 @@ constexpr auto kKnownGpus = std::to_array<GpuNeed>({{"h100", 81'559 * kMiB},
 // An estimate of what each GPU spends on its CUDA context and on a step's buffers.
 constexpr int64_t kGpuReserveBytes = 2 * kGiB;
 
-GpuNeed NeedOf(GpuNeed gpu, const ModelFigures& figures) {
+// Returns the tokens of KV that a pool of this many pages has room for.
+int64_t TokensIn(int64_t pages, const CacheShape& shape, int context_tokens) {
+  const int64_t spare_pages = pages - LeastPoolPages(shape, context_tokens);
+  if (spare_pages < 0) return MostTokens(shape, pages, context_tokens);
+  if (shape.full_pages > 0) return (BlocksFor(context_tokens) + spare_pages) * kBlockTokens;
+  return (pages - shape.state_pages) / shape.window_pages * kBlockTokens;
+}
+
+GpuNeed NeedOf(GpuNeed gpu, const ModelFigures& figures, const KvLayout& kv) {
   const int64_t usable_bytes = gpu.memory_bytes - kGpuReserveBytes;
-  const int64_t needed_bytes =
-      figures.costs.weight_bytes + figures.state_bytes + figures.kv_bytes_per_context();
+  const int64_t needed_bytes = figures.costs.weight_bytes +
+                               LeastPoolPages(kv.shape(), figures.context_tokens) * kv.page_bytes();
   gpu.count = static_cast<int64_t>(
       std::bit_ceil(static_cast<uint64_t>((needed_bytes + usable_bytes - 1) / usable_bytes)));
   const int64_t spare_bytes = std::max<int64_t>(0, usable_bytes - figures.costs.weight_bytes);
-  gpu.kv_tokens_on_one = spare_bytes / (figures.kv_bytes_per_token * kBlockTokens) * kBlockTokens;
+  gpu.kv_tokens_on_one =
+      TokensIn(spare_bytes / kv.page_bytes(), kv.shape(), figures.context_tokens);
   return gpu;
 }
 
@@ -86,11 +96,16 @@ ModelFigures FiguresOf(const ModelConfig& config, int context_tokens) {
   figures.family = config.family;
   figures.quantization = QuantizationName(config.quantization);
   figures.costs = CostsOf(config.program);
-  figures.kv_type = config.program.kv.type();
-  figures.kv_bytes_per_token = config.program.kv.full.bytes_per_token();
+  const KvLayout& kv = config.program.kv;
+  figures.kv_type = kv.type();
+  figures.kv_bytes_per_token = (kv.full.layers > 0 ? kv.full : kv.window).bytes_per_token();
+  figures.window_tokens = kv.shape().window_tokens;
+  figures.window_bytes = figures.window_tokens * kv.window.bytes_per_token();
+  figures.state_bytes = kv.state.bytes();
   figures.context_tokens = context_tokens;
+  figures.session_bytes = PagesInUse(kv.shape(), context_tokens) * kv.page_bytes();
   figures.cuda_support = CheckCudaSupport(config.program);
-  for (const GpuNeed& gpu : kKnownGpus) figures.gpus.push_back(NeedOf(gpu, figures));
+  for (const GpuNeed& gpu : kKnownGpus) figures.gpus.push_back(NeedOf(gpu, figures, kv));
   return figures;
 }
 
@@ -107,7 +122,13 @@ std::string AsText(const std::string& model, const ModelFigures& figures) {
   line("Context", fmt::format("{} tokens", figures.context_tokens));
   line("KV", fmt::format("{} a token, {} a context ({})", FormatSize(figures.kv_bytes_per_token),
                          FormatSize(figures.kv_bytes_per_context()), KvTypeName(figures.kv_type)));
+  if (figures.window_tokens > 0) {
+    line("Window", fmt::format("{} a sequence, for its last {} tokens",
+                               FormatSize(figures.window_bytes), figures.window_tokens));
+  }
   line("State", fmt::format("{} a sequence", FormatSize(figures.state_bytes)));
+  line("Session",
+       fmt::format("{} on the device, at a whole context", FormatSize(figures.session_bytes)));
   text += "\nGPUs that hold the weights and one whole context:\n";
   for (const GpuNeed& gpu : figures.gpus) line(fmt::format("  {}", gpu.name), DescribeNeed(gpu));
   for (const std::string& note : NotesOn(figures)) text += note + "\n";
@@ -132,7 +153,10 @@ std::string AsJson(const ModelReport& report) {
     json["kv_type"] = KvTypeName(figures->kv_type);
     json["kv_bytes_per_token"] = figures->kv_bytes_per_token;
     json["kv_bytes_per_context"] = figures->kv_bytes_per_context();
+    json["window_tokens"] = figures->window_tokens;
+    json["window_bytes"] = figures->window_bytes;
     json["state_bytes"] = figures->state_bytes;
+    json["session_bytes"] = figures->session_bytes;
     json["runs_on_gpus"] = figures->cuda_support.ok();
     for (const GpuNeed& gpu : figures->gpus) {
       json["gpus"][std::string(gpu.name)] = {{"memory_bytes", gpu.memory_bytes},

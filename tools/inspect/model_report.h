@@ -17,9 +17,10 @@ namespace rekindle::inspect {
 struct GpuNeed {
   std::string_view name;
   int64_t memory_bytes = 0;
-  // The fewest GPUs, as a power of two, that hold the weights and the KV of one whole context.
+  // The fewest GPUs, as a power of two, that hold the weights and serve one whole context.
   int64_t count = 0;
-  // The tokens of KV that one GPU holds beside the weights. It is 0 if it cannot hold the weights.
+  // The tokens of KV that one GPU holds beside the weights and one sequence's window and state. It
+  // is 0 if it cannot hold the weights.
   int64_t kv_tokens_on_one = 0;
 };
 
@@ -28,10 +29,15 @@ struct ModelFigures {
   std::string quantization;
   ProgramCosts costs;
   KvType kv_type = KvType::k16Bit;
+  // What each token adds to a cache tier. That is the KV of the layers that attend to every token,
+  // or else of those with a window, since a model that has only those stores all of their blocks.
   int64_t kv_bytes_per_token = 0;
-  // What a sequence keeps whatever its length. No operation of a program has such a state.
-  int64_t state_bytes = 0;
+  int window_tokens = 0;
+  int64_t window_bytes = 0;  // The KV of a whole window.
+  int64_t state_bytes = 0;   // The recurrent state of one sequence.
   int context_tokens = 0;
+  // The device memory that a sequence of a whole context holds, in whole pages.
+  int64_t session_bytes = 0;
   std::vector<GpuNeed> gpus;
   Status cuda_support;  // It says why, if only the CPU can run the model.
 

@@ -14,6 +14,8 @@ namespace {
 using Keys = std::span<const BlockKey>;
 using Candidates = std::span<const Candidate>;
 
+// Every router is given the blocks before an engine's resume point, and so is spared the false hits
+// of KV that has no checkpoint.
 int Held(const Candidate& candidate, Tier tier) { return candidate.demand.held_blocks[tier]; }
 
 int HeldOnNode(const Candidate& candidate) {
@@ -171,12 +173,7 @@ class Dynamo final : public ProxyPolicy {
 
  private:
   size_t Pick(Keys keys, Candidates candidates) override {
-    // Dynamo's router is told exactly what the shared volume holds.
-    const auto is_shared = [&](const BlockKey& key) {
-      return volume_.Find(key, context_.clock.now()) != nullptr;
-    };
-    const auto in_shared =
-        static_cast<int>(std::ranges::find_if_not(keys, is_shared) - keys.begin());
+    const int in_shared = SharedResumePoint(keys);
     return Lowest(candidates, [&](const Candidate& candidate) {
       const View& view = ViewOf(candidate);
       const double credit = Held(candidate, Tier::kDevice) + host_ * Held(candidate, Tier::kHost) +
@@ -187,6 +184,21 @@ class Dynamo final : public ProxyPolicy {
           view.active_blocks.size() + keys.size() - LeadingKeys(keys, view.active_blocks);
       return prefill_weight_ * std::max(0.0, prefill - credit) + static_cast<double>(active);
     });
+  }
+
+  // Dynamo's router is told exactly what the shared volume holds.
+  int SharedResumePoint(Keys keys) {
+    const CacheShape& shape = context_.shape;
+    const auto holds = [&](GroupBlock part) {
+      for (int page = 0; page < shape.pages(part.group); ++page) {
+        const BlockKey key = PageKey(shape, part, keys[part.block], page, block_tokens());
+        if (volume_.Find(key, context_.clock.now()) == nullptr) return false;
+      }
+      return true;
+    };
+    int run = 0;
+    while (run < std::ssize(keys) && holds({CacheGroup::kFull, run})) ++run;
+    return ResumePoint(shape, run, holds, block_tokens());
   }
 
   SimulatedVolume& volume_;
@@ -230,7 +242,8 @@ class LlmDSticky final : public ProxyPolicy {
         penalty_s_(settings.Take("max-penalty", absl::ToDoubleSeconds(context.hardware.slo_ttft))),
         host_(settings.Take("host-credit", 0.8)) {
     const int tokens = context.deployment.max_batch_tokens;
-    peak_tokens_per_s_ = tokens / context.hardware.step.Seconds(StepWork().Add(0, tokens), 1);
+    const StepWork work = StepWork().Add(0, tokens, context.window);
+    peak_tokens_per_s_ = tokens / context.hardware.step.Seconds(work, 1);
   }
 
  private:
@@ -306,6 +319,8 @@ class Mooncake final : public ProxyPolicy {
     const bool peers_can_give = context_.hardware.host_cache + context_.hardware.nvme_cache > 0;
     const double block_s =
         1e-9 * static_cast<double>(context_.BlockTime(context_.hardware.network_rate));
+    int checkpoint_pages = 0;
+    for (const int pages : holder.demand.checkpoint_pages.values) checkpoint_pages += pages;
     const auto fetches = [&](const Candidate& candidate) {
       return peers_can_give && block_s > 0 && candidate.address.agent != holder.address.agent &&
              longest > ratio_ * HeldOnNode(candidate);
@@ -316,7 +331,9 @@ class Mooncake final : public ProxyPolicy {
       if (!fetches(candidate)) return queue_s + local_s + candidate.cost.compute_s;
       const int tokens = candidate.demand.tokens;
       const int position = std::min(longest * block_tokens(), tokens - 1);
-      return queue_s + local_s + (longest - HeldOnNode(candidate)) * block_s +
+      const int pages =
+          (longest - HeldOnNode(candidate)) * context_.shape.full_pages + checkpoint_pages;
+      return queue_s + local_s + pages * block_s +
              candidate.load->step_time.SliceSeconds(position, tokens - position);
     });
     if (fetches(candidates[chosen])) fetch_ = Fetch{holder.address.agent, longest};

@@ -29,6 +29,9 @@ void RunStatistics::OnFinished(const Usage& usage) {
 
 RunStatistics::Totals RunStatistics::ReadTotals() const {
   Totals totals = {.time = context_.clock.now(), .requests = sent_};
+  // A model with no full group stores every block of its window, which is then simply its KV.
+  const CacheGroup kv_group =
+      context_.shape.full_pages > 0 ? CacheGroup::kFull : CacheGroup::kWindow;
   for (const SimulatedCluster::Node& node : cluster_.nodes()) {
     const TierPlanner& tiers = node.cache.core().tiers();
     totals.disk_read_bytes += static_cast<double>(tiers.reads().total_bytes());
@@ -37,6 +40,10 @@ RunStatistics::Totals RunStatistics::ReadTotals() const {
       totals.gpu_busy += static_cast<double>(engine.gpu().Busy(totals.time));
       totals.gpu_stopped += static_cast<double>(engine.stopped());
       totals.transfer_wait_s += absl::ToDoubleSeconds(engine.scheduler().transfer_wait());
+      for (const CacheGroup group : kCacheGroups) {
+        (group == kv_group ? totals.stored_kv_bytes : totals.stored_checkpoint_bytes) +=
+            static_cast<double>(engine.stored_pages(group) * context_.block_bytes);
+      }
       totals.preemptions += static_cast<double>(engine.scheduler().preemptions());
     }
   }
@@ -72,6 +79,11 @@ std::vector<std::pair<std::string, double>> RunStatistics::Extras() {
       extras.emplace_back(fmt::format("{}_prefetch_precision", PrefetchSourceName(source)),
                           *precision);
     }
+  }
+  if (!context_.shape.is_plain()) {
+    extras.emplace_back("stored_kv_bytes", last_.stored_kv_bytes - first.stored_kv_bytes);
+    extras.emplace_back("stored_checkpoint_bytes",
+                        last_.stored_checkpoint_bytes - first.stored_checkpoint_bytes);
   }
   if (!context_.Has(Mechanism::kOverlap)) {
     extras.emplace_back("gpu_stopped_fraction",

@@ -34,6 +34,8 @@ class RunStatistics {
     double gpu_stopped = 0;
     double disk_read_bytes = 0;
     double disk_write_bytes = 0;
+    double stored_kv_bytes = 0;
+    double stored_checkpoint_bytes = 0;
     double preemptions = 0;
     double transfer_wait_s = 0;
     double requests = 0;

@@ -62,9 +62,9 @@ void SimulatedEngine::StoreAgain(std::span<const BlockKey> keys) {
 
 AgentReport SimulatedEngine::TakeReport(int index) {
   scheduler_.SetLinks(context_.LinkOf(to_device_, pcie_time_), cache_.links());
-  return {EngineReport{index, scheduler_.DescribeLoad(context_.clock.time())},
-          std::exchange(changes_, {}),
-          {}};
+  EngineLoad load = scheduler_.DescribeLoad(context_.clock.time());
+  if (!context_.Has(Mechanism::kResumeRouting)) load.shape = {};
+  return {EngineReport{index, load}, std::exchange(changes_, {}), {}};
 }
 
 void SimulatedEngine::PlanSoon() {
@@ -146,12 +146,14 @@ void SimulatedEngine::StartLoad(const BlockTransfer& load) {
 }
 
 void SimulatedEngine::StartStore(const BlockTransfer& store) {
-  cache_.Store(store.key, store.to_disk, [this, id = store.id](const SlotAnswer& answer) {
+  const auto group = static_cast<size_t>(store.kind.group);
+  cache_.Store(store.key, store.to_disk, [this, group, id = store.id](const SlotAnswer& answer) {
     const auto end = [this, id] {
       scheduler_.OnStore(id);
       PlanSoon();
     };
     if (!answer.slot) return end();
+    ++stored_pages_[group];
     VirtualClock& clock = context_.clock;
     clock.At(to_host_.Reserve(clock.now(), pcie_time_), [this, end, slot = *answer.slot] {
       cache_.EndStore(slot, !context_.Happens(context_.faults.failed_transfer));

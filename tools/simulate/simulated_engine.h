@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -39,6 +40,8 @@ class SimulatedEngine {
   const FifoResource& gpu() const { return gpu_; }
   // Returns the part of the GPU's busy time in which a blocking load had stopped it.
   Nanos stopped() const { return stopped_; }
+  // Returns how many of the group's pages the engine has copied to the cache.
+  int64_t stored_pages(CacheGroup group) const { return stored_pages_[static_cast<size_t>(group)]; }
 
  private:
   // Plans after a short delay, which stands for the latency of a real engine's threads. The ends of
@@ -57,6 +60,7 @@ class SimulatedEngine {
   Scheduler scheduler_;
   std::vector<BlockChange> changes_;  // Since the last report.
   bool plan_is_due_ = false;
+  std::array<int64_t, kCacheGroups.size()> stored_pages_{};
 
   FifoResource gpu_;
   NearMemoryPlanner near_memory_{context_.hardware};

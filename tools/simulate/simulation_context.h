@@ -29,6 +29,7 @@ enum class Mechanism {
   kRestoreChoice,     // Whatever is stored is loaded.
   kPrefixSharing,     // Concurrent requests each compute their common prefix.
   kStepBudget,        // Only --max-batch-tokens limits a step.
+  kResumeRouting,     // Routers take any run of KV for a hit, with or without a checkpoint.
 };
 
 // A change in conditions, which shows how a router copes with what it was not tuned for. kHotPrompt
