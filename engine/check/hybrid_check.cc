@@ -51,25 +51,26 @@ std::vector<Step> MixedSteps(const Program& program) {
 }
 
 // Returns steps that cross several chunks of a recurrence, and leave whole blocks behind a window.
-std::vector<Step> FarSteps(const Program& program) {
+// The longer form is long enough for a GPU to cut a context into ranges and merge the results.
+std::vector<Step> FarSteps(const Program& program, bool is_long) {
   const auto slice = [&](int sequence, int position, int tokens) {
     return SliceOf(sequence, position, tokens, program.vocab, true, program.kv.shape());
   };
-  return {{{}, {slice(0, 0, 157), slice(1, 0, 63)}},
-          {{}, {slice(1, 63, 1), slice(0, 157, 70)}},
-          {{}, {slice(0, 227, 1), slice(1, 64, 1)}}};
+  const int first = is_long ? 315 : 157;
+  const int end = is_long ? 515 : 227;
+  return {{{}, {slice(0, 0, first), slice(1, 0, 63)}},
+          {{}, {slice(1, 63, 1), slice(0, first, end - first)}},
+          {{}, {slice(0, end, 5), slice(1, 64, 1)}},
+          {{}, {slice(0, end + 5, 1), slice(1, 65, 1)}}};
 }
 
-// Checks the whole model on MixedSteps(). With `last`, it instead checks the operations up to the
-// first of that name on FarSteps().
-Status CheckHybrid(Device& device, KvBlockFormat format, const HybridShape& shape,
-                   std::string_view last, CheckedKernels& checked) {
+// Checks the operations up to the first that is called `last`, or all if that is empty.
+Status CheckHybrid(Device& device, KvBlockFormat format, const Program& program,
+                   const std::vector<Step>& steps, std::string_view last, CheckedKernels& checked) {
   constexpr uint64_t kSeed = 1;
-  const Program program = HybridProgram(shape);
   const std::unique_ptr<Device> host = NewReferenceDevice();
   ASSIGN_OR_RETURN(const Model reference, RandomModel(program, kSeed, *host));
   ASSIGN_OR_RETURN(const Model model, RandomModel(program, kSeed, device));
-  const std::vector<Step> steps = last.empty() ? MixedSteps(program) : FarSteps(program);
   return CheckModel(device, format, {model, reference, steps, last}, checked);
 }
 
@@ -111,21 +112,29 @@ std::vector<HybridShape> AllHybridShapes(KvType kv_type) {
       {.family = kQwen35Moe, .head_size = 256, .state = {0, 2, 1, 128, 128, 4}},
       {.family = kGptOss, .matrices = {WeightFormat::kMxfp4, kPackedColumnMultiple}},
       {.family = kGemma4Moe, .head_size = 512, .window_head_size = 256},
-      {.family = kNemotronH, .head_size = 128, .state = {0, 8, 2, 128, 64, 4}}};
+      {.family = kNemotronH, .state = {0, 8, 1, 128, 64, 4}}};
   for (HybridShape& shape : shapes) shape.kv_type = kv_type;
   return shapes;
 }
 
 Status CheckHybridKernels(Device& device, KvBlockFormat format, const HybridShape& shape,
                           CheckedKernels& checked) {
-  RETURN_IF_ERROR(CheckHybrid(device, format, shape, "", checked));
-  HybridShape one = shape;
-  one.layers = 1;
-  const bool has_state = HybridProgram(one).kv.state.layers > 0;
-  RETURN_IF_ERROR(CheckHybrid(device, format, one,
-                              has_state ? op::GatedNorm::kName : op::Attention::kName, checked));
-  one.layers = 0;
-  return CheckHybrid(device, format, one, op::Attention::kName, checked);
+  const Program whole = HybridProgram(shape);
+  RETURN_IF_ERROR(CheckHybrid(device, format, whole, MixedSteps(whole), "", checked));
+
+  // These check only a model's first layer, which has a window or a state if `layers` is not 0.
+  for (const int layers : {1, 0}) {
+    HybridShape cut = shape;
+    cut.layers = layers;
+    cut.window_tokens = 300;
+    cut.window_kv_heads = 1;
+    const Program program = HybridProgram(cut);
+    const bool is_recurrent = program.kv.state.layers > 0;
+    RETURN_IF_ERROR(CheckHybrid(device, format, program, FarSteps(program, !is_recurrent),
+                                is_recurrent ? op::GatedNorm::kName : op::Attention::kName,
+                                checked));
+  }
+  return OkStatus();
 }
 
 }  // namespace rekindle

@@ -25,6 +25,8 @@ constexpr float RoundingVariance(float step) { return step * step / 12; }
 // These are the largest distances between neighbouring numbers, relative to the numbers.
 constexpr float kBf16Step = 0x1p-7F;
 constexpr float kFp8Step = 0x1p-3F;
+// How many operands of a chunked recurrence are rounded on the way to an output.
+constexpr float kRecurrenceRoundings = 5;
 
 // Numbers as the reference has them, and the variance of each one's error on a device.
 struct Noisy {
@@ -98,6 +100,9 @@ class Noise {
     return variances;
   }
 
+  std::vector<float> Of(const op::DeltaRule& op) { return OfRecurrence(op.out); }
+  std::vector<float> Of(const op::StateSpace& op) { return OfRecurrence(op.out); }
+
   template <typename Other>
   std::vector<float> Of(const Other& /*op*/) {
     return {};
@@ -106,6 +111,26 @@ class Noise {
  private:
   bool IsPacked(WeightId weight) const {
     return model_.program.weights[weight].encoding.format != WeightFormat::kFloat;
+  }
+
+  // A chunked prefill rounds the operands of its products to BF16, so its errors go by the size of
+  // a head's outputs, which differs widely between heads. A decode inherits them through the state.
+  std::vector<float> OfRecurrence(ValueId out) {
+    const std::vector<float>& values = step_.values(out);
+    const size_t size = model_.program.kv.state.value_size;
+    std::vector<float> largest(model_.program.kv.state.heads);  // The mean square in any row.
+    for (size_t first = 0; first < values.size(); first += size) {
+      const float* head = &values[first];
+      float& most = largest[first / size % largest.size()];
+      most = std::max(most,
+                      std::inner_product(head, head + size, head, 0.0F) / static_cast<float>(size));
+    }
+    std::vector<float> variances(values.size());
+    for (size_t i = 0; i < values.size(); ++i) {
+      variances[i] =
+          kRecurrenceRoundings * RoundingVariance(kBf16Step) * largest[i / size % largest.size()];
+    }
+    return variances;
   }
 
   // Returns the variances of in * matrix^T.

@@ -23,8 +23,9 @@ StatusOr<double> CompareRouting(std::span<const float> got, std::span<const floa
                                 SharesOfChosen shares_of);
 
 // Returns the slack for each element of the output of `op`, which `step` has just run. It covers
-// what is rounded on the way into a product: a packed matrix's inputs, to 8 bits, and what passes
-// between an expert's two products. It is empty for an operation that has nothing of the kind.
+// what is rounded on the way into a product: a packed matrix's inputs, to 8 bits, what passes
+// between an expert's two products, and the operands of a recurrence. It is empty for an operation
+// that has nothing of the kind.
 //
 // An input row whose elements are only -c, 0 and c survives any scaling to 8 bits, so it gets no
 // slack for that.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "engine/models/families/families.h"
@@ -116,6 +117,13 @@ Program BuildHybrid(const HybridShape& shape) {
 Program HybridProgram(const HybridShape& shape) {
   Program program = BuildHybrid(shape);
   program.kv.set_type(shape.kv_type);
+  // Gemma's trained norms keep its scores small. With random norms, one key would take all of the
+  // attention, and the others could be wrong unnoticed.
+  for (Op& op : program.ops) {
+    if (auto* attention = std::get_if<op::Attention>(&op)) {
+      attention->scale = std::min(attention->scale, 1.5F);
+    }
+  }
   for (Weight& weight : program.weights) {
     if (weight.role != WeightRole::kMatrix && weight.role != WeightRole::kGateUp) continue;
     weight.encoding = shape.matrices;
