@@ -63,6 +63,20 @@ class CudaHeads : public EmulatedGpuTest,
     return program;
   }
 
+  // The first head's sink weighs about as much as 400 keys, so that losing it always shows.
+  static Model ModelOf(const Program& program, Device& device) {
+    Model model = Must(RandomModel(program, 1, device));
+    if (const auto sinks = std::get<op::Attention>(program.ops.back()).sinks) {
+      std::vector<float> values(program.weights[*sinks].columns);
+      for (size_t head = 0; head < values.size(); ++head)
+        values[head] = 6 - static_cast<float>(head);
+      const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
+      model.weights[*sinks] = Must(device.Upload(
+          program.weights[*sinks], {ElementType::kF32, {bytes.begin(), bytes.end()}}));
+    }
+    return model;
+  }
+
   // Each step is a list of slices, as {sequence, position, tokens}.
   using Slices = std::vector<std::vector<std::array<int, 3>>>;
 
@@ -83,8 +97,8 @@ class CudaHeads : public EmulatedGpuTest,
     const Program program = ProgramOf(layer);
     const auto gpu = Open();
     const auto host = NewReferenceDevice();
-    const Model model = Must(RandomModel(program, 1, *gpu));
-    const Model reference = Must(RandomModel(program, 1, *host));
+    const Model model = ModelOf(program, *gpu);
+    const Model reference = ModelOf(program, *host);
     CheckedKernels checked;
     const int rope = static_cast<int>(program.ops.size()) - 2;
     return CheckModel(*gpu, KvBlockFormat::kGpu,
