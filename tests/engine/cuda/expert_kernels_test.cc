@@ -30,14 +30,15 @@ class CudaExpertKernels : public EmulatedGpuTest {
 
   // Routes a token with these scores, after a padding row that has them too.
   static std::vector<ExpertChoice> Route(const std::vector<float>& scores, int top_k,
-                                         bool renormalizes) {
+                                         bool renormalizes, const float* sigmoid_bias = nullptr) {
     const auto experts = static_cast<int>(scores.size());
     const int stride = experts + 3;
     std::vector<float> rows(size_t{2} * stride, INFINITY);  // No column of padding may be chosen.
     for (const int start : {0, stride}) std::ranges::copy(scores, rows.begin() + start);
     const TokenRow tokens[] = {{}, {.block = 0}};
     std::vector<ExpertChoice> choices(size_t{2} * top_k, {-7, NAN});
-    Run(LaunchRoute, {tokens, rows.data(), choices.data(), stride, experts, top_k, renormalizes},
+    Run(LaunchRoute,
+        {tokens, rows.data(), choices.data(), stride, experts, top_k, renormalizes, sigmoid_bias},
         2);
     for (int i = 0; i < top_k; ++i) {
       EXPECT_EQ(choices[i].expert, -1);
@@ -139,6 +140,22 @@ TEST_F(CudaExpertKernels, RouteChoosesDistinctExpertsWhateverTheScores) {
   expect({NAN, -NAN, -3, NAN}, {0, 2}, {0, 1});
   expect({1, INFINITY, NAN, INFINITY, 2}, {1, 3, 4}, {0.5, 0.5, 0});
   expect({-3e38, 3e38}, {0, 1}, {0, 1});
+}
+
+TEST_F(CudaExpertKernels, ASigmoidsBiasChangesTheChoiceButNotTheShares) {
+  const auto expect = [](const std::vector<float>& scores, bool renormalizes,
+                         std::vector<int> experts, std::vector<float> shares) {
+    const float bias[] = {0, 0, 0, 0.6F};
+    const std::vector<ExpertChoice> got = Route(scores, 2, renormalizes, bias);
+    for (size_t i = 0; i < got.size(); ++i) {
+      EXPECT_EQ(got[i].expert, experts[i]);
+      EXPECT_FLOAT_EQ(got[i].share, shares[i]);
+    }
+  };
+  expect({3, INFINITY, 2, 0}, false, {1, 3}, {1, 0.5});
+  expect({3, INFINITY, 2, 0}, true, {1, 3}, {2.0F / 3, 1.0F / 3});
+  expect({-200, -INFINITY, NAN, -200}, true, {0, 3}, {0, 0});
+  expect(std::vector<float>(4, NAN), true, {0, 1}, {0, 0});
 }
 
 // The last case has so many choices that each thread block places several batches.
