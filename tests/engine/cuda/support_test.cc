@@ -1,7 +1,15 @@
 #include "engine/cuda/support.h"
 
+#include <fstream>
+
+#include "absl/strings/str_replace.h"
+#include "core/base/file.h"
+#include "core/base/machine.h"
+#include "core/base/units.h"
 #include "engine/check/forward_check.h"
+#include "engine/models/model_config.h"
 #include "tests/engine/cuda/emulated_gpu.h"
+#include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 
 namespace rekindle {
@@ -37,6 +45,27 @@ TEST_F(CudaSupport, ARefusalNamesTheOperationWithOrWithoutAGpu) {
     EXPECT_TRUE(FailsWith(refusal, reason));
     EXPECT_EQ(gpu->Supports(program), refusal);
     EXPECT_EQ(gpu->NewBackend({program, {}}, {1, 1, 1, 1}).status(), refusal);
+  }
+}
+
+// The configs lose their quantisation, since some name a format that is refused for its own sake.
+TEST_F(CudaSupport, TakesTheShapesOfRealModelsWithAWindowOrAState) {
+  const auto data = EnvironmentVariable("REKINDLE_TEST_DATA");
+  if (!data) GTEST_SKIP() << "REKINDLE_TEST_DATA does not name a folder with configs/";
+  emulation::Install({.gpus = {{90, 132, 80 * kGiB}}});
+  const auto gpu = Open();
+  const TempFolder folder;
+  for (const char* name :
+       {"Qwen--Qwen3.5-27B", "Qwen--Qwen3.5-35B-A3B", "Qwen--Qwen3.5-397B-A17B",
+        "openai--gpt-oss-20b", "openai--gpt-oss-120b", "google--gemma-4-26B-A4B",
+        "nvidia--Gemma-4-31B-IT-NVFP4", "nvidia--NVIDIA-Nemotron-3-Super-120B-A12B-FP8",
+        "nvidia--NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4"}) {
+    std::string text = Must(ReadFile(fmt::format("{}/configs/{}.json", *data, name)));
+    text = absl::StrReplaceAll(text, {{"\"quantization_config\"", "\"unused\""}});
+    std::ofstream(folder.path() / "config.json") << text;
+    const Program program = Must(ReadModelConfig(folder.path())).program;
+    ASSERT_TRUE(IsOk(CheckCudaSupport(program))) << name;
+    EXPECT_LT(gpu->WorkspaceBytes(program, {0, 8192, 256, 131072}), 6 * kGiB) << name;
   }
 }
 
