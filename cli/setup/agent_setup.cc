@@ -89,19 +89,20 @@ void LogPool(const AgentSetup& setup, const KvLayout& kv) {
   const int context_tokens = options.scheduling.context_tokens;
   const int64_t context_pages = LeastPoolPages(shape, context_tokens);
   const std::string pool = FormatSize(pages * kv.page_bytes());
-  const std::string context = FormatSize(context_pages * kv.page_bytes());
+  const int64_t context_bytes = context_pages * kv.page_bytes();
   if (shape.is_plain()) {
     LogInfo("engines: {} on {}, each with {} of KV ({} tokens)", options.engines.size(),
             setup.devices.description, pool, pages * kBlockTokens);
   } else {
     LogInfo("engines: {} on {}, each with {} of KV and checkpoints; a whole context needs {}",
-            options.engines.size(), setup.devices.description, pool, context);
+            options.engines.size(), setup.devices.description, pool, FormatSize(context_bytes));
   }
   if (pages < context_pages) {
     LogWarning(
-        "an engine's KV memory is less than the context of {} tokens: prompts longer than {} are "
-        "refused, and answers end there; a --device-cache of {} would hold it",
-        context_tokens, MostTokens(shape, pages, context_tokens), context);
+        "an engine's KV memory is less than the context of {} tokens: prompts of {} or more are "
+        "refused, and answers end there; a --device-cache of {}Mi would hold it",
+        context_tokens, MostTokens(shape, pages, context_tokens),
+        (context_bytes + kMiB - 1) / kMiB);
   }
 }
 

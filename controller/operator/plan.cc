@@ -12,7 +12,8 @@ namespace {
 constexpr size_t kMaxVacantNodes = 32;
 
 // Returns roughly how many tokens would have to be restored or computed elsewhere if the pod were
-// removed.
+// removed. Hits count up to their resume points. A page of a checkpoint counts as much as a block
+// of KV, since it takes as long to save and to restore.
 int64_t CostToLose(const AgentPod& pod, std::span<const AgentState> agents) {
   const auto agent = std::ranges::find(agents, pod.name, &AgentState::name);
   if (agent == agents.end()) return -1;

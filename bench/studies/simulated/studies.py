@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench.studies.runs import simulate
-from bench.studies.simulated import cluster, near_memory
+from bench.studies.simulated import checkpoints, cluster, near_memory
 from bench.studies.simulated.cost import samsung_cost
 from bench.studies.simulated.kv_types import samsung_8bit
 from bench.studies.simulated.learning import prefetching, retention, rhythm
@@ -58,6 +58,8 @@ def main() -> None:
         "no-tiers": lambda: cluster.no_tiers(on("trace", "agents")),
         "shared-alone": lambda: cluster.shared_alone(on("trace")),
         "disturbed": lambda: cluster.disturbed(on("trace", "agents")),
+        "checkpoints": lambda: checkpoints.unbounded(traces(), args.exact),
+        "resume-routing": lambda: checkpoints.routing(given("agents"), args.seeds),
         "in-memory": near_memory.in_memory,
         "host-attention": near_memory.host,
         "block-sizes": lambda: cluster.block_sizes(on("trace", "agents")),
@@ -71,7 +73,7 @@ def main() -> None:
     parser.add_argument(
         "--seeds", type=int, default=1, help="runs at each step of a trace's search"
     )
-    parser.add_argument("--exact", action="store_true", help="compare routers with 64-token blocks")
+    parser.add_argument("--exact", action="store_true", help="use 64-token blocks instead of 512")
     parser.add_argument("--rate", type=float, default=8, help="where a capacity search starts")
     args = parser.parse_args()
 
@@ -80,6 +82,11 @@ def main() -> None:
         if path is None or not path.is_file():
             parser.error(f"{args.study} needs a file as --{name}")
         return path
+
+    def traces() -> list[Path]:
+        """Returns the traces with prefixes that the flags name."""
+        names = [name for name in ("agents", "trace") if getattr(args, name)] or ["agents"]
+        return [given(name) for name in names]
 
     def on(*needed: str) -> cluster.Experiments:
         """Sets up the `needed` traces or, if there are none, those that the flags name."""

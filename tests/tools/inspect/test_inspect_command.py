@@ -10,7 +10,7 @@ from tests.harness.mock_hub import HUB_MODEL, WEIGHTS, MockHub
 from tests.harness.models import edit_json, experts_model_folder, tools_model_folder
 from tests.harness.program import run_rekindle
 
-KIB, GIB = 2**10, 2**30
+KIB, MIB, GIB = 2**10, 2**20, 2**30
 # The shape of Llama 3.1 8B.
 LLAMA = {
     "model_type": "llama",
@@ -34,6 +34,24 @@ SERVED = {
     "Qwen--Qwen3-30B-A3B-FP8": ("qwen3_moe", 30_532_122_624, 3, 96, 1),
     "Qwen--Qwen3-235B-A22B-FP8": ("qwen3_moe", 235_093_634_560, 22, 188, 4),
 }
+# The same for those with a window or a state, whose parameters are what transformers counts in the
+# text model. The last figures are the MiB of a window, and of a state.
+SERVED_WITH_CHECKPOINTS = {
+    "Qwen--Qwen3.5-27B": ("qwen3_5", 26_895_998_464, 26, 64, 1, 0, 150),
+    "Qwen--Qwen3.5-35B-A3B": ("qwen3_5_moe", 34_660_610_688, 3, 20, 1, 0, 63.75),
+    "Qwen--Qwen3.5-397B-A17B": ("qwen3_5_moe", 396_346_350_336, 17, 30, 16, 0, 188.4375),
+    "openai--gpt-oss-120b": ("gpt_oss", 116_829_156_672, 5, 36, 1, 4.5, 0),
+    "openai--gpt-oss-20b": ("gpt_oss", 20_914_757_184, 4, 24, 1, 3, 0),
+    "google--gemma-4-26B-A4B": ("gemma4", 25_233_141_790, 3, 20, 1, 200, 0),
+    # These two declare their quantisation in another file, so the configs alone are of 16 bits.
+    "nvidia--NVIDIA-Nemotron-3-Super-120B-A12B-FP8": (
+        ("nemotron_h", 120_668_707_840, 12, 8, 4, 0, 165)
+    ),
+    "nvidia--NVIDIA-Nemotron-3.5-Lightning-30B-A3B-NVFP4": (
+        ("nemotron_h", 31_577_940_288, 3, 6, 1, 0, 48.15625)
+    ),
+}
+GEMMA_31B_NVFP4 = "nvidia--Gemma-4-31B-IT-NVFP4"
 
 
 def inspect(model, *flags):
@@ -78,8 +96,48 @@ def test_a_real_config_gives_its_checkpoints_size(real_configs, name):
     assert stored < report["weight_bytes"] < stored * 1.035
 
 
+@pytest.mark.parametrize("name", SERVED_WITH_CHECKPOINTS)
+def test_a_real_config_gives_its_window_and_state(real_configs, name):
+    family, parameters, active_billions, kv_kib, h100s, *checkpoint = SERVED_WITH_CHECKPOINTS[name]
+    report = inspect(real_configs[name], "--device", "cuda")
+    assert report["served"]
+    assert (report["family"], report["parameters"]) == (family, parameters)
+    assert report["active_parameters"] // 10**9 == active_billions
+    assert report["kv_bytes_per_token"] == kv_kib * KIB
+    assert [report["window_bytes"] / MIB, report["state_bytes"] / MIB] == checkpoint
+    assert report["gpus"]["h100"]["count"] == h100s
+
+
+@pytest.mark.parametrize(
+    ("name", "gib"),
+    [
+        ("Qwen--Qwen3-32B", 8.0),
+        ("Qwen--Qwen3.5-27B", 2.1),
+        ("Qwen--Qwen3.5-35B-A3B", 0.7),
+        ("openai--gpt-oss-120b", 1.1),
+        (GEMMA_31B_NVFP4, 3.3),
+    ],
+)
+def test_a_session_takes_its_kv_and_one_checkpoint(real_configs, config, name, gib):
+    fields = json.loads(real_configs[name].read_bytes())
+    fields.pop("quantization_config", None)
+    config.write_text(json.dumps(fields))
+    assert round(inspect(config, "--max-model-len", 32768)["session_bytes"] / GIB, 1) == gib
+
+
+def test_a_window_in_every_layer_bounds_a_session(config):
+    edit_json(config, model_type="mistral", sliding_window=4096)
+    report = inspect(config)
+    assert (report["context_tokens"], report["kv_bytes_per_token"]) == (131072, 128 * KIB)
+    # A window that does not start at a block's edge reaches into one more block.
+    assert (report["window_bytes"], report["session_bytes"]) == (512 * MIB, 520 * MIB)
+    assert "512 MiB a sequence, for its last 4096 tokens" in run_rekindle("inspect", config).stdout
+
+
 def test_every_other_real_config_is_refused_by_name(real_configs):
-    others = [file for name, file in real_configs.items() if name not in SERVED]
+    assert '"NVFP4" is not supported' in inspect(real_configs[GEMMA_31B_NVFP4])["reason"]
+    known = {*SERVED, *SERVED_WITH_CHECKPOINTS, GEMMA_31B_NVFP4}
+    others = [file for name, file in real_configs.items() if name not in known]
     assert others
     for file in others:
         family = json.loads(file.read_bytes())["model_type"]

@@ -12,9 +12,10 @@ namespace {
 // A policy chooses between two engines on two nodes, for prompts of 100 blocks.
 class Baselines : public testing::Test {
  protected:
-  void Use(const std::string& policy) {
+  void Use(const std::string& policy, int state_blocks = 0) {
     deployment_.policy = policy;
     deployment_.hardware = Must(LoadHardware("h100"));
+    deployment_.hardware.state_bytes = state_blocks * deployment_.hardware.page_bytes();
     context_.emplace(deployment_, 1);
     policy_ = Must(NewRoutingPolicy(*context_, shared_));
     for (int i = 0; i < 2; ++i) {
@@ -72,6 +73,22 @@ TEST_F(Baselines, Dynamo) {
   Held(0, Tier::kDevice) = 30;
   EXPECT_EQ(Choose(), 1);
   for (const BlockKey& key : Keys(0)) shared_.ShardOf(key)[key] = {};
+  EXPECT_EQ(Choose(), 0);
+}
+
+TEST_F(Baselines, DynamoCreditsTheSharedVolumeOnlyUpToASnapshot) {
+  Use("dynamo", 2);
+  Held(0, Tier::kDevice) = 30;
+  Held(1, Tier::kHost) = 44;
+  const std::vector<BlockKey> keys = Keys(0);
+  const auto share = [&](int point) {
+    for (const ChainPage& page : ChainPages(context_->shape, keys, std::array{point})) {
+      shared_.ShardOf(page.key)[page.key] = {};
+    }
+  };
+  share(20);
+  EXPECT_EQ(Choose(), 1);
+  share(90);
   EXPECT_EQ(Choose(), 0);
 }
 
@@ -143,7 +160,13 @@ TEST_F(Baselines, Mooncake) {
   engines_[0].cost.compute_s += 0.03;  // With a busy disk, it computes part of what it holds.
   EXPECT_EQ(Choose(), 1);
 
+  // A checkpoint of 200 pages takes another 67 ms to cross the network.
+  hold(0, 90);
   hold(1, 0);
+  engines_[0].demand.checkpoint_pages[Tier::kDevice] = 200;
+  EXPECT_EQ(Choose(), 0);
+  engines_[0].demand.checkpoint_pages = {};
+
   deployment_.hardware.host_cache = deployment_.hardware.nvme_cache = 0;
   EXPECT_EQ(Choose(), 0);
 }

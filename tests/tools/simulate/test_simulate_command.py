@@ -1,5 +1,7 @@
 """The flags of `rekindle simulate`, on the shipped profiles."""
 
+import json
+
 import pytest
 
 from tests.harness.program import reported_runs, run_rekindle
@@ -26,6 +28,19 @@ def test_compact_kv_loads_in_about_half_the_time():
     [run] = simulate(f"{DOCUMENTS} --storage-rate=1GB --kv-type=8bit")
     # A request loads 31 blocks of 4.06 MiB.
     assert run["ttft_s"]["p50"] == pytest.approx(0.13, abs=0.02)
+
+
+def test_a_models_config_gives_the_sizes(tmp_path):
+    config = tmp_path / "config.json"
+    shape = {"num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8}
+    widths = {"hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 32000}
+    config.write_text(json.dumps({"model_type": "mistral", "sliding_window": 640} | shape | widths))
+    [run] = simulate(f"{DOCUMENTS} --storage-rate=1GB --model={config}")
+    # A request loads only its window, which is 10 blocks of 8 MiB.
+    assert run["ttft_s"]["p50"] == pytest.approx(0.09, abs=0.02)
+    config.write_text('{"model_type": "bert"}')
+    refused = run_rekindle("simulate", f"--model={config}")
+    assert (refused.returncode, '"bert"' in refused.stderr) == (1, True)
 
 
 def test_faults_cancel_some_requests():
