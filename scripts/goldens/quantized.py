@@ -27,6 +27,8 @@ import torch
 import transformers
 
 from scripts.goldens import quantized_tools as tools
+from scripts.goldens import tiny_models
+from scripts.goldens.logits import randomize
 
 DATA = Path(__file__).resolve().parents[2] / "tests/engine/weights/data"
 KEPT_FILES = ["config.json", "hf_quant_config.json", "quantize_config.json", "model.safetensors"]
@@ -47,7 +49,32 @@ DENSE = {
 }
 EXPERTS = DENSE | {"intermediate_size": 64, "num_local_experts": 4, "num_experts_per_tok": 2}
 NARROW = {"hidden_size": 64, "intermediate_size": 64}
+TWO_LAYERS = DENSE | NARROW | {"num_hidden_layers": 2}
+QWEN3_5 = tiny_models.QWEN3_5 | TWO_LAYERS | {"layer_types": ["linear_attention", "full_attention"]}
+TWO_EXPERTS = {"num_experts": 2, "moe_intermediate_size": 64}
+# Tools and loaders join the matrices of these families in other ways, so only logits are recorded.
+HYBRID_FAMILIES: dict[str, dict[str, Any]] = {
+    # Without a large epsilon, the norm of a state's first outputs would magnify every rounding.
+    "qwen3_5_text": QWEN3_5 | {"rms_norm_eps": 0.02},
+    "qwen3_5_moe_text": (QWEN3_5 | TWO_EXPERTS)
+    | {"num_experts_per_tok": 2, "shared_expert_intermediate_size": 64},
+    "gpt_oss": TWO_LAYERS | {"num_local_experts": 2, "num_experts_per_tok": 2},
+    "gemma4": {
+        "text_config": (tiny_models.GEMMA4 | TWO_LAYERS | TWO_EXPERTS)
+        | {"attention_k_eq_v": True, "enable_moe_block": True, "top_k_experts": 2}
+    },
+    "nemotron_h": {
+        key: value for key, value in tiny_models.NEMOTRON_H.items() if key != "model_type"
+    }
+    | TWO_LAYERS
+    | {
+        "hybrid_override_pattern": "M*E",
+        "n_groups": 1,
+        "n_routed_experts": 2,
+    },
+}
 FAMILIES: dict[str, dict[str, Any]] = {
+    **HYBRID_FAMILIES,
     "llama": DENSE,
     "qwen2": DENSE,
     "qwen3": DENSE,
@@ -87,6 +114,25 @@ def compressed(recipe: dict[str, Any]) -> Callable[[Path, Path], Any]:
 
 def preset(scheme: str) -> dict[str, Any]:
     return {"targets": ["Linear"], "scheme": scheme, "ignore": ["lm_head"]}
+
+
+def qwen3_5_fp8(source: Path, out: Path) -> Any:
+    """Lays the model out as Qwen's own FP8 checkpoints are, as the text part of a larger one."""
+    plain = ["layers.0.linear_attn.in_proj_a", "layers.0.linear_attn.in_proj_b"]
+    plain += [f"layers.{layer}.mlp.shared_expert_gate" for layer in (0, 1)]
+    plain += ["layers.1.mlp.shared_expert.down_proj"]
+    listed = ["lm_head", *(f"model.language_model.{module}" for module in plain)]
+    model = tools.relabelled_fp8(
+        source,
+        out,
+        config={"weight_block_size": [32, 32], "modules_to_not_convert": listed},
+        **groups(
+            group(["Linear"], "float", 8, "block", block_structure=[32, 32]),
+            ignore=["lm_head", *(f"model.{module}" for module in plain)],
+        ),
+    )
+    tools.make_multimodal(out)
+    return model
 
 
 TINY_MODELS = [
@@ -244,6 +290,31 @@ TINY_MODELS = [
         NARROW,
     ),
     TinyModel("mxfp4-experts", "qwen3_moe", "bfloat16", tools.mxfp4_blocks),
+    TinyModel("gpt-oss-mxfp4", "gpt_oss", "bfloat16", tools.mxfp4_blocks),
+    TinyModel("qwen3-5-moe-fp8", "qwen3_5_moe_text", "bfloat16", qwen3_5_fp8),
+    TinyModel(
+        "qwen3-5-gptq",
+        "qwen3_5_text",
+        "float16",
+        partial(tools.auto_round, export="auto_gptq", group_size=32, sym=False),
+    ),
+    TinyModel(
+        "gemma4-w4a16",
+        "gemma4",
+        "bfloat16",
+        compressed(
+            groups(
+                group(["Linear"], "int", 4, "group", group_size=32),
+                ignore=["lm_head", "re:.*router.proj", "re:.*1.self_attn.o_proj"],
+            )
+        ),
+    ),
+    TinyModel(
+        "nemotron-h-modelopt",
+        "nemotron_h",
+        "bfloat16",
+        partial(tools.modelopt, overrides={}, plain_modules=("[qkvo]_proj",)),
+    ),
 ]
 
 
@@ -256,9 +327,11 @@ def save_source(tiny: TinyModel, folder: Path) -> None:
             tensor.uniform_(0.5, 1.5)
         else:
             tensor.normal_(std=tensor.shape[-1] ** -0.5)
+    if tiny.family in HYBRID_FAMILIES:
+        randomize(model)
     # Some tools turn F16 into BF16 on a CPU, so the values must be exact in both.
     model.bfloat16().to(getattr(torch, tiny.dtype)).save_pretrained(folder)
-    words = tokenizers.models.WordLevel({f"t{id}": id for id in range(config.vocab_size)}, "t0")
+    words = tokenizers.models.WordLevel({f"t{id}": id for id in range(DENSE["vocab_size"])}, "t0")
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizers.Tokenizer(words), pad_token="t0", eos_token="t2"
     ).save_pretrained(folder)
@@ -280,13 +353,14 @@ def matrices(model: Any) -> dict[str, list[Any]]:
 
 def write_golden(tiny: TinyModel, model: Any, path: Path) -> None:
     hashes = []
-    for name, parts in matrices(model.requires_grad_(False)).items():
+    model.requires_grad_(False)
+    for name, parts in ({} if tiny.family in HYBRID_FAMILIES else matrices(model)).items():
         if name in tiny.widened:
             for part in parts:
                 part.copy_(part.to(getattr(torch, tiny.dtype)))
         # Adding zero turns a negative zero into a positive one.
         hashes.append(hashlib.sha256((torch.cat(parts) + 0).numpy().tobytes()).hexdigest()[:16])
-    tokens = torch.randint(model.config.vocab_size, (1, POSITIONS[-1] + 1))
+    tokens = torch.randint(DENSE["vocab_size"], (1, POSITIONS[-1] + 1))
     logits = model(tokens).logits[0, POSITIONS]
     golden = {
         "matrix_hashes": sorted(hashes),

@@ -10,6 +10,7 @@ compressed-tensors to 16 bits, and assumes that all blocks of FP8 have one size.
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -34,12 +35,16 @@ def with_weights(model: Any, weights: dict[str, Any]) -> Any:
     Tools change the classes of transformers, so `model` must be loaded before any of them runs.
     """
     model.requires_grad_(False)
-    for name, weight in weights.items():
+    for stored_name, weight in weights.items():
+        name = stored_name.replace("backbone.", "model.")
         if ".experts." not in name:
             model.get_submodule(name).weight.copy_(weight)
             continue
         owner, expert, projection = name.rsplit(".", 2)
         experts = model.get_submodule(owner)
+        if not hasattr(experts, "gate_up_proj"):
+            getattr(experts, projection)[int(expert)].copy_(weight)
+            continue
         places = [*experts.gate_up_proj[int(expert)].chunk(2), experts.down_proj[int(expert)]]
         places[PROJECTIONS[projection]].copy_(weight)
     return model
@@ -52,8 +57,26 @@ def patch_config(folder: Path, quantization: Settings | None) -> None:
     (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
 
 
+def make_multimodal(folder: Path) -> None:
+    """Gives a text model the config and the names that it has as a part of a multimodal one."""
+    text = json.loads((folder / "config.json").read_text())
+    del text["architectures"]
+    config = {
+        "model_type": text["model_type"].removesuffix("_text"),
+        "quantization_config": text.pop("quantization_config"),
+        "text_config": text,
+    }
+    (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+    tensors = load_file(folder / "model.safetensors")
+    renamed = {
+        re.sub(r"^model\.(language_model\.)?", "model.language_model.", name): t
+        for name, t in tensors.items()
+    }
+    save_file(renamed, folder / "model.safetensors", {"format": "pt"})
+
+
 def samples(model: Any) -> list[Any]:
-    return list(torch.randint(model.config.vocab_size, (8, 1, 128)))
+    return list(torch.randint(model.config.get_text_config().vocab_size, (8, 1, 128)))
 
 
 def compressed_tensors(source: Path, out: Path, **recipe: Any) -> Any:
@@ -66,11 +89,16 @@ def compressed_tensors(source: Path, out: Path, **recipe: Any) -> Any:
     rows = [{"input_ids": ids[0].tolist(), "attention_mask": [1] * 128} for ids in samples(model)]
     llmcompressor.oneshot(
         model=model,
+        processor=transformers.AutoTokenizer.from_pretrained(source),
         recipe=QuantizationModifier(**recipe),
         dataset=datasets.Dataset.from_list(rows),
         pipeline="basic",
     )
     model.save_pretrained(out, save_compressed=True)
+    # The tool rounds the scales of norms that are stored less one.
+    for name, scale in plain.requires_grad_(False).named_parameters():
+        if name.endswith("norm.weight"):
+            scale.copy_(model.get_parameter(name).detach())
     weights = {}
     for name, module in model.named_modules():
         scheme = getattr(module, "quantization_scheme", None)
@@ -157,13 +185,16 @@ def gptqmodel(source: Path, out: Path, **settings: Any) -> Any:
     return with_weights(plain, weights)
 
 
-def modelopt(source: Path, out: Path, overrides: dict[str, Settings]) -> Any:
-    """Quantises weights, inputs and KV to FP8 by tensor, apart from the modules in `overrides`."""
+def modelopt(
+    source: Path, out: Path, overrides: dict[str, Settings], plain_modules: tuple[str, ...] = ()
+) -> Any:
+    """Quantises weights, inputs and KV to FP8 by tensor, apart from the modules that are named."""
     import modelopt.torch.quantization as mtq
     from modelopt.torch.export import export_hf_checkpoint
     from modelopt.torch.quantization.qtensor import FP8QTensor
 
     rules = [*mtq.FP8_DEFAULT_CFG["quant_cfg"], *mtq.FP8_KV_CFG["quant_cfg"]]
+    rules += [{"quantizer_name": f"*{module}.*", "enable": False} for module in plain_modules]
     for module, settings in overrides.items():
         weights = {"num_bits": (4, 3)} | settings
         rules.append({"quantizer_name": f"*{module}.weight_quantizer", "cfg": weights})
@@ -222,8 +253,11 @@ def mxfp4_blocks(source: Path, out: Path) -> Any:
     patch_config(out, transformers.Mxfp4Config(["model.layers.*.self_attn", "lm_head"]).to_dict())
     tensors = load_file(out / "model.safetensors")
     model = load(source).requires_grad_(False)
-    for name in [name for name in tensors if ".experts." in name]:
-        weight, is_gated = tensors.pop(name), name.endswith("gate_up_proj")
+    # gpt-oss holds its matrices transposed, and its gates' rows alternate already.
+    is_gpt_oss = model.config.model_type == "gpt_oss"
+    for name in [name for name in tensors if ".experts." in name and name.endswith("proj")]:
+        weight = tensors.pop(name).transpose(1, 2) if is_gpt_oss else tensors.pop(name)
+        is_gated = name.endswith("gate_up_proj") and not is_gpt_oss
         if is_gated:
             weight = torch.stack(weight.chunk(2, dim=1), dim=2).flatten(1, 2)
         packed, scales = MXFP4QTensor.quantize(weight.contiguous(), block_size=32)
@@ -233,6 +267,6 @@ def mxfp4_blocks(source: Path, out: Path) -> Any:
         decoded = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32).transpose(1, 2)
         if is_gated:
             decoded = torch.cat([decoded[:, ::2], decoded[:, 1::2]], dim=1)
-        model.get_parameter(name).copy_(decoded)
+        model.get_parameter(name).copy_(decoded.transpose(1, 2) if is_gpt_oss else decoded)
     save_file(tensors, out / "model.safetensors", {"format": "pt"})
     return model

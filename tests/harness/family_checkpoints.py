@@ -84,8 +84,8 @@ FAMILIES: dict[str, Config] = {
     "nemotron_h": {
         "model_type": "nemotron_h",
         "hybrid_override_pattern": "ME*M-*E",
-        "mamba_num_heads": 4,
-        "mamba_head_dim": 64,
+        "mamba_num_heads": 8,
+        "mamba_head_dim": 32,
         "n_groups": 2,
         "ssm_state_size": 64,
         "conv_kernel": 4,

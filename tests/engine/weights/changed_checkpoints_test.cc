@@ -48,7 +48,9 @@ std::vector<std::string> NeededTensors(const std::filesystem::path& folder) {
     const bool is_optional = name.ends_with("input_scale") || name.ends_with("weight_shape") ||
                              (name.ends_with("g_idx") && !folder.native().ends_with("act-order"));
     const bool is_chosen = name.find("experts") == std::string::npos
-                               ? name.find("mlp.up_proj") != std::string::npos
+                               ? name.find("mlp.up_proj") != std::string::npos ||
+                                     name.find("in_proj_qkv") != std::string::npos ||
+                                     name.find("mixer.in_proj") != std::string::npos
                                : name.find("s.3.up_proj") != std::string::npos ||
                                      name.find("gate_up") != std::string::npos;
     if (is_chosen && !is_optional) names.push_back(name);

@@ -3,6 +3,7 @@
 #include <hwy/targets.h>
 
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <set>
 #include <string>
@@ -46,16 +47,15 @@ void AddLargeChannels(const std::filesystem::path& folder) {
 }
 
 // Returns the root mean square of the change in the logits, over that of the logits.
-double ChangeInLogits(const std::string& name, QuantizeTo target) {
-  const ModelCopy copy(name);
-  AddLargeChannels(copy.path());
+double ChangeInLogits(const std::filesystem::path& plain, const std::filesystem::path& to_pack,
+                      QuantizeTo target) {
   std::vector<Token> tokens(24);
   std::iota(tokens.begin(), tokens.end(), 3);
   const auto device = NewReferenceDevice();
   const std::vector<float> wanted =
-      ReferenceLogitsOfSequence(LoadPacked(TinyModel(name), std::nullopt, *device), tokens);
+      ReferenceLogitsOfSequence(LoadPacked(plain, std::nullopt, *device), tokens);
   const std::vector<float> got =
-      ReferenceLogitsOfSequence(LoadPacked(copy.path(), target, *device), tokens);
+      ReferenceLogitsOfSequence(LoadPacked(to_pack, target, *device), tokens);
   double changes = 0, squares = 0;
   for (size_t i = 0; i < wanted.size(); ++i) {
     changes += std::pow(got[i] - wanted[i], 2);
@@ -68,13 +68,49 @@ double ChangeInLogits(const std::string& name, QuantizeTo target) {
 TEST(PackedOnLoadTest, LogitsStayNearThoseOf16Bits) {
   for (const std::string name : {"qwen2", "qwen3_moe", "qwen3_moe_fused", "mixtral", "granite",
                                  "granitemoe", "granitemoehybrid", "granitemoehybrid_dense"}) {
-    const double fp8 = ChangeInLogits(name, QuantizeTo::kFp8);
-    const double int4 = ChangeInLogits(name, QuantizeTo::kInt4);
+    const ModelCopy copy(name);
+    AddLargeChannels(copy.path());
+    const double fp8 = ChangeInLogits(TinyModel(name), copy.path(), QuantizeTo::kFp8);
+    const double int4 = ChangeInLogits(TinyModel(name), copy.path(), QuantizeTo::kInt4);
     EXPECT_GT(fp8, 0) << name;
     EXPECT_LT(fp8, int4) << name;
     EXPECT_LT(fp8, 0.15) << name;
     EXPECT_LT(int4, 0.4) << name;
   }
+}
+
+// A router's near ties would hide what is tested here, so every token takes all the experts.
+TEST(PackedOnLoadTest, EveryHybridFamilyKeepsItsLogits) {
+  for (const std::string name : kHybridTinyModels) {
+    const ModelCopy copy(name);
+    copy.Patch("config.json", fmt::format(R"({{"num_experts_per_tok": {0}, "top_k_experts": {0}}})",
+                                          name == "gpt_oss" ? 3 : 4));
+    const double fp8 = ChangeInLogits(copy.path(), copy.path(), QuantizeTo::kFp8);
+    EXPECT_GT(fp8, 0) << name;
+    EXPECT_LT(fp8, 0.15) << name;
+    EXPECT_LT(ChangeInLogits(copy.path(), copy.path(), QuantizeTo::kInt4), 0.4) << name;
+  }
+}
+
+// Qwen3.5 stores a norm's scale less one, and the gate of its shared expert reads a norm's output.
+TEST(PackedOnLoadTest, AFactorThatLeavesANormReachesAllThatReadsIt) {
+  const ModelCopy copy("qwen3_5_moe");
+  AddLargeChannels(copy.path());
+  const auto products = [&](std::optional<QuantizeTo> target) {
+    RecordingDevice device;
+    LoadPacked(copy.path(), target, device);
+    std::map<std::string, std::vector<float>> values;
+    for (const Uploaded& upload : device.uploads) values[upload.weight.name()] = upload.Values();
+    const std::string layer = "model.language_model.layers.0.";
+    const std::vector<float>& scale = values.at(layer + "post_attention_layernorm.weight");
+    std::vector<float> gate = values.at(layer + "mlp.shared_expert_gate.weight");
+    for (size_t i = 0; i < gate.size(); ++i) gate[i] *= 1 + scale[i];
+    return std::pair(scale, gate);
+  };
+  const auto [scale, gate] = products(std::nullopt);
+  const auto [new_scale, new_gate] = products(QuantizeTo::kInt4);
+  EXPECT_NE(new_scale, scale);
+  for (size_t i = 0; i < gate.size(); ++i) EXPECT_NEAR(new_gate[i], gate[i], 1e-6) << i;
 }
 
 uint64_t HashOfPackedModels() {

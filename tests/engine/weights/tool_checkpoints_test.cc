@@ -10,6 +10,7 @@
 
 #include "core/base/file.h"
 #include "core/base/sha256.h"
+#include "engine/check/blocking.h"
 #include "engine/check/reference.h"
 #include "engine/check/stored_kv.h"
 #include "engine/cpu/cpu_device.h"
@@ -52,6 +53,21 @@ constexpr auto kToolCheckpoints = std::to_array<ToolCheckpoint>({
     {"ct-w8a8", "- INT8/64 INT8/128 INT8/64 INT8/64 -"},
     {"fp8-block-ue8m0", "- FP8/32 FP8/32 FP8/32 FP8/32 -"},
     {"mxfp4-experts", "- - - - MXFP4/32 MXFP4/32 -"},
+});
+
+// Those of the families that keep a window or a state.
+constexpr auto kHybridToolCheckpoints = std::to_array<ToolCheckpoint>({
+    {"gpt-oss-mxfp4", "- - - - MXFP4/32 MXFP4/32 - - - MXFP4/32 MXFP4/32 -"},
+    {"qwen3-5-moe-fp8",
+     "- FP8/32 - FP8/32 FP8/32 FP8/32 - FP8/32 FP8/32 "
+     "FP8/32 FP8/32 FP8/32 FP8/32 - - FP8/32 FP8/32 -"},
+    {"qwen3-5-gptq",
+     "- INT4/32z - INT4/32z INT4/32z INT4/32z "
+     "INT4/32z INT4/32z INT4/32z INT4/32z INT4/32z -"},
+    {"gemma4-w4a16",
+     "- INT4/32 INT4/32 INT4/32 INT4/32 - INT4/32 INT4/32 "
+     "INT4/32 - INT4/32 INT4/32 - INT4/32 INT4/32"},
+    {"nemotron-h-modelopt", "- FP8/64 FP8/128 - - FP8/64 FP8/64 - FP8/64 FP8/32 -"},
 });
 
 std::string EncodingsOf(const Program& program) {
@@ -102,7 +118,7 @@ class ToolCheckpointTest : public testing::TestWithParam<ToolCheckpoint> {
       Slice& slice = steps.emplace_back().slices.emplace_back();
       slice.position = start;
       slice.tokens.assign(tokens.begin() + start, tokens.begin() + last + 1);
-      slice.blocks = {0};
+      AssignPages(shape_, slice);
       slice.sample.emplace();
       start = last + 1;
     }
@@ -140,6 +156,7 @@ class ToolCheckpointTest : public testing::TestWithParam<ToolCheckpoint> {
   }
 
   const std::filesystem::path folder_ = QuantizedModel(GetParam().name);
+  const CacheShape shape_ = Must(ReadModelConfig(folder_)).program.kv.shape();
   const nlohmann::json golden_ = nlohmann::json::parse(Must(ReadFile(folder_ / "golden.json")));
 };
 
@@ -149,7 +166,10 @@ TEST_P(ToolCheckpointTest, StaysPackedAsItsConfigPredicts) {
   EXPECT_EQ(EncodingsOf(Must(LoadFolder(folder_, device)).program), GetParam().encodings);
 }
 
-TEST_P(ToolCheckpointTest, HasExactlyTheValuesThatItsToolDecodes) {
+// The goldens of these also have a hash of each matrix.
+class HashedToolCheckpointTest : public ToolCheckpointTest {};
+
+TEST_P(HashedToolCheckpointTest, HasExactlyTheValuesThatItsToolDecodes) {
   RecordingDevice device;
   ASSERT_TRUE(IsOk(LoadFolder(folder_, device)));
   std::multiset<std::string> expected = golden_.at("matrix_hashes");
@@ -174,8 +194,10 @@ TEST_P(ToolCheckpointTest, GivesTheLogitsOfTransformersOnTheReference) {
 TEST_P(ToolCheckpointTest, GivesTheLogitsOfTransformersOnTheCpu) {
   const auto device = NewCpuDevice();
   const Model model = Must(LoadFolder(folder_, *device));
-  const auto backend = Must(device->NewBackend(
-      model, {.blocks = 1, .step_tokens = 64, .step_slices = 1, .context_tokens = 64}));
+  const auto backend = Must(device->NewBackend(model, {.blocks = PagesOfSequence(shape_, 64),
+                                                       .step_tokens = 64,
+                                                       .step_slices = 1,
+                                                       .context_tokens = 64}));
   std::vector<std::vector<float>> logits;
   for (const Step& step : Steps()) {
     std::promise<Status> promise;
@@ -191,12 +213,18 @@ TEST_P(ToolCheckpointTest, GivesTheLogitsOfTransformersOnTheCpu) {
   EXPECT_LT(DistanceFromGolden(logits), 3 * shift);
 }
 
+std::string NameOfCase(const testing::TestParamInfo<ToolCheckpoint>& test) {
+  std::string name = test.param.name;
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
+
 INSTANTIATE_TEST_SUITE_P(Formats, ToolCheckpointTest, testing::ValuesIn(kToolCheckpoints),
-                         [](const auto& test) {
-                           std::string name = test.param.name;
-                           std::ranges::replace(name, '-', '_');
-                           return name;
-                         });
+                         NameOfCase);
+INSTANTIATE_TEST_SUITE_P(Formats, HashedToolCheckpointTest, testing::ValuesIn(kToolCheckpoints),
+                         NameOfCase);
+INSTANTIATE_TEST_SUITE_P(Hybrids, ToolCheckpointTest, testing::ValuesIn(kHybridToolCheckpoints),
+                         NameOfCase);
 
 TEST(ReadEmbeddingsTest, DecodesAPackedTable) {
   const std::filesystem::path folder = QuantizedModel("ct-w4a16");
