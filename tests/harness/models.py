@@ -128,3 +128,12 @@ def write_tiny_model(
     shapes |= {"model.embed_tokens.weight": [vocab, width], "model.norm.weight": [width]}
     _write_weights(folder / "model.safetensors", shapes)
     return folder
+
+
+def write_tiny_mistral(folder: Path, tokenizer_from: Path) -> Path:
+    """Writes the model of write_tiny_model() as a Mistral with a sliding window of 128 tokens."""
+    write_tiny_model(folder, tokenizer_from)
+    edit_json(
+        folder / "config.json", model_type="mistral", sliding_window=128, num_key_value_heads=1
+    )
+    return folder
