@@ -139,7 +139,8 @@ Status Agent::StartEngine(SchedulerOptions options, const EngineResources& resou
     drain_.Report({EngineReport{index, status.load}, std::move(status.changes), {}});
   };
   ASSIGN_OR_RETURN(engines_.emplace_back(),
-                   Engine::Start(std::move(options), *std::move(backend), cache_.get(), observer));
+                   Engine::Start(std::move(options), resources.model->program.kv,
+                                 *std::move(backend), cache_.get(), observer));
   const std::lock_guard lock(recall_mutex_);
   recallable_.push_back(engines_.back().get());
   return OkStatus();

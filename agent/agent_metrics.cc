@@ -10,7 +10,22 @@ namespace {
 constexpr const char* kRunningHelp = "Requests that hold KV memory on an engine.";
 constexpr const char* kWaitingHelp = "Requests queued for an engine.";
 
+prometheus::Counter& Checkpoints(Metrics& metrics, const std::string& outcome) {
+  return metrics.Counter(
+      "rekindle_checkpoints_total",
+      "Checkpoints of windows and recurrent states that requests made or skipped.",
+      {{"outcome", outcome}});
+}
+
 }  // namespace
+
+AgentMetrics::ShortenedHits::ShortenedHits(Metrics& metrics, const std::string& reason)
+    : requests(metrics.Counter("rekindle_shortened_hits_total",
+                               "Requests that had to resume before the end of their cached blocks.",
+                               {{"reason", reason}})),
+      tokens(metrics.Counter("rekindle_shortened_hit_tokens_total",
+                             "Cached tokens that those requests computed again.",
+                             {{"reason", reason}})) {}
 
 AgentMetrics::AgentMetrics(Metrics& metrics, int engines, const SchedulerOptions& scheduling)
     : tokens_(std::make_shared<TokenMetrics>(metrics)),
@@ -28,6 +43,10 @@ AgentMetrics::AgentMetrics(Metrics& metrics, int engines, const SchedulerOptions
                  TransferSeconds(metrics, Tier::kHost, Tier::kDevice)},
       to_host_{TransferBytes(metrics, Tier::kDevice, Tier::kHost),
                TransferSeconds(metrics, Tier::kDevice, Tier::kHost)},
+      checkpoints_taken_(Checkpoints(metrics, "taken")),
+      checkpoints_skipped_(Checkpoints(metrics, "skipped")),
+      without_checkpoint_(metrics, "no_checkpoint"),
+      after_failed_load_(metrics, "load_failed"),
       latest_(engines) {
   for (const auto& [name, target] :
        {std::pair("ttft", scheduling.target_ttft), {"itl", scheduling.target_itl}}) {
@@ -41,6 +60,19 @@ void AgentMetrics::LinkCounters::Add(const LinkTraffic& now, const LinkTraffic& 
   seconds.Increment(now.busy_s - before.busy_s);
 }
 
+void AgentMetrics::CountCheckpoints(const CheckpointTotals& now, const CheckpointTotals& before) {
+  const auto add = [&](prometheus::Counter& counter, int64_t CheckpointTotals::*total) {
+    if (now.*total > before.*total)
+      counter.Increment(static_cast<double>(now.*total - before.*total));
+  };
+  add(checkpoints_taken_, &CheckpointTotals::taken);
+  add(checkpoints_skipped_, &CheckpointTotals::skipped);
+  add(without_checkpoint_.requests, &CheckpointTotals::absent);
+  add(without_checkpoint_.tokens, &CheckpointTotals::absent_tokens);
+  add(after_failed_load_.requests, &CheckpointTotals::failed);
+  add(after_failed_load_.tokens, &CheckpointTotals::failed_tokens);
+}
+
 void AgentMetrics::Observe(int engine, const EngineStatus& status) {
   tokens_->SetStepTime(status.load.step_time);
   const std::lock_guard lock(mutex_);
@@ -48,7 +80,8 @@ void AgentMetrics::Observe(int engine, const EngineStatus& status) {
   preemptions_.Increment(static_cast<double>(status.load.preemptions - latest.load.preemptions));
   to_device_.Add(status.to_device, latest.to_device);
   to_host_.Add(status.to_host, latest.to_host);
-  latest = {status.load, {}, status.to_device, status.to_host};
+  CountCheckpoints(status.checkpoints, latest.checkpoints);
+  latest = {status.load, {}, status.to_device, status.to_host, status.checkpoints};
 
   const auto sum = [this](int EngineLoad::*field) {
     double total = 0;

@@ -30,6 +30,16 @@ class AgentMetrics {
     prometheus::Counter& seconds;
   };
 
+  // The hits that ended early for one reason, and the tokens that they lost.
+  struct ShortenedHits {
+    ShortenedHits(Metrics& metrics, const std::string& reason);
+
+    prometheus::Counter& requests;
+    prometheus::Counter& tokens;
+  };
+
+  void CountCheckpoints(const CheckpointTotals& now, const CheckpointTotals& before);
+
   const std::shared_ptr<TokenMetrics> tokens_;
   prometheus::Gauge& running_;
   prometheus::Gauge& waiting_;
@@ -41,6 +51,10 @@ class AgentMetrics {
   prometheus::Counter& preemptions_;
   const LinkCounters to_device_;
   const LinkCounters to_host_;
+  prometheus::Counter& checkpoints_taken_;
+  prometheus::Counter& checkpoints_skipped_;
+  const ShortenedHits without_checkpoint_;
+  const ShortenedHits after_failed_load_;
 
   std::mutex mutex_;
   std::vector<EngineStatus> latest_;  // Each engine's last status, without its block changes.

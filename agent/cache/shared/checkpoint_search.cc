@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "engine/kv/checkpoint_schedule.h"
+
 namespace rekindle {
 namespace {
 
@@ -25,15 +27,17 @@ class CheckpointSearch {
   int LatestPoint(int end) {
     const int held_point = ResumePoint(
         shape_, end, [&](GroupBlock of) { return held_.contains(of); }, block_tokens_);
+    const int interval = CheckpointInterval(shape_, block_tokens_);
     for (int point = end;
          point > held_point && misses_ < kMaxCheckpointMisses && status_.ok() && !is_late_();) {
       const int candidate = NextCandidate(point);
       if (candidate == point) return point;
-      point = candidate;
+      point = misses_ < kMaxNearbyMisses ? candidate : candidate / interval * interval;
     }
     return held_point;
   }
 
+  bool Holds(GroupBlock of) { return !is_late_() && IsWhole(of); }
   const Status& status() const { return status_; }
 
  private:
@@ -112,8 +116,13 @@ StatusOr<std::vector<GroupBlock>> SearchCheckpoint(
     absl::FunctionRef<StatusOr<bool>(const BlockKey&)> exists, absl::FunctionRef<bool()> is_late) {
   CheckpointSearch search(limits, keys, held, exists, is_late);
   const int point = search.LatestPoint(static_cast<int>(keys.size()));
-  RETURN_IF_ERROR(search.status());
   std::vector<GroupBlock> found = CheckpointAt(limits.shape, point, limits.block_tokens);
+  // With no run of full blocks, only a block beyond the gap shows the engine that a page was lost.
+  if (const GroupBlock beyond = {CacheGroup::kWindow, point + 1};
+      limits.shape.full_pages == 0 && beyond.block < std::ssize(keys) && search.Holds(beyond)) {
+    found.push_back(beyond);
+  }
+  RETURN_IF_ERROR(search.status());
   std::erase_if(found, [&](GroupBlock of) { return held.contains(of); });
   return found;
 }

@@ -5,6 +5,7 @@
 #include <limits>
 #include <random>
 
+#include "engine/kv/checkpoint_schedule.h"
 #include "tests/agent/cache/checkpoint_shapes.h"
 #include "tests/agent/cache/shared/shared_tier_fixture.h"
 
@@ -65,7 +66,12 @@ TEST(CheckpointSearchTest, ItsProbesAreFewAndBounded) {
   const std::vector<BlockKey> keys = Chain("a", 2000);
   CountedVolume states = {{.state_pages = 38}};
   EXPECT_EQ(states.Search(keys), 0);
-  EXPECT_EQ(states.probes, kMaxCheckpointMisses);
+  EXPECT_GE(states.probes, kMaxNearbyMisses);
+  EXPECT_LE(states.probes, kMaxCheckpointMisses);
+  const int interval = CheckpointInterval(states.shape);
+  states.Add(keys, interval);
+  EXPECT_EQ(states.Search(keys), interval);
+  EXPECT_LE(states.probes, kMaxCheckpointMisses + 38);
   states.Add(keys, 1999);
   EXPECT_EQ(states.Search(keys), 1999);
   EXPECT_EQ(states.probes, 1 + 38);
@@ -74,10 +80,10 @@ TEST(CheckpointSearchTest, ItsProbesAreFewAndBounded) {
 
   CountedVolume window = {{.full_pages = 0, .window_pages = 1, .window_tokens = 4096}};
   EXPECT_EQ(window.Search(keys), 0);
-  EXPECT_EQ(window.probes, 32);
+  EXPECT_EQ(window.probes, 32 + 1);
   window.Add(keys, 300);
   EXPECT_EQ(window.Search(keys), 300);
-  EXPECT_LE(window.probes, 32 + 6 + 64);
+  EXPECT_LE(window.probes, 32 + 6 + 64 + 1);
 }
 
 TEST(CheckpointSearchTest, OnASlowVolumeItStopsAndTrustsWhatItHasFound) {
