@@ -30,7 +30,8 @@ ModelOutputFormat DetectOutputFormat(const ChatTemplate& chat_template,
   }
   const ThinkingFormat* thinking = nullptr;
   for (const ThinkingFormat* format : {&kThinkTags, &kThoughtChannel}) {
-    if (absl::StrContains(text, std::string(format->end)) || tokenizer.Find(format->end)) {
+    if (absl::StrContains(text, std::string(format->end)) || chat_template.Mentions(format->end) ||
+        tokenizer.Find(format->end)) {
       thinking = format;
     }
   }
