@@ -54,7 +54,8 @@ class PagedState {
            work);
     for (int i = 0; i < pieces_; ++i) {
       const std::span<const char> piece = Piece(pool_, i);
-      EXPECT_TRUE(std::ranges::search_n(piece, 4, kPoison).empty()) << "piece " << i;
+      EXPECT_TRUE(std::search_n(piece.begin(), piece.end(), 4, kPoison) == piece.end())
+          << "piece " << i;
       std::ranges::copy(piece, Piece(expected, i).begin());
     }
     EXPECT_TRUE(pool_ == expected);
