@@ -85,7 +85,7 @@ def add_extras(file: Path) -> None:
 
 
 def save_tiny_model(tiny: TinyModel, folder: Path) -> None:
-    settings = SHARED_CONFIG | tiny.config
+    settings: dict[str, Any] = SHARED_CONFIG | tiny.config
     auto = transformers.AutoModelForCausalLM
     if tiny.vision:
         auto = transformers.AutoModelForImageTextToText
