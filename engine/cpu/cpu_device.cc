@@ -21,7 +21,7 @@ class CpuDevice final : public Device {
 
   StatusOr<std::unique_ptr<DeviceWeight>> Upload(const Weight& weight,
                                                  const WeightData& data) override {
-    return cpu::PackWeight(weight, data, simd_.panel_columns, arena_);
+    return cpu::PackWeight(weight, data, {simd_.panel_columns, simd_.trims_bf16()}, arena_);
   }
 
   StatusOr<std::unique_ptr<HostMemory>> AllocateHost(int64_t size_bytes) override {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/base/status.h"
@@ -25,6 +27,9 @@ struct FloatMatrix {
   int columns = 0;     // Of one expert, padded with zeros to kColumnMultiple.
   int depth = 0;
   int panel_columns = 0;
+  // If set, the panels are made of the groups of trimmed_bf16.h, and this is Bf16Trimmer::base().
+  std::optional<uint16_t> trimmed_base;
+  int64_t size_bytes = 0;
   std::shared_ptr<std::byte> data;
 
   // Writes a column of a matrix without experts to `out`, as `depth` floats.
@@ -47,8 +52,16 @@ struct CpuWeight final : DeviceWeight {
   }
 };
 
+// How a SIMD target wants its FloatMatrices.
+struct FloatLayout {
+  int panel_columns = 0;
+  // If set, a BF16 matrix is trimmed where that saves enough. Panels must have kColumnMultiple
+  // columns.
+  bool trims_bf16 = false;
+};
+
 // The first two arguments must have passed CheckWeightData().
 StatusOr<std::unique_ptr<CpuWeight>> PackWeight(const Weight& weight, const WeightData& data,
-                                                int panel_columns, Arena& arena);
+                                                FloatLayout layout, Arena& arena);
 
 }  // namespace rekindle::cpu

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstring>
 
+#include "engine/program/weight.h"
+
 namespace rekindle::cpu {
 
 inline constexpr int kCacheLineBytes = 64;
@@ -37,6 +39,16 @@ constexpr T RoundDown(T value, T multiple) {
 // Returns a column's distance from the start of its row in a tiled matrix, in floats.
 constexpr size_t TiledOffset(size_t column) {
   return column / kChunkColumns * kChunkFloats + column % kChunkColumns;
+}
+
+// Returns the row of a checkpoint's matrix that one of a product's columns holds, or -1 if the
+// column is padding. Gate and up alternate every kChunkColumns columns.
+inline int RowOfColumn(const Weight& weight, int column) {
+  if (weight.role != WeightRole::kGateUp) return column < weight.rows ? column : -1;
+  const int half = weight.rows / 2;
+  const int result = column / kColumnMultiple * kChunkColumns + column % kChunkColumns;
+  if (result >= half) return -1;
+  return column % kColumnMultiple < kChunkColumns ? result : half + result;
 }
 
 // A view of a matrix of floats, either tiled or row by row.

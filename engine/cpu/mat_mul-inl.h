@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <type_traits>
 
 #include "engine/cpu/epilogue-inl.h"
 #include "engine/cpu/product-inl.h"
@@ -19,12 +20,25 @@ HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {
 
 // Returns how far ahead to prefetch weights that are used once. On Zen 5 a decode step is 12%
-// faster with 4 KiB than with 768 bytes. On Zen 4, which is AMD's family 19h, it is 4% slower.
+// faster with 4 KiB than with 768 bytes, and trimmed weights gain another 7% from 8 KiB. On Zen 4,
+// which is AMD's family 19h, 4 KiB is 4% slower.
+template <typename Format>
 HWY_INLINE ptrdiff_t StreamAheadBytes() {
 #if HWY_ARCH_X86
   if (__builtin_cpu_is("amdfam19h")) return 768;
 #endif
-  return 4096;
+  return std::is_same_v<Format, TrimmedFormat> ? 8192 : 4096;
+}
+
+// Returns whether BF16 matrices should be trimmed. Restoring their exponents takes four more
+// instructions for each step of a tile. AMD's processors run those beside the multiply-adds,
+// whereas on Intel's they would take the same ports, and slow a prefill.
+inline bool TrimsBf16() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
 }
 
 // A rectangle of a task's output that is computed in one go. It has as many rows as fit in the
@@ -51,7 +65,7 @@ inline void Finish(const MatMulTask& task, const Patch& patch, const float* sums
 // next strip.
 template <typename Format>
 void SumRun(const MatMulTask& task, int first_step, int depth, float* scratch) {
-  constexpr ptrdiff_t kStride = kPanelColumns * Format::kBytes;
+  constexpr ptrdiff_t kStride = kStepBytes<Format>;
   constexpr int kPanels = kColumnMultiple / kPanelColumns;
   const FloatMatrix& matrix = *task.matrix;
   const bool last = first_step + depth == matrix.depth;
@@ -62,13 +76,14 @@ void SumRun(const MatMulTask& task, int first_step, int depth, float* scratch) {
   Product product = {.depth_stride = kStride,
                      .panel_stride = kStride * matrix.depth,
                      .depth = depth,
+                     .trimmed_base = matrix.trimmed_base.value_or(0),
                      .accumulate = first_step > 0,
                      .ahead_panel_stride = kStride * matrix.depth};
   for (int column = 0; column < task.columns; column += kColumnMultiple) {
     product.right = matrix.data.get() + first_step * kStride +
                     (first_column + column) / kPanelColumns * product.panel_stride;
     product.ahead =
-        product.right + (streaming ? StreamAheadBytes() : kPanels * product.panel_stride);
+        product.right + (streaming ? StreamAheadBytes<Format>() : kPanels * product.panel_stride);
     for (int row = 0; row < task.rows; row += kProductRows) {
       const Patch patch = {row, std::min(kProductRows, task.rows - row), column};
       product.left = task.in.Row(task.first_row + row) + TiledOffset(first_step);
@@ -94,6 +109,9 @@ void Sum(const MatMulTask& task, float* scratch) {
 }
 
 inline void MatMul(const MatMulTask& task, float* scratch) {
+  if constexpr (kPanelColumns == kColumnMultiple) {
+    if (task.matrix->trimmed_base) return Sum<TrimmedFormat>(task, scratch);
+  }
   switch (task.matrix->type) {
     case ElementType::kBf16:
       return Sum<Bf16Format>(task, scratch);

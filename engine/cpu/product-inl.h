@@ -16,72 +16,20 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
+#include "engine/cpu/formats-inl.h"
 #include "engine/cpu/layout.h"
-#include "engine/cpu/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rekindle::cpu::HWY_NAMESPACE {
 
-inline constexpr int kPanelColumns = 2 * kLanes;
 // Each row needs two registers for its sums. This many rows leave at least four for the operands.
 inline constexpr int kProductRows = kRegisters == 32 ? kTileRows : kTileRows / 2;
 // With this many rows or fewer, a tile takes two panels at once. Otherwise each multiply-add would
 // have to wait for the previous one of the same sum.
 inline constexpr int kFewRows = kRegisters == 32 ? 3 : 2;
-
-// Each format widens one row of a panel to two vectors.
-struct Bf16Format {
-  static constexpr ptrdiff_t kBytes = 2;
-  static HWY_INLINE void Widen(const std::byte* from, Vector& first, Vector& second) {
-    const auto pairs = hn::LoadU(kWords, reinterpret_cast<const uint32_t*>(from));
-    first = hn::BitCast(kFloats, hn::ShiftLeft<16>(pairs));
-    second = hn::BitCast(kFloats, hn::And(pairs, HighHalves()));
-  }
-
-  static HWY_INLINE hn::Vec<Words> HighHalves() {
-    constexpr uint32_t kMask = 0xffff0000;
-#if HWY_TARGET == HWY_AVX2
-    // The mask is read from memory each time, because GCC spills sums if a tile needs all 16
-    // registers.
-    alignas(32) static constexpr uint32_t kMasks[] = {kMask, kMask, kMask, kMask,
-                                                      kMask, kMask, kMask, kMask};
-    return hn::Load(kWords, Opaque(kMasks));
-#else
-    return hn::Set(kWords, kMask);
-#endif
-  }
-};
-
-struct F16Format {
-  static constexpr ptrdiff_t kBytes = 2;
-  static HWY_INLINE void Widen(const std::byte* from, Vector& first, Vector& second) {
-    const hn::Rebind<hwy::float16_t, Floats> halves;
-    const auto* elements = reinterpret_cast<const hwy::float16_t*>(from);
-    first = hn::PromoteTo(kFloats, hn::LoadU(halves, elements));
-    second = hn::PromoteTo(kFloats, hn::LoadU(halves, elements + kLanes));
-  }
-};
-
-struct Int8Format {
-  static constexpr ptrdiff_t kBytes = 1;
-  static HWY_INLINE void Widen(const std::byte* from, Vector& first, Vector& second) {
-    const hn::Rebind<int8_t, Floats> bytes;
-    const hn::RebindToSigned<Floats> integers;
-    const auto* elements = reinterpret_cast<const int8_t*>(from);
-    first = hn::ConvertTo(kFloats, hn::PromoteTo(integers, hn::LoadU(bytes, elements)));
-    second = hn::ConvertTo(kFloats, hn::PromoteTo(integers, hn::LoadU(bytes, elements + kLanes)));
-  }
-};
-
-struct F32Format {
-  static constexpr ptrdiff_t kBytes = 4;
-  static HWY_INLINE void Widen(const std::byte* from, Vector& first, Vector& second) {
-    first = hn::LoadU(kFloats, reinterpret_cast<const float*>(from));
-    second = hn::LoadU(kFloats, reinterpret_cast<const float*>(from) + kLanes);
-  }
-};
 
 // sums = left * right, or sums += left * right. `left` and `sums` are rows of tiled matrices.
 struct Product {
@@ -90,6 +38,7 @@ struct Product {
   ptrdiff_t depth_stride = 0;  // Bytes of `right` from one step of depth to the next.
   ptrdiff_t panel_stride = 0;  // Bytes of `right` from one panel to the next.
   int depth = 0;
+  uint16_t trimmed_base = 0;  // Only for TrimmedFormat, whose depth is a multiple of kChunkColumns.
   float* sums = nullptr;
   int first_column = 0;  // The first column of `sums` to write.
   bool accumulate = false;
@@ -108,15 +57,18 @@ class RegisterTile {
     const int column = product.first_column + panel * kPanelColumns;
     RegisterTile tile;
     tile.Load(product, column);
-    tile.Sum(product, panel);
+    if constexpr (std::is_same_v<Format, TrimmedFormat>) {
+      tile.SumTrimmed(product, panel);
+    } else {
+      tile.Sum(product, panel);
+    }
     tile.Store(product, column);
   }
 
  private:
   static constexpr int kVectors = 2 * kPanels;
   static constexpr int kUnroll = 4;
-  static constexpr int kStepsPerLine =
-      std::max<int>(1, kCacheLineBytes / (kPanelColumns * Format::kBytes));
+  static constexpr int kStepsPerLine = std::max<int>(1, kCacheLineBytes / kStepBytes<Format>);
 
   HWY_INLINE void Load(const Product& product, int column) {
 #pragma GCC unroll 4
@@ -167,6 +119,42 @@ class RegisterTile {
     }
   }
 
+  HWY_INLINE void SumTrimmed(const Product& product, int panel) {
+    static_assert(kPanels == 1);
+    const auto base = hn::Set(kWords, product.trimmed_base * 0x10001U);
+    const float* left = product.left;
+    const std::byte* group = product.right + panel * product.panel_stride;
+    const std::byte* ahead = product.ahead + panel * product.ahead_panel_stride;
+    const ptrdiff_t ahead_stride = product.ahead_stride;
+    Vector columns[kVectors];
+    for (int chunks = product.depth / kChunkColumns; chunks > 0; --chunks) {
+      PrefetchLeft(left);
+#pragma GCC unroll 1
+      for (const float* end = left + kChunkColumns; left != end; left += kGroupSteps) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kGroupSteps; ++i, ahead += ahead_stride) __builtin_prefetch(ahead);
+        if (HWY_UNLIKELY(IsPlainGroup(group))) {
+          const std::byte* plain = PlainGroupOf(group);
+#pragma GCC unroll 1
+          for (int i = 0; i < kGroupSteps; ++i, plain += kPlainStepBytes) {
+            // The plain groups lie in the order in which they are needed.
+            __builtin_prefetch(plain + 4 * kPlainGroupBytes);
+            Bf16Format::Widen(plain, columns[0], columns[1]);
+            AddProducts(left + i, columns);
+          }
+        } else {
+#pragma GCC unroll 4
+          for (int i = 0; i < kGroupSteps; ++i) {
+            Bf16Format::Widen(Format::LoadPairs(group, i, base), columns[0], columns[1]);
+            AddProducts(left + i, columns);
+          }
+        }
+        group += kTrimmedGroupBytes;
+      }
+      left += kChunkFloats - kChunkColumns;
+    }
+  }
+
   // `left` is prefetched because the first pass over it often finds it in another core's cache.
   static HWY_INLINE void PrefetchLeft(const float* chunk) {
     constexpr int kChunksAhead = 4;
@@ -187,6 +175,10 @@ class RegisterTile {
     Vector columns[kVectors];
     Format::Widen(right, columns[0], columns[1]);
     if constexpr (kPanels == 2) Format::Widen(right + panel_stride, columns[2], columns[3]);
+    AddProducts(left, columns);
+  }
+
+  HWY_INLINE void AddProducts(const float* left, const Vector* columns) {
 #pragma GCC unroll 12
     for (ptrdiff_t row = 0; row < kRows; ++row) {
       const Vector factor = Splat(left[row * kChunkColumns]);
@@ -209,12 +201,15 @@ constexpr auto TileTable(std::integer_sequence<int, kIndex...> /*indices*/) {
 // `rows` is at most kProductRows.
 template <typename Format>
 HWY_INLINE void Multiply(const Product& product, int rows, int panels) {
-  static constexpr auto kDouble = TileTable<Format, 2>(std::make_integer_sequence<int, kFewRows>());
   static constexpr auto kSingle =
       TileTable<Format, 1>(std::make_integer_sequence<int, kProductRows>());
   int panel = 0;
-  if (rows <= kFewRows) {
-    for (; panel + 2 <= panels; panel += 2) kDouble[rows - 1](product, panel);
+  if constexpr (!std::is_same_v<Format, TrimmedFormat>) {
+    static constexpr auto kDouble =
+        TileTable<Format, 2>(std::make_integer_sequence<int, kFewRows>());
+    if (rows <= kFewRows) {
+      for (; panel + 2 <= panels; panel += 2) kDouble[rows - 1](product, panel);
+    }
   }
   for (; panel < panels; ++panel) kSingle[rows - 1](product, panel);
 }

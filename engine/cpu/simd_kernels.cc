@@ -22,6 +22,7 @@ namespace rekindle::cpu::HWY_NAMESPACE {
 
 constexpr SimdKernels kSimd = {.name = kTargetName,
                                .panel_columns = kPanelColumns,
+                               .trims_bf16 = TrimsBf16,
                                .mat_mul = MatMul,
                                .attend = Attend,
                                .rotate_and_store = RotateAndStore,

@@ -172,6 +172,7 @@ struct ScaledRow {
 struct SimdKernels {
   std::string_view name;
   int panel_columns;
+  bool (*trims_bf16)();  // Whether BF16 matrices are best kept as in trimmed_bf16.h.
   void (*mat_mul)(const MatMulTask& task, float* scratch);
   void (*attend)(const AttentionLayer& layer, const AttentionTask& task, float* scratch);
   // Applies op::Rope to the token at `position` of the sequence that has `blocks`.

@@ -26,6 +26,7 @@
 #include "bench/micro/exit_code.h"
 #include "engine/check/blocking.h"
 #include "engine/cpu/cpu_device.h"
+#include "engine/cpu/cpu_weight.h"
 #include "engine/models/model_config.h"
 #include "engine/program/costs.h"
 #include "engine/weights/load_model.h"
@@ -117,8 +118,26 @@ StatusOr<Json> Answer(Device& device, Backend& backend, const CacheShape& shape,
   return MeasureLimits(device, request.at("read_bytes"), threads);
 }
 
+// Returns how much less a step of one token reads because BF16 matrices are trimmed.
+int64_t TrimmedDecodeBytes(const Model& model) {
+  int64_t saved = 0;
+  for (const Op& op : model.program.ops) {
+    if (std::holds_alternative<op::Embed>(op)) continue;
+    const auto* experts = std::get_if<op::Experts>(&op);
+    const int used = experts == nullptr ? 1 : model.program.values[experts->routing].width / 2;
+    for (const WeightId id : WeightsRead(op)) {
+      const Weight& weight = model.program.weights[id];
+      const auto& floats = static_cast<const cpu::CpuWeight&>(*model.weights[id]).floats;
+      if (!floats || !floats->trimmed_base) continue;
+      saved += (WeightBytes(weight) - floats->size_bytes) / weight.matrices() * used;
+    }
+  }
+  return saved;
+}
+
 // Returns the costs that the class Loaded in ours.py describes.
-Json DescribeCosts(const Program& program) {
+Json DescribeCosts(const Model& model) {
+  const Program& program = model.program;
   const ProgramCosts costs = CostsOf(program);
   Program for_every_token = program;
   std::erase_if(for_every_token.ops, [&](const Op& op) {
@@ -141,7 +160,7 @@ Json DescribeCosts(const Program& program) {
   const auto is_packed = [](const auto& entry) { return entry.first != WeightFormat::kFloat; };
   return {{"parameters", costs.parameters},
           {"packed_bytes", costs.weight_bytes},
-          {"decode_bytes", costs.decode_weight_bytes},
+          {"decode_bytes", costs.decode_weight_bytes - TrimmedDecodeBytes(model)},
           {"is_packed", std::ranges::any_of(costs.weight_bytes_by_format, is_packed)},
           {"token_flops", token_flops},
           {"sample_flops", costs.flops_per_token - token_flops},
@@ -166,7 +185,7 @@ Status Serve(const std::string& folder, const ModelOptions& options, int threads
   ASSIGN_OR_RETURN(const Model model,
                    LoadModel(config.program, config.quantization, stored, *device));
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  Json greeting = DescribeCosts(model.program);
+  Json greeting = DescribeCosts(model);
   greeting.update({{"target", target},
                    {"resident_bytes", ResidentBytes() - resident_before},
                    {"load_seconds", seconds.count()}});

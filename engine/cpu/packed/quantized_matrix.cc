@@ -96,15 +96,6 @@ void PackGroup(const Weight& weight, const WeightData& data, const StripLayout& 
   }
 }
 
-// Returns the checkpoint's row for a column, or -1 if the column is padding.
-int RowOfColumn(const Weight& weight, int column) {
-  if (weight.role != WeightRole::kGateUp) return column < weight.rows ? column : -1;
-  const int half = weight.rows / 2;
-  const int result = column / kStripColumns * kChunkColumns + column % kChunkColumns;
-  if (result >= half) return -1;
-  return column % kStripColumns < kChunkColumns ? result : half + result;
-}
-
 float ScaleOfLane(const QuantizedMatrix& matrix, const std::byte* group, int lane) {
   const WeightFormat format = matrix.encoding.format;
   const std::byte* from = group + lane * ScaleBytes(format);
