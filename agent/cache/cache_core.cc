@@ -45,7 +45,9 @@ void CacheCore::Touch(const PrefixUse& use, absl::Time now) {
                         devices_.Touch(page.key, now - absl::Nanoseconds(page.place));
                       });
   }
-  if (writer_) writer_->Add(use.keys, update.forecast, now, use.checkpoints, previous_point);
+  if (!writer_) return;
+  const Backdating backdating = writer_->Backdate(use, update.forecast, now);
+  writer_->Add(use.keys, backdating, now, use.checkpoints, previous_point);
 }
 
 int CacheCore::DemoteSuperseded(const PrefixUse& use, const ReuseForecast& forecast) {

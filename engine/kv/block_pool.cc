@@ -18,8 +18,11 @@ BlockPin::~BlockPin() {
   if (pool_ != nullptr) pool_->Release(id_);
 }
 
-BlockPool::BlockPool(int size, std::optional<EvictionQueue> victims)
-    : blocks_(size + kLists), kinds_(size), victims_(std::move(victims)) {
+BlockPool::BlockPool(int size, LruGuard* guard)
+    : blocks_(size + kLists),
+      page_numbers_(size),
+      guard_(guard),
+      victims_(guard != nullptr ? &guard->AddTable(*this) : nullptr) {
   for (BlockId id = size; id < size + kLists; ++id) blocks_[id].older = blocks_[id].newer = id;
   for (BlockId id = size - 1; id >= 0; --id) free_.push_back(id);
 }
@@ -41,12 +44,13 @@ BlockPin BlockPool::Allocate() {
     free_.pop_back();
     return {*this, id};
   }
-  const BlockId victim = Victim();
+  const BlockId victim = TakeVictim();
   Evict(victim);
   return {*this, victim};
 }
 
 void BlockPool::Evict(BlockId id) {
+  if (victims_ != nullptr) victims_->OnRemove(id);
   Unlink(id);
   const BlockKey key = *std::exchange(blocks_[id].key, std::nullopt);
   published_.erase(key);
@@ -62,16 +66,25 @@ void BlockPool::DiscardIfProvisional(const BlockKey& key) {
   free_.push_back(id);
 }
 
-BlockId BlockPool::Victim() {
+std::optional<IdleBlock> BlockPool::Idle(int id) const {
+  const Block& block = blocks_[id];
+  if (block.pins > 0 || !block.key || block.keeping == Keeping::kExpendable) return std::nullopt;
+  return block.idle;
+}
+
+std::optional<int> BlockPool::NumberOf(const BlockKey& key) const {
+  const auto found = published_.find(key);
+  return found == published_.end() ? std::nullopt : std::optional(found->second);
+}
+
+BlockId BlockPool::TakeVictim() {
   const BlockId expendable = blocks_[SentinelOf(Keeping::kExpendable)].newer;
   if (expendable < size()) return expendable;
   const BlockId oldest = blocks_[SentinelOf(Keeping::kNormal)].newer;
-  if (!victims_) return oldest;
-  const auto describe = [this](int id) {
-    const Block& block = blocks_[id];
-    return block.pins == 0 && block.key ? std::optional(block.idle) : std::nullopt;
-  };
-  return victims_->Victim(size(), describe, now_ns_).value_or(oldest);
+  if (victims_ == nullptr) return oldest;
+  const BlockId victim = victims_->Victim(now_ns_).value_or(oldest);
+  victims_->OnEvict(victim);
+  return victim;
 }
 
 bool BlockPool::Publish(const BlockKey& key, BlockPin& block, PageKind kind) {
@@ -82,9 +95,11 @@ bool BlockPool::Publish(const BlockKey& key, BlockPin& block, PageKind kind) {
     return false;
   }
   blocks_[block.id()].key = key;
-  kinds_[block.id()] = kind;
+  blocks_[block.id()].group = kind.group;
+  if (kind.group != CacheGroup::kFull) page_numbers_[block.id()] = kind.page;
   SetKeeping(block, Keeping::kNormal);
   Classify(block, kInDemandClass);
+  if (guard_ != nullptr) guard_->OnAdd(*victims_, block.id());
   changes_.push_back({key, Tier::kDevice, true});
   return true;
 }
@@ -111,7 +126,9 @@ Status BlockPool::Audit(const std::vector<int>& holders) const {
 }
 
 void BlockPool::Acquire(BlockId id) {
-  if (blocks_[id].pins++ == 0 && blocks_[id].key) Unlink(id);
+  if (blocks_[id].pins++ > 0 || !blocks_[id].key) return;
+  Unlink(id);
+  if (victims_ != nullptr) victims_->OnUse(id);
 }
 
 void BlockPool::Release(BlockId id) {
@@ -124,7 +141,9 @@ void BlockPool::Release(BlockId id) {
   ++cached_;
   // The clock ticks at each release, so that blocks released together keep their order.
   block.idle.used_ns = ++now_ns_;
-  if (victims_ && block.keeping != Keeping::kExpendable) victims_->Offer(id, block.idle);
+  if (victims_ != nullptr && block.keeping != Keeping::kExpendable) {
+    victims_->Offer(id, block.idle);
+  }
 }
 
 void BlockPool::Unlink(BlockId id) {

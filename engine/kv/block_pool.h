@@ -10,7 +10,7 @@
 #include "core/block_key.h"
 #include "core/cache_shape.h"
 #include "core/tier.h"
-#include "engine/kv/retention/eviction_queue.h"
+#include "engine/kv/retention/lru_guard.h"
 #include "engine/step.h"
 
 namespace rekindle {
@@ -62,10 +62,11 @@ enum class Keeping : uint8_t {
 //   pinned    in use by a request or a transfer; never evicted
 //   cached    published, and used by nobody; may be evicted
 // Not thread-safe.
-class BlockPool {
+class BlockPool final : private TierPages {
  public:
-  // Without `victims`, the block that has been unpinned for longest is evicted first.
-  explicit BlockPool(int size, std::optional<EvictionQueue> victims = std::nullopt);
+  // Without a `guard`, the block that has been unpinned for longest is evicted first. With one,
+  // eviction is adaptive, and the guard must outlive this.
+  explicit BlockPool(int size, LruGuard* guard = nullptr);
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
 
@@ -86,7 +87,10 @@ class BlockPool {
   // Publishes `block`, which is full. If another block already has that key, it points `block` at
   // that one instead and returns false.
   bool Publish(const BlockKey& key, BlockPin& block, PageKind kind = {});
-  PageKind KindOf(const BlockPin& block) const { return kinds_[block.id()]; }
+  PageKind KindOf(const BlockPin& block) const {
+    const CacheGroup group = blocks_[block.id()].group;
+    return {group, group == CacheGroup::kFull ? 0 : page_numbers_[block.id()]};
+  }
   // A block is published as kNormal.
   void SetKeeping(const BlockPin& block, Keeping keeping) { blocks_[block.id()].keeping = keeping; }
   // Frees the block that is published under `key`, if it is provisional and nobody has pinned it.
@@ -111,6 +115,7 @@ class BlockPool {
   struct Block {
     int pins = 0;
     std::optional<BlockKey> key;
+    CacheGroup group = CacheGroup::kFull;
     Keeping keeping = Keeping::kNormal;
     // The cached blocks form two circular lists in LRU order: the expendable ones, and the others.
     // The last two elements of `blocks_` are their sentinels, and are not real blocks.
@@ -122,7 +127,13 @@ class BlockPool {
   BlockId SentinelOf(Keeping keeping) const {
     return size() + (keeping == Keeping::kExpendable ? 1 : 0);
   }
-  BlockId Victim();
+  int numbers() const override { return size(); }
+  std::optional<IdleBlock> Idle(int id) const override;
+  BlockKey KeyOf(int id) const override { return blocks_[id].key.value_or(BlockKey()); }
+  std::optional<int> NumberOf(const BlockKey& key) const override;
+
+  // Chooses the block to evict, which the caller must then do.
+  BlockId TakeVictim();
   // Takes a cached block out of its list, and forgets its key.
   void Evict(BlockId id);
   void Acquire(BlockId id);
@@ -130,11 +141,12 @@ class BlockPool {
   void Unlink(BlockId id);
 
   std::vector<Block> blocks_;
-  std::vector<PageKind> kinds_;
+  std::vector<int> page_numbers_;  // PageKind::page, which only other groups than the full one use.
   // This is a stack, so that memory that is never needed is never touched.
   std::vector<BlockId> free_;
   int cached_ = 0;
-  std::optional<EvictionQueue> victims_;
+  LruGuard* const guard_;
+  GuardedQueue* const victims_;  // It is null if `guard_` is.
   int64_t now_ns_ = 0;
   absl::flat_hash_map<BlockKey, BlockId> published_;
   std::vector<BlockChange> changes_;

@@ -4,13 +4,10 @@
 
 namespace rekindle {
 
-std::optional<EvictionQueue> ReuseTracker::MakeEvictionQueue() const {
-  if (!is_adaptive()) return std::nullopt;
-  return EvictionQueue(model_, /*is_last_tier=*/!options_.has_store);
-}
-
-void ReuseTracker::OnArrival(const SequenceKv& kv) const {
-  if (is_adaptive()) kv.prefix().Renew(kInDemandClass);
+void ReuseTracker::OnArrival(const SequenceKv& kv, absl::Time now) {
+  if (!is_adaptive()) return;
+  guard_.OnLookup(kv.prefix().keys(), absl::ToUnixNanos(now));
+  kv.prefix().Renew(kInDemandClass);
 }
 
 RequestEnding ReuseTracker::EndingOf(const Sequence& sequence, FinishReason reason) const {
@@ -37,7 +34,9 @@ PrefixUse ReuseTracker::OnEnd(Sequence& sequence, FinishReason reason,
                    .block_compute_s = std::max(compute_s / blocks, 1e-9),
                    .checkpoints = sequence.kv.checkpoints()};
   if (options_.reuse.sketch) use.embedding = options_.reuse.sketch->MeanEmbedding(request.prompt);
-  if (is_adaptive()) sequence.kv.Classify(model_.Observe(use, now).forecast);
+  if (!is_adaptive()) return use;
+  sequence.kv.Classify(model_.Observe(use, now).forecast);
+  guard_.OnEnd(use, absl::ToUnixNanos(now));
   return use;
 }
 

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <optional>
-
 #include "core/step_time.h"
 #include "engine/kv/block_pool.h"
-#include "engine/kv/retention/eviction_queue.h"
+#include "engine/kv/retention/lru_guard.h"
 #include "engine/kv/retention/reuse_model.h"
 #include "engine/scheduler/scheduler_options.h"
 #include "engine/scheduler/sequence.h"
@@ -17,14 +15,16 @@ class ReuseTracker {
  public:
   // `options` must outlive this.
   explicit ReuseTracker(const SchedulerOptions& options)
-      : options_(options), model_(kDeviceAnchors, options.block_tokens) {}
+      : options_(options),
+        model_(kDeviceAnchors, options.block_tokens),
+        guard_(model_, /*is_last_tier=*/!options.has_store, options.shape, options.block_tokens) {}
 
-  // Returns the pool's eviction order, or nothing for LRU. The result must not outlive this.
-  std::optional<EvictionQueue> MakeEvictionQueue() const;
+  // Returns what the pool needs for adaptive eviction, or null for LRU.
+  LruGuard* guard() { return is_adaptive() ? &guard_ : nullptr; }
 
   // Marks the pages of a new job's prefix that are in the pool as in demand, so that they are not
   // evicted while the job waits.
-  void OnArrival(const SequenceKv& kv) const;
+  void OnArrival(const SequenceKv& kv, absl::Time now);
   // Describes a request that has ended. Call this between the request's MakeLastCheckpoint() and
   // ReleasePages(). It moves the keys out of `sequence`, which must have at least one.
   PrefixUse OnEnd(Sequence& sequence, FinishReason reason, const StepTimeModel& step_time,
@@ -36,6 +36,7 @@ class ReuseTracker {
 
   const SchedulerOptions& options_;
   ReuseModel model_;
+  LruGuard guard_;
 };
 
 }  // namespace rekindle

@@ -149,7 +149,7 @@ class Scheduler {
   const SchedulerOptions options_;
   SchedulerPlan plan_;  // All calls add their orders and events here, until NextPlan() takes it.
   ReuseTracker reuse_{options_};
-  BlockPool pool_{options_.blocks, reuse_.MakeEvictionQueue()};
+  BlockPool pool_{options_.blocks, reuse_.guard()};
   CheckpointTotals checkpoint_totals_;
   RateEstimator estimator_{AttentionWindow::Of(options_.shape)};
   DeviceTimeAccount account_;

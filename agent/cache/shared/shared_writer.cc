@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "agent/cache/chain_pages.h"
-#include "agent/cache/shared/backdating.h"
 #include "agent/cache/shared/shared_quota.h"
 #include "core/base/status.h"
 #include "core/base/units.h"
@@ -12,9 +11,6 @@
 namespace rekindle {
 namespace {
 
-// A block's file gets a time this much before that of the block before it, so that a chain is
-// evicted from its end. Some servers keep no finer times.
-constexpr absl::Duration kTick = absl::Microseconds(1);
 // A survey covers this many files, which a healthy volume handles well within a job's deadline.
 constexpr size_t kSurveyFiles = 64;
 // The most tokens whose blocks may wait to be surveyed. With a server's block size that is 65,536
@@ -24,19 +20,23 @@ constexpr int64_t kMaxQueuedTokens = int64_t{1} << 22;
 }  // namespace
 
 SharedWriter::SharedWriter(const CacheLimits& limits, absl::Duration lease_time, TierPlanner& tiers)
-    : limits_(limits), lease_time_(lease_time), tiers_(tiers) {}
+    : limits_(limits),
+      lease_time_(lease_time),
+      tiers_(tiers),
+      backdater_(tiers.model(), limits.shape, limits.block_tokens, limits.max_age) {}
 
-void SharedWriter::Add(std::span<const BlockKey> keys, const ReuseForecast& forecast,
-                       absl::Time now, std::span<const int> points, int first_new_block) {
+Backdating SharedWriter::Backdate(const PrefixUse& use, const ReuseForecast& forecast,
+                                  absl::Time now) {
+  if (saving_ || limits_.eviction == EvictionMode::kLru) return {};
+  return backdater_.OnEnd(use, forecast, now);
+}
+
+void SharedWriter::Add(std::span<const BlockKey> keys, const Backdating& backdating, absl::Time now,
+                       std::span<const int> points, int first_new_block) {
   if (leaving_) return;
-  // The turnover may come from another pool's files, which outlive this agent's age limit.
-  const absl::Duration turnover = std::min(gc_.turnover, limits_.max_age);
-  const Backdating backdating = saving_ || limits_.eviction == EvictionMode::kLru
-                                    ? Backdating()
-                                    : BackdatingFor(tiers_.model(), forecast, turnover);
   std::vector<StoredFile> files;
   ForEachStoredPage(limits_, keys, points, first_new_block, [&](const PlacedPage& page) {
-    const absl::Time used = now - backdating.Of(page.last_block) - page.place * kTick;
+    const absl::Time used = now - backdating.Of(page.last_block) - page.place * kFileTimeStep;
     files.push_back({.key = page.key, .used = used, .of = page.of});
   });
   // A conversation's new turn includes its earlier ones, so those need not wait in the queue.
@@ -79,7 +79,7 @@ void SharedWriter::SaveAll(std::span<const StoredFile> files) {
     StoredFile file = files[i];
     // The other tiers order a chain's blocks by nanoseconds, which the volume may not keep.
     if (i > 0 && file.used <= files[i - 1].used && !backlog_.empty()) {
-      file.used = std::min(file.used, backlog_.back().used - kTick);
+      file.used = std::min(file.used, backlog_.back().used - kFileTimeStep);
     }
     backlog_.push_back(file);
   }
@@ -192,6 +192,7 @@ void SharedWriter::FinishGcRound(SharedResult& result, absl::Time now) {
   last_round_at_ = now;
   left_ = left_ || final_round_started_;
   gc_ = result.gc;
+  backdater_.SetTurnover(gc_.turnover, now);
   const std::optional<CacheFault> before = std::exchange(gc_fault_, result.fault);
   if (!result.fault) {
     if (before) retry_at_ = absl::InfinitePast();  // The volume works again.

@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
+#include "agent/cache/shared/backdating.h"
 #include "agent/cache/shared/shared_plan.h"
 #include "agent/cache/tiers/link_meter.h"
 #include "agent/cache/tiers/tier_planner.h"
@@ -35,8 +36,10 @@ class SharedWriter {
   // `limits` must have a shared volume. `tiers` outlives this.
   SharedWriter(const CacheLimits& limits, absl::Duration lease_time, TierPlanner& tiers);
 
+  // Returns how to backdate the chain of a request that has just ended. Call it once for each.
+  Backdating Backdate(const PrefixUse& use, const ReuseForecast& forecast, absl::Time now);
   // Queues a chain that was used at `now`. ForEachStoredPage() explains the last two arguments.
-  void Add(std::span<const BlockKey> keys, const ReuseForecast& forecast, absl::Time now,
+  void Add(std::span<const BlockKey> keys, const Backdating& backdating, absl::Time now,
            std::span<const int> points = {}, int first_new_block = 0);
 
   // Begins saving for a stop, or starts the backlog over. `files` are all that the node holds, the
@@ -60,6 +63,8 @@ class SharedWriter {
   // Call it before TierPlanner::Plan(), and again if TakeLoad() has returned true since.
   SharedPlan Plan(absl::Time now);
 
+  // Says how this agent's chains on the volume have fared against LRU.
+  const LruComparison& comparison() const { return backdater_.comparison(); }
   const LinkMeter& writes() const { return meter_; }
   // Returns the size of all the volume's files, if this agent holds the lease.
   std::optional<int64_t> volume_bytes() const;
@@ -135,6 +140,7 @@ class SharedWriter {
   const CacheLimits limits_;
   const absl::Duration lease_time_;
   TierPlanner& tiers_;
+  Backdater backdater_;
   SharedPlan plan_;
 
   std::deque<Run> runs_;

@@ -6,14 +6,20 @@
 
 namespace rekindle {
 
+std::optional<int> BlockTable::TakeVictim() {
+  const std::optional<int> victim = Victim();
+  if (victim) policy_->OnEvict(*victim);
+  return victim;
+}
+
 absl::Time BlockTable::OldestUse() {
   const std::optional<int> oldest = Oldest();
   return oldest ? used(*oldest) : absl::InfiniteFuture();
 }
 
 int BlockTable::BlocksWorthWriting(const ReuseForecast& forecast) {
-  if (policy_->IsWorthWriting(*this, forecast.own)) return std::numeric_limits<int>::max();
-  return policy_->IsWorthWriting(*this, forecast.shared) ? forecast.shared_blocks : 0;
+  if (policy_->IsWorthWriting(forecast.own)) return std::numeric_limits<int>::max();
+  return policy_->IsWorthWriting(forecast.shared) ? forecast.shared_blocks : 0;
 }
 
 int BlockTable::Add(const BlockKey& key, absl::Time used, ReuseClass kind) {
@@ -28,11 +34,13 @@ int BlockTable::Add(const BlockKey& key, absl::Time used, ReuseClass kind) {
   entries_[block] = {.key = key, .used_ns = absl::ToUnixNanos(used), .pins = 1, .kind = kind};
   const bool is_new = by_key_.insert(block).second;
   REKINDLE_CHECK(is_new);
+  policy_->OnAdd(block);
   return block;
 }
 
 void BlockTable::Use(int block, absl::Time used, ReuseClass kind) {
   Pin(block);
+  if (absl::ToUnixNanos(used) > used_ns(block)) policy_->OnUse(block);
   entries_[block].used_ns = absl::ToUnixNanos(used);
   entries_[block].kind = kind;
   Unpin(block);
@@ -40,7 +48,7 @@ void BlockTable::Use(int block, absl::Time used, ReuseClass kind) {
 
 void BlockTable::Unpin(int block) {
   REKINDLE_CHECK(pinned(block));
-  if (--entries_[block].pins == 0) policy_->Offer(*this, block);
+  if (--entries_[block].pins == 0) policy_->Offer(block);
 }
 
 void BlockTable::Hide(int block) {
@@ -49,6 +57,7 @@ void BlockTable::Hide(int block) {
 }
 
 void BlockTable::Remove(int block) {
+  policy_->OnRemove(block);
   Pin(block);
   Hide(block);
   free_.push_back(block);

@@ -22,7 +22,9 @@ namespace rekindle {
 // number that is not in use counts as pinned. Not thread-safe.
 class BlockTable {
  public:
-  explicit BlockTable(std::unique_ptr<EvictionPolicy> policy) : policy_(std::move(policy)) {}
+  explicit BlockTable(std::unique_ptr<EvictionPolicy> policy) : policy_(std::move(policy)) {
+    policy_->Bind(*this);
+  }
   BlockTable(const BlockTable&) = delete;
   BlockTable& operator=(const BlockTable&) = delete;
 
@@ -39,8 +41,10 @@ class BlockTable {
     return found == by_key_.end() ? std::nullopt : std::optional(*found);
   }
   // These return the unpinned block that the policy would evict, and the least recently used one.
-  std::optional<int> Victim() { return policy_->Victim(*this); }
-  std::optional<int> Oldest() { return policy_->Oldest(*this); }
+  std::optional<int> Victim() { return policy_->Victim(); }
+  std::optional<int> Oldest() { return policy_->Oldest(); }
+  // Returns the Victim(), which the caller must then Remove() to make room for another block.
+  std::optional<int> TakeVictim();
   // Returns how many blocks at the start of a chain are worth writing to a disk that is full, where
   // each of them evicts another block.
   int BlocksWorthWriting(const ReuseForecast& forecast);
@@ -66,8 +70,8 @@ class BlockTable {
   struct Entry {
     BlockKey key;
     int64_t used_ns = 0;
-    uint32_t pins : 20 = 0;
-    uint32_t kind : 12 = kAnyClass;
+    uint32_t pins : 19 = 0;
+    uint32_t kind : 13 = kAnyClass;
   };
 #pragma pack(pop)
 

@@ -1,121 +1,73 @@
 #include "agent/cache/tiers/eviction_policy.h"
 
-#include <algorithm>
 #include <cstdint>
-#include <functional>
-#include <limits>
-#include <utility>
-#include <vector>
 
 #include "agent/cache/tiers/block_table.h"
-#include "engine/kv/retention/eviction_queue.h"
+#include "engine/kv/retention/age_queue.h"
+#include "engine/kv/retention/lru_guard.h"
 
 namespace rekindle {
 namespace {
 
-// Keeping millions of blocks in order would cost memory, and time at every use. So this keeps a
-// heap of only the oldest sixteenth, and scans the table again when those are gone.
-//
-// Every unpinned block that ranks before `horizon_` is in the heap. The heap may also hold entries
-// that are out of date, which are dropped when they reach the top.
 class LruPolicy final : public EvictionPolicy {
  public:
-  void Offer(const BlockTable& table, int block) override {
-    if (!Gather(table, block)) return;
-    std::ranges::push_heap(oldest_, std::greater());
-    if (Trim(table)) std::ranges::make_heap(oldest_, std::greater());
+  void Offer(int block) override {
+    by_age_.Offer(block, table().used_ns(block), table().numbers());
   }
+  std::optional<int> Victim() override { return Oldest(); }
+  std::optional<int> Oldest() override { return OldestIn(table(), by_age_); }
 
-  std::optional<int> Victim(const BlockTable& table) override {
-    while (!oldest_.empty() || Refill(table)) {
-      const auto [used_ns, block] = oldest_.front();
-      if (!table.pinned(block) && table.used_ns(block) == used_ns) return block;
-      std::ranges::pop_heap(oldest_, std::greater());
-      oldest_.pop_back();
-    }
-    return std::nullopt;
+  static std::optional<int> OldestIn(const BlockTable& table, AgeQueue& by_age) {
+    return by_age.Oldest(table.numbers(), [&](int block) {
+      return table.pinned(block) ? std::nullopt : std::optional(table.used_ns(block));
+    });
   }
-
-  std::optional<int> Oldest(const BlockTable& table) override { return Victim(table); }
-  bool IsWorthWriting(const BlockTable& /*table*/, ReuseClass /*kind*/) override { return true; }
 
  private:
-  using Rank = std::pair<int64_t, int>;  // A block's time of use and its number.
-  static constexpr Rank kNoHorizon = {std::numeric_limits<int64_t>::max(), 0};
-
-  bool Gather(const BlockTable& table, int block) {
-    const Rank rank = {table.used_ns(block), block};
-    if (rank >= horizon_) return false;
-    oldest_.push_back(rank);
-    return true;
-  }
-
-  // If the heap has grown to twice its share of the table, this keeps only the older half and
-  // returns true. The entries are then no longer in heap order.
-  bool Trim(const BlockTable& table) {
-    const int share = 8 + table.numbers() / 16;
-    if (std::ssize(oldest_) / 2 < share) return false;
-    std::ranges::nth_element(oldest_, oldest_.begin() + share);
-    horizon_ = oldest_[share];
-    oldest_.resize(share);
-    return true;
-  }
-
-  bool Refill(const BlockTable& table) {
-    if (std::exchange(horizon_, kNoHorizon) == kNoHorizon) return false;
-    for (int block = 0; block < table.numbers(); ++block) {
-      if (!table.pinned(block) && Gather(table, block)) Trim(table);
-    }
-    std::ranges::make_heap(oldest_, std::greater());
-    return !oldest_.empty();
-  }
-
-  std::vector<Rank> oldest_;
-  // No block ranks before the initial horizon, so the first Victim() scans the table.
-  Rank horizon_ = {std::numeric_limits<int64_t>::min(), 0};
+  AgeQueue by_age_;
 };
 
-class AdaptivePolicy final : public EvictionPolicy {
+class AdaptivePolicy final : public EvictionPolicy, private TierPages {
  public:
-  AdaptivePolicy(const ReuseModel& model, const absl::Time& now, bool is_last_tier)
-      : now_(now), victims_(model, is_last_tier) {}
+  AdaptivePolicy(LruGuard& guard, const absl::Time& now)
+      : guard_(guard), now_(now), victims_(guard.AddTable(*this)) {}
 
-  void Offer(const BlockTable& table, int block) override {
-    victims_.Offer(block, Describe(table, block));
-    by_age_.Offer(table, block);
+  void Offer(int block) override {
+    victims_.Offer(block, {table().used_ns(block), table().kind(block)});
+    by_age_.Offer(block, table().used_ns(block), numbers());
+  }
+  std::optional<int> Victim() override { return victims_.Victim(absl::ToUnixNanos(now_)); }
+  std::optional<int> Oldest() override { return LruPolicy::OldestIn(table(), by_age_); }
+  bool IsWorthWriting(ReuseClass kind) override {
+    return victims_.IsWorthWriting(kind, absl::ToUnixNanos(now_));
   }
 
-  std::optional<int> Victim(const BlockTable& table) override {
-    const auto describe = [&](int block) {
-      return table.pinned(block) ? std::nullopt : std::optional(Describe(table, block));
-    };
-    return victims_.Victim(table.numbers(), describe, absl::ToUnixNanos(now_));
-  }
-
-  std::optional<int> Oldest(const BlockTable& table) override { return by_age_.Victim(table); }
-
-  bool IsWorthWriting(const BlockTable& table, ReuseClass kind) override {
-    const std::optional<int> victim = Victim(table);
-    return !victim || victims_.IsWorthWriting(kind, Describe(table, *victim));
-  }
+  void OnAdd(int block) override { guard_.OnAdd(victims_, block); }
+  void OnUse(int block) override { victims_.OnUse(block); }
+  void OnEvict(int block) override { victims_.OnEvict(block); }
+  void OnRemove(int block) override { victims_.OnRemove(block); }
 
  private:
-  static IdleBlock Describe(const BlockTable& table, int block) {
-    return {table.used_ns(block), table.kind(block)};
+  int numbers() const override { return table().numbers(); }
+  std::optional<IdleBlock> Idle(int block) const override {
+    if (table().pinned(block)) return std::nullopt;
+    return IdleBlock{table().used_ns(block), table().kind(block)};
   }
+  BlockKey KeyOf(int block) const override { return table().key(block); }
+  std::optional<int> NumberOf(const BlockKey& key) const override { return table().Find(key); }
 
+  LruGuard& guard_;
   const absl::Time& now_;
-  EvictionQueue victims_;
-  LruPolicy by_age_;
+  GuardedQueue& victims_;
+  AgeQueue by_age_;
 };
 
 }  // namespace
 
 std::unique_ptr<EvictionPolicy> NewLruPolicy() { return std::make_unique<LruPolicy>(); }
 
-std::unique_ptr<EvictionPolicy> NewAdaptivePolicy(const ReuseModel& model, const absl::Time& now,
-                                                  bool is_last_tier) {
-  return std::make_unique<AdaptivePolicy>(model, now, is_last_tier);
+std::unique_ptr<EvictionPolicy> NewAdaptivePolicy(LruGuard& guard, const absl::Time& now) {
+  return std::make_unique<AdaptivePolicy>(guard, now);
 }
 
 }  // namespace rekindle

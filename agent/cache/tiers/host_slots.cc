@@ -13,7 +13,7 @@ Tier HostSlots::TierOf(int slot) const {
 
 std::optional<int> HostSlots::Take(const BlockKey& key, absl::Time used, ReuseClass kind) {
   if (blocks_.size() == limits_.slots) {
-    const std::optional<int> victim = blocks_.Victim();
+    const std::optional<int> victim = blocks_.TakeVictim();
     if (!victim) return std::nullopt;
     Free(*victim);
   }

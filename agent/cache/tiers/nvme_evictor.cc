@@ -54,7 +54,7 @@ std::vector<StoredFile> NvmeEvictor::TakeRemovals(int64_t target_bytes, absl::Ti
       removing_.push_back(TakeOldestForeign());
       continue;
     }
-    const std::optional<int> victim = evicts_by_age_ ? blocks.Oldest() : blocks.Victim();
+    const std::optional<int> victim = evicts_by_age_ ? blocks.Oldest() : blocks.TakeVictim();
     if (!victim) break;
     removing_.push_back(TakeBlock(*victim, evicted));
   }

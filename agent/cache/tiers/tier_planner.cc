@@ -12,9 +12,9 @@ TierPlanner::TierPlanner(const CacheLimits& limits)
     : limits_(limits),
       calls_(limits.deadline),
       learner_(limits),
-      host_(limits, learner_.NewPolicy(limits.disks == 0 && limits.shared_quota_bytes == 0), plan_),
+      host_(limits, learner_.NewPolicy(Tier::kHost), plan_),
       nvme_(
-          limits, [&] { return learner_.NewPolicy(limits.shared_quota_bytes == 0); }, plan_),
+          limits, [&] { return learner_.NewPolicy(Tier::kNvme); }, plan_),
       remote_(limits, plan_),
       pacer_(limits, host_, nvme_),
       sources_(calls_, host_, nvme_, remote_, plan_),
@@ -76,6 +76,7 @@ void TierPlanner::RecallFinished(const BlockKey& key) {
 
 CallId TierPlanner::Store(const BlockKey& key, absl::Time now, bool to_disk) {
   const CallId id = calls_.Add(CacheCall::Kind::kStore, key, now);
+  if (!to_disk) learner_.OnSkippedWrite(key, now);
   const std::optional<int> slot = host_.Find(key);
   const std::optional<absl::Time> recalled = sources_.RecalledUse(key);
   // Without a host tier, a block is taken only to pass it on to a disk or to whoever recalled it.
@@ -91,7 +92,9 @@ CallId TierPlanner::Store(const BlockKey& key, absl::Time now, bool to_disk) {
   // was declined (see NvmeWritePacer) or the disks refused or lost it. This is then another chance
   // to write it.
   const bool was_declined = slot && to_disk && pacer_.Reconsider(*slot);
-  if (was_declined) Use(key, now, kInDemandClass);
+  // Adaptive eviction may have kept the block from long ago, and must not drop it now, when LRU
+  // would store it anew.
+  if (was_declined || limits_.eviction == EvictionMode::kAdaptive) Use(key, now, kInDemandClass);
   if (slot && host_.ready(*slot) && (was_declined || pacer_.has_room())) pacer_.Write(*slot, now);
   plan_.stores.push_back({id, std::nullopt});
   calls_.Close(id);
@@ -100,7 +103,8 @@ CallId TierPlanner::Store(const BlockKey& key, absl::Time now, bool to_disk) {
 
 ReuseUpdate TierPlanner::Touch(const PrefixUse& use, absl::Time now) {
   const ReuseUpdate update = learner_.Observe(use, now);
-  const int disk_blocks = nvme_.BlocksWorthWriting(update.forecast);
+  const int disk_blocks =
+      learner_.BlocksToWrite(use.keys, nvme_.BlocksWorthWriting(update.forecast));
   ForEachChainPage(limits_, use.keys, use.checkpoints, [&](const PlacedPage& page) {
     // Each page looks a little older than the one before it, so a chain is evicted from its end.
     Use(page.key, now - absl::Nanoseconds(page.place), update.forecast.ClassOf(page.last_block));
@@ -114,6 +118,7 @@ ReuseUpdate TierPlanner::Touch(const PrefixUse& use, absl::Time now) {
 }
 
 void TierPlanner::Demote(const BlockKey& key) {
+  learner_.OnDemote(key);
   host_.Demote(key);
   nvme_.Demote(key);
 }
@@ -225,6 +230,7 @@ void TierPlanner::Resume(CallId id, absl::Time now) {
 void TierPlanner::AnswerLookup(CallId id, absl::Time now) {
   const CacheCall call = std::move(calls_[id]);
   calls_.Close(id);
+  learner_.OnLookup(call.keys, now);
   StoredPrefix prefix;
   if (limits_.shape.full_pages > 0) prefix.tiers = sources_.Locate(call, now);
   int point = 0;
@@ -236,7 +242,8 @@ void TierPlanner::AnswerLookup(CallId id, absl::Time now) {
   ForEachChainPage(limits_, run, {&point, 1}, [&](const PlacedPage& page) {
     Use(page.key, now - absl::Nanoseconds(page.place), kInDemandClass);
   });
-  prefix.disk_blocks = nvme_.BlocksWorthWriting(learner_.Predict(call.keys, call.tenant));
+  const ReuseForecast forecast = learner_.Predict(call.keys, call.tenant, now);
+  prefix.disk_blocks = learner_.BlocksToWrite(call.keys, nvme_.BlocksWorthWriting(forecast));
   plan_.lookups.push_back({id, std::move(prefix)});
 }
 

@@ -102,6 +102,8 @@ class TierPlanner {
   // Lists the blocks of the host and NVMe tiers with their last use. A block in both appears twice.
   std::vector<StoredFile> Contents() const;
   const ReuseModel& model() const { return learner_.model(); }
+  // Says how host memory or NVMe has fared against LRU.
+  const LruComparison& comparison(Tier tier) const { return learner_.comparison(tier); }
 
  private:
   // The time of last use and the ReuseClass that a waiting store's block will have in its slot.

@@ -13,6 +13,7 @@
 #include "agent/cache/tiers/block_table.h"
 #include "bench/micro/exit_code.h"
 #include "core/base/file.h"
+#include "engine/kv/retention/lru_guard.h"
 #include "tools/workload/prompt.h"
 #include "tools/workload/trace.h"
 #include "tools/workload/trace_formats.h"
@@ -42,42 +43,53 @@ PrefixUse PrefixUseOf(const TraceFileRow& row) {
 
 Result Replay(const std::vector<TraceFileRow>& rows, int capacity, Kind kind) {
   ReuseModel model(kNodeAnchors, kTraceBlockTokens);
+  LruGuard guard(model, /*is_last_tier=*/true, CacheShape(), kTraceBlockTokens);
+  Backdater backdater(model, CacheShape(), kTraceBlockTokens, absl::InfiniteDuration());
   absl::Time now = absl::InfinitePast();
   const bool is_shared = kind == Kind::kAdaptiveShared;
   BlockTable table(kind == Kind::kLru || is_shared ? NewLruPolicy()
-                                                   : NewAdaptivePolicy(model, now, true));
-  absl::Duration turnover;
+                                                   : NewAdaptivePolicy(guard, now));
+  // A chain's blocks are a step apart, and requests leave room for that between them.
+  const absl::Duration step = is_shared ? kFileTimeStep : absl::Nanoseconds(1);
+  const absl::Duration gap = is_shared ? absl::Milliseconds(1) : absl::Microseconds(10);
   Result result;
   int64_t tokens = 0;
   int64_t hit_tokens = 0;
   for (const TraceFileRow& row : rows) {
-    now = std::max(absl::UnixEpoch() + row.time, now + absl::Microseconds(10));
+    now = std::max(absl::UnixEpoch() + row.time, now + gap);
     const PrefixUse use = PrefixUseOf(row);
     tokens += row.input_tokens;
+    guard.OnLookup(use.keys, absl::ToUnixNanos(now));
     for (const BlockKey& key : use.keys) {
       if (!table.Find(key)) break;
       hit_tokens += kTraceBlockTokens;
     }
 
-    const ReuseForecast early = model.Predict(use.keys, use.tenant);
-    const bool is_choosy = kind == Kind::kAdaptiveFlash && table.size() >= capacity;
-    const int64_t wanted = is_choosy ? table.BlocksWorthWriting(early) : std::ssize(use.keys);
+    int64_t wanted = std::ssize(use.keys);
+    if (kind == Kind::kAdaptiveFlash && table.size() >= capacity) {
+      const int worthwhile = table.BlocksWorthWriting(model.Predict(use.keys, use.tenant, now));
+      if (guard.MaySkip(use.keys, worthwhile)) wanted = worthwhile;
+    }
     const ReuseForecast forecast = model.Observe(use, now).forecast;
-    const Backdating backdating = BackdatingFor(model, forecast, turnover);
+    const Backdating backdating = is_shared ? backdater.OnEnd(use, forecast, now) : Backdating();
     for (int64_t i = 0; i < std::ssize(use.keys); ++i) {
-      absl::Time used = now - backdating.Of(i) - absl::Nanoseconds(i);
+      absl::Time used = now - backdating.Of(i) - i * step;
       std::optional<int> block = table.Find(use.keys[i]);
       if (block && is_shared) used = std::max(used, table.used(*block));
-      if (!block && i >= wanted) continue;
+      if (!block && i >= wanted) {
+        guard.OnSkip(use.keys[i], absl::ToUnixNanos(now));
+        continue;
+      }
       if (!block) {
         table.Unpin(*(block = table.Add(use.keys[i], now)));
         ++result.written_blocks;
       }
       table.Use(*block, used, forecast.ClassOf(i));
     }
+    guard.OnEnd(use, absl::ToUnixNanos(now));
     while (table.size() > capacity) {
-      const int victim = table.Victim().value_or(0);
-      if (is_shared) turnover = now - table.used(victim);
+      const int victim = table.TakeVictim().value_or(0);
+      if (is_shared) backdater.SetTurnover(now - table.used(victim), now);
       table.Remove(victim);
     }
   }

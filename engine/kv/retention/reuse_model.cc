@@ -22,6 +22,10 @@ int Doublings(int64_t count, int most) {
 
 // Sorts turns into 1, 2, 3 to 4, 5 to 8, and more.
 int TurnFeature(int turn) { return Doublings(turn - 1, 4); }
+// Sorts pauses into under 16 s, under 64 s, under 256 s, and more.
+int PauseFeature(absl::Duration pause) {
+  return (Doublings(std::max<int64_t>(absl::ToInt64Seconds(pause), 0) / 16, 5) + 1) / 2;
+}
 // Sorts growth into under 512 new tokens, under 2,048, and so on by factors of four.
 int GrowthFeature(int64_t tokens) {
   return (Doublings(std::max<int64_t>(tokens, 0) / 512, 7) + 1) / 2;
@@ -82,7 +86,8 @@ int ReuseModel::TenantSlot(const std::string& tenant) {
 // others have been too, and starts a new conversation. An anchor counts as shared if it has had
 // more uses than this chain's conversation has had turns.
 ReuseModel::Classification ReuseModel::Classify(std::span<const KnownAnchor> known,
-                                                int prompt_blocks, const std::string& tenant) {
+                                                int prompt_blocks, const std::string& tenant,
+                                                absl::Time arrival) {
   Classification classed;
   int known_blocks = 0;
   if (!known.empty()) {
@@ -94,8 +99,9 @@ ReuseModel::Classification ReuseModel::Classify(std::span<const KnownAnchor> kno
   }
   const int slot = TenantSlot(tenant);
   const int64_t growth = int64_t{prompt_blocks - known_blocks} * block_tokens_;
-  classed.forecast.own = rates_.Child(
-      rates_.Child(rates_.Child(own_, slot), TurnFeature(classed.turn)), GrowthFeature(growth));
+  ReuseClass own = rates_.Child(rates_.Child(own_, slot), TurnFeature(classed.turn));
+  if (classed.turn > 1) own = rates_.Child(own, PauseFeature(arrival - known.back().record->ended));
+  classed.forecast.own = rates_.Child(own, GrowthFeature(growth));
   for (auto anchor = known.rbegin(); anchor != known.rend(); ++anchor) {
     if (anchor->anchor.uses <= classed.turn) continue;
     classed.forecast.shared_blocks = anchor->blocks;
@@ -106,13 +112,14 @@ ReuseModel::Classification ReuseModel::Classify(std::span<const KnownAnchor> kno
   return classed;
 }
 
-ReuseForecast ReuseModel::Predict(std::span<const BlockKey> keys, const std::string& tenant) {
-  return Classify(Recall(keys), static_cast<int>(keys.size()), tenant).forecast;
+ReuseForecast ReuseModel::Predict(std::span<const BlockKey> keys, const std::string& tenant,
+                                  absl::Time now) {
+  return Classify(Recall(keys), static_cast<int>(keys.size()), tenant, now).forecast;
 }
 
 ReuseUpdate ReuseModel::Observe(const PrefixUse& use, absl::Time now) {
   const std::vector<KnownAnchor> known = Recall(use.keys);
-  Classification classed = Classify(known, use.prompt_blocks, use.tenant);
+  Classification classed = Classify(known, use.prompt_blocks, use.tenant, now - use.took);
   ReuseForecast& forecast = classed.forecast;
   forecast.own = rates_.Child(forecast.own, static_cast<int>(use.ending));
   rates_.AddUse(forecast.own, use.block_compute_s);

@@ -15,7 +15,7 @@ namespace rekindle {
 
 // The class of a block that a request is waiting for or using. It outranks all other classes for
 // about a minute.
-inline constexpr ReuseClass kInDemandClass = 4095;
+inline constexpr ReuseClass kInDemandClass = 8191;
 
 // The most anchors (see ReuseModel) that a model remembers. The first limit is for the model of a
 // node's tiers, and the second for the model of one engine's device memory.
@@ -41,7 +41,8 @@ struct ReuseUpdate {
 };
 
 // Learns from PrefixUses how likely and how soon blocks are reused. It classes them by tenant, by
-// the turn of the conversation, by how much the prompt has grown and by how the request ended.
+// the turn of the conversation, by the pause before that turn, by how much the prompt has grown and
+// by how the request ended.
 //
 // It remembers chains whether or not any tier still holds them. To save memory it keeps the keys of
 // only a few blocks of each, which are called anchors.
@@ -54,7 +55,7 @@ class ReuseModel {
   ReuseModel(int most_anchors, int block_tokens);
 
   // Returns the classes for a prompt whose request has just arrived.
-  ReuseForecast Predict(std::span<const BlockKey> keys, const std::string& tenant);
+  ReuseForecast Predict(std::span<const BlockKey> keys, const std::string& tenant, absl::Time now);
   // Learns from a request that has just ended.
   ReuseUpdate Observe(const PrefixUse& use, absl::Time now);
 
@@ -115,7 +116,7 @@ class ReuseModel {
   int NextAnchorAfter(int blocks) const;
   std::vector<KnownAnchor> Recall(std::span<const BlockKey> keys);
   Classification Classify(std::span<const KnownAnchor> known, int prompt_blocks,
-                          const std::string& tenant);
+                          const std::string& tenant, absl::Time arrival);
   int TenantSlot(const std::string& tenant);
   void CountReuse(const KnownAnchor& known, absl::Time arrival);
   void Remember(const PrefixUse& use, std::span<const KnownAnchor> known,

@@ -17,6 +17,10 @@ constexpr double kRootEvidence = 2;
 // A parent never counts for more than this many uses.
 constexpr double kPriorUses = 20;
 
+uint32_t BitsOf(double age_s) {
+  return std::bit_cast<uint32_t>(static_cast<float>(std::max(age_s, 0.0) + 1));
+}
+
 }  // namespace
 
 ReuseRates::ReuseRates() : classes_(1) { Refit(1); }
@@ -24,12 +28,22 @@ ReuseRates::ReuseRates() : classes_(1) { Refit(1); }
 // The bin is a float's exponent and the first bit of its fraction, so bins start at 0, 0.5, 1, 2,
 // 3, 5, 7, 11 seconds and so on.
 int ReuseRates::BinOf(double age_s) {
-  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(std::max(age_s, 0.0) + 1));
-  return std::min(static_cast<int>(bits >> 22) - 2 * 127, kBins - 1);
+  return std::min(static_cast<int>(BitsOf(age_s) >> 22) - 2 * 127, kBins - 1);
 }
 
 double ReuseRates::StartOf(int bin) {
   return static_cast<double>(int64_t{1} << (bin / 2)) * (bin % 2 == 0 ? 1 : 1.5) - 1;
+}
+
+// Where the density rises with age, it does so within a bin too. Otherwise the blocks of a bin
+// would be evicted from the oldest, and in little room none would reach the age at which it is due.
+// It rises in sixteen steps, so that the blocks of a chain have the same density.
+float ReuseRates::HitDensity(ReuseClass kind, double age_s) const {
+  const Bins& density = classes_[kind].density;
+  const int bin = BinOf(age_s);
+  if (bin + 1 == kBins || density[bin + 1] <= density[bin]) return density[bin];
+  const auto step = static_cast<float>(BitsOf(age_s) >> 18U & 15U);
+  return density[bin] + step / 16 * (density[bin + 1] - density[bin]);
 }
 
 ReuseClass ReuseRates::Child(ReuseClass parent, int feature) {
@@ -98,8 +112,14 @@ void ReuseRates::Refit(double fading) {
   for (size_t i = 0; i < classes_.size(); ++i) {
     Class& kind = classes_[i];
     const Class& parent = classes_[kind.parent];
-    FitRates(kind, i == kAnyClass ? heavy_tail : parent.rate,
-             i == kAnyClass ? kRootEvidence : kShapeEvidence);
+    if (i == kAnyClass) {
+      FitRates(kind, heavy_tail, kRootEvidence);
+    } else if (kind.uses * fading > 0.999 * parent.uses) {
+      // The class has had all of its parent's uses, and fitting it would count them twice.
+      kind.rate = parent.rate;
+    } else {
+      FitRates(kind, parent.rate, kShapeEvidence);
+    }
     FitDensity(kind);
     kind.block_compute_s =
         static_cast<float>((kind.compute_s + 1e-9 * parent.block_compute_s) / (kind.uses + 1e-9));

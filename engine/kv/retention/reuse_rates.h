@@ -40,9 +40,7 @@ class ReuseRates {
   // Returns the hit density of a block of this age: its expected hits divided by the seconds that
   // it is expected to be kept, if it is kept for the time that makes this ratio largest. Evicting
   // the block with the lowest density gives the most hits from a given space.
-  float HitDensity(ReuseClass kind, double age_s) const {
-    return classes_[kind].density[BinOf(age_s)];
-  }
+  float HitDensity(ReuseClass kind, double age_s) const;
   // Returns a new block's expected hits, less a charge of `rent` hits for each second that it is
   // kept. It assumes that the block is kept for the time that makes the result largest.
   double Gain(ReuseClass kind, double rent) const;

@@ -29,7 +29,7 @@ struct Teacher {
 
   // Returns the chance that a first turn's blocks are reused.
   double ChanceOfReuse(const std::string& tenant) {
-    return model.Gain(model.Predict(Chain(~0ULL, 4), tenant).own, 1e-3);
+    return model.Gain(model.Predict(Chain(~0ULL, 4), tenant, now).own, 1e-3);
   }
 
   // Only one tenant's conversations have a second turn, 10 s after the first.
@@ -48,7 +48,7 @@ struct Teacher {
 
 TEST(ReuseModel, KnowingNothingItRanksByAgeAlone) {
   Teacher teacher;
-  const ReuseClass kind = teacher.model.Predict(Chain(1, 4), "a").own;
+  const ReuseClass kind = teacher.model.Predict(Chain(1, 4), "a", teacher.now).own;
   for (int age_s = 1; age_s < 1'000'000; age_s *= 4) {
     EXPECT_GT(teacher.model.HitDensity(kind, age_s), teacher.model.HitDensity(kind, 4 * age_s));
     EXPECT_EQ(teacher.model.HitDensity(kind, age_s), teacher.model.HitDensity(kAnyClass, age_s));
@@ -84,6 +84,18 @@ TEST(ReuseModel, UnderARhythmABlockIsWorthMostJustBeforeItIsDue) {
   for (int i = 0; i < 800; ++i) forecast = teacher.Show(Chain(i % 40, 4)).forecast;
   const ReuseClass kind = forecast.ClassOf(3);
   EXPECT_GT(teacher.model.HitDensity(kind, 16), 2 * teacher.model.HitDensity(kind, 1));
+}
+
+TEST(ReuseModel, TellsQuickConversationsFromSlowOnesByTheirLastPause) {
+  Teacher teacher;
+  ReuseForecast quick;
+  ReuseForecast slow;
+  // A quick chain comes every 5 s, and a slow one every 100 s.
+  for (int i = 0; i < 1500; ++i) {
+    quick = teacher.Show(Chain(10'000 + i / 60 * 5 + i % 5, 4)).forecast;
+    slow = teacher.Show(Chain(i % 100, 4)).forecast;
+  }
+  EXPECT_GT(teacher.model.HitDensity(quick.own, 0), 5 * teacher.model.HitDensity(slow.own, 0));
 }
 
 TEST(ReuseModel, ASystemPromptIsSharedAndMakesNoConversation) {

@@ -12,11 +12,11 @@ TEST(ReuseTracker, UnderARhythmAdaptiveEvictionKeepsWhatLruLoses) {
     options.reuse.eviction = eviction;
     Rig rig(options);
     int cached = 0;
-    for (int i = 0; i < 160; ++i) {
+    for (int i = 0; i < 640; ++i) {
       rig.now += absl::Seconds(3);
       const Stream& stream = rig.Run(Request(Tokens(2 * kBlock + 1, i % 8), 1));
       ExpectAnswered(stream, 1);
-      if (i >= 120) cached += CachedTokens(stream);
+      if (i >= 600) cached += CachedTokens(stream);
     }
     const double share = cached / (40.0 * 2 * kBlock);
     EXPECT_TRUE(eviction == EvictionMode::kLru ? share == 0 : share > 0.5) << share;

@@ -246,7 +246,8 @@ std::vector<int64_t> Backdated(Node& node, const std::vector<BlockKey>& keys, co
   node.now += absl::Seconds(1);
   node.Settle();
   const PrefixUse visit = {keys, static_cast<int>(keys.size()), tenant};
-  node.writer.Add(keys, node.tiers.Touch(visit, node.now).forecast, node.now);
+  const ReuseForecast forecast = node.tiers.Touch(visit, node.now).forecast;
+  node.writer.Add(keys, node.writer.Backdate(visit, forecast, node.now), node.now);
   node.Settle();
   std::vector<int64_t> seconds;
   seconds.reserve(keys.size());
@@ -263,6 +264,8 @@ TEST(SharedPlanningTest, OnlyChainsThatSeldomReturnAreBackdatedAndOnlyOnAFullVol
     node.turnover = absl::Seconds(80);
     EXPECT_EQ(Backdated(node, Chain("unknown", 2), "leaves"), Seconds(2, 0));
 
+    // While the volume has room, nothing is backdated, and the agent earns the credit to do so.
+    node.turnover = absl::ZeroDuration();
     const auto with_common_start = [](const std::string& name) {
       return std::vector{Chain("common", 1)[0], Chain(name, 1)[0]};
     };
@@ -271,9 +274,11 @@ TEST(SharedPlanningTest, OnlyChainsThatSeldomReturnAreBackdatedAndOnlyOnAFullVol
       Backdated(node, Chain(std::to_string(i), 2), "returns");
       Backdated(node, Chain(std::to_string(i - 30), 4), "returns");
     }
+    node.turnover = absl::Seconds(80);
     EXPECT_EQ(Backdated(node, Chain("a", 2), "returns"), Seconds(2, 0));
     EXPECT_EQ(Backdated(node, with_common_start("b"), "leaves"),
               (Seconds{0, eviction == EvictionMode::kLru ? 0 : 70}));
+    EXPECT_EQ(Backdated(node, Chain("over the credit", 12), "leaves"), Seconds(12, 0));
     node.turnover = absl::ZeroDuration();
     EXPECT_EQ(Backdated(node, with_common_start("c"), "leaves"), Seconds(2, 0));
   }
@@ -282,12 +287,12 @@ TEST(SharedPlanningTest, OnlyChainsThatSeldomReturnAreBackdatedAndOnlyOnAFullVol
 // The turnover comes from the lease's holder, which may belong to a pool that has no maximum age.
 TEST(SharedPlanningTest, NoChainIsBackdatedPastTheWritersMaximumAge) {
   Node node(16, true, EvictionMode::kAdaptive, absl::Seconds(160));
-  node.turnover = absl::Hours(8);
   for (int i = 0; i < 300; ++i) {
     Backdated(node, Chain(fmt::format("once {}", i), 1), "leaves");
     Backdated(node, Chain(std::to_string(i), 2), "returns");
     Backdated(node, Chain(std::to_string(i - 30), 4), "returns");
   }
+  node.turnover = absl::Hours(8);
   EXPECT_EQ(Backdated(node, Chain("a", 1), "leaves"), std::vector<int64_t>{140});
 }
 

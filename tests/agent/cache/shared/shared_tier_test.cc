@@ -215,7 +215,9 @@ TEST_F(SharedTierTest, AChainThatIsCheapToComputeAgainGoesBeforeAnOlderOne) {
   WaitUntil([&] { return HoldsLease(rig); });
   const auto touch = [&](const std::vector<BlockKey>& keys, const char* tenant, double cost_s) {
     rig.Store(keys);
-    rig.cache().Touch({.keys = keys, .tenant = tenant, .block_compute_s = cost_s});
+    // Counting so many blocks as requested earns the credit for backdating at once.
+    rig.cache().Touch(
+        {.keys = keys, .prompt_blocks = 10'000, .tenant = tenant, .block_compute_s = cost_s});
   };
   for (int i = 0; i < 20; ++i) {
     touch({}, "dear", 1);

@@ -88,9 +88,9 @@ TEST(NvmeWritePacerTest, AFullDiskTakesOnlyWhatIsLikelyToComeBackUntilAStop) {
   };
   EXPECT_TRUE(serve("batch", -1, 2)) << "while there is room, all is written";
   int written = 0;
-  for (int round = 0; round < 200; ++round) {
+  for (int round = 0; round < 400; ++round) {
     const bool chat_is_written = serve("chat", round % 25, 2);
-    written += serve("batch", round, 2) && round >= 150 ? 1 : 0;
+    written += serve("batch", round, 2) && round >= 350 ? 1 : 0;
     EXPECT_TRUE(chat_is_written);
   }
   EXPECT_LT(written, 10);
