@@ -6,7 +6,7 @@ namespace rekindle {
 namespace {
 
 // This is an assumption that errs on the slow side. With 8 bits, prefill attention has to convert
-// the KV that it reads to 16 bits, and it has no kernel that uses the H100's wgmma instructions.
+// the KV that it reads to 16 bits, and its kernel has not been timed on an H100.
 constexpr double kPrefillAttentionSlowdown = 2;
 
 }  // namespace
