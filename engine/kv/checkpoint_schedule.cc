@@ -13,6 +13,9 @@ constexpr int kIntervalBytesRatio = 4;
 constexpr int kLeastIntervalTokens = 4096;
 // Each fork ends a slice and takes a checkpoint's memory, so one prompt serves only this many.
 constexpr int kMostForks = 8;
+// A chat template ends a prompt with a few tokens that open the answer, such as a thinking tag, and
+// may leave them out of the next turn. A checkpoint that includes one of them is then of no use.
+constexpr int kUnstableTokens = 8;
 
 }  // namespace
 
@@ -28,6 +31,8 @@ CheckpointSchedule::CheckpointSchedule(const CachedPrefix& prefix, int resume_po
   const CacheShape& shape = prefix.shape();
   const int block_tokens = prefix.block_tokens();
   if (last_point_ > resume_point) Add(last_point_);
+  const int stable_point = std::max(0, prefix.tokens() - kUnstableTokens) / block_tokens;
+  if (stable_point > resume_point) Add(stable_point);
   if (shape.full_pages == 0) {
     // The first window serves every point within it, which is where system prompts end.
     const int point = shape.window_tokens / block_tokens;

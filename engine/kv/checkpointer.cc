@@ -45,23 +45,24 @@ void Checkpointer::AddPagesForNextToken(BlockPool& pool) {
   if (PagesForNextToken() > 0) window_.Grow(pool, planned_ + 1);
 }
 
-void Checkpointer::TakeSnapshotIfDue(const CachedPrefix& prefix, bool decoding, StorePage store) {
+void Checkpointer::TakeSnapshotIfDue(const CachedPrefix& prefix, bool decoding, int reserved,
+                                     StorePage store) {
   awaits_step_ = false;
   const int point = planned_ / block_tokens_;
   if (!has_state() || planned_ % block_tokens_ != 0 || state_.point() == point) return;
   if (!decoding && schedule_.FirstFrom(point) != point) return;
   awaits_step_ = is_leaving_checkpoint() && committed_ < planned_;
-  if (awaits_step_ || !state_.TakeSnapshot(prefix.pool(), point)) return;
+  if (awaits_step_ || !state_.TakeSnapshot(prefix.pool(), point, decoding ? reserved : 0)) return;
   MakeDueCheckpoints(prefix, store);
 }
 
 int Checkpointer::TokensAllowed(int available) const {
   if (awaits_step_) return 0;
   int end = window_.Reach(available);
-  // A window needs no cut to have a checkpoint. Without one, its slice would hold the checkpoint's
-  // blocks for longer, but the last checkpoint is within a block of the prompt's end anyway.
+  // A window needs no cut to have a checkpoint. Without one, it holds the checkpoint's blocks for
+  // longer, which does not matter close to the prompt's end.
   const std::optional<int> next = schedule_.FirstFrom(planned_ / block_tokens_ + 1);
-  if (next && (has_state() || *next != schedule_.last_point())) {
+  if (next && (has_state() || *next < schedule_.last_point() - 1)) {
     end = std::min(end, *next * block_tokens_);
   }
   return std::max(0, end - planned_);
@@ -132,11 +133,6 @@ bool Checkpointer::Make(const CachedPrefix& prefix, int point, StorePage store) 
   made_.push_back(point);
   ++totals_->taken;
   return true;
-}
-
-int Checkpointer::PagesToReserve(int max_tokens) const {
-  const bool needs_state = !schedule_.empty() && !state_.holds_snapshot();
-  return window_.PagesToReserve(max_tokens) + (needs_state ? shape_.state_pages : 0);
 }
 
 void Checkpointer::ForEachPin(absl::FunctionRef<void(const BlockPin&)> visit) const {

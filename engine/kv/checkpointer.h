@@ -39,8 +39,9 @@ class Checkpointer {
   int PagesForNextToken() const { return window_.PagesLacking(planned_); }
   void AddPagesForNextToken(BlockPool& pool);
   // Takes a snapshot if the planned slices end where one is due, and the pool has the pages. While
-  // the sequence is decoding, one is due after every block.
-  void TakeSnapshotIfDue(const CachedPrefix& prefix, bool decoding, StorePage store);
+  // the sequence is decoding, one is due after every block, but must leave `reserved` pages
+  // available.
+  void TakeSnapshotIfDue(const CachedPrefix& prefix, bool decoding, int reserved, StorePage store);
 
   // Steps.
 
@@ -60,7 +61,13 @@ class Checkpointer {
 
   int pages() const { return window_.pages() + state_.pages(); }
   // Returns the pages that should stay available for it, if the sequence ends at `max_tokens`.
-  int PagesToReserve(int max_tokens) const;
+  int PagesToReserve(const CachedPrefix& prefix, int max_tokens) const {
+    return window_.PagesToReserve(prefix, max_tokens) + PagesForNextSnapshot();
+  }
+  // Returns the pages that it must take from the pool for the next snapshot of its prompt.
+  int PagesForNextSnapshot() const {
+    return schedule_.empty() || state_.holds_own_snapshot() ? 0 : shape_.state_pages;
+  }
   void ForEachPin(absl::FunctionRef<void(const BlockPin&)> visit) const;
 
  private:

@@ -31,6 +31,13 @@ class PageTable {
   const Page& operator[](int index) const { return pages_[index]; }
   BlockPin& block(int index) { return pages_[index].block; }
 
+  // Returns the blocks of the first `count` pages.
+  std::vector<BlockId> Ids(int count) const {
+    std::vector<BlockId> ids(count);
+    for (size_t i = 0; i < ids.size(); ++i) ids[i] = pages_[i].block.id();
+    return ids;
+  }
+
   void Reserve(int pages) { pages_.reserve(pages); }
   // Appends a page that is full if `found` is not empty. Otherwise it is to be loaded from
   // `stored`, or else to be computed, and has no block yet.

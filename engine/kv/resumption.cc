@@ -39,6 +39,18 @@ Resumption::PageName Resumption::NameOf(int index) const {
   return {{CacheGroup::kFull, index - head_pages_}, 0};
 }
 
+int Resumption::PagesToReserve(const CachedPrefix& prefix, const PageTable& table,
+                               int max_tokens) const {
+  const CacheShape& shape = prefix.shape();
+  const int snapshot = schedule_->empty() ? 0 : shape.state_pages;
+  if (checkpoint_.empty()) return snapshot;
+  // The pages of a checkpoint that it alone holds make room for the next.
+  if (!table[0].block || table[0].block.is_last()) return 0;
+  const int first = checkpoint_.front().of.block;
+  return snapshot +
+         WindowPages::BlocksSoonPassed(prefix, first, point_, max_tokens) * shape.window_pages;
+}
+
 void Resumption::OnLoad(GroupBlock of, std::optional<Tier> source) {
   if (source) sources_[of.block] = std::max(sources_[of.block], *source);
   has_missed_ = has_missed_ || !source;

@@ -33,6 +33,9 @@ class Resumption {
   int head_pages() const { return head_pages_; }
   // Says what the page at `index` of the table holds. It must not be a blank one.
   PageName NameOf(int index) const;
+  // Returns the pages that the sequence was admitted with room for, but has not taken: those of a
+  // first snapshot, and those that replace a window which others have pinned too.
+  int PagesToReserve(const CachedPrefix& prefix, const PageTable& table, int max_tokens) const;
   void AddFork(int point) { schedule_->AddFork(point); }
 
   // Notes the end of a load. `source` is empty after a miss.

@@ -50,15 +50,7 @@ int SequenceKv::PagesToReserveAtFirst(int max_tokens) const {
   const int blocks = BlocksFor(tokens() + 1, block_tokens());
   const bool outgrows = max_tokens - 1 > int64_t{blocks} * block_tokens();
   const int growth = outgrows ? shape.full_pages + shape.window_pages : 0;
-  if (!is_open_) return growth;
-  // The sequence was admitted with room for a first snapshot, and for a window of its own.
-  const bool lacks_snapshot = resumption_->point() == 0 && prefix_.last_point() > 0;
-  const bool shares_window = resumption_->point() > 0 && shape.window_pages > 0 &&
-                             table_[0].block && !table_[0].block.is_last();
-  const int blocks_to_come = BlocksFor(max_tokens - 1, block_tokens()) - resumption_->point();
-  const int window =
-      std::min(WindowPages::PagesFor(prefix_, tokens()), blocks_to_come * shape.window_pages);
-  return growth + (lacks_snapshot ? shape.state_pages : 0) + (shares_window ? window : 0);
+  return growth + (is_open_ ? resumption_->PagesToReserve(prefix_, table_, max_tokens) : 0);
 }
 
 void SequenceKv::OpenPages(int blocks_to_compute, bool computes) {
@@ -206,9 +198,7 @@ void SequenceKv::PlanTokens(int count, Usage& usage, Slice& slice) {
   slice.position = planned_;
   usage.computed_tokens += AdvanceTo(planned_ + count, usage.prompt_tokens);
   if (planned_ >= tokens()) decoding_ = true;
-  const int blocks = BlocksFor(planned_, block_tokens()) * prefix_.shape().full_pages;
-  slice.blocks.resize(blocks);
-  for (int i = 0; i < blocks; ++i) slice.blocks[i] = table_[i].block.id();
+  slice.blocks = table_.Ids(BlocksFor(planned_, block_tokens()) * prefix_.shape().full_pages);
   if (checkpointer_) checkpointer_->PlanSlice(prefix_.pool(), count, slice);
 }
 

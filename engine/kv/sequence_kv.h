@@ -85,7 +85,7 @@ class SequenceKv {
     if (!is_open_ || resumption_) return PagesToReserveAtFirst(max_tokens);
     const bool outgrows = max_tokens - 1 > int64_t{table_.size()} * block_tokens();
     return (outgrows ? prefix_.shape().full_pages : 0) +
-           (checkpointer_ ? checkpointer_->PagesToReserve(max_tokens) : 0);
+           (checkpointer_ ? checkpointer_->PagesToReserve(prefix_, max_tokens) : 0);
   }
   // Creates the pages, and pins the blocks that are on the device before an allocation can evict
   // them. Stored blocks are marked for loading, except that the first `blocks_to_compute` of those
@@ -127,7 +127,7 @@ class SequenceKv {
   // page that stays in use on the device can outlive its copies in the store.
   void StoreUnstoredHits(StorePage store) const;
 
-  // Between two steps, in this order. See Checkpointer for the first and the last.
+  // Between two steps, in this order. Checkpointer describes those that it also has.
 
   void ReleaseOldPages() {
     if (checkpointer_) checkpointer_->ReleaseOldPages(decoding_);
@@ -139,8 +139,11 @@ class SequenceKv {
   }
   // The pool must have that many available.
   void AddPagesForNextToken();
-  void TakeSnapshotIfDue(StorePage store) {
-    if (checkpointer_) checkpointer_->TakeSnapshotIfDue(prefix_, decoding_, store);
+  int PagesForNextSnapshot() const {
+    return checkpointer_ ? checkpointer_->PagesForNextSnapshot() : 0;
+  }
+  void TakeSnapshotIfDue(int reserved, StorePage store) {
+    if (checkpointer_) checkpointer_->TakeSnapshotIfDue(prefix_, decoding_, reserved, store);
   }
 
   // Steps.

@@ -13,11 +13,11 @@ std::vector<BlockId> IdsOf(const std::vector<BlockPin>& pins) {
 
 }  // namespace
 
-bool StatePages::TakeSnapshot(BlockPool& pool, int point) {
+bool StatePages::TakeSnapshot(BlockPool& pool, int point, int reserved) {
   REKINDLE_CHECK(published_ == point_);
   // The slice that reads the last snapshot is queued, so whatever reuses its pages comes later.
   snapshot_.clear();
-  if (pool.available() < std::ssize(live_)) return false;
+  if (pool.available() - reserved < std::ssize(live_)) return false;
   TakeLastSnapshot(point);
   live_.resize(snapshot_.size());
   for (BlockPin& page : live_) page = pool.Allocate();

@@ -24,13 +24,15 @@ class StatePages {
       : live_(std::move(live)), snapshot_(std::move(snapshot)), point_(point), published_(point) {}
 
   int pages() const { return static_cast<int>(live_.size() + snapshot_.size()); }
-  bool holds_snapshot() const { return !snapshot_.empty(); }
+  // Whether it holds a snapshot whose release will make room for the next.
+  bool holds_own_snapshot() const { return !snapshot_.empty() && snapshot_.back().is_last(); }
   // The resume point of the latest snapshot that it has taken or started from.
   int point() const { return point_; }
 
   // Makes the live state the snapshot at `point`, where the planned slices end. Returns false if
-  // the pool lacks the pages for a new live state. The last snapshot must have been published.
-  bool TakeSnapshot(BlockPool& pool, int point);
+  // the pool lacks the pages for a new live state, beside `reserved` others. The last snapshot must
+  // have been published.
+  bool TakeSnapshot(BlockPool& pool, int point, int reserved);
   // Makes the live state the snapshot at `point`. No slice may follow.
   void TakeLastSnapshot(int point);
   // Sets the slice's states. It must follow the slices that were planned before it.

@@ -13,6 +13,9 @@ namespace {
 // slices would otherwise be too small to keep a device busy.
 constexpr int kExtraPagesDivisor = 9;
 constexpr int kLongSequenceTokens = 32768;
+// Pages are reserved for this many tokens of an answer. Reserving them for its longest possible
+// length would undo the saving from a shared window.
+constexpr int kSoonTokens = 256;
 
 }  // namespace
 
@@ -37,16 +40,22 @@ int WindowPages::PagesFor(const CachedPrefix& prefix, int tokens) {
   return static_cast<int>(PagesInUse(window, tokens, prefix.block_tokens()));
 }
 
+int WindowPages::BlocksSoonPassed(const CachedPrefix& prefix, int first, int end, int max_tokens) {
+  const int position = std::min(max_tokens - 1, prefix.tokens() + kSoonTokens);
+  const int passed = prefix.shape().FirstWindowBlock(position, prefix.block_tokens());
+  return std::max(0, std::min(passed, end) - first);
+}
+
 int WindowPages::PagesLacking(int position) const {
   if (shape_.window_pages == 0 || blocks() >= most_blocks_) return 0;
   return position / block_tokens_ < end_block() ? 0 : shape_.window_pages;
 }
 
-int WindowPages::PagesToReserve(int max_tokens) const {
+int WindowPages::PagesToReserve(const CachedPrefix& prefix, int max_tokens) const {
   if (shape_.window_pages == 0) return 0;
-  const int blocks_to_come = BlocksFor(max_tokens - 1, block_tokens_) - end_block();
-  const int shared_blocks = std::max(0, shared_end_ - first_block_);
-  return std::clamp(blocks_to_come, 0, shared_blocks + 1) * shape_.window_pages;
+  const bool outgrows = BlocksFor(max_tokens - 1, block_tokens_) > end_block();
+  return ((outgrows ? 1 : 0) + BlocksSoonPassed(prefix, first_block_, shared_end_, max_tokens)) *
+         shape_.window_pages;
 }
 
 int WindowPages::Reach(int available) const {

@@ -20,13 +20,17 @@ class WindowPages {
   // Returns the number of pages that a sequence of `tokens` tokens holds between two steps.
   static int PagesFor(const CachedPrefix& prefix, int tokens);
 
+  // Returns how many of the blocks [first, end) the window will soon have passed, if the sequence
+  // ends at `max_tokens`. Passing a block that others have pinned too gives no pages back.
+  static int BlocksSoonPassed(const CachedPrefix& prefix, int first, int end, int max_tokens);
+
   int pages() const { return static_cast<int>(pins_.size()); }
   // Returns the pages that it must take from the pool before the token at `position` can be
   // computed. That is none while it holds the most that it may, which the next release ends.
   int PagesLacking(int position) const;
   // Returns the pages that it may need soon and that releasing others will not give back, if the
   // sequence ends at `max_tokens`.
-  int PagesToReserve(int max_tokens) const;
+  int PagesToReserve(const CachedPrefix& prefix, int max_tokens) const;
   // Returns the position up to which it could have pages if it took `available` from the pool.
   int Reach(int available) const;
   // Takes pages from the pool for the positions before `end`, which must be within Reach().

@@ -27,7 +27,8 @@ void AddForksTo(Sequence& admitted, const absl::node_hash_map<RequestId, Sequenc
   admitted.kv.AddFork((admitted.usage.prompt_tokens - 1) / prefix.block_tokens());
   std::vector<int> points;
   for (const auto& [id, sequence] : all) {
-    if (!sequence.kv.is_open()) points.push_back(ForkPoint(sequence, admitted));
+    const int point = sequence.kv.is_open() ? 0 : ForkPoint(sequence, admitted);
+    if (point > 0) points.push_back(point);
   }
   // Only a few forks are accepted, and the earliest ones serve the most requests.
   std::ranges::sort(points);

@@ -69,4 +69,13 @@ EngineJob* VictimOfClaim(const TenantClaim& claim, const RunningSet& running,
   return evens_out || has_too_much ? victim : nullptr;
 }
 
+void ProtectVictim(EngineJob& job, int reached) {
+  const CachedPrefix& prefix = job.kv.prefix();
+  const std::vector<int>& checkpoints = job.kv.checkpoints();
+  const int kept = checkpoints.empty() ? 0 : checkpoints.back() * prefix.block_tokens();
+  const int lost = prefix.shape().is_plain() ? 0 : reached - kept;
+  job.protected_until_token =
+      std::max(job.protected_until_token, reached + std::max(lost, prefix.block_tokens()));
+}
+
 }  // namespace rekindle

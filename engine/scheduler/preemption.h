@@ -40,4 +40,7 @@ std::vector<TenantClaim> FindClaims(const RunningSet& running, const WaitQueue& 
 EngineJob* VictimOfClaim(const TenantClaim& claim, const RunningSet& running,
                          const TenantShares& tenants);
 
+// Moves the `protected_until_token` of a job that has been preempted after `reached` tokens.
+void ProtectVictim(EngineJob& job, int reached);
+
 }  // namespace rekindle

@@ -94,6 +94,21 @@ void RunningSet::Remove(EngineJob& job) {
   job.kv.ReleasePages();
 }
 
+void RunningSet::ReleaseOldPages() {
+  for (Sequence* sequence : sequences_) sequence->kv.ReleaseOldPages();
+}
+
+// An answer's snapshot is usually replaced by its next, so it leaves the room that prompts need for
+// theirs.
+void RunningSet::TakeDueSnapshots() {
+  int reserved = 0;
+  for (const Sequence* sequence : sequences_) reserved += sequence->kv.PagesForNextSnapshot();
+  for (Sequence* sequence : sequences_) {
+    if (!sequence->MayGoOn()) continue;
+    sequence->kv.TakeSnapshotIfDue(reserved, std::bind_front(&TransferManager::Store, &transfers_));
+  }
+}
+
 int RunningSet::GrowthReserve() const {
   int pages = 0;
   for (const Sequence* sequence : sequences_) {

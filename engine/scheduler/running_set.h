@@ -50,6 +50,11 @@ class RunningSet {
   // Frees the job's slot, makes its last checkpoint and releases its pages.
   void Remove(EngineJob& job);
 
+  // A model that is not plain calls these before and after its requests have taken the pages for
+  // their next tokens. Snapshots come last because a request can do without one.
+  void ReleaseOldPages();
+  void TakeDueSnapshots();
+
   // Returns the engine's sizes and measured rates, and the work of the running jobs. It leaves out
   // the wait queue, and the fields that AddNeedsTo() fills in.
   EngineLoad Rates(absl::Time now) const;

@@ -77,7 +77,7 @@ void Scheduler::Add(RequestId id, GenerateRequest request, std::vector<BlockKey>
                    .peer = request.peer};
   job.usage.prompt_tokens = static_cast<int>(request.prompt.size());
   job.kv.prefix().Extend(request.tenant, request.salt, tokens);
-  reuse_.OnArrival(job.kv);
+  reuse_.OnArrival(job.kv, now_);
   if (request.prefetch_only) return prefetches_.Add(std::move(job));
 
   const int max_size = MaxSequenceSize(request, options_);
@@ -137,13 +137,9 @@ SchedulerPlan Scheduler::NextPlan(absl::Time now) {
 // until the steps in flight have ended.
 bool Scheduler::PrepareRunning() {
   if (options_.shape.is_plain()) return GrowAnswers();
-  for (Sequence* sequence : running_.sequences()) sequence->kv.ReleaseOldPages();
+  running_.ReleaseOldPages();
   if (!GrowAnswers()) return false;
-  // Snapshots come last, because a request can do without one.
-  for (Sequence* sequence : running_.sequences()) {
-    if (!sequence->MayGoOn()) continue;
-    sequence->kv.TakeSnapshotIfDue(std::bind_front(&TransferManager::Store, &transfers_));
-  }
+  running_.TakeDueSnapshots();
   return true;
 }
 
@@ -297,11 +293,7 @@ void Scheduler::Preempt(EngineJob& job, bool keep_its_room) {
   const int reached = job.kv.planned();
   sequence->was_preempted = true;
   Requeue(*sequence, keep_its_room);
-  const std::vector<int>& checkpoints = job.kv.checkpoints();
-  const int kept = checkpoints.empty() ? 0 : checkpoints.back() * options_.block_tokens;
-  const int lost = options_.shape.is_plain() ? 0 : reached - kept;
-  job.protected_until_token =
-      std::max(job.protected_until_token, reached + std::max(lost, options_.block_tokens));
+  ProtectVictim(job, reached);
 }
 
 // Moves a running request back to the queue. If `keep_its_room` is set and its answer has begun,

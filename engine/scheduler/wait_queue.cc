@@ -47,14 +47,20 @@ std::optional<size_t> WaitQueue::NextInTurn(size_t first, const PendingPrefixes&
 }
 
 void WaitQueue::AddNeedsTo(EngineLoad& load) const {
-  EngineLoad sum = load;  // Nothing can alias a local copy, so its sums stay in registers.
+  // Nothing can alias local variables, so they stay in registers.
+  const StepTimeModel step_time = load.step_time;
+  int64_t blocks = load.expected_extra_blocks;
+  double backlog_s = load.backlog_s;
+  double longest_s = load.longest_prefill_s;
   for (const Needs& needs : needs_) {
-    sum.expected_extra_blocks += ExpectedBlocks({needs.tokens, needs.max_output_tokens, {}}, sum);
-    const double prefill_s = sum.step_time.MarginalSeconds(needs.prefill);
-    sum.backlog_s += prefill_s;
-    sum.longest_prefill_s = std::max(sum.longest_prefill_s, prefill_s);
+    blocks += ExpectedBlocks({needs.tokens, needs.max_output_tokens, {}}, load);
+    const double prefill_s = step_time.MarginalSeconds(needs.prefill);
+    backlog_s += prefill_s;
+    longest_s = std::max(longest_s, prefill_s);
   }
-  load = sum;
+  load.expected_extra_blocks = blocks;
+  load.backlog_s = backlog_s;
+  load.longest_prefill_s = longest_s;
 }
 
 Status WaitQueue::Audit(int64_t expected) const {

@@ -1,1 +1,1 @@
-rekindle_test(engine_loop_test engine_loop)
+rekindle_test(engine_loop_test engine_cpu engine_loop engine_models)

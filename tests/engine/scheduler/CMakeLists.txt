@@ -1,1 +1,2 @@
-rekindle_test(engine_scheduler_test engine_program engine_scheduler)
+add_subdirectory(toy)
+rekindle_test(engine_scheduler_test engine_program engine_scheduler test_toy_device)

@@ -23,7 +23,7 @@ TEST_P(Checkpointed, OnlyTheCheckpointsOfThePromptAndTheAnswerAreStored) {
     EXPECT_EQ(rig.stored.at(key)[0].position, position) << "it is stored under another position";
     EXPECT_EQ(rig.stored.at(key)[0].group, of.group);
   }
-  HitOf(rig, NextTurn(stream, 2 * kBlock));
+  HitOf(rig, NextTurn(stream, 2 * kBlock + 1));
   EXPECT_THAT(rig.touches.at(1).checkpoints, ElementsAre(16, 18));
 }
 
@@ -46,7 +46,7 @@ TEST(Checkpoints, ALongAnswerLeavesOneSnapshotOnTheDevice) {
 
 TEST_P(Checkpointed, ALongPromptHasCheckpointsAtIntervals) {
   Rig rig(Options(300));
-  HitOf(rig, Tokens(124 * kBlock + 5, 1));
+  HitOf(rig, Tokens(124 * kBlock + 15, 1));
   EXPECT_THAT(rig.touches.at(0).checkpoints, ElementsAre(64, 124));
 }
 
@@ -155,12 +155,55 @@ TEST(Checkpoints, AnswersGoWithoutSnapshotsRatherThanBePreempted) {
   EXPECT_LE(rig.steps_planned.size(), 4 * kBlock - 20 + 2);
 }
 
+TEST(Checkpoints, APromptThatFindsNoPagesForItsSnapshotGoesOnAndIsCounted) {
+  SchedulerOptions options = ToyOptions(static_cast<int>(LeastPoolPages(kToyRecurrent, 8000)));
+  options.shape = kToyRecurrent;
+  Rig rig(options);
+  // The store never takes the snapshot in the middle of the prompt, so that stays pinned.
+  const RequestId id = rig.Add(Request(Tokens(7990, 1), 2));
+  while (rig.EndLookup() || rig.EndStep()) continue;
+  ExpectAnswered(rig.streams[id], 2);
+  EXPECT_EQ(rig.scheduler.checkpoint_totals().taken, 1);
+  EXPECT_EQ(rig.scheduler.checkpoint_totals().skipped, 1);
+}
+
+TEST_P(Pipelined, EveryPromptGetsItsSnapshotOnAnEngineThatIsShortOfMemory) {
+  SchedulerOptions options = Options(50);
+  options.shape = kToyRecurrent;
+  Rig rig(options);
+  // The prompts resume from one snapshot, which they share, and each needs room for its own.
+  const std::vector<Token> system = Tokens(2 * kBlock + 15, 0);
+  HitOf(rig, system);
+  for (uint32_t seed = 1; seed <= 40; ++seed) {
+    rig.Add(Request(Join(system, Tokens(100 + static_cast<int>(seed * 37 % 200), seed)), 40));
+  }
+  rig.Drain();
+  EXPECT_GE(rig.scheduler.checkpoint_totals().taken, 41);
+  EXPECT_EQ(rig.scheduler.checkpoint_totals().skipped, 0);
+}
+
+TEST_P(Recurrent, APromptThatIsPreemptedKeepsWhatItHasComputed) {
+  SchedulerOptions options = Options();
+  options.blocks = 58;
+  options.max_step_tokens = 520;
+  Rig rig(options);
+  const RequestId id = rig.Add(Request(Tokens(3000, 1), 1));
+  rig.EndLookup();
+  rig.EndStep();
+  rig.Add(TenantRequest("other", 600, 2));
+  rig.EndLookup();
+  rig.Drain();
+  ExpectAnswered(rig.streams[id], 1);
+  EXPECT_EQ(rig.scheduler.preemptions(), 1);
+  EXPECT_EQ(rig.tokens_computed, 3000 + 601);
+}
+
 TEST_P(Checkpointed, PagesOutsideCheckpointsAreEvictedFirstAndThenAChainFromItsEnd) {
   SchedulerOptions options = Options(80);
   options.has_store = false;
   for (const auto& [other_blocks, hit] : {std::pair(20, 12), std::pair(0, 6)}) {
     Rig rig(options);
-    const Stream& first = rig.Run(Request(Tokens(6 * kBlock + 5, 1), 6 * kBlock));
+    const Stream& first = rig.Run(Request(Tokens(6 * kBlock + 15, 1), 6 * kBlock));
     // The larger of the other requests takes all but the first checkpoint and the blocks before it.
     // It uses three pages more than it needs, for a snapshot that is about to be replaced.
     const int point = 6;

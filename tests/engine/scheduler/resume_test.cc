@@ -58,12 +58,12 @@ TEST_P(Grouped, AWhollyCachedPromptResumesBeforeItsLastToken) {
 // Returns a store with the checkpoints of three turns, which end after 4, 8 and 12 blocks.
 std::map<BlockKey, Rig::BlockKv> ThreeTurns(const SchedulerOptions& options) {
   Rig rig(options);
-  for (const int blocks : {4, 8, 12}) HitOf(rig, Tokens(blocks * kBlock + 5, 1));
+  for (const int blocks : {4, 8, 12}) HitOf(rig, Tokens(blocks * kBlock + 15, 1));
   return rig.stored;
 }
 
 TEST_P(Checkpointed, AHitWhoseCheckpointIsGoneFallsBackAndIsCounted) {
-  const std::vector<Token> prompt = Tokens(14 * kBlock + 5, 1);
+  const std::vector<Token> prompt = Tokens(14 * kBlock + 15, 1);
   Rig rig(Options());
   rig.stored = ThreeTurns(Options());
   ASSERT_EQ(rig.stored.erase(CheckpointKey(prompt, 12)), 1);
@@ -129,7 +129,7 @@ TEST_P(Grouped, AStoreWhoseLoadsAllMissIsGivenUpAfterAFewAttempts) {
 TEST_P(Checkpointed, APrefixThatIsPartlyOnTheDeviceIsRestoredAndThenHitAgain) {
   const std::vector<Token> prompt = Tokens(14 * kBlock, 1);
   Rig rig(Options());
-  HitOf(rig, Tokens(4 * kBlock + 5, 1));
+  HitOf(rig, Tokens(4 * kBlock + 15, 1));
   rig.stored = ThreeTurns(Options());
   EXPECT_EQ(HitOf(rig, prompt), 12 * kBlock);
   EXPECT_EQ(rig.streams[2].finished->usage.cached_tokens[Tier::kDevice], 4 * kBlock);
@@ -139,7 +139,7 @@ TEST_P(Checkpointed, APrefixThatIsPartlyOnTheDeviceIsRestoredAndThenHitAgain) {
 }
 
 TEST_P(Checkpointed, OnlyThePagesOfACheckpointThatTheDeviceLacksAreLoaded) {
-  const std::vector<Token> prompt = Tokens(8 * kBlock + 5, 1);
+  const std::vector<Token> prompt = Tokens(8 * kBlock + 15, 1);
   Rig rig(Options());
   rig.stored = ThreeTurns(Options());
   const RequestId first = rig.Add(Request(prompt, 3));
@@ -178,9 +178,20 @@ TEST_P(Checkpointed, ATurnThatDropsOrRegeneratesTheAnswerHitsThePrompt) {
   EXPECT_EQ(HitAfterRestart(Options(), rig.stored, Join(prompt, Tokens(500, 2))), 5 * kBlock);
 }
 
+TEST_P(Checkpointed, ATurnThatAlsoDropsThePromptsLastTokensHitsAllBeforeThem) {
+  for (int tail = 1; tail <= 10; ++tail) {
+    Rig rig(Options());
+    rig.Run(Request(Tokens(9 * kBlock + tail, 1), 2 * kBlock));
+    const int kept = 9 * kBlock + tail - 8;
+    EXPECT_EQ(HitAfterRestart(Options(), rig.stored, Join(Tokens(kept, 1), Tokens(200, 2))),
+              kept / kBlock * kBlock);
+    EXPECT_EQ(rig.touches.at(0).checkpoints.size(), tail < 8 ? 3 : 2);
+  }
+}
+
 TEST_P(Grouped, ASlowDiskIsNotUsedAtAll) {
   Rig rig(Options());
-  HitOf(rig, Tokens(4 * kBlock + 5, 1));
+  HitOf(rig, Tokens(4 * kBlock + 15, 1));
   rig.stored = ThreeTurns(Options());
   rig.links[Tier::kNvme] = {.bytes_per_s = 1e6, .queued_bytes = 10'000'000};
   const RequestId id = rig.Add(Request(Tokens(14 * kBlock, 1), 3));
@@ -208,9 +219,9 @@ TEST_P(Grouped, APrefetchBringsTheResumePointToTheDevice) {
 
 TEST_P(Grouped, ACheckpointThatTheStoreLostIsStoredAgain) {
   Rig rig(Options());
-  HitOf(rig, Tokens(8 * kBlock + 5, 1));
+  HitOf(rig, Tokens(8 * kBlock + 15, 1));
   rig.stored.clear();
-  HitOf(rig, Tokens(8 * kBlock + 5, 1));
+  HitOf(rig, Tokens(8 * kBlock + 15, 1));
   EXPECT_EQ(HitAfterRestart(Options(), rig.stored, Tokens(9 * kBlock, 1)), 8 * kBlock);
 }
 

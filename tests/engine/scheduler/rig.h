@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/scheduler/scheduler.h"
-#include "tests/engine/scheduler/toy_device.h"
+#include "tests/engine/scheduler/toy/toy_device.h"
 
 namespace rekindle {
 

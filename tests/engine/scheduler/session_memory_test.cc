@@ -59,6 +59,8 @@ TEST_P(Pipelined, ALongSessionPinsLittleMoreThanItsKvAndOneStateOrWindow) {
     run(Tokens(kSessionTokens - 2 * kBlock, 1));
     run(Join(Tokens(25'000, 1), Tokens(7'700, 2)));
     run(Join(Tokens(25'000, 1), Tokens(7'740, 3)));
+    // This one has checkpoints at three points in a row.
+    run(Tokens(kSessionTokens - 2 * kBlock + 3, 4));
     const double gib = static_cast<double>(most_pinned * layout.page_bytes()) / (1 << 30);
     fmt::print("{} pins {} pages, {:.3f} GiB\n", name, most_pinned, gib);
     EXPECT_LE(gib, 1.15 * session_gib) << name;

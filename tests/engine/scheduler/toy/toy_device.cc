@@ -1,4 +1,4 @@
-#include "tests/engine/scheduler/toy_device.h"
+#include "tests/engine/scheduler/toy/toy_device.h"
 
 #include <gtest/gtest.h>
 
