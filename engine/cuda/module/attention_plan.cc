@@ -10,16 +10,24 @@ namespace {
 // A range of this many blocks takes far longer to compute than to start and merge.
 constexpr int kLongRangeBlocks = 32;
 
+// With narrow heads and a short window, a thread block spends most of its time starting and ending.
+// The mma.sync kernels hide that behind a second thread block, for which the wgmma kernels leave no
+// room.
+bool HasBriefTiles(const KvGroup& kv) {
+  return kv.head_size == 64 && WindowOf(kv) <= 2 * kBlockTokens;
+}
+
 }  // namespace
 
 AttentionKernels AttentionKernelsFor(const KvGroup& kv, bool is_hopper) {
   const int size = kv.head_size;
   const bool has_window = kv.window_tokens > 0;
+  const bool uses_wgmma = is_hopper && !HasBriefTiles(kv);
   if (kv.type == KvType::k8Bit) {
     return {CompactDecodeKernel(size, has_window),
-            is_hopper ? HopperCompactPrefillKernel(size) : CompactPrefillKernel(size, has_window)};
+            uses_wgmma ? HopperCompactPrefillKernel(size) : CompactPrefillKernel(size, has_window)};
   }
-  if (!is_hopper) return {DecodeKernel(size, has_window), PrefillKernel(size, has_window)};
+  if (!uses_wgmma) return {DecodeKernel(size, has_window), PrefillKernel(size, has_window)};
   return {DecodeKernel(size, has_window),
           size > 128 ? HopperWidePrefillKernel(size) : HopperPrefillKernel(size, has_window)};
 }

@@ -36,8 +36,8 @@ __device__ __forceinline__ int ScaleOffset(int head_size, int token) {
 // take one element each.
 __device__ __forceinline__ uint32_t WidenEven(uint32_t bytes) {
   constexpr uint32_t kOnes = 0x3f803f80;
-  return MultiplyAddPairs((bytes & 0x007f007f) | 0x43004300, kOnes,
-                          (bytes & 0x00800080) | 0xc300c300);
+  return MultiplyAddPairs(MaskAndSet(bytes, 0x007f007f, 0x43004300), kOnes,
+                          MaskAndSet(bytes, 0x00800080, 0xc300c300));
 }
 __device__ __forceinline__ uint32_t WidenOdd(uint32_t bytes) { return WidenEven(bytes >> 8); }
 

@@ -44,7 +44,7 @@ struct KvRing {
   // One thread calls this, before a barrier of the thread block.
   __device__ __forceinline__ void Initialize() const {
     for (int slot = 0; slot < kSlots; ++slot) {
-      InitBarrier(Filled(slot), kRingGroupThreads);
+      InitBarrier(Filled(slot), kCompact ? kRingGroupThreads : kWarpLanes);
       InitBarrier(Emptied(slot), kRingReaderWarps);
     }
   }
@@ -64,22 +64,28 @@ struct KvRing {
   // their values. The rest of the last round is zeros, because the pages may hold NaN there.
   __device__ __forceinline__ void Fill(const Queries& queries, int keys) const {
     const int tiles = (keys + kKeys - 1) / kKeys * 2 * kParts;
-    // The next tile is already on its way while this waits for the current one.
+    if constexpr (kCompact) {
+      // The next tile's codes are on their way while the current tile's are widened.
 #pragma unroll 1
-    for (int tile = -1; tile < tiles; ++tile) {
-      if (tile + 1 < tiles) {
-        if constexpr (kCompact) {
-          LoadCodes(queries, tile + 1, keys);
-        } else {
-          Load(queries, tile + 1, keys);
-        }
+      for (int tile = -1; tile < tiles; ++tile) {
+        if (tile + 1 < tiles) LoadCodes(queries, tile + 1, keys);
+        CommitCopies();
+        if (tile < 0) continue;
+        WaitForCopies<1>();
+        Widen(tile, keys);
+        Publish(tile);
       }
-      CommitCopies();
-      if (tile < 0) continue;
-      WaitForCopies<1>();
-      if constexpr (kCompact) Widen(tile, keys);
-      FenceSharedForWgmma();
-      ArriveIf(true, Filled(tile));
+    } else {
+      // Each warp loads whole tiles, because the fence may wait for all that its thread has in
+      // flight. With fewer slots than warps, a warp could mistake an older phase for its own.
+      static_assert(kSlots >= kGroupWarps);
+#pragma unroll 1
+      for (int tile = Warp(); tile < tiles; tile += kGroupWarps) {
+        Load(queries, tile, keys);
+        CommitCopies();
+        WaitForCopies<0>();
+        Publish(tile);
+      }
     }
   }
 
@@ -94,21 +100,26 @@ struct KvRing {
   __device__ __forceinline__ void AwaitRoom(int tile) const {
     if (tile >= kSlots) WaitForPhase(Emptied(tile), (tile / kSlots - 1) % 2);
   }
+  __device__ __forceinline__ void Publish(int tile) const {
+    FenceSharedForWgmma();
+    ArriveIf(true, Filled(tile));
+  }
 
   // A warp loads one row at a time.
   __device__ __forceinline__ void Load(const Queries& queries, int tile, int keys) const {
     static_assert(kColumns == 8 * kWarpLanes && kKeys == kBlockTokens);
     const int page = queries.PageOf(queries.work.first_block + FirstKey(tile) / kBlockTokens);
-    const Bf16* from = KeysOf(queries.args.kv, page, HeadOf(queries, tile)) + Warp() * kHeadSize +
+    const Bf16* from = KeysOf(queries.args.kv, page, HeadOf(queries, tile)) +
                        tile % kParts * kColumns + 8 * Lane();
-    const int valid_rows = keys - FirstKey(tile) - Warp();
-    const uint32_t to[] = {Tile(tile) + ChunkOffset(Warp(), Lane()),
-                           Tile(tile) + ChunkOffset(Warp() + kGroupWarps, Lane())};
+    const int valid_rows = keys - FirstKey(tile);
     AwaitRoom(tile);
+#pragma unroll 1
+    for (int down = 0; down < kKeys; down += 8) {
 #pragma unroll
-    for (int down = 0; down < kKeys; down += kGroupWarps) {
-      CopyAsync(to[down / kGroupWarps % 2] + down / 8 * kSwizzleBytes, from + down * kHeadSize,
-                down < valid_rows);
+      for (int row = 0; row < 8; ++row) {
+        CopyAsync(Tile(tile) + down * kPanelRowBytes + ChunkOffset(row, Lane()),
+                  from + down * kHeadSize + row * kHeadSize, down + row < valid_rows);
+      }
     }
   }
 
@@ -140,13 +151,15 @@ struct KvRing {
     AwaitRoom(tile);
 #pragma unroll 2
     for (int i = 0; i < kThreadRows; ++i) {
-      const uint4 bytes = *reinterpret_cast<const uint4*>(at(Staged(tile, i)));
-      const uint32_t scale = i < valid_rows ? scales[i] : 0;
+      // Threads that are four apart write the same banks, unless one takes an odd row and the other
+      // an even one.
+      const int row = i ^ (Thread() / 4 % 2);
+      const uint4 bytes = *reinterpret_cast<const uint4*>(at(Staged(tile, row)));
+      const uint32_t scale = row < valid_rows ? scales[row] : 0;
 #pragma unroll
-      for (int turn = 0; turn < 2; ++turn) {
-        // Threads that are four apart write the same banks, unless they take opposite halves.
-        const int half = turn ^ (Thread() / 4 % 2);
-        *reinterpret_cast<uint4*>(at(Tile(tile) + ChunkOffset(FirstRow() + i, 2 * Run() + half))) =
+      for (int half = 0; half < 2; ++half) {
+        *reinterpret_cast<uint4*>(
+            at(Tile(tile) + ChunkOffset(FirstRow() + row, 2 * Run() + half))) =
             WidenHalf(bytes, half, scale);
       }
     }
