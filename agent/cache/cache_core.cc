@@ -37,28 +37,30 @@ CallId CacheCore::Store(const BlockKey& key, bool to_disk, absl::Time now) {
 void CacheCore::Touch(const PrefixUse& use, absl::Time now) {
   const ReuseUpdate update = tiers_.Touch(use, now);
   prefetcher_.OnPrefixUse(use, update, now);
-  const int previous_point = limits_.shape.is_plain() ? 0 : DemoteSuperseded(use, update.forecast);
+  const CheckpointHistory::Update history = DemoteSuperseded(use, update.forecast);
   if (can_save()) {
-    ForEachStoredPage(limits_, use.keys, use.checkpoints, previous_point,
-                      [&](const PlacedPage& page) {
-                        // The tiers give the page the same time.
-                        devices_.Touch(page.key, now - absl::Nanoseconds(page.place));
-                      });
+    // The tiers give each page the same time.
+    const auto touch = [&](const PlacedPage& page) {
+      devices_.Touch(page.key, now - absl::Nanoseconds(page.place));
+    };
+    ForEachStoredPage(limits_, use.keys, use.checkpoints, history.previous_point, touch);
   }
   if (!writer_) return;
   const Backdating backdating = writer_->Backdate(use, update.forecast, now);
-  writer_->Add(use.keys, backdating, now, use.checkpoints, previous_point);
+  writer_->Add(use.keys, backdating, now, use.checkpoints, history);
 }
 
-int CacheCore::DemoteSuperseded(const PrefixUse& use, const ReuseForecast& forecast) {
-  const CheckpointHistory::Update update = history_.Observe(use);
+CheckpointHistory::Update CacheCore::DemoteSuperseded(const PrefixUse& use,
+                                                      const ReuseForecast& forecast) {
+  if (limits_.shape.is_plain()) return {};
+  CheckpointHistory::Update update = history_.Observe(use);
   for (const GroupBlock of : update.superseded) {
     if (of.block < forecast.shared_blocks) continue;
     for (int page = 0; page < limits_.shape.pages(of.group); ++page) {
       tiers_.Demote(PageKey(limits_.shape, of, use.keys[of.block], page, limits_.block_tokens));
     }
   }
-  return update.previous_point;
+  return update;
 }
 
 void CacheCore::Prefetch(PrefetchSource source, std::vector<BlockKey> keys, absl::Time now) {

@@ -98,9 +98,8 @@ class CacheCore {
   bool can_save() const {
     return limits_.saves_at_stop && (limits_.disks > 0 || limits_.shared_quota_bytes > 0);
   }
-  // Makes the checkpoints that `use` supersedes the first to be evicted. Returns the latest
-  // checkpoint that earlier requests left on its chain.
-  int DemoteSuperseded(const PrefixUse& use, const ReuseForecast& forecast);
+  // Makes the checkpoints that `use` supersedes the first to be evicted.
+  CheckpointHistory::Update DemoteSuperseded(const PrefixUse& use, const ReuseForecast& forecast);
   // Puts a page that a device has just gained ahead of the saving's backlog.
   void SaveNew(const BlockKey& key, absl::Time now);
   // Passes the prefetcher's plan on to the tiers. Returns the time at which to call this again.

@@ -69,16 +69,18 @@ void PrefetchPredictor::OnPrefixUse(const PrefixUse& use, const ReuseUpdate& upd
 }
 
 // A conversation that repeats its answers resumes from its latest checkpoint. One whose template
-// rewrites them resumes from the prompt's, and a document with a new question from a fork. So the
-// next request is expected to pass over as many of the last checkpoints as this one did.
+// rewrites them resumes from the prompt's, as does a repeated prompt, and a document with a new
+// question from a fork. So the next request is expected to pass over as many of the last
+// checkpoints as this one did.
 void PrefetchPredictor::ChoosePages(Chain& chain, const PrefixUse& use) const {
   if (shape_.is_plain()) {
     chain.keys = std::make_shared<const std::vector<BlockKey>>(use.keys);
     return;
   }
+  const int64_t prompt_blocks = std::min<int64_t>(use.prompt_blocks, std::ssize(use.keys));
   const int64_t passed_over = std::ranges::count_if(chain.checkpoints, [&](const auto& checkpoint) {
     const auto& [point, key] = checkpoint;
-    return point > std::ssize(use.keys) || use.keys[point - 1] != key;
+    return point > prompt_blocks || use.keys[point - 1] != key;
   });
   chain.checkpoints.clear();
   for (const int point : use.checkpoints) {

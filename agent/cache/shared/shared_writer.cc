@@ -32,22 +32,36 @@ Backdating SharedWriter::Backdate(const PrefixUse& use, const ReuseForecast& for
 }
 
 void SharedWriter::Add(std::span<const BlockKey> keys, const Backdating& backdating, absl::Time now,
-                       std::span<const int> points, int first_new_block) {
-  if (leaving_) return;
-  std::vector<StoredFile> files;
-  ForEachStoredPage(limits_, keys, points, first_new_block, [&](const PlacedPage& page) {
-    const absl::Time used = now - backdating.Of(page.last_block) - page.place * kFileTimeStep;
-    files.push_back({.key = page.key, .used = used, .of = page.of});
-  });
-  // A conversation's new turn includes its earlier ones, so those need not wait in the queue.
+                       std::vector<int> points, const CheckpointHistory::Update& history) {
+  if (leaving_ || keys.empty()) return;
+  Chain chain = {keys.size(), keys.back(), std::move(points), history.previous_point};
+  // A conversation's new turn includes the blocks of its earlier ones, so those need not wait in
+  // the queue. It takes over those of their checkpoints that it does not supersede.
   std::erase_if(runs_, [&](const Run& run) {
-    if (run.next > 0 || run.blocks > keys.size() || run.last_block != keys[run.blocks - 1]) {
+    const Chain& earlier = run.chain;
+    if (run.next > 0 || earlier.blocks > keys.size() ||
+        earlier.last_block != keys[earlier.blocks - 1]) {
       return false;
     }
+    for (const int point : earlier.points) {
+      const auto place = std::ranges::lower_bound(chain.points, point);
+      const bool is_listed = place != chain.points.end() && *place == point;
+      if (!is_listed && std::ranges::count(history.superseded_points, point) == 0) {
+        chain.points.insert(place, point);
+      }
+    }
+    chain.first_new_block = std::min(chain.first_new_block, earlier.first_new_block);
     queued_files_ -= std::ssize(run.files);
     return true;
   });
-  Queue(std::move(files), limits_.shape.is_plain() ? std::span<const BlockKey>() : keys);
+  std::vector<StoredFile> files;
+  ForEachStoredPage(
+      limits_, keys, chain.points, chain.first_new_block, [&](const PlacedPage& page) {
+        const absl::Time used = now - backdating.Of(page.last_block) - page.place * kFileTimeStep;
+        files.push_back({.key = page.key, .used = used, .of = page.of});
+      });
+  Queue(std::move(files),
+        limits_.shape.is_plain() ? std::nullopt : std::optional(std::move(chain)));
   while (queued_files_ * limits_.block_tokens > kMaxQueuedTokens && runs_.size() > 2) {
     queued_files_ -= std::ssize(runs_[1].files);  // The first may be under way.
     runs_.erase(runs_.begin() + 1);
@@ -57,13 +71,12 @@ void SharedWriter::Add(std::span<const BlockKey> keys, const Backdating& backdat
 }
 
 // A run is shortened to the size of the quota, because any more would be evicted at once.
-void SharedWriter::Queue(std::vector<StoredFile> files, std::span<const BlockKey> chain) {
+void SharedWriter::Queue(std::vector<StoredFile> files, std::optional<Chain> chain) {
   files.resize(std::min(std::ssize(files), quota_files()));
   if (files.empty()) return;
   queued_files_ += std::ssize(files);
-  const size_t blocks = chain.empty() ? files.size() : chain.size();
-  const BlockKey last_block = chain.empty() ? files.back().key : chain.back();
-  runs_.push_back({++last_run_, std::move(files), 0, blocks, last_block});
+  if (!chain) chain = Chain{files.size(), files.back().key};
+  runs_.push_back({++last_run_, std::move(files), 0, *std::move(chain)});
 }
 
 void SharedWriter::SaveAll(std::span<const StoredFile> files) {

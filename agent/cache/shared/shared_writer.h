@@ -13,6 +13,7 @@
 #include "absl/time/time.h"
 #include "agent/cache/shared/backdating.h"
 #include "agent/cache/shared/shared_plan.h"
+#include "agent/cache/tiers/checkpoint_history.h"
 #include "agent/cache/tiers/link_meter.h"
 #include "agent/cache/tiers/tier_planner.h"
 
@@ -38,9 +39,9 @@ class SharedWriter {
 
   // Returns how to backdate the chain of a request that has just ended. Call it once for each.
   Backdating Backdate(const PrefixUse& use, const ReuseForecast& forecast, absl::Time now);
-  // Queues a chain that was used at `now`. ForEachStoredPage() explains the last two arguments.
+  // Queues a chain that was used at `now`. It has checkpoints at `points`.
   void Add(std::span<const BlockKey> keys, const Backdating& backdating, absl::Time now,
-           std::span<const int> points = {}, int first_new_block = 0);
+           std::vector<int> points = {}, const CheckpointHistory::Update& history = {});
 
   // Begins saving for a stop, or starts the backlog over. `files` are all that the node holds, the
   // most valuable first. Those that have been saved since the first call are skipped.
@@ -73,13 +74,19 @@ class SharedWriter {
   using Kind = SharedJob::Kind;
   using RunId = int64_t;
 
+  // What a run was made from. See ForEachStoredPage().
+  struct Chain {
+    size_t blocks = 0;
+    BlockKey last_block{};
+    std::vector<int> points{};
+    int first_new_block = 0;
+  };
+
   struct Run {
     RunId id = 0;
     std::vector<StoredFile> files;
     size_t next = 0;  // The index of the first file that has not been surveyed.
-    // The length of its chain, and the key of the chain's last block.
-    size_t blocks = 0;
-    BlockKey last_block{};
+    Chain chain{};
   };
 
   // The part of a run that one survey covers. `lacking` is filled when the survey has ended.
@@ -109,8 +116,8 @@ class SharedWriter {
   // What saving has done about a block. A block's state only ever moves to a later value.
   enum class Saved : uint8_t { kNotYet, kThereAlready, kWritten };
 
-  // `chain` has the keys of the blocks that the files belong to, if those are not the files' own.
-  void Queue(std::vector<StoredFile> files, std::span<const BlockKey> chain = {});
+  // Without a `chain`, each file is taken to be one of its blocks.
+  void Queue(std::vector<StoredFile> files, std::optional<Chain> chain = std::nullopt);
   void RecordSaved(const BlockKey& key, Saved saved);
   bool IsSaved(const BlockKey& key) const;
   // Cuts a run that the volume refused, and drops the backlog.

@@ -22,7 +22,6 @@ CheckpointHistory::Update CheckpointHistory::Observe(const PrefixUse& use) {
   if (newer_.size() >= kCheckpointsPerGeneration) older_ = std::exchange(newer_, {});
   Update update;
   std::vector<int> kept = use.checkpoints;
-  std::vector<int> superseded;
   for (int point = static_cast<int>(use.keys.size()); point > 0; --point) {
     Checkpoint* checkpoint = Recall(use.keys[point - 1].Short());
     if (checkpoint == nullptr) continue;
@@ -33,17 +32,21 @@ CheckpointHistory::Update CheckpointHistory::Observe(const PrefixUse& use) {
     update.previous_point = std::max(update.previous_point, point);
     const bool is_kept = point == update.previous_point || checkpoint->is_fork ||
                          std::ranges::binary_search(use.checkpoints, point);
-    (is_kept ? kept : superseded).push_back(point);
+    const bool was_superseded = std::exchange(checkpoint->is_superseded, !is_kept);
+    if (is_kept) {
+      kept.push_back(point);
+    } else if (!was_superseded) {
+      update.superseded_points.push_back(point);
+    }
   }
-  // A new checkpoint that is not at the end of the prompt or of the answer was taken for a fork.
+  // A new checkpoint before the prompt's last whole block was taken for other prompts' sake.
   for (const int point : use.checkpoints) {
     if (point == 0) continue;
-    newer_.try_emplace(use.keys[point - 1].Short(), Checkpoint{point < use.prompt_blocks - 1});
+    newer_.try_emplace(use.keys[point - 1].Short(), Checkpoint{point < use.prompt_blocks});
   }
 
   std::set<GroupBlock> blocks;  // Neighbouring checkpoints share blocks of their windows.
-  for (const int point : superseded) {
-    newer_.erase(use.keys[point - 1].Short());
+  for (const int point : update.superseded_points) {
     for (const GroupBlock of : CheckpointAt(limits_.shape, point, limits_.block_tokens)) {
       blocks.insert(of);
     }

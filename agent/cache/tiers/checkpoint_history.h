@@ -19,8 +19,8 @@ class CheckpointHistory {
  public:
   struct Update {
     int previous_point = 0;  // The latest checkpoint that earlier requests left on the chain.
-    // The blocks that only superseded checkpoints need. Each is reported once.
-    std::vector<GroupBlock> superseded;
+    std::vector<int> superseded_points;  // Those that this request has superseded.
+    std::vector<GroupBlock> superseded;  // The blocks that only their checkpoints need.
   };
 
   explicit CheckpointHistory(const CacheLimits& limits) : limits_(limits) {}
@@ -30,6 +30,8 @@ class CheckpointHistory {
  private:
   struct Checkpoint {
     bool is_fork = false;
+    // It is still remembered then, so that another conversation can show it to be a fork.
+    bool is_superseded = false;
     // The block that came after it in the first request to go through it, other than its own.
     std::optional<uint64_t> next{};
   };

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <memory>
+#include <set>
 
 #include "agent/cache/cache_options.h"
 #include "tests/agent/cache/cache_rig.h"
@@ -146,6 +147,46 @@ TEST_P(CheckpointsTest, ACheckpointThatTwoBranchesGoThroughIsNotSuperseded) {
   }
 }
 
+TEST_P(CheckpointsTest, ASystemPromptsCheckpointOutlastsConversationsThatNeverOverlap) {
+  CheckpointHistory history({.shape = shape_});
+  for (int conversation = 0; conversation < 5; ++conversation) {
+    std::vector<BlockKey> keys = Chain(std::to_string(conversation), 30);
+    std::copy_n(keys_.begin(), 10, keys.begin());
+    // The first message is so short that the first prompt's checkpoint is the system prompt's.
+    for (const int point : {10, 20, 30}) {
+      const std::vector chain(keys.begin(), keys.begin() + point);
+      const std::vector<int> superseded =
+          history.Observe({.keys = chain, .prompt_blocks = point, .checkpoints = {point}})
+              .superseded_points;
+      EXPECT_EQ(std::ranges::count(superseded, 10), conversation == 0 && point == 30 ? 1 : 0);
+    }
+  }
+}
+
+TEST_P(CheckpointsTest, ATurnThatReplacesAQueuedOneWritesItsCheckpointsToTheVolume) {
+  CacheLimits limits = ModelLimits(16, 0, 0);
+  limits.shape = shape_;
+  limits.shared_quota_bytes = 1000 * kModelBlockBytes;
+  CacheCore core(limits, {}, absl::Seconds(10));
+  const auto end_turn = [&](int blocks, const std::vector<int>& points) {
+    const std::vector chain(keys_.begin(), keys_.begin() + blocks);
+    core.Touch({.keys = chain, .prompt_blocks = blocks, .checkpoints = points}, kModelStart);
+  };
+  end_turn(12, {6, 12});
+  end_turn(20, {12, 20});
+  end_turn(30, {20, 30});
+  end_turn(40, {});  // It was cancelled while it waited.
+  std::multiset<BlockKey> surveyed;
+  for (const SharedJob& job : core.Plan(kModelStart, ExpectedLoads(kModelBlockBytes)).shared_jobs) {
+    for (const StoredFile& file : job.files) surveyed.insert(file.key);
+  }
+  for (const int point : {6, 30}) {
+    for (const BlockKey& key : Checkpoint(point)) EXPECT_EQ(surveyed.count(key), 1) << point;
+  }
+  // A model with only a window writes every block.
+  EXPECT_EQ(surveyed.count(Checkpoint(12).back()), shape_.full_pages > 0 ? 0 : 1);
+}
+
 TEST_P(CheckpointsTest, SavingWritesOnlyThePagesThatAnEngineOffered) {
   ModelledNode& node = Start(16, 100, /*host_tier=*/false);
   const auto hold = [&](int point) {
@@ -187,6 +228,17 @@ TEST_P(CheckpointsTest, APredictionFetchesTheRunAndTheCheckpointThatTheNextTurnN
     const int point = repeats_answers ? 37 : 32;
     EXPECT_EQ(*due[0].keys, PageKeys(shape_, std::span(chain).first(point), {point}));
   }
+}
+
+TEST_P(CheckpointsTest, APromptThatIsRepeatedWithTheSameAnswerNeedsThePromptsCheckpoint) {
+  PrefetchPredictor predictor({PrefetchSource::kRhythm}, shape_);
+  for (int turn = 1; turn <= 4; ++turn) {
+    predictor.OnPrefixUse({.keys = keys_, .prompt_blocks = 30, .checkpoints = {30, 40}},
+                          {.forecast = {}, .use = turn, .previous = turn - 1}, absl::ZeroDuration(),
+                          kModelStart + turn * absl::Seconds(10));
+  }
+  EXPECT_EQ(*predictor.TakeCandidates(absl::InfiniteFuture()).at(0).keys,
+            PageKeys(shape_, std::span(keys_).first(30), {30}));
 }
 
 TEST_P(CheckpointsTest, ATierThatCannotHoldOneCheckpointIsWarnedOf) {

@@ -12,9 +12,11 @@ def record_turns(tmp_path_factory):
     """Returns the TwoTurns of a family and a type of KV, which a server of its own computes."""
 
     @functools.cache
-    def record(family, kv_type="16bit"):
+    def record(family, kv_type="16bit", **settings):
         home = tmp_path_factory.mktemp(family)
-        model = write_family_checkpoint(home / "model", family, max_position_embeddings=2**17)
+        model = write_family_checkpoint(
+            home / "model", family, max_position_embeddings=2**17, **settings
+        )
         with Server(model, home, *SMALL_FOOTPRINT, *NO_LOWER_TIERS, "--kv-type", kv_type) as cold:
             return TwoTurns.record(family, model, cold)
 

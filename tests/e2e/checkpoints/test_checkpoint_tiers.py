@@ -4,6 +4,8 @@ Each answer is compared with a cold one by its log-probabilities. test_damaged_c
 that a state or a window from another position fails that comparison.
 """
 
+import functools
+
 import pytest
 
 from tests.harness.cache_files import BLOCK_TOKENS, HEADER_BYTES, block_files
@@ -29,48 +31,61 @@ def push_out_of_the_device(server):
         ask_greedily(server, random_text(400, seed), 1)
 
 
+def check_hit(turns, agent, tier, through=None):
+    """Each tier gets a conversation of its own, whose salt is the tier's name."""
+    assert turns.second(through or agent, salt=tier).cached == ANSWER_POINT
+    agent.wait_for_count(HITS, ANSWER_POINT, source=tier)
+    assert agent.cache_errors() == 0
+
+
+def check_hits_after_a_stop(cluster, turns, start, home, shared):
+    """`home` is that of an agent that has run the first turns, and has stopped."""
+    check_hit(turns, start(*shared), "shared")
+
+    holder = start("--max-num-seqs", 1, "--max-queue", 1, home=home)
+    other = start()
+    wait_for_scan(holder)
+    check_hit(turns, holder, "nvme")
+    # These take the holder's only place and fill its queue, so the turn must go elsewhere.
+    _blockers = [stream_greedily(holder, "Once", 30_000) for _ in range(2)]
+    controller = cluster.controller([holder, other])
+    controller.wait_for_engines(2)
+    check_hit(turns, other, "peer", through=controller)
+    holder.kill()
+    # A restored prefix is hit again as it was.
+    assert turns.second(other, salt="peer").cached == ANSWER_POINT
+
+
 @pytest.mark.parametrize("kv_type", ["16bit", "8bit"])
 @pytest.mark.parametrize("family", [*KINDS, "nemotron_h", "gpt_oss"])
 def test_every_tier_gives_the_cold_answer(
     cluster, start_agent, record_turns, tmp_path, family, kv_type
 ):
     turns = record_turns(family, kv_type)
+    start = functools.partial(start_agent, turns.model, "--kv-type", kv_type)
     shared = ("--shared-dir", tmp_path / "shared")
-
-    def start(*flags, home=None):
-        return start_agent(turns.model, "--kv-type", kv_type, *flags, home=home)
-
-    def check_hit(agent, tier, through=None):
-        """Each tier gets a conversation of its own, whose salt is the tier's name."""
-        assert turns.second(through or agent, salt=tier).cached == ANSWER_POINT
-        agent.wait_for_count(HITS, ANSWER_POINT, source=tier)
-
     first = start(*SMALL_DEVICE, *shared)
     for tier in ("nvme", "shared", "peer", "host", "device"):
         assert turns.first(first, salt=tier).cached == 0
-    check_hit(first, "device")
+    check_hit(turns, first, "device")
     push_out_of_the_device(first)
-    check_hit(first, "host")
+    check_hit(turns, first, "host")
     first.stop()
+    check_hits_after_a_stop(cluster, turns, start, first.home, shared)
 
-    check_hit(start(*shared), "shared")
 
-    first = start("--max-num-seqs", 1, "--max-queue", 1, home=first.home)
-    other = start()
-    wait_for_scan(first)
-    # These take the first agent's only place and fill its queue, so the turn must go elsewhere.
-    blockers = [stream_greedily(first, "Once", 100_000) for _ in range(2)]
-    controller = cluster.controller([first, other])
-    controller.wait_for_engines(2)
-    check_hit(other, "peer", through=controller)
-    # A restored prefix is hit again as it was.
-    assert turns.second(other, salt="peer").cached == ANSWER_POINT
-    first.kill()
-    del blockers
-
-    restarted = start("--host-cache", 0, home=first.home)
-    check_hit(restarted, "nvme")
-    assert restarted.cache_errors() == other.cache_errors() == 0
+def test_a_snapshot_of_many_pages_gets_through_the_staging_area(
+    cluster, start_agent, record_turns, tmp_path
+):
+    turns = record_turns("nemotron_h", mamba_num_heads=256)
+    start = functools.partial(start_agent, turns.model, "--host-cache", 0)
+    shared = ("--shared-dir", tmp_path / "shared")
+    first = start(*shared)
+    for tier in ("nvme", "shared", "peer"):
+        turns.first(first, salt=tier)
+    first.stop()
+    assert len(turns.files_only_for(ANSWER_POINT, first.home, "nvme")) > 128
+    check_hits_after_a_stop(cluster, turns, start, first.home, shared)
 
 
 def test_after_a_crash_a_regenerated_or_edited_turn_hits_up_to_its_checkpoint(start_agent, turns):
@@ -158,24 +173,25 @@ def test_a_prefetch_loads_the_run_and_only_its_latest_checkpoint(start_agent, tu
     assert turns.second(agent).cached == agent.prompt_tokens_from("device") == ANSWER_POINT
 
 
-def test_a_prediction_fetches_the_checkpoint_that_a_repeated_prompt_needs(start_agent, turns):
-    """Twelve prompts come in a cycle, and only the disk can hold them all."""
+def test_a_prediction_fetches_a_conversations_checkpoint(start_agent, turns):
+    """Twelve conversations take turns, and only the disk can hold them all."""
     device, host = ("256Ki", "384Ki") if turns.family == "mistral" else ("1Mi", "1536Ki")
     flags = ("--device-cache", device, "--host-cache", host, "--eviction", "lru")
     agent = start_agent(turns.model, *flags, "--prefetch", "follows")
-
-    def used_bytes():
-        return agent.metric("rekindle_prefetch_bytes_total", source="follows", outcome="used")
-
-    def ask_all():
-        return [ask_greedily(agent, random_text(400, seed), 120) for seed in range(12)]
+    prompts = [random_text(200, seed) for seed in range(12)]
+    prompts = [prompt + ask_greedily(agent, prompt).text for prompt in prompts]
 
     def prefetched_bytes_are_used():
-        assert [(one.cached, one.content) for one in ask_all()] == expected
-        return used_bytes()
+        for number, prompt in enumerate(prompts):
+            answer = ask_greedily(agent, prompt, 2)
+            assert answer.cached == (len(prompt) - 1) // BLOCK_TOKENS * BLOCK_TOKENS
+            answers[prompt] = answer.content
+            prompts[number] += answer.text
+        return agent.metric("rekindle_prefetch_bytes_total", source="follows", outcome="used")
 
-    expected = [(PROMPT_POINT, cold.content) for cold in ask_all()]
+    answers = {}
     wait_for(prefetched_bytes_are_used, "a prefetch to be used")
+    assert answers == {prompt: ask_cold(agent, prompt, 2).content for prompt in answers}
 
 
 def test_crowded_sliced_and_preempted_answers_are_the_cold_ones(start_agent, turns):
