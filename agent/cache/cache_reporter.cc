@@ -36,6 +36,21 @@ void CacheReporter::TransferSeries::CatchUp(const LinkMeter& meter) {
   reported = meter;
 }
 
+CacheReporter::LruSeries::LruSeries(Metrics& metrics, Tier tier, int tokens_per_block)
+    : lead(metrics.Gauge("rekindle_cache_lead_over_lru_tokens",
+                         "A tier's hits since the start, less those that LRU would have given.",
+                         {{"tier", std::string(TierName(tier))}})),
+      at_risk(
+          metrics.Gauge("rekindle_cache_at_risk_tokens",
+                        "Tokens that LRU would hold, and that a tier has given up or backdated.",
+                        {{"tier", std::string(TierName(tier))}})),
+      block_tokens(tokens_per_block) {}
+
+void CacheReporter::LruSeries::Set(const LruComparison& comparison) const {
+  lead.Set(static_cast<double>(comparison.lead_blocks * block_tokens));
+  at_risk.Set(static_cast<double>(comparison.at_risk_blocks * block_tokens));
+}
+
 CacheReporter::CacheReporter(Metrics& metrics, const CacheLimits& limits,
                              std::vector<std::filesystem::path> folders)
     : block_bytes_(limits.block_bytes),
@@ -51,6 +66,9 @@ CacheReporter::CacheReporter(Metrics& metrics, const CacheLimits& limits,
       shared_reads_(metrics, Tier::kShared, Tier::kHost),
       shared_writes_(metrics, Tier::kHost, Tier::kShared),
       pulls_(metrics, Tier::kPeer, Tier::kHost),
+      host_lru_(metrics, Tier::kHost, limits.block_tokens),
+      nvme_lru_(metrics, Tier::kNvme, limits.block_tokens),
+      shared_lru_(metrics, Tier::kShared, limits.block_tokens),
       host_full_(Errors(metrics, Tier::kHost, CacheFault::kFull)) {
   CacheCapacityBytes(metrics, Tier::kHost)
       .Set(static_cast<double>(limits.host_tier ? limits.slots * limits.block_bytes : 0));
@@ -102,6 +120,8 @@ void CacheReporter::ReportTiers(const TierPlanner& planner, std::span<const Cach
                                 absl::Time now) {
   host_used_.Set(static_cast<double>(planner.used_bytes(Tier::kHost)));
   nvme_used_.Set(static_cast<double>(planner.used_bytes(Tier::kNvme)));
+  host_lru_.Set(planner.comparison(Tier::kHost));
+  nvme_lru_.Set(planner.comparison(Tier::kNvme));
   reads_.CatchUp(planner.reads());
   writes_.CatchUp(planner.writes());
   shared_reads_.CatchUp(planner.remote_reads(Tier::kShared));
@@ -128,6 +148,7 @@ void CacheReporter::ReportTiers(const TierPlanner& planner, std::span<const Cach
 // the volume once.
 void CacheReporter::ReportVolume(const SharedWriter& writer) {
   shared_writes_.CatchUp(writer.writes());
+  shared_lru_.Set(writer.comparison());
   const std::optional<int64_t> used_bytes = writer.volume_bytes();
   shared_used_.Set(static_cast<double>(used_bytes.value_or(0)));
   shared_capacity_.Set(static_cast<double>(used_bytes ? shared_quota_bytes_ : 0));

@@ -40,6 +40,16 @@ class CacheReporter {
     LinkMeter reported;
   };
 
+  // How a tier's eviction has fared against LRU.
+  struct LruSeries {
+    LruSeries(Metrics& metrics, Tier tier, int tokens_per_block);
+    void Set(const LruComparison& comparison) const;
+
+    prometheus::Gauge& lead;
+    prometheus::Gauge& at_risk;
+    int block_tokens;
+  };
+
   struct PrefetchSeries {
     prometheus::Counter* used;
     prometheus::Counter* wasted;
@@ -65,6 +75,9 @@ class CacheReporter {
   TransferSeries shared_reads_;
   TransferSeries shared_writes_;
   TransferSeries pulls_;
+  const LruSeries host_lru_;
+  const LruSeries nvme_lru_;
+  const LruSeries shared_lru_;
   prometheus::Counter& host_full_;
   PerTier<std::map<CacheFault, prometheus::Counter*>> errors_;
   PerTier<std::map<CacheFault, absl::Time>> remote_quiet_until_;

@@ -44,7 +44,28 @@ def hits() -> list[list[Panel]]:
             "{{tier}} {{reason}}": rate("cache_errors_total", by="tier, reason") + " > 0",
         },
     )
-    return [[share.max(1), source], [size, errors]]
+    shortened = stack(
+        "Cached tokens computed again",
+        "A model with windows or recurrent states resumes only at a checkpoint. These tokens were "
+        "cached, but the checkpoint after them was absent or could not be loaded.",
+        "short",
+        {"{{reason}}": rate("shortened_hit_tokens_total", by="reason")},
+    )
+    checkpoints = graph(
+        "Checkpoints",
+        "Only models with windows or recurrent states take them. One is skipped when device "
+        "memory has no room for it.",
+        "ops",
+        {"{{outcome}}": rate("checkpoints_total", by="outcome")},
+    )
+    lead = graph(
+        "Lead over LRU",
+        "The tokens that each tier has hit since its agents started, less those that LRU would "
+        "have hit in the same room.",
+        "short",
+        {"{{tier}}": total(series("cache_lead_over_lru_tokens"), "tier")},
+    )
+    return [[share.max(1), source], [size, errors], [shortened, checkpoints, lead]]
 
 
 def by_tier(matcher: str, end: str) -> str:
