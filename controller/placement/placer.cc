@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "controller/placement/resume_sources.h"
 #include "controller/placement/ttft_prediction.h"
 #include "core/token.h"
 
@@ -44,29 +45,6 @@ bool Fits(int tokens, const EngineLoad& engine) {
   // A step may read a snapshot and write another state.
   return PagesInUse(engine.shape, tokens + 1, engine.block_tokens) + engine.shape.state_pages <=
          engine.blocks;
-}
-
-// Says where the engine would get what it needs to resume at the point to which `supply` takes it
-// from `own_point`. Its node may hold full blocks beyond its own point, and those are not fetched.
-void DescribeResume(const BlockDirectory::Match& match, int own_point,
-                    const RemotePrefix::Supply& supply, Candidate& candidate) {
-  RequestDemand& demand = candidate.demand;
-  const int point = own_point + supply.peer_blocks + supply.shared_blocks;
-  demand.near_point = own_point == 0 ? 0 : match.ResumePoint(candidate.address, Tier::kHost);
-  demand.checkpoint_pages = match.CheckpointPages(
-      candidate.address, point, supply.shared_blocks > 0 ? Tier::kShared : Tier::kPeer);
-  demand.held_blocks = match.HeldBlocks(candidate.address, point);
-  const int lacking = point - BlocksOnTheNode(demand.held_blocks);
-  if (candidate.load->shape.full_pages > 0) {
-    demand.held_blocks[Tier::kShared] = std::min(lacking, supply.shared_blocks);
-    demand.held_blocks[Tier::kPeer] = std::max(0, lacking - supply.shared_blocks);
-    return;
-  }
-  Tier farthest = Tier::kDevice;
-  for (const Tier tier : kTiers) {
-    if (demand.checkpoint_pages[tier] > 0) farthest = tier;
-  }
-  demand.held_blocks[farthest] += lacking;
 }
 
 std::vector<ScoredEngine> BestScoredEngines(std::span<const Candidate> candidates,
