@@ -1,5 +1,5 @@
 rekindle_library(cli_setup agent agent_cluster agent_cost agent_hub cli_flags controller_fleet
-  controller_operator controller_routing core engine_cpu engine_cuda engine_kv engine_models engine_program
+  controller_operator controller_routing core engine_cpu engine_cuda engine_models engine_program
   engine_weights frontend_conversation frontend_grammar frontend_openai frontend_server
   frontend_tokenizer net_server net_tls)
 rekindle_optimize_less(cli_setup)

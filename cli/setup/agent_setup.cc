@@ -6,7 +6,7 @@
 #include "core/base/log.h"
 #include "core/base/machine.h"
 #include "core/base/units.h"
-#include "engine/kv/pool_sizing.h"
+#include "core/pool_sizing.h"
 #include "engine/models/model_digest.h"
 #include "engine/program/costs.h"
 #include "engine/weights/load_model.h"

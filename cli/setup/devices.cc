@@ -8,10 +8,10 @@
 #include "core/base/machine.h"
 #include "core/base/stall_watchdog.h"
 #include "core/base/units.h"
+#include "core/pool_sizing.h"
 #include "engine/check/kernel_check.h"
 #include "engine/cpu/cpu_device.h"
 #include "engine/cuda/loader.h"
-#include "engine/kv/pool_sizing.h"
 #include "engine/program/costs.h"
 #include "engine/weights/load_model.h"
 

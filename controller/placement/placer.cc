@@ -5,6 +5,7 @@
 
 #include "controller/placement/resume_sources.h"
 #include "controller/placement/ttft_prediction.h"
+#include "core/pool_sizing.h"
 #include "core/token.h"
 
 namespace rekindle {
@@ -42,9 +43,7 @@ int BlocksOnTheNode(const PerTier<int>& held) {
 
 bool Fits(int tokens, const EngineLoad& engine) {
   if (engine.shape.is_plain()) return tokens < int64_t{engine.blocks} * engine.block_tokens;
-  // A step may read a snapshot and write another state.
-  return PagesInUse(engine.shape, tokens + 1, engine.block_tokens) + engine.shape.state_pages <=
-         engine.blocks;
+  return LeastPoolPages(engine.shape, tokens + 1, engine.block_tokens) <= engine.blocks;
 }
 
 std::vector<ScoredEngine> BestScoredEngines(std::span<const Candidate> candidates,

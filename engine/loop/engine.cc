@@ -5,7 +5,7 @@
 
 #include "core/base/clock.h"
 #include "core/base/log.h"
-#include "engine/kv/pool_sizing.h"
+#include "core/pool_sizing.h"
 #include "engine/loop/calibration.h"
 
 namespace rekindle {

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/kv/pool_sizing.h"
+#include "core/pool_sizing.h"
 
 namespace rekindle {
 namespace {

@@ -1,3 +1,3 @@
-rekindle_library(tools_inspect core engine_cuda engine_kv engine_models engine_program engine_weights)
+rekindle_library(tools_inspect core engine_cuda engine_models engine_program engine_weights)
 target_link_libraries(tools_inspect PRIVATE nlohmann_json::nlohmann_json)
 rekindle_optimize_less(tools_inspect)

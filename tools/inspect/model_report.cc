@@ -8,9 +8,9 @@
 #include "absl/strings/str_join.h"
 #include "core/base/log.h"
 #include "core/base/units.h"
+#include "core/pool_sizing.h"
 #include "core/token.h"
 #include "engine/cuda/support.h"
-#include "engine/kv/pool_sizing.h"
 
 namespace rekindle::inspect {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <future>
 
+#include "core/pool_sizing.h"
 #include "engine/cpu/cpu_device.h"
-#include "engine/kv/pool_sizing.h"
 #include "engine/loop/engine.h"
 #include "engine/models/example_hybrid.h"
 #include "engine/weights/load_model.h"

@@ -1,4 +1,4 @@
-#include "engine/kv/pool_sizing.h"
+#include "core/pool_sizing.h"
 
 namespace rekindle {
 
