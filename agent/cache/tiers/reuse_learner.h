@@ -21,6 +21,7 @@ class ReuseLearner {
   explicit ReuseLearner(const CacheLimits& limits)
       : mode_(limits.eviction),
         has_host_tier_(limits.host_tier),
+        is_plain_(limits.shape.is_plain()),
         model_(kNodeAnchors, limits.block_tokens),
         host_(model_, /*is_last_tier=*/limits.disks == 0 && limits.shared_quota_bytes == 0,
               limits.shape, limits.block_tokens),
@@ -51,7 +52,10 @@ class ReuseLearner {
 
   // Predicts the reuse of a prompt whose request has just arrived.
   ReuseForecast Predict(std::span<const BlockKey> keys, const std::string& tenant, absl::Time now) {
-    return model_.Predict(keys, tenant, now);
+    ReuseForecast forecast = model_.Predict(keys, tenant, now);
+    // The shared part must reach the checkpoint at which conversations part.
+    if (!is_plain_) forecast.shared_blocks = model_.MostSharedBlocks(forecast);
+    return forecast;
   }
 
   // Returns how many blocks at the start of a chain go to NVMe. That is `worthwhile`, unless
@@ -80,6 +84,7 @@ class ReuseLearner {
  private:
   const EvictionMode mode_;
   const bool has_host_tier_;
+  const bool is_plain_;
   ReuseModel model_;
   LruGuard host_;
   LruGuard nvme_;

@@ -52,6 +52,10 @@ int ReuseModel::NextAnchorAfter(int blocks) const {
   return blocks + std::clamp(blocks, 1, stride_);
 }
 
+int ReuseModel::MostSharedBlocks(const ReuseForecast& forecast) const {
+  return NextAnchorAfter(forecast.shared_blocks) - 1;
+}
+
 std::vector<ReuseModel::KnownAnchor> ReuseModel::Recall(std::span<const BlockKey> keys) {
   std::vector<KnownAnchor> known;
   for (int blocks = 1; blocks <= std::ssize(keys); blocks = NextAnchorAfter(blocks)) {
@@ -121,6 +125,9 @@ ReuseUpdate ReuseModel::Observe(const PrefixUse& use, absl::Time now) {
   const std::vector<KnownAnchor> known = Recall(use.keys);
   Classification classed = Classify(known, use.prompt_blocks, use.tenant, now - use.took);
   ReuseForecast& forecast = classed.forecast;
+  // Conversations part somewhere before the next anchor. What they share is of use only with the
+  // checkpoint there.
+  if (!use.checkpoints.empty()) forecast.shared_blocks = MostSharedBlocks(forecast);
   forecast.own = rates_.Child(forecast.own, static_cast<int>(use.ending));
   rates_.AddUse(forecast.own, use.block_compute_s);
   if (forecast.shared_blocks > 0) rates_.AddUse(forecast.shared, use.block_compute_s);

@@ -56,6 +56,8 @@ class ReuseModel {
 
   // Returns the classes for a prompt whose request has just arrived.
   ReuseForecast Predict(std::span<const BlockKey> keys, const std::string& tenant, absl::Time now);
+  // A prediction counts shared blocks only up to an anchor. This returns how many there may be.
+  int MostSharedBlocks(const ReuseForecast& forecast) const;
   // Learns from a request that has just ended.
   ReuseUpdate Observe(const PrefixUse& use, absl::Time now);
 

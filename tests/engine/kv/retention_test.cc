@@ -111,6 +111,21 @@ TEST(ReuseModel, ASystemPromptIsSharedAndMakesNoConversation) {
   EXPECT_NE(second.forecast.own, first.forecast.own);
 }
 
+TEST(ReuseModel, TheCheckpointWhereConversationsPartIsShared) {
+  ReuseModel model(4000, 64);
+  const std::vector<BlockKey> system = Chain(0, 100);
+  ReuseForecast forecast;
+  for (uint64_t name = 1; name < 10; ++name) {
+    const PrefixUse use = {
+        .keys = Chain(name, 20, system), .prompt_blocks = 120, .checkpoints = {100, 120}};
+    forecast = model.Observe(use, absl::FromUnixSeconds(static_cast<int64_t>(name))).forecast;
+  }
+  EXPECT_EQ(forecast.ClassOf(99), forecast.shared);
+  EXPECT_EQ(forecast.ClassOf(119), forecast.own);
+  const ReuseForecast early = model.Predict(Chain(10, 20, system), "", absl::FromUnixSeconds(10));
+  EXPECT_EQ(model.MostSharedBlocks(early), 103);
+}
+
 TEST(ReuseModel, ItsMemoryIsBounded) {
   Teacher teacher;
   for (uint64_t name = 0; name < 3000; ++name) {
