@@ -143,13 +143,22 @@ void CachedPrefix::ForEachStoredPage(absl::FunctionRef<void(const BlockKey&, Tie
 }
 
 int CachedPrefix::PinnedPrefixBlocks() const {
-  if (shape_.full_pages == 0) return 0;
-  const auto is_pinned = [this](const BlockKey& key) { return pool_->IsPinned(key); };
-  const int pinned = static_cast<int>(std::ranges::find_if_not(keys_, is_pinned) - keys_.begin());
-  if (pinned == 0 || shape_.is_plain()) return pinned;
+  int pinned = 0;
+  if (shape_.full_pages > 0) {
+    const auto is_pinned = [this](const BlockKey& key) { return pool_->IsPinned(key); };
+    pinned = static_cast<int>(std::ranges::find_if_not(keys_, is_pinned) - keys_.begin());
+    if (pinned == 0 || shape_.is_plain()) return pinned;
+  }
   // The blocks after the resume point are computed again. Whether farther tiers are used is decided
-  // only at admission, so they are left out.
-  return std::min(pinned, FindResumePoint(Tier::kHost));
+  // only at admission, but a later point needs all the pages that are counted here too.
+  const int point = FindResumePoint(Tier::kHost);
+  pinned = std::min(pinned, point);
+  for (int block = FirstLastingWindowBlock(); shape_.window_pages > 0 && block < point; ++block) {
+    for (int page = 0; page < shape_.window_pages; ++page) {
+      if (pool_->IsPinned(KeyOf({CacheGroup::kWindow, block}, page))) ++pinned;
+    }
+  }
+  return pinned;
 }
 
 int CachedPrefix::EvictableBlocks() const {

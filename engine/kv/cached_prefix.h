@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -55,6 +56,14 @@ class CachedPrefix {
     const int blocks = static_cast<int>(keys_.size());
     return shape_.is_plain() ? blocks : std::min(blocks, (tokens_ - 1) / block_tokens_);
   }
+  // The latest resume point that leaves out the last few tokens. A chat template ends a prompt with
+  // some that open the answer, such as a thinking tag, and may drop them from the next turn.
+  int stable_point() const { return std::max(0, tokens_ - kUnstableTokens) / block_tokens_; }
+  // Returns the first block that the window will not soon have passed, if the sequence ends at
+  // `max_tokens`.
+  int FirstLastingWindowBlock(int max_tokens = std::numeric_limits<int>::max()) const {
+    return shape_.FirstWindowBlock(std::min(max_tokens - 1, tokens_ + kSoonTokens), block_tokens_);
+  }
   void ForEachCheckpointPage(int point, VisitPage visit) const;
 
   // Lookups.
@@ -83,8 +92,8 @@ class CachedPrefix {
   RequestDemand FindDemand() const;
   // Visits the pages that the latest resume point needs and the device lacks.
   void ForEachStoredPage(absl::FunctionRef<void(const BlockKey&, Tier)> visit) const;
-  // Returns the number of the full group's leading hits that others have pinned. Sharing those
-  // costs no memory.
+  // Returns the number of pages that it would share with others who have pinned them, so that they
+  // cost no memory: the full group's leading hits, and the window's lasting ones.
   int PinnedPrefixBlocks() const;
   // Returns the number of the full group's blocks that are on the device and that nobody has
   // pinned.
@@ -93,6 +102,11 @@ class CachedPrefix {
   void Renew(ReuseClass kind) const;
 
  private:
+  static constexpr int kUnstableTokens = 8;
+  // Pages are reserved for this many tokens of an answer. Reserving them for its longest possible
+  // length would undo the saving from a shared window.
+  static constexpr int kSoonTokens = 256;
+
   // Returns the farthest tier that one of the pages must come from, or nothing if one is not held.
   std::optional<Tier> TierOf(GroupBlock of) const;
   // Returns the number of leading blocks that the full group has in tiers up to `farthest`.

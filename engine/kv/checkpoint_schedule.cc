@@ -13,9 +13,6 @@ constexpr int kIntervalBytesRatio = 4;
 constexpr int kLeastIntervalTokens = 4096;
 // Each fork ends a slice and takes a checkpoint's memory, so one prompt serves only this many.
 constexpr int kMostForks = 8;
-// A chat template ends a prompt with a few tokens that open the answer, such as a thinking tag, and
-// may leave them out of the next turn. A checkpoint that includes one of them is then of no use.
-constexpr int kUnstableTokens = 8;
 
 }  // namespace
 
@@ -26,20 +23,25 @@ int CheckpointInterval(const CacheShape& shape, int block_tokens) {
                   BlocksFor(kLeastIntervalTokens, block_tokens));
 }
 
-CheckpointSchedule::CheckpointSchedule(const CachedPrefix& prefix, int resume_point, int cached_end)
+CheckpointSchedule::CheckpointSchedule(const CachedPrefix& prefix, const RewriteForecast& rewrite,
+                                       int resume_point, int cached_end)
     : last_point_(prefix.last_point()) {
   const CacheShape& shape = prefix.shape();
   const int block_tokens = prefix.block_tokens();
-  if (last_point_ > resume_point) Add(last_point_);
-  const int stable_point = std::max(0, prefix.tokens() - kUnstableTokens) / block_tokens;
-  if (stable_point > resume_point) Add(stable_point);
+  // A sequence that has been preempted in its answer goes on from its end, whatever its client
+  // does.
+  if (!rewrite.is_sure || prefix.tokens() != rewrite.tokens) {
+    if (last_point_ > resume_point) Add(last_point_);
+    if (prefix.stable_point() > resume_point) Add(prefix.stable_point());
+  }
+  if (rewrite.kept_point > resume_point) Add(*rewrite.kept_point);
   if (shape.full_pages == 0) {
     // The first window serves every point within it, which is where system prompts end.
     const int point = shape.window_tokens / block_tokens;
     if (point > resume_point && point < last_point_) Add(point);
     if (shape.state_pages == 0) return;
   }
-  if (cached_end > resume_point) Add(cached_end);
+  if (cached_end > resume_point && cached_end != rewrite.own_fork) Add(cached_end);
   const int interval = CheckpointInterval(shape, block_tokens);
   // One that is within half an interval of another would save little.
   const int margin = interval / 2;
@@ -49,7 +51,7 @@ CheckpointSchedule::CheckpointSchedule(const CachedPrefix& prefix, int resume_po
 }
 
 void CheckpointSchedule::AddFork(int point) {
-  if (point < last_point_ && forks_ < kMostForks && Add(point)) ++forks_;
+  if (point <= last_point_ && forks_ < kMostForks && Add(point)) ++forks_;
 }
 
 bool CheckpointSchedule::Add(int point) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/kv/cached_prefix.h"
+#include "engine/kv/rewrite_tracker.h"
 
 namespace rekindle {
 
@@ -17,7 +18,8 @@ class CheckpointSchedule {
  public:
   // The sequence resumes at `resume_point`, and the cache holds its blocks up to `cached_end`. If
   // that is later, another conversation has parted from this one there, and more may follow.
-  CheckpointSchedule(const CachedPrefix& prefix, int resume_point, int cached_end);
+  CheckpointSchedule(const CachedPrefix& prefix, const RewriteForecast& rewrite, int resume_point,
+                     int cached_end);
 
   // Adds a point at which another request will part from this one. Only a few are accepted.
   void AddFork(int point);

@@ -60,6 +60,7 @@ class Checkpointer {
   // Accounting.
 
   int pages() const { return window_.pages() + state_.pages(); }
+  double OthersShare() const { return window_.OthersShare(); }
   // Returns the pages that should stay available for it, if the sequence ends at `max_tokens`.
   int PagesToReserve(const CachedPrefix& prefix, int max_tokens) const {
     return window_.PagesToReserve(prefix, max_tokens) + PagesForNextSnapshot();

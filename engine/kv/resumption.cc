@@ -5,7 +5,8 @@
 
 namespace rekindle {
 
-void Resumption::Begin(const CachedPrefix& prefix, Tier farthest, bool computes, PageTable& table) {
+void Resumption::Begin(const CachedPrefix& prefix, const RewriteForecast& rewrite, Tier farthest,
+                       bool computes, PageTable& table) {
   const int best_point = prefix.FindResumePoint();
   const int cached_end = prefix.FindCachedEnd();
   point_ = farthest == kTiers.back() ? best_point : prefix.FindResumePoint(farthest);
@@ -14,7 +15,7 @@ void Resumption::Begin(const CachedPrefix& prefix, Tier farthest, bool computes,
     absent_blocks_ = std::max(0, cached_end - best_point);
   }
   has_missed_ = false;
-  schedule_.emplace(prefix, point_, cached_end);
+  schedule_.emplace(prefix, rewrite, point_, cached_end);
   sources_.resize(std::max<size_t>(sources_.size(), point_ + 1), Tier::kDevice);
 
   checkpoint_.clear();

@@ -27,7 +27,8 @@ class Resumption {
 
   // Starts an attempt at the latest point that needs no tier farther than `farthest`, and puts the
   // head into `table`, which is empty. The head has no blank pages unless the sequence `computes`.
-  void Begin(const CachedPrefix& prefix, Tier farthest, bool computes, PageTable& table);
+  void Begin(const CachedPrefix& prefix, const RewriteForecast& rewrite, Tier farthest,
+             bool computes, PageTable& table);
 
   int point() const { return point_; }
   int head_pages() const { return head_pages_; }

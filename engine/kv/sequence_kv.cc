@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/kv/pool_sizing.h"
+#include "core/pool_sizing.h"
 
 namespace rekindle {
 
@@ -62,7 +62,7 @@ void SequenceKv::OpenPages(int blocks_to_compute, bool computes) {
   } else {
     if (!resumption_) resumption_ = std::make_unique<Resumption>();
     const Tier farthest = std::exchange(blocks_to_compute, 0) > 0 ? Tier::kHost : kTiers.back();
-    resumption_->Begin(prefix_, farthest, computes, table_);
+    resumption_->Begin(prefix_, rewrite_, farthest, computes, table_);
     expected_hits_ = hits = resumption_->point();
   }
   if (prefix_.shape().full_pages == 0) return;
@@ -219,11 +219,16 @@ void SequenceKv::Commit(int begin, int end, StorePage store) {
 
 void SequenceKv::AddBlockShareTo(double& blocks) const {
   blocks += pages();
+  if (checkpointer_) blocks -= checkpointer_->OthersShare();
+  const int head = head_pages();
   // Sequences share only a prefix, so the pages after the first unshared one need not be read.
-  for (int i = head_pages(); i < table_.size(); ++i) {
+  for (int i = 0; i < table_.size(); ++i) {
     const BlockPin& block = table_[i].block;
-    if (!block || block.is_last()) break;
-    blocks -= 1 - 1.0 / block.holders();
+    if (block && !block.is_last()) {
+      blocks -= 1 - 1.0 / block.holders();
+    } else if (i >= head) {
+      break;
+    }
   }
 }
 

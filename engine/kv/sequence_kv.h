@@ -19,6 +19,7 @@
 #include "engine/kv/checkpointer.h"
 #include "engine/kv/page_table.h"
 #include "engine/kv/resumption.h"
+#include "engine/kv/rewrite_tracker.h"
 #include "engine/step.h"
 
 namespace rekindle {
@@ -70,6 +71,7 @@ class SequenceKv {
   int BlocksToAwait(const SequenceKv& running) const;
   // Asks for a checkpoint at `point`, if the sequence is running and has yet to get there.
   void AddFork(int point);
+  void set_rewrite(const RewriteForecast& rewrite) { rewrite_ = rewrite; }
 
   // Pages.
 
@@ -181,7 +183,7 @@ class SequenceKv {
 
   // Accounting.
 
-  // Adds its pages to `blocks`. A block of the full group that has n holders counts as 1/n.
+  // Adds its pages to `blocks`. A block that has n holders counts as 1/n.
   void AddBlockShareTo(double& blocks) const;
   // Returns the number of pages whose block nobody else holds, or that have no block.
   int UnsharedPages() const;
@@ -221,6 +223,7 @@ class SequenceKv {
   CachedPrefix prefix_;
   AttentionWindow attention_window_;
   CheckpointTotals* totals_;
+  RewriteForecast rewrite_;
   std::vector<int> checkpoints_;
   // From MakeLastCheckpoint() on, this pins what the device has of ChainPages().
   std::optional<std::vector<ChainPin>> chain_;

@@ -13,9 +13,6 @@ namespace {
 // slices would otherwise be too small to keep a device busy.
 constexpr int kExtraPagesDivisor = 9;
 constexpr int kLongSequenceTokens = 32768;
-// Pages are reserved for this many tokens of an answer. Reserving them for its longest possible
-// length would undo the saving from a shared window.
-constexpr int kSoonTokens = 256;
 
 }  // namespace
 
@@ -41,9 +38,7 @@ int WindowPages::PagesFor(const CachedPrefix& prefix, int tokens) {
 }
 
 int WindowPages::BlocksSoonPassed(const CachedPrefix& prefix, int first, int end, int max_tokens) {
-  const int position = std::min(max_tokens - 1, prefix.tokens() + kSoonTokens);
-  const int passed = prefix.shape().FirstWindowBlock(position, prefix.block_tokens());
-  return std::max(0, std::min(passed, end) - first);
+  return std::max(0, std::min(prefix.FirstLastingWindowBlock(max_tokens), end) - first);
 }
 
 int WindowPages::PagesLacking(int position) const {
@@ -96,6 +91,15 @@ void WindowPages::ReleaseBefore(int block) {
   for (; first_block_ < block; ++first_block_) {
     for (int page = 0; page < shape_.window_pages; ++page) pins_.pop_front();
   }
+}
+
+// Sequences share only a prefix, and share all the pages of a block alike.
+double WindowPages::OthersShare() const {
+  double share = 0;
+  for (int i = 0; i < pages() && !pins_[i].is_last(); i += shape_.window_pages) {
+    share += shape_.window_pages * (1 - 1.0 / pins_[i].holders());
+  }
+  return share;
 }
 
 void WindowPages::ForEachPin(absl::FunctionRef<void(const BlockPin&)> visit) const {

@@ -43,6 +43,9 @@ class WindowPages {
   // Releases the blocks before `block`, which must have been published.
   void ReleaseBefore(int block);
 
+  // Returns the part of its pages that others account for, if a page that has n holders counts as
+  // 1/n.
+  double OthersShare() const;
   void ForEachPin(absl::FunctionRef<void(const BlockPin&)> visit) const;
 
  private:

@@ -24,7 +24,9 @@ void AddForksFor(const Sequence& arrived, const RunningSet& running) {
 void AddForksTo(Sequence& admitted, const absl::node_hash_map<RequestId, Sequence>& all) {
   const CachedPrefix& prefix = admitted.kv.prefix();
   if (prefix.shape().is_plain()) return;
-  admitted.kv.AddFork((admitted.usage.prompt_tokens - 1) / prefix.block_tokens());
+  if (!admitted.output().empty()) {
+    admitted.kv.AddFork((admitted.usage.prompt_tokens - 1) / prefix.block_tokens());
+  }
   std::vector<int> points;
   for (const auto& [id, sequence] : all) {
     const int point = sequence.kv.is_open() ? 0 : ForkPoint(sequence, admitted);

@@ -79,6 +79,7 @@ void Scheduler::Add(RequestId id, GenerateRequest request, std::vector<BlockKey>
   job.kv.prefix().Extend(request.tenant, request.salt, tokens);
   reuse_.OnArrival(job.kv, now_);
   if (request.prefetch_only) return prefetches_.Add(std::move(job));
+  if (request.generated.empty()) job.kv.set_rewrite(rewrites_.Observe(job.kv.prefix()));
 
   const int max_size = MaxSequenceSize(request, options_);
   Sequence arrived = {std::move(job), std::move(request), std::move(tokens), max_size, now};

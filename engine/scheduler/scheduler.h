@@ -10,6 +10,7 @@
 #include "core/report.h"
 #include "engine/block_store.h"
 #include "engine/kv/block_pool.h"
+#include "engine/kv/rewrite_tracker.h"
 #include "engine/scheduler/device_time_account.h"
 #include "engine/scheduler/prefetch_manager.h"
 #include "engine/scheduler/queued_step.h"
@@ -151,6 +152,7 @@ class Scheduler {
   ReuseTracker reuse_{options_};
   BlockPool pool_{options_.blocks, reuse_.guard()};
   CheckpointTotals checkpoint_totals_;
+  RewriteTracker rewrites_;
   RateEstimator estimator_{AttentionWindow::Of(options_.shape)};
   DeviceTimeAccount account_;
   TenantShares tenants_{options_.max_running, options_.blocks};

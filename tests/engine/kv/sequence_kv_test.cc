@@ -86,5 +86,25 @@ TEST_F(SequenceKvTest, ALoadFromBeforeAPreemptionKeepsItsBlockAndFillsNoNewPage)
   EXPECT_EQ(kv.loads_left(), 1);
 }
 
+TEST_F(SequenceKvTest, AWindowThatSequencesShareCountsOnceInTheirShares) {
+  const std::vector<Token> prompt(2 * kTokensInBlock + 1, 7);
+  std::vector<SequenceKv> sequences;
+  for (int i = 0; i < 3; ++i) {
+    const CacheShape shape = {.full_pages = 0, .window_pages = 1, .window_tokens = 100};
+    SequenceKv& kv =
+        sequences.emplace_back(CachedPrefix(pool_, shape, kTokensInBlock, {}), totals_);
+    kv.prefix().Extend("tenant", "", prompt);
+    kv.OpenPages(0);
+    kv.AllocateBlocks(kv.missing_blocks());
+    if (i == 2) break;  // This one has yet to resume.
+    kv.SkipCachedTokens(usage_);
+    Compute(kv);
+  }
+  double blocks = 0;
+  for (const SequenceKv& kv : sequences) kv.AddBlockShareTo(blocks);
+  EXPECT_EQ(pool_.available(), 3);
+  EXPECT_DOUBLE_EQ(blocks, 5);
+}
+
 }  // namespace
 }  // namespace rekindle

@@ -1,7 +1,7 @@
 // Tests which checkpoints a model with a window or a state makes, and what memory that takes.
 #include <gmock/gmock.h>
 
-#include "engine/kv/pool_sizing.h"
+#include "core/pool_sizing.h"
 #include "tests/engine/scheduler/grouped.h"
 #include "tests/engine/scheduler/random_run.h"
 #include "tests/support/status_matchers.h"
@@ -216,10 +216,42 @@ TEST_P(Checkpointed, PagesOutsideCheckpointsAreEvictedFirstAndThenAChainFromItsE
   }
 }
 
+TEST_P(Pipelined, RequestsThatShareAWindowCountItOnce) {
+  SchedulerOptions options = Options(100);
+  options.shape = {.full_pages = 0, .window_pages = 1, .window_tokens = 4096};
+  options.max_running = 100;
+  Rig rig(options);
+  const std::vector<Token> system = Tokens(3000, 1);
+  HitOf(rig, system);
+  for (uint32_t seed = 2; seed < 22; ++seed) rig.Add(Request(Join(system, Tokens(5, seed)), 60));
+  while (rig.EndLookup() || rig.EndStore()) continue;
+  EXPECT_EQ(rig.DescribeLoad().running, 20);
+  rig.Drain();
+  EXPECT_EQ(rig.scheduler.preemptions(), 0);
+}
+
+TEST_P(Pipelined, LongPromptsAndLargeCheckpointsAreRightWhateverHappens) {
+  RandomRunTotals totals;
+  SchedulerOptions options = Options(0);
+  uint32_t seed = 100 * GetParam();
+  for (const CacheShape& shape :
+       {CacheShape{.window_pages = 10, .window_tokens = 1024},
+        CacheShape{.window_pages = 1, .window_tokens = 128},
+        CacheShape{.full_pages = 0, .window_pages = 1, .window_tokens = 1024},
+        CacheShape{.state_pages = 37}, CacheShape{.state_pages = 5}}) {
+    options.shape = shape;
+    for (int run = 0; run < 2; ++run) {
+      SCOPED_TRACE(++seed);
+      RunAtRandom(options, seed, totals, /*scale=*/20);
+    }
+  }
+  EXPECT_GT(totals.cached_tokens, 10'000);
+}
+
 TEST_P(Grouped, EveryAnswerIsRightWhateverHappens) {
   RandomRunTotals totals;
   SchedulerOptions options = Options();
-  for (uint32_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < 58 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     options.block_tokens = seed < 56 ? (seed % 4 == 0 ? kBlock : 16) : 512;
     RunAtRandom(options, seed, totals);

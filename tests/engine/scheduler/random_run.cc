@@ -2,20 +2,21 @@
 
 #include <random>
 
-#include "engine/kv/pool_sizing.h"
+#include "core/pool_sizing.h"
 #include "tests/engine/scheduler/rig.h"
 
 namespace rekindle {
 
-void RunAtRandom(SchedulerOptions options, uint32_t seed, RandomRunTotals& totals) {
+void RunAtRandom(SchedulerOptions options, uint32_t seed, RandomRunTotals& totals, int scale) {
   std::mt19937 random(seed);
   const auto below = [&](size_t bound) { return static_cast<int>(random() % bound); };
   const int block = options.block_tokens;
+  const int unit = scale * block;
   const bool is_plain = options.shape.is_plain();
   // The smallest pool barely holds the longest prompt.
-  const int least = static_cast<int>(LeastPoolPages(options.shape, 6 * block, block));
+  const int least = static_cast<int>(LeastPoolPages(options.shape, 6 * unit, block));
   options.blocks = least + (is_plain ? below(10) : below(3) * below(size_t{2} * least));
-  options.max_step_tokens = 1 + below(300);
+  options.max_step_tokens = scale * (1 + below(300));
   options.max_running = 1 + below(8);
   options.has_store = below(4) > 0;
   if (!is_plain && below(2) == 0) options.reuse.eviction = EvictionMode::kAdaptive;
@@ -24,7 +25,7 @@ void RunAtRandom(SchedulerOptions options, uint32_t seed, RandomRunTotals& total
   for (int turn = 0; turn < 1500; ++turn) {
     const int action = below(100);
     if (action < 2) {
-      const int tokens = below(2) == 0 ? block * (1 + below(4)) : 1 + below(size_t{4} * block);
+      const int tokens = below(2) == 0 ? unit * (1 + below(4)) : 1 + below(size_t{4} * unit);
       GenerateRequest request = Request(Tokens(tokens, below(4)), 1 + below(300));
       if (!is_plain && !rig.streams.empty() && below(2) == 0) {
         // This is the next turn of an earlier request, or a fork of it.
@@ -33,8 +34,7 @@ void RunAtRandom(SchedulerOptions options, uint32_t seed, RandomRunTotals& total
         text.insert(text.end(), earlier.tokens.begin(), earlier.tokens.end());
         if (below(3) == 0) text.resize(below(text.size()));
         request.prompt.insert(request.prompt.begin(), text.begin(), text.end());
-        request.prompt.resize(
-            std::min<size_t>(request.prompt.size(), 6 * block - 1 - below(block)));
+        request.prompt.resize(std::min<size_t>(request.prompt.size(), 6 * unit - 1 - below(block)));
       }
       request.priority = below(2);
       request.tenant = seed % 2 == 0 ? "" : std::to_string(below(3));

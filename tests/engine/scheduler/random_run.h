@@ -15,6 +15,7 @@ struct RandomRunTotals {
 
 // Runs a random mix of shared prefixes, later turns, prefetches, cancellations and lost pages on a
 // small pool, and ends the operations in a random order. Every request must end, and be right.
-void RunAtRandom(SchedulerOptions options, uint32_t seed, RandomRunTotals& totals);
+// Prompts have fewer than 6 * `scale` blocks.
+void RunAtRandom(SchedulerOptions options, uint32_t seed, RandomRunTotals& totals, int scale = 1);
 
 }  // namespace rekindle
