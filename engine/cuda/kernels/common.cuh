@@ -50,10 +50,14 @@ __device__ __forceinline__ Octet LoadOctet(const float* from) {
   return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
 }
 
-__device__ __forceinline__ void StoreOctet(Bf16* to, const Octet& octet) {
+__device__ __forceinline__ uint4 PackOctet(const Octet& octet) {
   const float(&at)[8] = octet.at;
-  *reinterpret_cast<uint4*>(to) = {PackBf16(at[0], at[1]), PackBf16(at[2], at[3]),
-                                   PackBf16(at[4], at[5]), PackBf16(at[6], at[7])};
+  return {PackBf16(at[0], at[1]), PackBf16(at[2], at[3]), PackBf16(at[4], at[5]),
+          PackBf16(at[6], at[7])};
+}
+
+__device__ __forceinline__ void StoreOctet(Bf16* to, const Octet& octet) {
+  *reinterpret_cast<uint4*>(to) = PackOctet(octet);
 }
 
 __device__ __forceinline__ void StoreOctet(float* to, const Octet& octet) {

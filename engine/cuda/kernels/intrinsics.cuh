@@ -82,6 +82,9 @@ __device__ __forceinline__ void StoreIf(bool stores, void* to, T value) {
   if constexpr (std::is_same_v<T, float4>) {
     REKINDLE_STORE("st.global.v4.f32 [%1], {%2, %3, %4, %5}", "f"(value.x), "f"(value.y),
                    "f"(value.z), "f"(value.w));
+  } else if constexpr (std::is_same_v<T, uint4>) {
+    REKINDLE_STORE("st.global.v4.b32 [%1], {%2, %3, %4, %5}", "r"(value.x), "r"(value.y),
+                   "r"(value.z), "r"(value.w));
   } else if constexpr (std::is_same_v<T, uint2>) {
     REKINDLE_STORE("st.global.v2.b32 [%1], {%2, %3}", "r"(value.x), "r"(value.y));
   } else {
