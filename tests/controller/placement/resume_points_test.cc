@@ -44,7 +44,7 @@ class PlacingByResumePoint : public testing::Test {
     placer_.Apply(agent, {{}, {}, links}, now_);
   }
   Placement Place(const std::vector<EngineAddress>& avoid = {}, int tokens = 650) {
-    const Placement placement = placer_.Place(keys_, {tokens, 10, {}}, now_, avoid).value();
+    Placement placement = placer_.Place(keys_, {tokens, 10, {}}, now_, avoid).value();
     placer_.Unreserve(placement);
     return placement;
   }
