@@ -9,7 +9,7 @@ namespace {
 // A long prompt also gets checkpoints at regular intervals, so that an edit in its middle or a
 // preemption does not lose all of it. An interval's full blocks take this many times the bytes of a
 // checkpoint, and it has at least kLeastIntervalTokens.
-constexpr int kIntervalBytesRatio = 4;
+constexpr int kIntervalBytesRatio = 6;
 constexpr int kLeastIntervalTokens = 4096;
 // Each fork ends a slice and takes a checkpoint's memory, so one prompt serves only this many.
 constexpr int kMostForks = 8;

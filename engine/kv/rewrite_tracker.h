@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/container/flat_hash_map.h"
 #include "engine/kv/cached_prefix.h"
@@ -15,6 +16,8 @@ struct RewriteForecast {
   std::optional<int> kept_point{};
   // Whether it has rewritten so often that a checkpoint after `kept_point` would be wasted.
   bool is_sure = false;
+  // Whether it has done so for long enough that even the answer's checkpoint is not worth storing.
+  bool drops_answer = false;
   // If it is sure, and this prompt is the first to part from its previous turn there, that point.
   // No other conversation forks there.
   std::optional<int> own_fork{};
@@ -29,7 +32,7 @@ struct RewriteForecast {
 class RewriteTracker {
  public:
   // Call this once for each request that arrives.
-  RewriteForecast Observe(const CachedPrefix& prompt);
+  RewriteForecast Observe(const CachedPrefix& prompt, const std::string& tenant);
 
  private:
   // What a conversation has done so far. Each prompt inherits this from its previous turn.
@@ -43,11 +46,21 @@ class RewriteTracker {
     bool is_fork = false;      // Whether a prompt has parted from another after this block.
   };
 
+  // A conversation that is new to this engine is expected to do as most of its tenant's do.
+  struct TenantHabit {
+    float rewriting_share = 0;  // Of its recent turns.
+    float blocks = 0;
+  };
+
   std::optional<TailBlock> Find(const BlockKey& key) const;
+  // Returns the habit after a turn that goes on from `last` with blocks of its own.
+  static Habit Learn(const TailBlock& last, TenantHabit& tenant);
+  void RememberTail(const CachedPrefix& prompt, Habit habit);
 
   // When the newer is full, the older is dropped whole.
   absl::flat_hash_map<uint64_t, TailBlock> newer_;
   absl::flat_hash_map<uint64_t, TailBlock> older_;
+  absl::flat_hash_map<std::string, TenantHabit> tenants_;
 };
 
 }  // namespace rekindle

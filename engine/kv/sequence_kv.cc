@@ -75,10 +75,10 @@ void SequenceKv::OpenPages(int blocks_to_compute, bool computes) {
   for (int i = hits; i < BlocksFor(tokens() + 1, block_tokens()); ++i) table_.Append();
 }
 
-void SequenceKv::MakeLastCheckpoint(StorePage store) {
+void SequenceKv::MakeLastCheckpoint(StorePage store, bool is_answered) {
   if (!is_open_ || prefix_.shape().is_plain() || chain_) return;
   if (checkpointer_) {
-    checkpointer_->Finish(prefix_, store);
+    if (!is_answered || !rewrite_.drops_answer) checkpointer_->Finish(prefix_, store);
     checkpoints_.insert(checkpoints_.end(), checkpointer_->made().begin(),
                         checkpointer_->made().end());
   }

@@ -99,8 +99,9 @@ class SequenceKv {
   // Gives blocks to the first `count` of those pages. The pool must have that many available.
   void AllocateBlocks(int count) { table_.AllocateBlocks(prefix_.pool(), count); }
   // Makes the latest checkpoint that it can. Only ReleasePages() may then change the pages. It does
-  // nothing when it is called again.
-  void MakeLastCheckpoint(StorePage store);
+  // nothing when it is called again. If the answer is complete, only the next turn can use that
+  // checkpoint, so none is made if that turn is expected to drop the answer.
+  void MakeLastCheckpoint(StorePage store, bool is_answered = false);
   // The resume points, ascending, of the checkpoints that it has used or made. It is up to date
   // after MakeLastCheckpoint().
   const std::vector<int>& checkpoints() const { return checkpoints_; }

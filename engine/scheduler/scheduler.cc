@@ -79,7 +79,9 @@ void Scheduler::Add(RequestId id, GenerateRequest request, std::vector<BlockKey>
   job.kv.prefix().Extend(request.tenant, request.salt, tokens);
   reuse_.OnArrival(job.kv, now_);
   if (request.prefetch_only) return prefetches_.Add(std::move(job));
-  if (request.generated.empty()) job.kv.set_rewrite(rewrites_.Observe(job.kv.prefix()));
+  if (request.generated.empty()) {
+    job.kv.set_rewrite(rewrites_.Observe(job.kv.prefix(), request.tenant));
+  }
 
   const int max_size = MaxSequenceSize(request, options_);
   Sequence arrived = {std::move(job), std::move(request), std::move(tokens), max_size, now};
@@ -407,7 +409,8 @@ void Scheduler::Fail(Sequence& sequence, const Status& error) {
 }
 
 void Scheduler::Remove(Sequence& sequence, FinishReason reason) {
-  sequence.kv.MakeLastCheckpoint(std::bind_front(&TransferManager::Store, &transfers_));
+  sequence.kv.MakeLastCheckpoint(std::bind_front(&TransferManager::Store, &transfers_),
+                                 /*is_answered=*/reason != FinishReason::kCancelled);
   if (!sequence.kv.prefix().keys().empty()) {
     transfers_.TouchAfterStores(reuse_.OnEnd(sequence, reason, estimator_.step_time(), now_));
   }

@@ -19,9 +19,33 @@ TEST_P(Checkpointed, AClientThatRewritesItsPromptsEndsGetsOneCheckpointBeforeThe
     if (turn < 3) continue;
     // The checkpoint is at most one block earlier than it has to be.
     EXPECT_GE(hit, (10 * (turn - 1) - 1) * kBlock);
-    if (shape().state_pages == 0) continue;  // A window also gets the one at the answer's end.
+    if (turn < 5) continue;
+    // By now the answer gets no checkpoint either.
     EXPECT_THAT(rig.touches.back().checkpoints, testing::ElementsAre(hit / kBlock, 10 * turn - 1));
   }
+}
+
+TEST_P(Checkpointed, ANewConversationIsExpectedToRewriteOnlyIfItsOwnTenantsDo) {
+  Rig rig(Options(400));
+  for (int turn = 1; turn <= 10; ++turn) HitOf(rig, WithReminder(10 * turn, 4 * kBlock + 20));
+  for (const std::string tenant : {"", "other"}) {
+    GenerateRequest request = Request(Tokens(20 * kBlock + 20, 2), 1);
+    request.tenant = tenant;
+    rig.Run(request);
+    const std::vector<int> expected = tenant.empty() ? std::vector{15, 20} : std::vector{20};
+    EXPECT_EQ(rig.touches.back().checkpoints, expected);
+  }
+}
+
+TEST_P(Checkpointed, AStreamOfARewritingClientThatIsCancelledStillStoresItsLastBlock) {
+  Rig rig(Options(400));
+  for (int turn = 1; turn <= 6; ++turn) HitOf(rig, WithReminder(10 * turn, 4 * kBlock + 20));
+  const RequestId id = rig.Add(Request(WithReminder(70, 4 * kBlock + 20), 1000));
+  rig.EndLookup();
+  while (rig.streams[id].tokens.size() < kBlock) rig.EndStep();
+  rig.Cancel(id);
+  rig.Drain();
+  EXPECT_EQ(HitAfterRestart(Options(400), rig.stored, NextTurn(rig.streams[id])), 75 * kBlock);
 }
 
 TEST_P(Checkpointed, AClientThatStopsRewritingHitsItsAnswersAtOnceAndItsPromptsSoon) {
