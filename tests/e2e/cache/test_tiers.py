@@ -136,8 +136,13 @@ def test_what_a_full_disk_declined_is_saved_at_a_stop(start_server, tiny_model, 
         *("--device-cache", 7 * block_bytes, "--host-cache", host_blocks * block_bytes),
         *("--nvme-cache", 24 * (block_bytes + 4096)),
     )
+    # A disk skips writes only as far as its credit goes, which grows with the tokens requested.
+    for batch in range(10, 30):
+        prompts = [random_prompt(3 * BLOCK_TOKENS + 1, 100 * batch + one) for one in range(100)]
+        server.post("/v1/completions", {"model": MODEL, "prompt": prompts, "max_tokens": 1})
+    before = written()
     for seed in range(1, 151):
         complete(server, random_prompt(3 * BLOCK_TOKENS + 1, seed), 1)
-    assert written() < 300 * block_bytes, "prompts that never come back are still written"
+    assert written() - before < 300 * block_bytes, "prompts that never come back are still written"
     server.stop()
     assert complete(start(), random_prompt(3 * BLOCK_TOKENS + 1, 150), 1)[1] == 3 * BLOCK_TOKENS
