@@ -15,6 +15,7 @@ SPILLING = [SLOW_STORAGE, "--shared-cache=0"]
 # The host cache is one GPU's share of an h100 node's.
 ONE_GPU = [*SPILLING, "--gpus-per-node=1", "--host-cache=64GB"]
 SEEDS = (1, 2, 3, 4)
+TIERS = ("device", "host", "nvme", "shared")
 PREDICTIONS = ("rhythm", "tool-call", "follows", "similar")
 CACHES = {
     "LRU": ["--eviction=lru", "--prefetch=none"],
@@ -76,6 +77,34 @@ def retention(conversations: Path, agents: Path) -> None:
         for trace, sizes in cases.items():
             print(trace.name, flush=True)
             subprocess.run([replay, trace, *map(str, sizes)], check=True)
+
+
+def against_lru(conversations: Path, agents: Path) -> None:
+    """Compares the hit rates of whole simulated servers, whose last tier is too small."""
+    print_row("workload", "device, host, NVMe, shared, GB", "LRU", "adaptive's lead")
+
+    def sweep(name: str, flags: list[str], tiers: list[tuple[int, int, int, int]]) -> None:
+        for sizes in tiers:
+            caches = [f"--{t}-cache={gb}GB" for t, gb in zip(TIERS, sizes, strict=True)]
+            server = [*flags, *caches, "--gpus-per-node=1", "--prefetch=none"]
+            runs = simulate_each([[*server, f"--eviction={e}"] for e in ("lru", "adaptive")])
+            lru, adaptive = (100 * run["cached_fraction"] for run in runs)
+            print_row(name, ", ".join(map(str, sizes)), f"{lru:.1f}", f"{adaptive - lru:+.2f}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder) / "retrieval.jsonl"
+        tiers = [(10, 0, 0, 0), (35, 0, 0, 0), (60, 0, 0, 0), (10, 32, 0, 0), (10, 64, 0, 0)]
+        tiers += [(10, 12, 40, 0), (10, 12, 0, 40)]
+        for name, seed, wander in (("retrieval", 1, False), ("retrieval, at random", 2, True)):
+            write_retrieval_trace(trace, seed, wander)
+            sweep(name, [f"--trace={trace}", "--block-tokens=256"], tiers)
+    tiers = [(55, 0, 0, 0), (30, 100, 0, 0), (30, 30, 150, 0), (30, 30, 0, 150)]
+    for trace, copies in ((agents, 0.2), (conversations, 0.15)):
+        sweep(trace.name, [f"--trace={trace}", f"--copies={copies}", "--block-tokens=512"], tiers)
+    tiers = [(20, 0, 0, 0), (10, 30, 0, 0), (10, 10, 60, 0)]
+    sweep("chat", ["--scenario=chat", "--users=120", "--duration=300s"], tiers)
+    documents = ["--scenario=documents", "--users=16", "--duration=600s", "--block-tokens=256"]
+    sweep("documents", documents, tiers)
 
 
 def rhythm() -> None:

@@ -9,7 +9,7 @@ from bench.studies.runs import simulate
 from bench.studies.simulated import checkpoints, cluster, near_memory
 from bench.studies.simulated.cost import samsung_cost
 from bench.studies.simulated.kv_types import samsung_8bit
-from bench.studies.simulated.learning import prefetching, retention, rhythm
+from bench.studies.simulated.learning import against_lru, prefetching, retention, rhythm
 from bench.studies.simulated.scheduling import (
     SAMSUNG_WINDOW,
     SLOW_STORAGE,
@@ -52,6 +52,7 @@ def main() -> None:
         "mechanisms": lambda: mechanisms(workloads(given("trace"), given("agents"))),
         "prefetch": lambda: prefetching(given("trace"), given("agents")),
         "retention": lambda: retention(given("trace"), given("agents")),
+        "against-lru": lambda: against_lru(given("trace"), given("agents")),
         "rhythm": rhythm,
         "routers": lambda: cluster.routers(on()),
         "routers-128": lambda: cluster.routers_128(on()),
