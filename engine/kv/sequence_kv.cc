@@ -84,7 +84,7 @@ void SequenceKv::MakeLastCheckpoint(StorePage store, bool is_answered) {
   }
   if (expected_hits_ > 0 && !must_start_again()) checkpoints_.push_back(expected_hits_);
   std::ranges::sort(checkpoints_);
-  checkpoints_.erase(std::ranges::unique(checkpoints_).begin(), checkpoints_.end());
+  checkpoints_.erase(std::unique(checkpoints_.begin(), checkpoints_.end()), checkpoints_.end());
   chain_.emplace();
   for (const auto& [key, of] :
        ChainPages(prefix_.shape(), prefix_.keys(), checkpoints_, block_tokens())) {
