@@ -13,7 +13,7 @@ constexpr const char* kWaitingHelp = "Requests queued for an engine.";
 prometheus::Counter& Checkpoints(Metrics& metrics, const std::string& outcome) {
   return metrics.Counter(
       "rekindle_checkpoints_total",
-      "Checkpoints of windows and recurrent states that requests made or skipped.",
+      "Checkpoints of windows and recurrent states that requests made or went without.",
       {{"outcome", outcome}});
 }
 
@@ -45,6 +45,7 @@ AgentMetrics::AgentMetrics(Metrics& metrics, int engines, const SchedulerOptions
                TransferSeconds(metrics, Tier::kDevice, Tier::kHost)},
       checkpoints_taken_(Checkpoints(metrics, "taken")),
       checkpoints_skipped_(Checkpoints(metrics, "skipped")),
+      checkpoints_evicted_(Checkpoints(metrics, "evicted")),
       without_checkpoint_(metrics, "no_checkpoint"),
       after_failed_load_(metrics, "load_failed"),
       latest_(engines) {
@@ -67,6 +68,7 @@ void AgentMetrics::CountCheckpoints(const CheckpointTotals& now, const Checkpoin
   };
   add(checkpoints_taken_, &CheckpointTotals::taken);
   add(checkpoints_skipped_, &CheckpointTotals::skipped);
+  add(checkpoints_evicted_, &CheckpointTotals::evicted);
   add(without_checkpoint_.requests, &CheckpointTotals::absent);
   add(without_checkpoint_.tokens, &CheckpointTotals::absent_tokens);
   add(after_failed_load_.requests, &CheckpointTotals::failed);

@@ -53,6 +53,7 @@ class AgentMetrics {
   const LinkCounters to_host_;
   prometheus::Counter& checkpoints_taken_;
   prometheus::Counter& checkpoints_skipped_;
+  prometheus::Counter& checkpoints_evicted_;
   const ShortenedHits without_checkpoint_;
   const ShortenedHits after_failed_load_;
 

@@ -85,7 +85,7 @@ void WarnOfTiersTooSmall(const CacheOptions& options, const CacheLimits& limits)
   const auto check_checkpoint = [&](std::string_view tier, int64_t bytes, int64_t page_bytes) {
     const int64_t checkpoint_bytes = limits.checkpoint_pages() * page_bytes;
     if (bytes == 0 || bytes >= checkpoint_bytes) return;
-    LogWarning("the {} cache cannot hold a long prompt: {} is less than one checkpoint, {}", tier,
+    LogWarning("the {} cache is too small for this model: {} is less than one checkpoint, {}", tier,
                FormatSize(bytes), FormatSize(checkpoint_bytes));
   };
   check_checkpoint("host", limits.host_tier ? options.host_bytes : 0,

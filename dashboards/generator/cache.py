@@ -53,8 +53,8 @@ def hits() -> list[list[Panel]]:
     )
     checkpoints = graph(
         "Checkpoints",
-        "Only models with windows or recurrent states take them. One is skipped when device "
-        "memory has no room for it.",
+        "Only models with windows or recurrent states take them. One is skipped or evicted when "
+        "device memory has no room for it.",
         "ops",
         {"{{outcome}}": rate("checkpoints_total", by="outcome")},
     )

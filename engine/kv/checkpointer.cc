@@ -108,9 +108,9 @@ void Checkpointer::Finish(const CachedPrefix& prefix, StorePage store) {
     state_.TakeLastSnapshot(point);
     state_.Commit(prefix, committed_);
   }
-  if (point > latest() && !Make(prefix, point, store) && has_state()) {
-    if (state_.point() > latest() && state_.point() < point) Make(prefix, state_.point(), store);
-  }
+  if (point <= latest() || Make(prefix, point, store) || !has_state()) return;
+  if (point > schedule_.last_point()) ++totals_->evicted;
+  if (state_.point() > latest() && state_.point() < point) Make(prefix, state_.point(), store);
 }
 
 bool Checkpointer::Make(const CachedPrefix& prefix, int point, StorePage store) {

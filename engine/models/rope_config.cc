@@ -129,7 +129,10 @@ RopeConfig ReadRopeConfig(const JsonFields& json, int head_size, int context_tok
   }
   int rotated = static_cast<int>(head_size * share);
   if (rotated % 16 != 0 || rotated == 0) {
-    rope.RefuseUnsupported("partial_rotary_factor", "it must leave a multiple of 16 elements");
+    rope.RefuseUnsupported(
+        "partial_rotary_factor",
+        fmt::format("it rotates {} of a head's {} elements, which is not a multiple of 16", rotated,
+                    head_size));
     rotated = head_size;
   }
   // The lengthening is folded into the scale of the scores, which is right only for a whole head.

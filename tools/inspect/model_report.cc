@@ -100,7 +100,8 @@ ModelFigures FiguresOf(const ModelConfig& config, int context_tokens) {
   figures.kv_type = kv.type();
   figures.kv_bytes_per_token = (kv.full.layers > 0 ? kv.full : kv.window).bytes_per_token();
   figures.window_tokens = kv.shape().window_tokens;
-  figures.window_bytes = figures.window_tokens * kv.window.bytes_per_token();
+  figures.window_bytes =
+      std::min(figures.window_tokens, context_tokens) * kv.window.bytes_per_token();
   figures.state_bytes = kv.state.bytes();
   figures.context_tokens = context_tokens;
   figures.session_bytes = PagesInUse(kv.shape(), context_tokens) * kv.page_bytes();
@@ -123,8 +124,9 @@ std::string AsText(const std::string& model, const ModelFigures& figures) {
   line("KV", fmt::format("{} a token, {} a context ({})", FormatSize(figures.kv_bytes_per_token),
                          FormatSize(figures.kv_bytes_per_context()), KvTypeName(figures.kv_type)));
   if (figures.window_tokens > 0) {
-    line("Window", fmt::format("{} a sequence, for its last {} tokens",
-                               FormatSize(figures.window_bytes), figures.window_tokens));
+    line("Window",
+         fmt::format("{} a sequence, for its last {} tokens", FormatSize(figures.window_bytes),
+                     std::min(figures.window_tokens, figures.context_tokens)));
   }
   line("State", fmt::format("{} a sequence", FormatSize(figures.state_bytes)));
   line("Session",

@@ -244,7 +244,7 @@ TEST_P(CheckpointsTest, APromptThatIsRepeatedWithTheSameAnswerNeedsThePromptsChe
 TEST_P(CheckpointsTest, ATierThatCannotHoldOneCheckpointIsWarnedOf) {
   CacheOptions options = OptionsFor("unused", 3, static_cast<int>(Checkpoint(20).size()));
   options.shape = shape_;
-  ExpectOneLogLine("the host cache cannot hold a long prompt",
+  ExpectOneLogLine("the host cache is too small for this model",
                    [&] { WarnOfTiersTooSmall(options, LimitsOf(options)); });
 }
 

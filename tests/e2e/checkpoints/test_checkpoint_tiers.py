@@ -125,7 +125,7 @@ def test_a_prefix_goes_on_from_the_device_in_a_lower_tier(start_agent, turns):
 
 def test_a_host_tier_smaller_than_a_checkpoint_passes_it_on(start_agent, turns):
     agent = start_agent(turns.model, "--host-cache", "32Ki")
-    assert "the host cache cannot hold a long prompt" in agent.log()
+    assert "the host cache is too small for this model" in agent.log()
     turns.first(agent)
     agent.stop()
     agent = start_agent(turns.model, "--host-cache", "32Ki", home=agent.home)

@@ -153,6 +153,11 @@ TEST(Checkpoints, AnswersGoWithoutSnapshotsRatherThanBePreempted) {
   for (const auto& [id, stream] : rig.streams) ExpectAnswered(stream, 4 * kBlock - 20);
   EXPECT_EQ(rig.scheduler.preemptions(), 0);
   EXPECT_LE(rig.steps_planned.size(), 4 * kBlock - 20 + 2);
+  EXPECT_EQ(rig.scheduler.checkpoint_totals().evicted, 3);
+
+  // Alone, an answer has room for its snapshot.
+  rig.Run(Request(Tokens(10, 4), 4 * kBlock - 20));
+  EXPECT_EQ(rig.scheduler.checkpoint_totals().evicted, 3);
 }
 
 TEST(Checkpoints, APromptThatFindsNoPagesForItsSnapshotGoesOnAndIsCounted) {
