@@ -82,7 +82,8 @@ function(rekindle_test name)
   rekindle_compile_as_test(${name})
   target_link_libraries(${name} PRIVATE ${ARGN} test_support GTest::gmock_main)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  # This only ends a hang. Beside the cluster tests, a program can take five times as long as alone.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 2400)
 endfunction()
 
 # Adds every folder in the current one that has a CMakeLists.txt.

@@ -240,6 +240,9 @@ TEST_F(SharedTierTest, SavingTakesTheMostRecentChainsFirstEachFromItsStart) {
     CacheRig earlier(OptionsFor(folder_.path() / "nvme", 0, 100));
     for (const char* tenant : {"old", "middle", "new"}) earlier.Save(Chain(tenant, 10));
   }
+  // A scan may count a new file twice and remove another for it, so an agent with room collects.
+  CacheRig collector(Options());
+  WaitUntil([&] { return HoldsLease(collector); });
   CacheRig rig(Options(24, 16, 100));
   rig.Flush();
   rig.Store(keys_);

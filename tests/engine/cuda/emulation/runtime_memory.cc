@@ -36,6 +36,7 @@ cudaError_t Allocate(void** result, size_t size_bytes, bool on_device) {
   if (pages == MAP_FAILED || mprotect(pages, usable, PROT_READ | PROT_WRITE) != 0) {
     return cudaErrorMemoryAllocation;
   }
+  madvise(pages, usable, MADV_HUGEPAGE);  // Page faults would take a third of a self-check's time.
   std::byte* start = static_cast<std::byte*>(pages) + usable - RoundUp(size_bytes, kAlignment);
   std::memset(start, 0xff, RoundUp(size_bytes, kAlignment));
   driver.allocations[start] = {size_bytes, Driver::current_gpu, on_device};
