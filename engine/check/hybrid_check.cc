@@ -117,10 +117,15 @@ std::vector<HybridShape> AllHybridShapes(KvType kv_type) {
   return shapes;
 }
 
+Status CheckHybridBriefly(Device& device, KvBlockFormat format, const HybridShape& shape,
+                          CheckedKernels& checked) {
+  const Program program = HybridProgram(shape);
+  return CheckHybrid(device, format, program, MixedSteps(program), "", checked);
+}
+
 Status CheckHybridKernels(Device& device, KvBlockFormat format, const HybridShape& shape,
                           CheckedKernels& checked) {
-  const Program whole = HybridProgram(shape);
-  RETURN_IF_ERROR(CheckHybrid(device, format, whole, MixedSteps(whole), "", checked));
+  RETURN_IF_ERROR(CheckHybridBriefly(device, format, shape, checked));
 
   // These check only a model's first layer, which has a window or a state if `layers` is not 0.
   for (const int layers : {1, 0}) {

@@ -19,5 +19,8 @@ std::vector<HybridShape> AllHybridShapes(KvType kv_type);
 
 Status CheckHybridKernels(Device& device, KvBlockFormat format, const HybridShape& shape,
                           CheckedKernels& checked);
+// Is the first part of CheckHybridKernels(). It runs every operation, but only on short sequences.
+Status CheckHybridBriefly(Device& device, KvBlockFormat format, const HybridShape& shape,
+                          CheckedKernels& checked);
 
 }  // namespace rekindle

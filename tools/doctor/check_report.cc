@@ -8,7 +8,8 @@
 
 namespace rekindle::doctor {
 
-Status ReportCheck(Device& device, KvBlockFormat layout, KvType kv_type, Report& report) {
+Status ReportCheck(Device& device, KvBlockFormat layout, KvType kv_type, Report& report,
+                   bool is_brief) {
   std::vector<Status> failures;
   CheckedKernels passed;
   const auto check_part = [&](auto check, const auto&... arguments) {
@@ -24,7 +25,9 @@ Status ReportCheck(Device& device, KvBlockFormat layout, KvType kv_type, Report&
     const KernelSet all = AllKernels(kv_type);
     for (const WeightFormat format : all.packed) check_part(CheckPackedKernels, kv_type, format);
     for (const WeightFormat format : all.experts) check_part(CheckExpertKernels, kv_type, format);
-    for (const HybridShape& shape : all.hybrids) check_part(CheckHybridKernels, shape);
+    for (const HybridShape& shape : all.hybrids) {
+      check_part(is_brief ? CheckHybridBriefly : CheckHybridKernels, shape);
+    }
   } else {
     failures.push_back(dense.status());  // The other checks need these kernels too.
   }

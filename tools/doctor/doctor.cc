@@ -81,7 +81,7 @@ class Doctor {
     sizes_ = CpuSizes();
     report_.Line("Kernels on the CPU ({}, {} threads)", device_->kv_format(options_.kv_type),
                  options_.threads);
-    return ReportCheck(*device_, KvBlockFormat::kOpaque, options_.kv_type, report_);
+    return ReportCheck(*device_, KvBlockFormat::kOpaque, options_.kv_type, report_, options_.small);
   }
 
   // Checks every GPU even after one has failed, so that one run shows all failures.
@@ -91,9 +91,9 @@ class Doctor {
       report_.Line("Kernels on GPU {} ({}, sm_{}, {} multiprocessors, {})", info.index, info.name,
                    info.compute_capability, info.multiprocessors, FormatSize(info.memory_bytes));
       StatusOr<std::unique_ptr<Gpu>> gpu = OpenGpuUnchecked(info.index);
-      const Status status = gpu.ok()
-                                ? ReportCheck(**gpu, KvBlockFormat::kGpu, options_.kv_type, report_)
-                                : gpu.status();
+      const Status status = gpu.ok() ? ReportCheck(**gpu, KvBlockFormat::kGpu, options_.kv_type,
+                                                   report_, options_.small)
+                                     : gpu.status();
       if (!gpu.ok()) report_.Line("  FAILED: {}", Message(status));
       if (!status.ok()) {
         first_error.Update(WithContext(status, fmt::format("GPU {}", info.index)));
