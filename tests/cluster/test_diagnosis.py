@@ -24,7 +24,7 @@ def test_a_gpu_pool_is_scheduled_onto_gpus_and_misses_the_driver(start_pool):
     assert "AgentFailed" in pool.kubectl("get")
 
     pool.patch(model={"path": "first"})
-    assert "head sizes 64 and 128" in pool.wait_for_reason("ModelRefused")
+    assert "head sizes 64, 128, 256 and 512" in pool.wait_for_reason("ModelRefused")
 
 
 def test_each_kind_of_failure_is_named(start_pool):
